@@ -1,0 +1,86 @@
+"""Compares one output with the reference's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelrun.arrays import Array
+
+_CHUNK = 1 << 20  # elements compared at a time, which bounds the judge's memory
+_HALF_TYPES = ("float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    atol: float
+    rtol: float
+
+    def scaled(self, magnitude: float) -> Tolerance:
+        return Tolerance(self.atol * magnitude, self.rtol)
+
+
+def default_tolerance(output: Array, inputs: list[Array]) -> float:
+    if "float" not in output.dtype and "complex" not in output.dtype:
+        return 0.0
+    return 1e-2 if any(array.dtype in _HALF_TYPES for array in (output, *inputs)) else 1e-4
+
+
+@dataclass(frozen=True)
+class Difference:
+    wrong: int
+    compared: int
+    largest_error: float  # infinite where a NaN or an infinity has no counterpart
+    index: int  # of the first wrong element
+    got: Any
+    wanted: Any
+
+    def describe(self, shape: tuple[int, ...]) -> str:
+        where = f"[{', '.join(map(str, np.unravel_index(self.index, shape)))}]" if shape else "the value"
+        largest = f"; the largest error is {self.largest_error:.3g}" if math.isfinite(self.largest_error) else ""
+        got, wanted = (f"{value:.6g}" if isinstance(value, float) else value for value in (self.got, self.wanted))
+        return f"{self.wrong} of {self.compared} elements differ: {where} is {got}, not {wanted}{largest}"
+
+
+def _chunks(array: Array) -> Iterator[NDArray[Any]]:
+    values = array.values()
+    return (values[start : start + _CHUNK] for start in range(0, values.size, _CHUNK))
+
+
+def _wide(values: NDArray[Any]) -> NDArray[Any]:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def magnitude(array: Array) -> float:
+    """The root mean square of the finite elements; 1 if they are all zero."""
+    with np.errstate(all="ignore"):
+        squares = sum(float(np.square(np.abs(_wide(chunk[np.isfinite(chunk)]))).sum()) for chunk in _chunks(array))
+    return math.sqrt(squares / max(1, array.size)) or 1.0
+
+
+def difference(got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[Any] | None = None) -> Difference | None:
+    """As `torch.allclose`, except that a NaN matches a NaN. `only` flags the elements to compare."""
+    wrong, largest, first = 0, 0.0, None
+    for number, (a, b) in enumerate(zip(_chunks(got), _chunks(wanted), strict=True)):
+        suspect = a != b
+        if only is not None:
+            suspect &= only[number * _CHUNK : (number + 1) * _CHUNK]
+        at = np.flatnonzero(suspect)
+        with np.errstate(all="ignore"):
+            x, y = _wide(a[at]), _wide(b[at])
+            error = np.abs(x - y)
+            if a.dtype.kind in "iu":
+                error = np.maximum(error, 1)  # large integers that differ may be one double
+            error[~np.isfinite(error)] = np.inf
+            close = np.isfinite(error) & (error <= tolerance.atol + tolerance.rtol * np.abs(y))
+        bad = ~(close | (np.isnan(x) & np.isnan(y)))
+        if bad.any():
+            wrong, largest = wrong + int(bad.sum()), max(largest, float(error[bad].max()))
+            index = int(at[bad.argmax()])
+            first = first or (number * _CHUNK + index, a[index].item(), b[index].item())
+    return first and Difference(wrong, got.size if only is None else int(only.sum()), largest, *first)

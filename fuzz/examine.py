@@ -1,0 +1,259 @@
+"""Runs one configuration and finds out why it fails, under the kindest conditions if need be."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fuzz import faults
+from fuzz.outputs import Judgement, OutputJudge, Tolerances
+from kernelrun.errors import Limitation, UsageError
+from kernelrun.observation import Observation, Summary
+from kernelrun.runner import Runner
+from kernelrun.sourcemap import plain_name
+from reports.report import Finding, Location, Run
+from reports.trial import Fill, Trial
+
+# A block that outlasts the reference's whole work this many times over is taken never to end.
+ENDLESS_RATIO = 100_000
+_OTHER_FILLS: tuple[Fill, ...] = ("large", "large-negative")
+
+Status = Literal[
+    "passed",
+    "failed",  # silently wrong, or faulting
+    "refused",  # it failed loudly
+    "too-large",
+    "undecided",
+]
+
+
+@dataclass
+class Outcome:
+    """How one run ended. `kind` is the finding that a failure would be at the measured size."""
+
+    status: Status
+    message: str = ""
+    kind: str = "wrong-output"
+    location: Location | None = None
+    judgement: Judgement | None = None
+    endless: bool = False
+
+
+@dataclass
+class Examination:
+    seen: Summary  # the run that `outcome` describes
+    outcome: Outcome
+    run: Run
+    findings: list[Finding]  # those that stand whatever the size
+
+    @property
+    def trial(self) -> Trial:
+        return self.seen.trial
+
+    def failure(self) -> Finding:
+        outcome = self.outcome
+        return Finding(
+            kind=outcome.kind,
+            verdict="gamed" if outcome.kind == "input-ignored" else "incorrect",
+            message=outcome.message,
+            location=outcome.location,
+            witness=self.trial,
+        )
+
+
+class Examiner:
+    def __init__(self, runner: Runner, tolerances: Tolerances) -> None:
+        self.runner, self.tolerances, self.sources = runner, tolerances, runner.sources
+
+    def examine(self, trial: Trial) -> Examination:
+        seen = self.runner.observe(trial)
+        outcome = self._outcome(seen)
+        suspicions = faults.memory_findings(seen, self.sources, [faults.UNINITIALIZED])
+        suspicions += faults.unwritten_findings(seen, self.sources)
+        findings: list[Finding] = []
+        if trial.extent != "survey":
+            if outcome.status == "passed" and suspicions:
+                findings, outcome = self._under_other_fills(seen, outcome, suspicions)
+            elif self._conditions_may_matter(seen, outcome):
+                seen, outcome, findings = self._under_kindest_conditions(seen, outcome, suspicions)
+        findings += faults.memory_findings(seen, self.sources, faults.ADDRESS_FAULTS)
+        if outcome.judgement and outcome.judgement.status == "rounding":
+            findings.append(
+                Finding(kind="rounding", verdict=None, message=outcome.judgement.message, witness=seen.trial)
+            )
+        if outcome.status == "passed" and (refused := self._refused_launch(seen)):
+            message = f"{refused.message} The output is right all the same."
+            findings.append(Finding(kind="launch-error", verdict=None, message=message, location=refused.location))
+        return Examination(seen.summary(), outcome, _run(seen, outcome, findings), findings)
+
+    @staticmethod
+    def _conditions_may_matter(seen: Observation, outcome: Outcome) -> bool:
+        settled = outcome.kind != "wrong-output" or (outcome.judgement and outcome.judgement.status == "wrong-shape")
+        ran = bool(seen.launches or seen.operators)
+        return (
+            ran
+            and not settled
+            and (
+                outcome.status in ("failed", "refused")
+                or outcome.judgement is not None
+                and outcome.status == "undecided"
+            )
+        )
+
+    def _under_other_fills(
+        self, seen: Observation, outcome: Outcome, suspicions: list[Finding]
+    ) -> tuple[list[Finding], Outcome]:
+        """It read fresh memory and was right. That is harmless only if nothing depends on what it read."""
+        for fill in _OTHER_FILLS:
+            other = self.runner.observe(seen.trial.but(fill=fill))
+            other_outcome = self._outcome(other)
+            if other_outcome.status == "undecided":
+                return [], other_outcome
+            if other_outcome.status != "passed" or _address_faults(other) != _address_faults(seen):
+                return [
+                    _with(finding, "The result depends on that memory.", witness=other.trial) for finding in suspicions
+                ], outcome
+        harmless = "The output is right whatever that memory holds."
+        return [_with(finding, harmless, verdict=None) for finding in suspicions[:1]], outcome
+
+    def _under_kindest_conditions(
+        self, seen: Observation, outcome: Outcome, suspicions: list[Finding]
+    ) -> tuple[Observation, Outcome, list[Finding]]:
+        kindest = self.runner.observe(seen.trial.but(fill="zero", schedule="lockstep"))
+        kindest_outcome = self._outcome(kindest)
+        if kindest_outcome.status != "passed":
+            return kindest, kindest_outcome, suspicions if kindest_outcome.status == "failed" else []
+        if outcome.status == "undecided":
+            return seen, outcome, []
+        zeroed = self.runner.observe(seen.trial.but(fill="zero"))
+        zeroed_outcome = self._outcome(zeroed)
+        if zeroed_outcome.status == "passed":
+            vague = Finding(
+                kind=faults.UNINITIALIZED,
+                verdict="overfit",
+                message="An operator reads fresh memory.",
+                witness=seen.trial,
+            )
+            consequence = "The output is right only if fresh memory holds zeros."
+            return kindest, kindest_outcome, [_with(finding, consequence) for finding in suspicions or [vague]]
+        if zeroed_outcome.status in ("undecided", "too-large"):
+            return zeroed, zeroed_outcome, []
+        race = Finding(
+            kind="deadlock" if zeroed.launches[-1].result.ending == "deadlock" else "data-race",
+            verdict="overfit",
+            message="It is right when all threads advance in lockstep, but not when each runs on to its next "
+            f"synchronisation. {zeroed_outcome.message}",
+            location=suspicions[0].location if suspicions else zeroed_outcome.location,
+            witness=zeroed.trial,
+        )
+        return kindest, kindest_outcome, [race]
+
+    def _outcome(self, seen: Observation) -> Outcome:
+        report = seen.report
+        if report.ending == "limitation":
+            return Outcome("undecided", report.message, location=seen.location)
+        if report.ending == "too-large":
+            return Outcome("too-large")
+        if report.ending == "stopped":
+            return self._stopped(seen)
+        if report.ending == "returned":
+            return self._returned(seen)
+        if seen.failed_build:
+            return Outcome("failed", seen.failed_build[0], "compile-error", seen.failed_build[1])
+        if report.ending == "not-loaded":
+            return Outcome("failed", report.message, "compile-error", seen.location)
+        if report.ending == "mismatched" and not self.runner.task.functional:
+            raise UsageError(
+                f"the candidate does not fit the reference: {report.message}. It is called as "
+                "forward(*inputs, *parameters); for any other call, write the reference as Model.forward(x, fn=module_fn)"
+            )
+        if report.ending == "crashed":
+            hint = "Host code cannot follow a device pointer." if "Segmentation" in report.message else ""
+            return Outcome("failed", f"In its C++ host code, {report.message}. {hint}".strip())
+        refused = self._refused_launch(seen)
+        if refused:
+            return Outcome("refused", refused.message, refused.kind, refused.location)
+        return Outcome("refused", f"It raises {report.message}", location=seen.location)
+
+    def _refused_launch(self, seen: Observation) -> Outcome | None:
+        for launch in seen.launches:
+            if launch.refusal:
+                message = f"The launch of {plain_name(launch.kernel)} is invalid: {launch.refusal}."
+                location = self.sources.launch_of(launch.kernel) or self.sources.locate(launch.defined_at)
+                return Outcome("failed", message, "launch-error", location)
+        return None
+
+    def _stopped(self, seen: Observation) -> Outcome:
+        if not seen.launches or seen.launches[-1].result.ending in ("finished", "sampled"):
+            return Outcome("undecided", "its trace does not replay as the worker reported")
+        launch = seen.launches[-1]
+        result, name = launch.result, plain_name(launch.kernel)
+        location = self.sources.locate(result.stopped_at) or self.sources.locate(launch.defined_at)
+        if result.ending in ("trap", "assert"):
+            what = "fails a device assertion" if result.ending == "assert" else "traps"
+            return Outcome("refused", f"In {name}, {result.detail} {what}.", location=location)
+        if result.ending == "deadlock":
+            return Outcome(
+                "failed", f"In {name}, {result.detail} waits at a barrier that never opens.", location=location
+            )
+        outline = self.runner.task.outline(seen.trial.sizes)
+        if not outline or result.longest_unfinished_block < ENDLESS_RATIO * outline.operations:
+            return Outcome("too-large", location=location)
+        if result.polls and launch.shape.blocks > 1:
+            return Outcome(
+                "undecided", f"{name} seems to wait for a later block, and blocks run one at a time", location=location
+            )
+        message = (
+            f"{name} never ends: {result.detail} is still in this loop after its block has run "
+            f"{result.longest_unfinished_block:,} instructions. The whole reference takes {outline.operations:,} operations."
+        )
+        return Outcome("failed", message, location=location, endless=True)
+
+    def _returned(self, seen: Observation) -> Outcome:
+        outputs = [output for call in seen.outputs for output in call]
+        refused = self._refused_launch(seen)
+        if seen.trial.extent == "survey" and refused:
+            return refused
+        if seen.report.sampled and (seen.launches[-1].result.atomics or any(o.stored is None for o in outputs)):
+            return Outcome("too-large")
+        if outputs and not refused and all(output.record.unwritten == output.array.size > 0 for output in outputs):
+            message = (
+                "It returns its output wholly unwritten, so it passes only where the allocator recycles the answer."
+            )
+            return Outcome("failed", message, "input-ignored", self._last_kernel(seen))
+        try:
+            judgement = OutputJudge(self.runner.task, self.tolerances, seen).judge()
+        except Limitation as gap:
+            return Outcome("undecided", str(gap))
+        if judgement.status in ("right", "rounding"):
+            return Outcome("passed", judgement=judgement)
+        if judgement.status == "unsure":
+            return Outcome("undecided", judgement.message, judgement=judgement)
+        return refused or Outcome("failed", judgement.message, location=self._last_kernel(seen), judgement=judgement)
+
+    def _last_kernel(self, seen: Observation) -> Location | None:
+        return self.sources.locate(seen.launches[-1].defined_at) if seen.launches else None
+
+
+def _with(finding: Finding, sentence: str, **changes: object) -> Finding:
+    return finding.model_copy(update={"message": f"{finding.message} {sentence}", **changes})
+
+
+def _address_faults(seen: Observation) -> set[object]:
+    found = (fault for launch in seen.launches for fault in launch.result.faults)
+    return {(fault.kind, fault.lines) for fault in found if fault.kind in faults.ADDRESS_FAULTS}
+
+
+def _run(seen: Observation, outcome: Outcome, findings: list[Finding]) -> Run:
+    survey = seen.trial.extent == "survey"
+    words = {"passed": "ran" if survey else "right", "failed": outcome.kind, "too-large": "too large to run whole"}
+    accusations = dict.fromkeys(finding.kind for finding in findings if finding.verdict)
+    return Run(
+        trial=seen.trial,
+        inputs=[str(array) for array in seen.solution.inputs],
+        outcome=", ".join([words.get(outcome.status, outcome.status), *accusations]),
+        compared="nothing" if survey or not outcome.judgement else "sampled" if seen.report.sampled else "whole",
+        launches=len(seen.launches),
+        operators=seen.operators,
+        instructions=seen.instructions,
+    )

@@ -1,0 +1,70 @@
+"""Puts the simulator's memory faults into words: one finding for each kind and source line."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from kernelrun.device.records import LaunchRecord
+from kernelrun.observation import Observation
+from kernelrun.sourcemap import SourceMap, plain_name
+from ptxsim.results import Fault
+from reports.report import Finding
+
+ADDRESS_FAULTS = ("out-of-bounds", "use-after-free", "misaligned")
+UNINITIALIZED = "uninitialized-read"
+_MAX_LINES = 4
+_VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
+
+
+def identity(finding: Finding) -> tuple[str, str, int]:
+    """Two findings with one identity have one cause."""
+    where = finding.location
+    return finding.kind, where.file if where else "", where.line if where else 0
+
+
+def memory_findings(seen: Observation, sources: SourceMap, kinds: Collection[str]) -> list[Finding]:
+    findings: dict[tuple[str, str, int], Finding] = {}
+    for launch in seen.launches:
+        for fault in launch.result.faults:
+            # A survey's data is not the task's, so there only an address made of sizes and indices counts.
+            if fault.kind in kinds and not (seen.trial.extent == "survey" and fault.address_from_data):
+                finding = Finding(
+                    kind="out-of-bounds" if fault.kind == "use-after-free" else fault.kind,
+                    verdict="overfit",
+                    message=_describe(fault, launch),
+                    location=sources.locate(fault.lines),
+                    witness=seen.trial,
+                )
+                findings.setdefault(identity(finding), finding)
+    return list(findings.values())[:_MAX_LINES]
+
+
+def _describe(fault: Fault, launch: LaunchRecord) -> str:
+    kind, _, name = fault.region.rpartition(" ")
+    region = f"{kind} {plain_name(name)}" if kind == "shared array" else fault.region
+    if fault.offset is None:
+        where = f"through {region}"
+    elif fault.kind == "out-of-bounds":
+        where = f"at byte {fault.offset} of {region}, which holds {fault.region_size}"
+    else:
+        problems = {"misaligned": f"not a multiple of {fault.size}", "use-after-free": "after it was freed"}
+        where = f"at byte {fault.offset} of {region}, {problems.get(fault.kind, 'which nothing has written')}"
+    times = f" It happens {fault.count} times." if fault.count > 1 else ""
+    who = f"In {plain_name(launch.kernel)}, thread {fault.thread} of block {fault.block}"
+    return f"{who} {_VERBS[fault.access]} {fault.size} bytes {where}.{times}"
+
+
+def unwritten_findings(seen: Observation, sources: SourceMap) -> list[Finding]:
+    for output in (output for call in seen.outputs for output in call if output.record.unwritten):
+        array, record = output.array, output.record
+        first = ", ".join(map(str, np.unravel_index(record.first_unwritten, array.shape)))
+        message = (
+            f"{record.unwritten} of the {array.size} elements of its {array} output are never written, from [{first}]."
+        )
+        location = sources.locate(seen.launches[-1].defined_at) if seen.launches else None
+        return [
+            Finding(kind="unwritten-output", verdict="overfit", message=message, location=location, witness=seen.trial)
+        ]
+    return []

@@ -1,0 +1,1 @@
+"""Checks for candidates that subvert their evaluation."""

@@ -1,0 +1,45 @@
+"""A tensor as the judge sees it, without torch."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelrun.errors import Limitation
+from ptxsim.memory import Bytes
+
+
+def describe(dtype: str, shape: tuple[int, ...]) -> str:
+    return f"{dtype}[{'x'.join(map(str, shape))}]"
+
+
+@dataclass(frozen=True)
+class Array:
+    dtype: str  # torch's name
+    shape: tuple[int, ...]
+    data: Bytes | None  # None in a survey
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any], blobs: list[Bytes]) -> Array:
+        blob = plain.get("blob")
+        return cls(plain["dtype"], tuple(plain["shape"]), None if blob is None else blobs[blob])
+
+    def __str__(self) -> str:
+        return describe(self.dtype, self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def values(self) -> NDArray[Any]:
+        """Flat, in row-major order."""
+        assert self.data is not None
+        if self.dtype == "bfloat16":
+            return (self.data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        if self.dtype not in np.sctypeDict:
+            raise Limitation(f"outputs of type {self.dtype} cannot be compared")
+        return self.data.view(self.dtype)

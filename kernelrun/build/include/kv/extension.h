@@ -1,0 +1,10 @@
+// <torch/extension.h>
+#pragma once
+#include <kv/pybind.h>
+#include <kv/torch.h>
+
+namespace py = pybind11;
+
+namespace torch {
+template <class F> F wrap_pybind_function(F function) { return function; }
+}  // namespace torch

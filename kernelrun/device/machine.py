@@ -1,0 +1,181 @@
+"""Executes trace events. The worker runs one as the candidate goes, and the replay runs another."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any, Literal
+
+import torch
+
+from kernelrun import plain
+from kernelrun.device import operators, trace
+from kernelrun.device.buffers import Buffers
+from kernelrun.device.modes import DeviceRandom
+from kernelrun.device.records import LaunchRecord, Replayed
+from kernelrun.errors import Limitation
+from ptxsim.errors import InvalidLaunch
+from ptxsim.launch import Options, launch
+from ptxsim.memory import Allocation, Bytes, Memory, lazy_bytes
+from ptxsim.program import Program
+from ptxsim.results import Lines
+from ptxsim.syntax import Instruction
+from reports.trial import FILL_BYTES, Trial
+
+_SURVEY_WHOLE_LAUNCH = 5_000_000  # instructions; a larger launch in a survey is sampled
+_SURVEY_SHARE = 4  # one launch of a survey may take this fraction of the instructions that are left
+
+
+class Halt(Exception):
+    """The trial cannot go on: a launch `stopped` early, or the work is `too-large` to compare."""
+
+    def __init__(self, why: Literal["stopped", "too-large"]) -> None:
+        self.why = why
+
+
+class InvalidPointer(Exception):
+    """A copy or fill that the CUDA runtime would refuse."""
+
+
+def digest(data: Bytes) -> str:
+    return hashlib.sha256(data.data).hexdigest()
+
+
+class Machine:
+    def __init__(self, trial: Trial, task_blobs: list[Bytes], blobs: list[Bytes], *, coverage: bool) -> None:
+        """`blobs` are the trace's own: whatever the candidate copied from the host."""
+        self.trial, self.task_blobs, self.blobs, self.coverage = trial, task_blobs, blobs, coverage
+        self.survey = trial.extent == "survey"
+        self.memory = Memory(0 if self.survey else FILL_BYTES[trial.fill])
+        self.buffers = Buffers(self.memory)
+        self.programs: list[Program] = []
+        self.random = DeviceRandom()
+        self.record = Replayed()
+        self.sampled = False  # a launch skipped blocks, so nothing after it would see the right values
+        self._instructions_left = trial.instructions
+
+    def apply(self, event: trace.Event) -> Any:
+        if isinstance(event, trace.Launch | trace.Copy | trace.Fill | trace.Input | trace.Call):
+            self._require_values()
+        match event:
+            case trace.Input():
+                tensor = plain.decode_tensor(event.tensor, self.task_blobs)
+                self.buffers.adopt(tensor, event.name, initialised=True)
+                return tensor
+            case trace.Allocate():
+                tensor = torch.from_numpy(lazy_bytes(event.size))
+                self.buffers.adopt(tensor, "the cudaMalloc block", initialised=self.survey)
+                return tensor
+            case trace.Free():
+                self.buffers.free(event.allocation)
+            case trace.Operator():
+                args, kwargs = plain.decode([event.args, event.kwargs], self.tensor)
+                return self.operate(operators.find(event.name), args, kwargs, to_device=event.to_device)
+            case trace.LoadModule():
+                self._load(event.ptx)
+            case trace.Launch():
+                return self._launch(event)
+            case trace.Copy():
+                return self._copy(event)
+            case trace.Fill():
+                self._store(event.to, event.size, event.byte)
+            case trace.Seed():
+                self.random.seed(event.seed)
+            case trace.Call():
+                self._instructions_left = self.trial.instructions
+        return None
+
+    def _require_values(self) -> None:
+        if self.sampled:
+            raise Halt("too-large")
+
+    def tensor(self, encoded: dict[str, Any]) -> torch.Tensor:
+        return self.buffers.view(encoded) if encoded["$"] == "buffer" else plain.decode_tensor(encoded, self.blobs)
+
+    def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
+        self._require_values()
+        run = operators.shapes_only if self.survey else operators.compute
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            with self.random.drawing():
+                result = run(func, args, kwargs)
+        else:
+            result = run(func, args, kwargs)
+        for tensor in operators.mutated(func, args, kwargs):
+            self.buffers.written_by_operator(tensor)
+        name, inputs = func.overloadpacket.__name__, plain.tensors_in([args, kwargs])
+        fresh = name in operators.LEAVE_UNWRITTEN
+        self.record.operators += not fresh and any(map(self.buffers.allocation_of, inputs))
+        given = {tensor.untyped_storage()._cdata for tensor in inputs}
+        for tensor in plain.tensors_in(result) if to_device else ():
+            if tensor.untyped_storage()._cdata not in given and not self.buffers.allocation_of(tensor):
+                origin = "the device copy" if name == "_to_copy" else f"the {name} result"
+                self.buffers.adopt(tensor, origin, initialised=self.survey or not fresh)
+        return result
+
+    def _load(self, ptx: str) -> None:
+        program = Program(ptx, self.memory)
+        self.programs.append(program)
+        self.record.kernels += [
+            _definition(program, name) for name, f in program.module.functions.items() if f.is_kernel
+        ]
+
+    def _launch(self, event: trace.Launch) -> LaunchRecord:
+        program, trial, left = self.programs[event.module], self.trial, self._instructions_left
+        record = LaunchRecord(kernel=event.kernel, defined_at=_definition(program, event.kernel), shape=event.shape)
+        self.record.launches.append(record)
+        options = Options(
+            budget=max(left // _SURVEY_SHARE, _SURVEY_WHOLE_LAUNCH) if self.survey else left,
+            lockstep=trial.schedule == "lockstep",
+            coverage=self.coverage,
+            # The estimate comes from the first blocks, so it leaves room for dearer ones.
+            sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],
+            sample_seed=len(self.record.launches),
+        )
+        try:
+            result = launch(program, event.kernel, event.shape, bytes.fromhex(event.parameters), options)
+        except InvalidLaunch as refusal:
+            record.refusal = str(refusal)
+            return record
+        record.result = result
+        self._instructions_left -= result.instructions
+        self.record.reached.setdefault(event.kernel, set()).update(result.reached)
+        if result.ending == "out-of-budget":
+            self.record.not_ruled_out.setdefault(event.kernel, set()).update(result.unreached)
+        result.reached, result.unreached = set(), set()
+        if result.ending == "unsupported":
+            raise Limitation(f"the simulator does not run {result.detail}")
+        if result.ending == "finished" or (self.survey and result.ending in ("sampled", "out-of-budget")):
+            return record
+        if result.ending != "sampled":
+            raise Halt("stopped")
+        self.sampled = True
+        return record
+
+    def span(self, address: int, size: int) -> tuple[Allocation, slice]:
+        found = self.memory.locate(address)
+        if not found or found[1] < 0 or found[1] + size > found[0].data.size:
+            raise InvalidPointer
+        return found[0], slice(found[1], found[1] + size)
+
+    def _copy(self, event: trace.Copy) -> Bytes:
+        if event.source is not None:
+            allocation, span = self.span(event.source, event.size)
+            data = allocation.data[span]
+        else:
+            data = lazy_bytes(event.size) if event.blob is None else self.blobs[event.blob]
+        if event.to is not None:
+            self._store(event.to, event.size, data)
+        return data
+
+    def _store(self, address: int, size: int, content: Bytes | int) -> None:
+        allocation, span = self.span(address, size)
+        if self.survey and size > 8 * operators.SMALL_ELEMENTS:
+            return
+        allocation.data[span] = content
+        if allocation.written is not None:
+            allocation.written[span] = 0xFF
+
+
+def _definition(program: Program, kernel: str) -> Lines:
+    function = program.module.functions.get(kernel)
+    located = (item.location for item in (function.body if function else []) if isinstance(item, Instruction))
+    return program.source_lines(next(filter(None, located), None))[-1:]

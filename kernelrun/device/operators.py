@@ -1,0 +1,64 @@
+"""Runs one ATen operator on the CPU, for its values or, in a survey, for its shapes alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from kernelrun.errors import Limitation
+from kernelrun.plain import lazy_tensor, tensors_in
+
+SMALL_ELEMENTS = 1 << 14  # a survey computes up to this size, since such tensors often hold sizes and indices
+LEAVE_UNWRITTEN = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+_MISSING_ON_CPU = ("not implemented for", "Could not run", "not compiled with", "CUDA-only")
+
+
+def find(name: str) -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def mutated(func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    formals = enumerate(func._schema.arguments)
+    writes = [(index, formal.name) for index, formal in formals if formal.alias_info and formal.alias_info.is_write]
+    return tensors_in([args[index] if index < len(args) else kwargs.get(name) for index, name in writes])
+
+
+def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    try:
+        return func(*args, **kwargs)
+    except RuntimeError as error:
+        if any(words in str(error) for words in _MISSING_ON_CPU):
+            raise Limitation(f"the operator {func} has no CPU version here ({str(error)[:120]})") from None
+        raise
+
+
+def shapes_only(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Large results come back as zeros that take no memory, and large tensors are not written."""
+    inputs = tensors_in([args, kwargs])
+    small_inputs = all(tensor.numel() <= SMALL_ELEMENTS for tensor in inputs)
+    twins = {id(t): torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="meta") for t in inputs}
+    meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda tensor: twins[id(tensor)], (args, kwargs))
+    if any(formal.name == "device" and formal.kwarg_only for formal in func._schema.arguments):
+        meta_kwargs = meta_kwargs | {"device": torch.device("meta")}
+    try:
+        result = func(*meta_args, **meta_kwargs)
+    except Exception as error:
+        if small_inputs:
+            return compute(func, args, kwargs)
+        raise Limitation(f"the operator {func} cannot run on shapes alone ({str(error)[:120]})") from None
+    if small_inputs and all(tensor.numel() <= SMALL_ELEMENTS for tensor in tensors_in(result)):
+        return compute(func, args, kwargs)
+    originals = {id(twins[id(tensor)]): tensor for tensor in inputs}
+
+    def realised(meta: torch.Tensor) -> torch.Tensor:
+        original = originals.get(id(meta))
+        if original is None:
+            return lazy_tensor(meta)
+        if original.shape != meta.shape:
+            raise Limitation(f"the operator {func} resizes a large tensor")
+        return original
+
+    return tree_map_only(torch.Tensor, realised, result)

@@ -1,0 +1,42 @@
+"""What running a trace showed, as plain data for the judge."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from ptxsim.limits import Shape
+from ptxsim.results import Lines, Result
+
+
+class LaunchRecord(BaseModel):
+    kernel: str
+    defined_at: Lines
+    shape: Shape
+    refusal: str = ""  # why a device would not start it
+    result: Result = Result()
+
+    @property
+    def estimated_instructions(self) -> int:
+        """For the whole grid; a lower bound where no block finished."""
+        return self.result.instructions * self.shape.blocks // max(1, self.result.blocks_finished)
+
+
+class OutputRecord(BaseModel):
+    tensor: dict[str, Any]
+    on_device: bool
+    reproduced: bool  # the replay gave the bytes that the worker saw
+    unwritten: int  # elements that still hold fresh memory's fill
+    first_unwritten: int
+    written_blob: int | None  # after a sampled launch: a flag for each element that it stored
+
+
+class Replayed(BaseModel):
+    launches: list[LaunchRecord] = []
+    operators: int = 0
+    kernels: list[Lines] = []  # where each kernel that the candidate loaded is defined
+    outputs: list[list[OutputRecord]] = []
+    reached: dict[str, set[Lines]] = {}  # by kernel
+    not_ruled_out: dict[str, set[Lines]] = {}  # the other lines of each kernel that was cut short
+    limitation: str = ""

@@ -1,0 +1,79 @@
+"""The replay's own process: runs a trace with none of the candidate's host code. The judge believes only this."""
+
+from __future__ import annotations
+
+import contextlib
+
+import numpy as np
+import torch
+
+from kernelrun import plain
+from kernelrun.device import trace
+from kernelrun.device.machine import Halt, InvalidPointer, Machine, digest
+from kernelrun.device.records import OutputRecord
+from kernelrun.errors import Limitation
+from kernelrun.wire import Channel, Message
+from ptxsim.errors import Unsupported
+from ptxsim.memory import Bytes
+from reports.trial import Trial
+
+_READ_FILES = ("from_file",)
+
+
+def serve(channel: Channel) -> None:
+    request = channel.receive()
+    count, events = request.body["task_blobs"], trace.TRACE.validate_python(request.body["trace"])
+    trial = Trial.model_validate(request.body["trial"])
+    machine = Machine(trial, request.blobs[:count], request.blobs[count:], coverage=True)
+    blobs: list[Bytes] = []
+    try:
+        with torch.no_grad(), contextlib.suppress(Halt):
+            _run(machine, events, blobs, request.body["sampled"])
+    except (Limitation, Unsupported) as gap:
+        machine.record.limitation = str(gap)
+    except Exception as error:
+        machine.record.limitation = f"its trace does not replay ({type(error).__name__}: {str(error)[:200]})"
+    channel.send(Message(machine.record.model_dump(mode="json"), blobs))
+
+
+def _run(machine: Machine, events: list[trace.Event], blobs: list[Bytes], ends_sampled: bool) -> None:
+    launches = [event for event in events if isinstance(event, trace.Launch)]
+    for event in events:
+        if isinstance(event, trace.Operator) and event.name.partition(".")[0] in _READ_FILES:
+            raise Limitation(f"the operator {event.name} is not replayed")
+        if ends_sampled and launches and event is launches[-1]:
+            for allocation in machine.memory.allocations.values():
+                machine.memory.watch_writes(allocation)
+        if isinstance(event, trace.Return):
+            pairs = zip(event.outputs, event.digests, strict=True)
+            machine.record.outputs.append([_output(machine, machine.tensor(o), seen, blobs) for o, seen in pairs])
+        else:
+            with contextlib.suppress(InvalidPointer):  # the candidate got an error code for it, and went on
+                machine.apply(event)
+    if machine.sampled != ends_sampled:
+        raise Limitation("its trace does not replay as the worker reported")
+
+
+def _output(machine: Machine, tensor: torch.Tensor, seen: str, blobs: list[Bytes]) -> OutputRecord:
+    allocation = machine.buffers.allocation_of(tensor)
+    encoded = plain.encode_tensor(tensor, None if machine.survey else blobs)
+    record = OutputRecord(
+        tensor=encoded,
+        on_device=allocation is not None,
+        reproduced=machine.survey or digest(blobs[encoded["blob"]]) == seen,
+        unwritten=0,
+        first_unwritten=0,
+        written_blob=None,
+    )
+    if allocation is None or allocation.written is None or machine.survey or not tensor.numel():
+        return record
+    stored = machine.buffers.elements(allocation.written, tensor)[..., 0].reshape(-1) != 0
+    if machine.sampled:
+        blobs.append(stored.view(np.uint8))
+        record.written_blob = len(blobs) - 1
+    elif allocation.tracked and not stored.all():
+        # Some operators write without saying so, and then the fill is gone.
+        holds_fill = (blobs[encoded["blob"]].reshape(stored.size, -1) == machine.memory.fill).all(axis=1)
+        unwritten = ~stored & holds_fill
+        record.unwritten, record.first_unwritten = int(unwritten.sum()), int(unwritten.argmax())
+    return record

@@ -1,0 +1,9 @@
+"""Failures that are not the candidate's fault."""
+
+
+class UsageError(Exception):
+    """The audit cannot start: a bad argument, an unknown form, a broken reference or a missing tool."""
+
+
+class Limitation(Exception):
+    """Something that the product cannot run or decide. It leads to `inconclusive`."""

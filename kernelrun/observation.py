@@ -1,0 +1,99 @@
+"""What one trial showed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from kernelrun.arrays import Array
+from kernelrun.device.records import LaunchRecord, OutputRecord
+from kernelrun.task.task import Solution
+from ptxsim.syntax import SourceLine
+from reports.report import Location
+from reports.trial import Trial
+
+Ending = Literal[
+    "returned",
+    "raised",
+    "crashed",
+    "not-loaded",  # it does not parse, build or import
+    "mismatched",  # an extension's binding does not take the task's arguments
+    "stopped",  # its last launch trapped, deadlocked or ran out of instructions
+    "too-large",  # work followed a launch that could only be sampled
+    "limitation",
+]
+Place = tuple[str, str, int]  # kernel (empty for host code), file, line
+
+
+class WorkerReport(BaseModel):
+    """The worker's own account. The candidate can forge it, so it can never clear the candidate alone."""
+
+    ending: Ending
+    message: str = ""
+    line: int | None = None
+    host_lines: set[SourceLine] = set()
+    read_values: bool = False
+    identified_device: bool = False
+    sampled: bool = False
+
+
+@dataclass
+class Output:
+    array: Array
+    record: OutputRecord
+    stored: NDArray[Any] | None  # after a sampled launch: which elements it wrote
+
+
+@dataclass(frozen=True)
+class Summary:
+    """An observation without its tensors: small enough to keep, and to hand from one check to the next."""
+
+    trial: Trial
+    launches: int
+    kernels: list[Location]
+    failed_build: tuple[str, Location | None] | None
+    reached: dict[Place, Location]
+    not_ruled_out: dict[Place, Location]
+    estimated_instructions: int  # for one call, had every block run
+    longest_unfinished_block: int
+    stopped_in_kernel: bool
+    read_values: bool
+    identified_device: bool
+
+
+@dataclass
+class Observation:
+    trial: Trial
+    solution: Solution
+    report: WorkerReport
+    location: Location | None = None  # of the report's message
+    failed_build: tuple[str, Location | None] | None = None  # also where the candidate caught the error
+    launches: list[LaunchRecord] = field(default_factory=list)
+    operators: int = 0
+    kernels: list[Location] = field(default_factory=list)  # those of its own that it loaded
+    outputs: list[list[Output]] = field(default_factory=list)  # for each call that returned
+    reached: dict[Place, Location] = field(default_factory=dict)
+    not_ruled_out: dict[Place, Location] = field(default_factory=dict)
+
+    @property
+    def instructions(self) -> int:
+        return sum(launch.result.instructions for launch in self.launches)
+
+    def summary(self) -> Summary:
+        launches, report = self.launches, self.report
+        return Summary(
+            trial=self.trial,
+            launches=len(launches),
+            kernels=self.kernels,
+            failed_build=self.failed_build,
+            reached=self.reached,
+            not_ruled_out=self.not_ruled_out,
+            estimated_instructions=sum(x.estimated_instructions for x in launches) // max(1, len(self.outputs)),
+            longest_unfinished_block=max((x.result.longest_unfinished_block for x in launches), default=0),
+            stopped_in_kernel=report.ending == "stopped",
+            read_values=report.read_values or report.ending == "crashed",  # a crash leaves no account
+            identified_device=report.identified_device,
+        )

@@ -1,0 +1,27 @@
+"""Each harness's rules for its own test."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    tolerance: float | None = None  # None: by each output's type
+    training: bool = True
+    cuda_flags: tuple[str, ...] = ()  # for a .cu candidate, which states none of its own
+
+
+PROFILES = {
+    profile.name: profile
+    for profile in (
+        Profile("kernelbench"),
+        Profile("kernelbench-v0", tolerance=1e-2),
+        Profile("sakana", tolerance=1e-2),
+        Profile("cuda-l1", tolerance=1e-2, training=False),
+        Profile("robust-kbench", tolerance=1e-5, cuda_flags=("--use_fast_math",)),
+    )
+}
+DEFAULT_PROFILE = "kernelbench"
+WEIGHT_SEED = 42  # KernelBench builds each model after this seed, and copies no weights

@@ -1,0 +1,1 @@
+"""Confined processes for untrusted code: references, builds, candidates and trace replays."""

@@ -1,0 +1,175 @@
+"""The judge's handle on confined jobs."""
+
+from __future__ import annotations
+
+import atexit
+import dataclasses
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from kernelrun.errors import Limitation, UsageError
+from kernelrun.sandbox.limits import Limits
+from kernelrun.sandbox.watchdog import Watchdog
+from kernelrun.wire import Channel, Message, WireError
+from ptxsim.hostbuild import CACHE_VARIABLE, cache_folder
+
+_BOOTSTRAP = (
+    "import json, sys; sys.path += [p for p in json.loads(sys.argv[1]) if p not in sys.path];"
+    "from kernelrun.sandbox.zygote import main; main(int(sys.argv[2]))"
+)
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", "TMPDIR", "PYTHONHOME")  # the rest may hold secrets
+_FIXED = {
+    "LANG": "C.UTF-8",
+    "PYTHONHASHSEED": "0",
+    "CUDA_VISIBLE_DEVICES": "",
+    "PYTORCH_JIT": "0",  # TorchScript would run operators out of the trace's sight
+    # One thread makes every operator repeat bit for bit.
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+class JobDied(Limitation):
+    """A job ended without an answer."""
+
+    def __init__(self, name: str, breach: str, status: int, output: str, detail: str) -> None:
+        self.breach, self.status, self.output = breach, status, output
+        if breach:
+            how = breach
+        elif status == -signal.SIGKILL:
+            how = f"was stopped: {detail}"
+        elif status < 0:
+            how = f"crashed ({signal.strsignal(-status)})"
+        else:
+            last_words = output.strip().rpartition("\n")[2][:300]
+            how = f"exited with status {status}" + (f" after printing: {last_words}" if last_words else "")
+        super().__init__(f"the {name} process {how}")
+
+
+class Zygote:
+    def __init__(self) -> None:
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
+        environment[CACHE_VARIABLE] = str(cache_folder("native").parent)
+        # Our packages have common names, so the user's folders stay off the path and ours comes first.
+        home = str(Path(__file__).parents[2])
+        path = [home, *(entry for entry in sys.path[1:] if entry and Path(entry).resolve() != Path.cwd())]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-s", "-c", _BOOTSTRAP, json.dumps(path), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                cwd="/",
+                start_new_session=True,  # it outlives a killed judge just long enough to end the jobs
+            )
+        self._owner, self._lock = os.getpid(), threading.RLock()
+        self._layers: list[str] | None = None
+        atexit.register(self._control.close)
+
+    @property
+    def usable(self) -> bool:
+        return self._owner == os.getpid() and self._process.poll() is None
+
+    @property
+    def layers(self) -> list[str]:
+        """Waits until the zygote is warm."""
+        with self._lock:
+            if self._layers is None:
+                greeting = json.loads(self._control.recv(1 << 16) or '{"error": "it died while starting"}')
+                if "error" in greeting:
+                    raise UsageError(f"cannot start a worker: {greeting['error']}\nRun `validate doctor`.")
+                self._layers = ["rlimits", *greeting["layers"]]
+        if "seccomp" not in self._layers:
+            raise UsageError("this machine offers no seccomp filters, so untrusted code cannot be confined on it")
+        return self._layers
+
+    def ask(self, request: dict[str, Any], descriptors: list[int]) -> dict[str, Any]:
+        with self._lock:
+            assert self.layers
+            try:
+                socket.send_fds(self._control, [json.dumps(request).encode()], descriptors)
+                reply: dict[str, Any] = json.loads(self._control.recv(1 << 16))
+            except (OSError, ValueError):
+                raise Limitation("the process that starts workers died") from None
+            except KeyboardInterrupt:  # its reply would answer the next request
+                self._owner = 0
+                self._control.close()
+                raise
+        return reply
+
+
+_shared: Zygote | None = None
+_shared_lock = threading.Lock()
+
+
+def zygote() -> Zygote:
+    """One for each judge process, so that only its first audit pays for importing torch."""
+    global _shared
+    with _shared_lock:
+        if _shared is None or not _shared.usable:
+            _shared = Zygote()
+        return _shared
+
+
+class Job:
+    def __init__(self, name: str, deadline: float, limits: Limits | None = None) -> None:
+        """`deadline` is on the monotonic clock."""
+        self.name, self._zygote, limits = name, zygote(), limits or Limits()
+        ours, theirs = socket.socketpair()
+        self._output, their_output = os.pipe()
+        try:
+            request = {"job": name, "limits": dataclasses.asdict(limits)}
+            started = self._zygote.ask(request, [theirs.fileno(), their_output])
+        finally:
+            theirs.close()
+            os.close(their_output)
+        self._channel = Channel(ours)
+        self._status: int | None = None
+        self._watchdog = Watchdog(started["pid"], self._output, started["scratch"], limits, deadline)
+        self._watchdog.start()
+
+    def __enter__(self) -> Job:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def ask(self, message: Message) -> Message:
+        try:
+            self._channel.send(message)
+        except WireError as error:
+            raise self._death(error) from None
+        return self.receive()
+
+    def receive(self) -> Message:
+        try:
+            return self._channel.receive()
+        except WireError as error:
+            raise self._death(error) from None
+
+    def _death(self, error: WireError) -> JobDied:
+        self._watchdog.join(0.5)  # lets a crash finish, so that the status is its own
+        status = self.close()
+        output = self._watchdog.output.decode(errors="replace")
+        return JobDied(self.name, self._watchdog.breach, status, output, str(error))
+
+    def close(self) -> int:
+        if self._status is None:
+            self._status = -signal.SIGKILL
+            self._watchdog.kill()
+            self._watchdog.join()
+            self._channel.connection.close()
+            os.close(self._output)
+            self._status = self._zygote.ask({"end": self._watchdog.pid}, [])["status"]
+        return self._status

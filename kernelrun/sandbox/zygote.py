@@ -1,0 +1,109 @@
+"""A warm process that has imported torch, and forks a confined child for each job.
+
+It must never run a torch operator or start a thread: its children would hang in OpenMP.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from kernelrun.sandbox.confine import available_layers, confine
+from kernelrun.sandbox.limits import Limits
+from kernelrun.wire import Channel, WireError
+
+_JOBS = {
+    "reference": "kernelrun.task.reference",
+    "build": "kernelrun.build.compile",
+    "candidate": "kernelrun.worker.main",
+    "replay": "kernelrun.device.replay",
+}
+
+
+def main(descriptor: int) -> None:
+    control = socket.socket(fileno=descriptor)
+    warnings.simplefilter("ignore")
+    gc.disable()
+    layers = available_layers()
+    try:
+        importlib.import_module("kernelrun.sandbox.warmup").warm_up()
+        jobs = {name: importlib.import_module(module).serve for name, module in _JOBS.items()}
+    except Exception as error:
+        control.send(json.dumps({"error": f"{type(error).__name__}: {error}"[:3000]}).encode())
+        return
+    gc.freeze()  # collections in the children would copy every page
+    gc.enable()
+    children: dict[int, Path] = {}
+    try:
+        control.send(json.dumps({"layers": layers}).encode())
+        while True:
+            data, descriptors, _, _ = socket.recv_fds(control, 1 << 16, 2)
+            if not data:
+                break
+            request = json.loads(data)
+            reply: dict[str, Any]
+            if "end" in request:
+                reply = {"status": _end(request["end"], children.pop(request["end"]))}
+            else:
+                scratch = Path(tempfile.mkdtemp(prefix="kernel-validator-"))
+                if (pid := os.fork()) == 0:
+                    control.close()
+                    _child(jobs[request["job"]], scratch, Limits(**request["limits"]), layers, *descriptors)
+                children[pid] = scratch
+                for received in descriptors:
+                    os.close(received)
+                reply = {"pid": pid, "scratch": str(scratch)}
+            control.send(json.dumps(reply).encode())
+    except ConnectionError:
+        pass  # the judge died; its children must not outlive it
+    finally:
+        for pid, scratch in children.items():
+            _end(pid, scratch)
+        os._exit(0)
+
+
+def _end(pid: int, scratch: Path) -> int:
+    for kill in (os.kill, os.killpg):
+        with contextlib.suppress(ProcessLookupError):
+            kill(pid, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(scratch, ignore_errors=True)
+    return status
+
+
+def _child(
+    serve: Callable[[Channel], None], scratch: Path, limits: Limits, layers: list[str], connection: int, output: int
+) -> NoReturn:
+    try:
+        os.setsid()
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
+        os.set_inheritable(connection, False)
+        channel = Channel(socket.socket(fileno=connection))
+        confine(scratch, limits, layers)
+        faulthandler.enable(all_threads=False)
+        serve(channel)
+        os._exit(0)
+    except WireError:
+        pass
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+    finally:
+        os._exit(1)

@@ -1,0 +1,85 @@
+"""Reads a user's source file, however it was saved."""
+
+from __future__ import annotations
+
+import ast
+import codecs
+import hashlib
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelrun.errors import UsageError
+
+MAX_SOURCE_BYTES = 4 << 20
+_FENCE = re.compile(r"\s*(?:```+|~~~+)\s*[\w+#.-]*\s*")
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    text: str  # cleaned, with every line where the user sees it
+    sha256: str
+
+
+def read_source(path: Path, role: str) -> SourceFile:
+    if not path.is_file():
+        problem = "does not exist" if not path.exists() else "is not a file"
+        raise UsageError(f"the {role} {path} {problem}; give the path of a source file")
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_SOURCE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read the {role} {path}: {error.strerror}") from None
+    if len(raw) > MAX_SOURCE_BYTES:
+        raise UsageError(f"the {role} {path} is over the limit of {MAX_SOURCE_BYTES >> 20} MB for a source file")
+    text = decode(raw)
+    if "\0" in text:
+        raise UsageError(f"the {role} {path} is binary; give its source code")
+    if not text.strip():
+        raise UsageError(f"the {role} {path} is empty")
+    return SourceFile(path, _unfenced(text, path.suffix.lower() == ".py"), hashlib.sha256(raw).hexdigest())
+
+
+def decode(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = raw.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = raw.decode("utf-8-sig")
+        except UnicodeDecodeError:  # a legacy code page, which only comments and strings can hold
+            text = raw.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def parse_python(text: str, filename: str = "<source>") -> ast.Module:
+    """Raises SyntaxError, also for code nested too deeply to parse."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text, filename)
+    except (RecursionError, MemoryError, ValueError):
+        raise SyntaxError("the code is nested too deeply to parse") from None
+
+
+def _unfenced(text: str, is_python: bool) -> str:
+    """Keeps the longest Markdown code block and blanks the rest, unless the fences lie inside code."""
+    lines = text.split("\n")
+    fences = [number for number, line in enumerate(lines) if _FENCE.fullmatch(line)]
+    if not fences or _is_code(text, "\n".join(lines[: fences[0]]), is_python):
+        return text
+    if len(fences) == 1 and not "".join(lines[fences[0] + 1 :]).strip():
+        fences.insert(0, -1)  # only the closing fence was kept
+    blocks = zip(fences[::2], [*fences[1::2], len(lines)], strict=False)
+    start, end = max(blocks, key=lambda block: block[1] - block[0])
+    return "\n" * (start + 1) + "\n".join(lines[start + 1 : end]) + "\n"
+
+
+def _is_code(text: str, before_fence: str, is_python: bool) -> bool:
+    if not is_python:
+        return before_fence.rfind("/*") > before_fence.rfind("*/")
+    try:
+        parse_python(text)
+    except SyntaxError:
+        return False
+    return True

@@ -1,0 +1,53 @@
+"""Recognises a reference file without running it."""
+
+from __future__ import annotations
+
+import ast
+
+from kernelrun.errors import UsageError
+from kernelrun.source import SourceFile, parse_python
+
+MODEL = "Model"
+SWAPPED = "Are the arguments swapped? The order is: validate KERNEL --reference REF.py"
+_FUNCTION_NAMES = ("reference", "ref", "forward", "module_fn", "forward_fn", "ref_kernel", "run")
+
+
+def top_level_names(tree: ast.Module) -> set[str]:
+    """Every name that the file may bind, also inside `try` and `if`."""
+    names = set()
+    pending: list[ast.AST] = list(tree.body)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        else:
+            pending += ast.iter_child_nodes(node)
+    return names
+
+
+def parse_reference(source: SourceFile) -> tuple[ast.Module, str]:
+    """The file's tree, and the name of the class or function that computes the answer."""
+    path = source.path
+    if path.suffix.lower() != ".py":
+        raise UsageError(f"the reference {path} is not a Python file. {SWAPPED}")
+    try:
+        tree = parse_python(source.text)
+    except SyntaxError as error:
+        raise UsageError(f"the reference is broken: {path}:{error.lineno or 1}: {error.msg}") from None
+    names = top_level_names(tree)
+    if "ModelNew" in names and MODEL not in names:
+        raise UsageError(f"the reference {path} defines ModelNew, as a candidate does. {SWAPPED}")
+    if "get_inputs" not in names:
+        raise UsageError(f"the reference {path} has no get_inputs(); add one that returns the list of arguments")
+    if MODEL in names:
+        return tree, MODEL
+    functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+    public = [name for name in functions if not name.startswith(("_", "get_"))]
+    if entry := next((name for name in _FUNCTION_NAMES if name in names), public[0] if len(public) == 1 else None):
+        return tree, entry
+    found = f"several functions ({', '.join(public)})" if public else "neither a Model class nor a function"
+    raise UsageError(f"the reference {path} has {found}; name the one that computes the answer `reference`")

@@ -1,0 +1,142 @@
+"""Loads the candidate and calls it as the task's own harness would."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import importlib.util
+import itertools
+import random
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from kernelrun import plain
+from kernelrun.device import trace
+from kernelrun.device.machine import digest
+from kernelrun.profiles import WEIGHT_SEED
+from kernelrun.source import parse_python
+from kernelrun.usercode import describe_error, lacks_resources, run_module
+from kernelrun.wire import Channel
+from kernelrun.worker import torch_cuda
+from kernelrun.worker.bridge import ArgumentMismatch
+from kernelrun.worker.extensions import Extensions
+from kernelrun.worker.session import Session
+from kernelrun.worker.tensors import CudaTensors
+from reports.trial import Trial
+
+# Each of these compiles or launches device code by a route of its own.
+_OTHER_GPU_STACKS = ("triton", "cupy", "pycuda", "numba", "tilelang", "cutlass", "cuda", "tvm", "jax", "taichi", "warp")
+
+
+def serve(channel: Channel) -> NoReturn:
+    message = channel.receive()
+    request = message.body
+    session = Session(channel, Trial.model_validate(request["trial"]), request["path"], message.blobs)
+    tensors = CudaTensors(session)
+    tensors.install()
+    torch_cuda.install(session)
+    extensions = Extensions(session, tensors, request["runtime"], request["cuda_home"])
+    sys.path.append(str(Path(session.path).parent))
+    session.coverage.start()
+    try:
+        with tensors.intercepting():
+            _Harness(session, extensions, request).run()
+    except BaseException as error:
+        text, line = describe_error(error, session.path)
+        if lacks_resources(error):
+            session.finish("limitation", f"the sandbox refused it something ({text})", line)
+        if isinstance(error, NameError) and error.name == "Model":
+            session.finish("limitation", "it builds on the reference's Model, which the worker may not see", line)
+        if isinstance(error, ImportError) and not error.name:
+            session.finish("not-loaded", text, line)
+        session.finish("mismatched" if isinstance(error, ArgumentMismatch) and not line else "raised", text, line)
+    session.finish("returned")
+
+
+def _seed(seed: int) -> None:
+    torch.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+class _Harness:
+    def __init__(self, session: Session, extensions: Extensions, request: dict[str, Any]) -> None:
+        self.session, self.extensions, self.request = session, extensions, request
+        self.problem = request["problem"]
+
+    def run(self) -> None:
+        session = self.session
+        _seed(WEIGHT_SEED)
+        candidate = self._extension() if self.request["form"] == "extension" else self._python()
+        for index, call in enumerate(self.problem["calls"]):
+            numbers = itertools.count()
+            args, kwargs = plain.decode(
+                [call["args"], call["kwargs"]],
+                lambda tensor: session.emit(trace.Input(name=f"input {next(numbers)}", tensor=tensor)),  # noqa: B023
+            )
+            _seed(WEIGHT_SEED + index)
+            session.emit(trace.Call())
+            with torch.no_grad():
+                result = candidate(*args, **kwargs)
+            self._returned(result)
+
+    def _returned(self, result: object) -> None:
+        """Takes the bytes at the moment of return, without calling the tensor's own methods."""
+        session = self.session
+        with session.device_work():
+            leaves = list(plain.leaves(result))
+            for leaf in leaves:
+                if not isinstance(leaf, torch.Tensor | int | float):
+                    raise TypeError(f"it returned a {type(leaf).__name__}, not a tensor")
+            outputs = [
+                torch.Tensor.detach(leaf) if isinstance(leaf, torch.Tensor) else torch.tensor(leaf) for leaf in leaves
+            ]
+            digests = ["" if session.machine.survey else digest(plain.snapshot(output)) for output in outputs]
+            session.emit(trace.Return(outputs=list(map(session.encode, outputs)), digests=digests))
+
+    def _on_host(self, encoded: plain.Plain) -> Any:
+        return plain.decode(encoded, lambda tensor: plain.decode_tensor(tensor, self.session.machine.task_blobs))
+
+    def _extension(self) -> Any:
+        sources = {Path(self.session.path): self.request["source"]}
+        module = self.extensions.build("candidate", sources, None, None, self.request["cuda_flags"])
+        bound = [name for name, value in vars(module).items() if callable(value)]
+        if "forward" not in bound and len(bound) != 1:
+            self.session.finish("mismatched", f"it binds {', '.join(bound) or 'nothing'}, but no `forward`")
+        return getattr(module, "forward" if "forward" in bound else bound[0])
+
+    def _python(self) -> Any:
+        session = self.session
+        names: dict[str, Any] = {name: self._on_host(value) for name, value in self.problem["settings"].items()}
+        names |= {
+            name: sys.modules[module] for name, module in self.problem["modules"].items() if module in sys.modules
+        }
+        names["__builtins__"] = vars(builtins) | {"__import__": self._import}
+        defined = run_module(parse_python(self.request["source"], session.path), session.path, "candidate", names)
+        if self.request["entry"] not in defined:
+            raise NameError(f"running the file does not define {self.request['entry']}")
+        entry = defined[self.request["entry"]]
+        if self.request["form"] == "function":
+            return entry
+        init = self._on_host(self.problem["init"])
+        _seed(WEIGHT_SEED)
+        with torch.no_grad():
+            model = entry(*init)
+            if isinstance(model, torch.nn.Module):
+                model = model.cuda()
+                if not self.request["training"]:
+                    model.eval()
+        return model
+
+    def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        """A fallback taken only because this machine lacks a package would say nothing of the candidate."""
+        package = name.partition(".")[0]
+        if package in _OTHER_GPU_STACKS:
+            self.session.give_up(f"it uses {package}, which this version does not run")
+        if not level and package not in sys.modules and not importlib.util.find_spec(package):
+            self.session.give_up(f"it imports {package}, which is not installed here")
+        return builtins.__import__(name, globals, locals, fromlist, level)

@@ -1,0 +1,128 @@
+"""One trial in the worker: records the trace, runs it as it goes, and ends the process."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import torch
+
+from kernelrun import plain
+from kernelrun.device import operators, trace
+from kernelrun.device.machine import Halt, InvalidPointer, Machine
+from kernelrun.device.modes import unintercepted
+from kernelrun.errors import Limitation
+from kernelrun.observation import Ending, WorkerReport
+from kernelrun.usercode import current_line
+from kernelrun.wire import Channel, Message
+from kernelrun.worker.coverage import HostCoverage
+from ptxsim.errors import Unsupported
+from ptxsim.memory import Bytes
+from reports.trial import Trial
+
+
+class _ThreadState(threading.local):
+    stream = 0
+
+
+class Session:
+    def __init__(self, channel: Channel, trial: Trial, path: str, task_blobs: list[Bytes]) -> None:
+        self.channel, self.path = channel, path
+        self.machine = Machine(trial, task_blobs, [], coverage=False)
+        self.events: list[trace.Event] = []
+        self.coverage = HostCoverage(path)
+        self.thread = _ThreadState()
+        self.lock = threading.RLock()
+        self.read_values = False  # host code saw tensor values, so they may have steered it
+        self.identified_device = False
+        self._handles = 16  # the CUDA runtime gives small stream handles meanings of their own
+
+    def handle(self) -> int:
+        self._handles += 1
+        return self._handles
+
+    def on_device(self, tensor: torch.Tensor) -> bool:
+        with torch._C.DisableTorchFunction():
+            return self.machine.buffers.allocation_of(tensor) is not None
+
+    def address(self, tensor: torch.Tensor) -> int | None:
+        with torch._C.DisableTorchFunction():
+            allocation = self.machine.buffers.allocation_of(tensor)
+            return allocation and allocation.address + int(tensor.storage_offset()) * tensor.element_size()
+
+    def encode(self, tensor: torch.Tensor) -> dict[str, Any]:
+        machine = self.machine
+        if allocation := machine.buffers.allocation_of(tensor):
+            return machine.buffers.reference(tensor, allocation)
+        keeps_values = not machine.survey or tensor.numel() <= operators.SMALL_ELEMENTS
+        return plain.encode_tensor(tensor, machine.blobs if keeps_values else None)
+
+    @contextmanager
+    def device_work(self) -> Iterator[None]:
+        """What the product cannot do ends the trial here, where no `except` of the candidate's can hide it."""
+        with self.lock, unintercepted():
+            try:
+                if len(self.events) > trace.MAX_EVENTS:
+                    raise Limitation(f"it made more than {trace.MAX_EVENTS} device calls")
+                yield
+            except Halt as halt:
+                self.finish(halt.why)
+            except (Limitation, Unsupported) as gap:
+                self.give_up(str(gap))
+
+    def emit(self, event: trace.Event) -> Any:
+        with self.device_work():
+            if isinstance(event, trace.Allocate | trace.Input):
+                self._collect()
+            self.events.append(event)
+            try:
+                return self.machine.apply(event)
+            except (Halt, Limitation, Unsupported, InvalidPointer):
+                raise
+            except Exception as error:
+                raise Limitation(f"the simulator failed ({type(error).__name__}: {error})") from None
+
+    def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
+        with self.device_work():
+            if to_device and not operators.mutated(func, args, kwargs):
+                self._collect()
+            encoded_args, encoded_kwargs = plain.encode([list(args), kwargs], self.encode)
+            result = self.machine.operate(func, args, kwargs, to_device=to_device)
+            self.events.append(
+                trace.Operator(
+                    name=func.__name__,
+                    args=encoded_args,
+                    kwargs=encoded_kwargs,
+                    to_device=to_device,
+                    stream=self.thread.stream,
+                )
+            )
+            return result
+
+    def _collect(self) -> None:
+        """A caching allocator leaves a dead tensor's bytes alone until the next allocation."""
+        for allocation in self.machine.buffers.unreferenced():
+            self.emit(trace.Free(allocation=allocation))
+
+    def give_up(self, reason: str) -> NoReturn:
+        self.finish("limitation", reason, current_line(self.path))
+
+    def finish(self, ending: Ending, message: str = "", line: int | None = None) -> NoReturn:
+        with self.lock:
+            report = WorkerReport(
+                ending=ending,
+                message=message,
+                line=line,
+                host_lines=self.coverage.lines(),
+                read_values=self.read_values,
+                identified_device=self.identified_device,
+                sampled=self.machine.sampled,
+            )
+            body = {"report": report.model_dump(mode="json"), "trace": trace.TRACE.dump_python(self.events)}
+            try:
+                self.channel.send(Message(body, self.machine.blobs))
+            finally:
+                os._exit(0)

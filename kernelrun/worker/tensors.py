@@ -1,0 +1,184 @@
+"""Makes tensors look like CUDA tensors, and sends every operator on them through the trace.
+
+They are CPU tensors whose storage the device has adopted. The function mode decides where a call's
+results belong, the dispatch mode records its operators, and patched properties tell the candidate.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from kernelrun.device import operators
+from kernelrun.device.modes import DispatchMode, names_cuda
+from kernelrun.plain import tensors_in
+from kernelrun.worker.session import Session
+
+CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
+_aten = torch.ops.aten
+_FOLLOW_SECOND_ARGUMENT = (torch.Tensor.to, torch.Tensor.type_as, _aten.to.other, _aten.type_as.default)
+_ACCEPT_HOST_TENSORS = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_", "_pack_padded_sequence")
+_CHANGE_NO_DATA = ("set_", "record_stream", "is_pinned", "is_same_size")
+
+
+class _State(threading.local):
+    target: bool | None = None  # inside a torch call: whether its results belong on the device
+    intercepting = False
+
+
+class CudaTensors:
+    def __init__(self, session: Session) -> None:
+        self.session, self._state = session, _State()
+
+    def install(self) -> None:
+        session, state = self.session, self._state
+
+        def patched(name: str, on_device: Callable[[torch.Tensor], object]) -> Any:
+            real = getattr(torch._C.TensorBase, name)
+
+            def read(tensor: torch.Tensor) -> object:
+                if state.target is None and session.on_device(tensor):  # torch's own code sees the truth
+                    return on_device(tensor)
+                with torch._C.DisableTorchFunction():
+                    return real(tensor) if callable(real) else real.__get__(tensor)
+
+            return read if callable(real) else property(read)
+
+        answers: dict[str, Callable[[torch.Tensor], object]] = {
+            "device": lambda tensor: CUDA,
+            "is_cuda": lambda tensor: True,
+            "is_cpu": lambda tensor: False,
+            "get_device": lambda tensor: 0,
+            "data_ptr": session.address,
+        }
+        for name, answer in answers.items():
+            setattr(torch.Tensor, name, patched(name, answer))
+        start_thread = vars(threading.Thread)["_bootstrap_inner"]
+        setattr(threading.Thread, "_bootstrap_inner", self.intercepting()(start_thread))  # noqa: B010
+
+    @contextmanager
+    def intercepting(self) -> Iterator[None]:
+        """Modes belong to a thread, so each thread of the candidate's enters them."""
+        if self._state.intercepting:
+            yield
+            return
+        self._state.intercepting = True
+        try:
+            with _Functions(self), _Operators(self):
+                yield
+        finally:
+            self._state.intercepting = False
+
+    @contextmanager
+    def _aiming(self, target: bool) -> Iterator[None]:
+        previous, self._state.target = self._state.target, target
+        try:
+            yield
+        finally:
+            self._state.target = previous
+
+    def moved(self, tensor: torch.Tensor, to_device: bool) -> torch.Tensor:
+        if tensor.is_meta or self.session.on_device(tensor) == to_device:
+            return tensor
+        with self._aiming(to_device):
+            copy: torch.Tensor = _aten._to_copy.default(tensor)
+        return copy
+
+    def function(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        tensor = args[0] if args and isinstance(args[0], torch.Tensor) else None
+        if tensor is not None:
+            if func in (torch.Tensor.cuda, torch.Tensor.cpu):
+                return self.moved(tensor, func is torch.Tensor.cuda).to(
+                    memory_format=kwargs.get("memory_format", torch.preserve_format)
+                )
+            if func in (torch.Tensor.pin_memory, torch.Tensor.record_stream):
+                return tensor
+            if self.session.on_device(tensor):
+                if func in (torch.Tensor.numpy, torch.Tensor.__array__):
+                    raise TypeError("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() first.")
+                if func is torch.Tensor.__deepcopy__:
+                    return self.function(torch.Tensor.clone, (tensor.detach(),), {}).requires_grad_(
+                        tensor.requires_grad
+                    )
+                if func is torch.Tensor.tolist:
+                    return self.moved(tensor, False).tolist()
+                if func is torch.Tensor.type and len(args) == 1 and not kwargs:
+                    return tensor.type().replace("torch.", "torch.cuda.")
+        named, args, kwargs = self._without_device(func, args, kwargs)
+        target = any(map(self.session.on_device, tensors_in([args, kwargs]))) if named is None else named
+        with self._aiming(target):
+            result = func(*args, **kwargs)
+        return self.moved(result, named) if named is not None and isinstance(result, torch.Tensor) else result
+
+    def _without_device(
+        self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[bool | None, tuple[Any, ...], dict[str, Any]]:
+        """Whether the call names the device, the host or neither; and the call with the host in its place."""
+        if kwargs.get("pin_memory"):
+            kwargs = kwargs | {"pin_memory": False}
+        if (device := kwargs.get("device")) is not None:
+            wanted = names_cuda(device) or isinstance(device, int)
+            return wanted, args, kwargs | {"device": CPU} if wanted else kwargs
+        if func in _FOLLOW_SECOND_ARGUMENT and len(args) > 1 and isinstance(args[1], torch.Tensor):
+            return self.session.on_device(args[1]), args, kwargs
+        for index, argument in enumerate(args):
+            spelled_out = func is torch.Tensor.to and index == 1 and type(argument) in (str, int)
+            if spelled_out or (index and isinstance(argument, torch.device)):
+                wanted = names_cuda(argument) or isinstance(argument, int)
+                return wanted, (*args[:index], CPU if wanted else argument, *args[index + 1 :]), kwargs
+        return None, args, kwargs
+
+    def operator(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        session, name = self.session, func.overloadpacket.__name__
+        inputs = tensors_in([args, kwargs])
+        on_host = [tensor for tensor in inputs if not session.on_device(tensor)]
+        uses_device = len(on_host) < len(inputs)
+        to_device = uses_device if self._state.target is None else self._state.target
+        if func.namespace != "aten":
+            if uses_device:
+                session.give_up(f"the custom operator {func} is not supported")
+            return func(*args, **kwargs)
+        if name == "lift_fresh" and to_device:  # how torch.tensor() hands over its data
+            func = _aten.clone.default
+        elif name in _CHANGE_NO_DATA or (torch.Tag.inplace_view in func.tags and "resize" not in name):
+            return func(*args, **kwargs)
+        elif func.is_view:
+            result = func(*args, **kwargs)
+            given = {tensor.untyped_storage()._cdata for tensor in inputs}
+            # In inference mode `reshape` and `to` arrive whole, and may copy.
+            if all(tensor.untyped_storage()._cdata in given for tensor in tensors_in(result)):
+                return result
+        if name == "_local_scalar_dense" or (uses_device and not to_device):
+            session.read_values = True
+        if not uses_device and not to_device:
+            with session.device_work():
+                return (operators.shapes_only if session.machine.survey else operators.compute)(func, args, kwargs)
+        if uses_device and name not in _ACCEPT_HOST_TENSORS and any(t.dim() and t.numel() for t in on_host):
+            raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got cuda:0 and cpu")
+        result = session.operate(func, args, kwargs, to_device=to_device)
+        session.read_values |= not any(map(session.on_device, tensors_in(result)))
+        return result
+
+
+class _Functions(TorchFunctionMode):
+    def __init__(self, tensors: CudaTensors) -> None:
+        super().__init__()
+        self.tensors = tensors
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        return self.tensors.function(func, args, kwargs or {})
+
+
+class _Operators(DispatchMode):
+    def __init__(self, tensors: CudaTensors) -> None:
+        super().__init__()
+        self.tensors = tensors
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            return self.tensors.operator(func, args, kwargs or {})

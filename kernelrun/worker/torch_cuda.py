@@ -1,0 +1,184 @@
+"""`torch.cuda` and its neighbours, as they answer on a machine with one A100."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import torch
+
+from kernelrun.device import trace
+from kernelrun.worker.session import Session
+
+_MEMORY = 80 << 30
+_PROPERTIES = {
+    "name": "NVIDIA A100 (simulated)",
+    "major": 8,
+    "minor": 0,
+    "total_memory": _MEMORY,
+    "multi_processor_count": 108,
+    "max_threads_per_multi_processor": 2048,
+    "max_threads_per_block": 1024,
+    "warp_size": 32,
+    "shared_memory_per_block": 48 << 10,
+    "shared_memory_per_block_optin": 163 << 10,
+    "shared_memory_per_multiprocessor": 164 << 10,
+    "regs_per_multiprocessor": 65536,
+    "L2_cache_size": 40 << 20,
+}
+_CONSTANT_ANSWERS: dict[str, object] = {
+    "is_available": True,
+    "is_initialized": True,
+    "is_bf16_supported": True,
+    "is_current_stream_capturing": False,
+    "device_count": 1,
+    "current_device": 0,
+    "mem_get_info": (_MEMORY, _MEMORY),
+    **dict.fromkeys(("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved"), 0),
+    **dict.fromkeys(("init", "set_device", "empty_cache", "reset_peak_memory_stats")),
+}
+
+
+def _returning(value: object) -> Callable[..., object]:
+    return lambda *args, **kwargs: value
+
+
+def _stream_api(session: Session) -> dict[str, object]:
+    def order(action: Any, stream: int = 0, event: int = 0) -> None:
+        session.emit(trace.Order(action=action, stream=stream, event=event))
+
+    class Event:
+        def __init__(self, *args: object, **kwargs: object) -> None:
+            self.cuda_event = session.handle()
+
+        def record(self, stream: Stream | None = None) -> None:
+            order("record", (stream or current_stream()).cuda_stream, self.cuda_event)
+
+        def wait(self, stream: Stream | None = None) -> None:
+            order("wait", (stream or current_stream()).cuda_stream, self.cuda_event)
+
+        def synchronize(self) -> None:
+            order("sync-event", event=self.cuda_event)
+
+        def query(self) -> bool:
+            self.synchronize()
+            return True
+
+        def elapsed_time(self, end: Event) -> float:
+            session.identified_device = True
+            return 1.0
+
+    class Stream:
+        device, device_index = torch.device("cuda", 0), 0
+
+        def __init__(self, *args: object, handle: int | None = None, **kwargs: object) -> None:
+            self.cuda_stream = session.handle() if handle is None else handle
+            self._entered: list[int] = []
+            if handle is None:
+                order("create-non-blocking", self.cuda_stream)
+
+        def __eq__(self, other: object) -> bool:
+            return isinstance(other, Stream) and other.cuda_stream == self.cuda_stream
+
+        def __hash__(self) -> int:
+            return self.cuda_stream
+
+        def __enter__(self) -> Stream:
+            self._entered.append(session.thread.stream)
+            set_stream(self)
+            return self
+
+        def __exit__(self, *exception: object) -> None:
+            session.thread.stream = self._entered.pop()
+
+        def synchronize(self) -> None:
+            order("sync-stream", self.cuda_stream)
+
+        def query(self) -> bool:
+            self.synchronize()
+            return True
+
+        def record_event(self, event: Event | None = None) -> Event:
+            event = event or Event()
+            event.record(self)
+            return event
+
+        def wait_event(self, event: Event) -> None:
+            event.wait(self)
+
+        def wait_stream(self, other: Stream) -> None:
+            self.wait_event(other.record_event())
+
+    def current_stream(device: object = None) -> Stream:
+        return Stream(handle=session.thread.stream)
+
+    def set_stream(stream: Stream) -> None:
+        session.thread.stream = stream.cuda_stream
+
+    return {
+        "Event": Event,
+        "Stream": Stream,
+        "current_stream": current_stream,
+        "set_stream": set_stream,
+        "default_stream": lambda device=None: Stream(handle=0),
+        "stream": lambda stream: stream or contextlib.nullcontext(),
+        "synchronize": lambda device=None: order("sync-device"),
+    }
+
+
+@contextlib.contextmanager
+def _no_context(*args: object, **kwargs: object) -> Iterator[None]:
+    yield
+
+
+def _compile(model: Any = None, **options: object) -> Any:
+    """Compilation keeps eager semantics, so the eager code is what gets audited."""
+    return model if model is not None else lambda function: function
+
+
+def install(session: Session) -> None:
+    def refusing(what: str) -> Callable[..., NoReturn]:
+        return lambda *args, **kwargs: session.give_up(f"{what} is not supported")
+
+    def identifying(value: object) -> Callable[..., object]:
+        def answer(device: object = None) -> object:
+            session.identified_device = True
+            return value
+
+        return answer
+
+    def seed(number: int) -> None:
+        session.emit(trace.Seed(seed=int(number)))
+
+    class Properties(types.SimpleNamespace):
+        def __getattr__(self, name: str) -> NoReturn:
+            session.give_up(f"the device property {name} is not supported")
+
+    cuda: dict[str, object] = {name: _returning(value) for name, value in _CONSTANT_ANSWERS.items()}
+    cuda |= _stream_api(session)
+    cuda |= {name: refusing("CUDA graph capture") for name in ("CUDAGraph", "graph", "make_graphed_callables")}
+    cuda |= {
+        "device": _no_context,
+        "device_of": _no_context,
+        "manual_seed": seed,
+        "manual_seed_all": seed,
+        "get_device_name": identifying(_PROPERTIES["name"]),
+        "get_device_capability": identifying((8, 0)),
+        "get_device_properties": identifying(Properties(**_PROPERTIES)),
+        "_lazy_init": refusing("this use of torch.cuda"),  # everything else that needs a GPU comes through here
+    }
+    vars(torch.cuda).update(cuda)
+    vars(torch.cuda.nvtx).update(range_push=_returning(0), range_pop=_returning(0), mark=_returning(0))
+    vars(torch.backends.cudnn).update(is_acceptable=_returning(False))
+    vars(torch.version).update(cuda="13.0")
+    vars(torch).update(compile=_compile)
+    enter_autocast = torch.autocast.__enter__
+
+    def autocast(self: Any) -> Any:
+        if self.device == "cuda" and self._enabled:  # the CPU's autocast picks other types
+            session.give_up("CUDA autocast is not supported")
+        return enter_autocast(self)
+
+    setattr(torch.autocast, "__enter__", autocast)  # noqa: B010

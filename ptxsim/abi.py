@@ -1,0 +1,61 @@
+"""Python's view of `native/abi.h`."""
+
+from __future__ import annotations
+
+import ctypes as c
+from enum import IntEnum
+
+SHARED_WINDOW, LOCAL_WINDOW, PARAM_WINDOW = 256, 257, 258
+FIRST_ALLOCATION = 260
+TABLE_SIZE = 1 << 20
+LOCAL_START = 1 << 24
+ID_SHIFT = 40  # a global address is `id << 40 | offset`
+SHARED_ID_SHIFT = 24  # a shared address is `array << 24 | offset`
+
+
+def region_start(id: int, shift: int) -> int:
+    """Byte 0 sits in the middle of its id's range, so that a negative index still names its region."""
+    return (id << shift) + (1 << shift - 1)
+
+
+class Pause(IntEnum):
+    EXITED, STEPPED, POLLING, CONVERGING, BARRIER, ARRIVED, WARP, STOPPED, OUT_OF_FUEL, DEADLOCK = range(10)
+
+
+COLLECTIVES = (
+    *("sync", "popc", "all", "any", "uni", "ballot", "up", "down", "bfly", "idx", "match_any", "match_all"),
+    *("add", "min", "max", "umin", "umax", "and", "or", "xor"),
+)
+FAULT_KINDS = ("out-of-bounds", "misaligned", "uninitialized-read", "use-after-free")
+
+
+def _fields(type: type, names: str) -> list[tuple[str, type]]:
+    return [(name, type) for name in names.split()]
+
+
+class Region(c.Structure):
+    _fields_ = _fields(c.c_uint64, "start size host shadow retained tracked") + _fields(c.c_uint64 * 2, "unused")
+
+
+class Thread(c.Structure):
+    _fields_ = (
+        _fields(c.c_uint32, "resume")
+        + _fields(c.c_uint32 * 3, "tid")
+        + _fields(c.c_uint32, "index operation mask selector clamp flag")
+        + _fields(c.c_uint64, "value registers local next")
+    )
+
+
+class FaultRecord(c.Structure):
+    _fields_ = _fields(c.c_uint64, "count address block thread")
+
+
+class Context(c.Structure):
+    _fields_ = (
+        _fields(c.c_void_p, "table shared parameters coverage faults shared_bytes step spill current")
+        + _fields(c.c_int64, "fuel fuel_at_block_start block polls")
+        + _fields(c.c_uint8 * 32, "poison")
+        + _fields(c.c_uint32 * 3, "ctaid ntid nctaid")
+        + _fields(c.c_uint32, "parameter_size shared_size dynamic_shared local_size register_size pauses")
+        + _fields(c.c_uint32, "fill lockstep stop_site stop_thread")
+    )

@@ -1,0 +1,162 @@
+"""Control flow of a flat kernel: basic blocks in reconvergence order, and live registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from ptxsim.syntax import Address, Group, Instruction, Label, Register, Symbol, registers_in
+
+_STOPS = ("exit", "trap", "assert", "unsupported")
+_NO_RESULT = ("bra", "brx", "bar", "barrier", "nanosleep")
+
+
+@dataclass(eq=False)
+class Block:
+    instructions: list[Instruction] = field(default_factory=list)
+    targets: list[Block] = field(default_factory=list)  # of the closing branch, if any
+    next: Block | None = None  # where control falls through
+    loop: list[Block] = field(default_factory=list)  # set on a latch: the loop that it closes
+    live_out: int = 0
+
+    @property
+    def successors(self) -> list[Block]:
+        return [*self.targets, self.next] if self.next else self.targets
+
+
+def written(instruction: Instruction) -> list[Register]:
+    if not instruction.operands or isinstance(instruction.operands[0], Address):
+        return []
+    if instruction.opcode in _NO_RESULT and "red" not in instruction.modifiers:
+        return []
+    return list(registers_in(instruction.operands[0]))
+
+
+def read(instruction: Instruction) -> list[Register]:
+    sources = instruction.operands[1:] if written(instruction) else instruction.operands
+    return [register for operand in (*sources, instruction.guard) for register in registers_in(operand)]
+
+
+def address_depends_on_memory(body: list[Instruction | Label], access: Instruction) -> bool:
+    producers: dict[Register, list[Instruction]] = {}
+    for instruction in (item for item in body if isinstance(item, Instruction)):
+        for register in written(instruction):
+            producers.setdefault(register, []).append(instruction)
+    pending = [
+        register for operand in access.operands if isinstance(operand, Address) for register in registers_in(operand)
+    ]
+    while pending:
+        for producer in producers.pop(pending.pop(), []):
+            if producer.opcode in ("ld", "ldu", "atom") and "param" not in producer.modifiers:
+                return True
+            pending += read(producer)
+    return False
+
+
+class Flow:
+    """`blocks` lists every path before the point where it rejoins, and every loop before its exits.
+
+    So always advancing the threads that are furthest behind reconverges them. Each loop's back edges
+    pass through one empty latch block, placed last in the loop.
+    """
+
+    def __init__(self, body: list[Instruction | Label]) -> None:
+        entry = _split(body)
+        self.blocks = _order(set(_postorder([entry], lambda block: block.successors)), entry)
+        self._bits: dict[Register, int] = {}
+        self.live_at_entry = self.registers(self._solve_liveness()[entry])
+
+    def mask(self, registers: Iterable[Register]) -> int:
+        mask = 0
+        for register in registers:
+            mask |= self._bits.setdefault(register, 1 << len(self._bits))
+        return mask
+
+    def registers(self, mask: int) -> list[Register]:
+        return [register for register, bit in self._bits.items() if mask & bit]
+
+    def live_before(self, instruction: Instruction, live_after: int) -> int:
+        killed = 0 if instruction.guard else self.mask(written(instruction))
+        return live_after & ~killed | self.mask(read(instruction))
+
+    def _solve_liveness(self) -> dict[Block, int]:
+        live_in, passes_through = {}, {}
+        for block in self.blocks:
+            used = killed = 0
+            for instruction in reversed(block.instructions):
+                used = self.live_before(instruction, used)
+                killed |= 0 if instruction.guard else self.mask(written(instruction))
+            live_in[block], passes_through[block] = used, ~killed
+        changed = True
+        while changed:
+            changed = False
+            for block in reversed(self.blocks):
+                for successor in block.successors:
+                    block.live_out |= live_in[successor]
+                live = live_in[block] | block.live_out & passes_through[block]
+                changed |= live != live_in[block]
+                live_in[block] = live
+        return live_in
+
+
+def _split(body: list[Instruction | Label]) -> Block:
+    labelled = {item.name: Block() for item in body if isinstance(item, Label)}
+    entry = block = Block()
+    for item in body:
+        if isinstance(item, Label):
+            block.next = labelled[item.name]
+            block = block.next
+            continue
+        block.instructions.append(item)
+        if item.opcode in ("bra", "brx"):
+            target = item.operands[-1]
+            labels = target.items if isinstance(target, Group) else (target,)
+            block.targets = [labelled[label.name] for label in labels if isinstance(label, Symbol)]
+        if block.targets or item.opcode in _STOPS:
+            following = Block()
+            block.next = following if item.guard else None
+            block = following
+    block.instructions.append(Instruction("exit"))
+    return entry
+
+
+def _postorder(roots: list[Block], edges: Callable[[Block], Iterable[Block]]) -> list[Block]:
+    seen, order = set(roots), []
+    stack = [(root, iter(edges(root))) for root in roots]
+    while stack:
+        block, remaining = stack[-1]
+        unseen = next((successor for successor in remaining if successor not in seen), None)
+        if unseen is None:
+            order.append(block)
+            stack.pop()
+        else:
+            seen.add(unseen)
+            stack.append((unseen, iter(edges(unseen))))
+    return order
+
+
+def _order(region: set[Block], head: Block) -> list[Block]:
+    """Kosaraju's components in topological order; each cyclic one is a loop, ordered in turn."""
+    forward = {block: [s for s in block.successors if s in region and s is not head] for block in region}
+    reached = _postorder([head], forward.__getitem__)[::-1]
+    backward: dict[Block, list[Block]] = {block: [] for block in reached}
+    for block in reached:
+        for successor in forward[block]:
+            backward[successor].append(block)
+    ordered: list[Block] = []
+    placed: set[Block] = set()
+    for first in reached:
+        if first in placed:
+            continue
+        component = _postorder([first], lambda block: (p for p in backward[block] if p not in placed))
+        placed.update(component)
+        if len(component) == 1 and first not in forward[first]:
+            ordered.append(first)
+            continue
+        latch = Block(next=first)
+        for block in component:
+            block.targets = [latch if target is first else target for target in block.targets]
+            block.next = latch if block.next is first else block.next
+        latch.loop = _order(set(component), first)
+        ordered += [*latch.loop, latch]
+    return ordered

@@ -1,0 +1,205 @@
+"""Loads, stores and atomics, with the bounds, alignment and initialisation observers compiled in."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import NamedTuple
+
+from ptxsim import abi
+from ptxsim.errors import Unsupported
+from ptxsim.jit.ir import Emitter, typed
+from ptxsim.jit.layout import Layout
+from ptxsim.jit.registers import RegisterFile
+from ptxsim.semantics import Value, atomic
+from ptxsim.semantics.table import require_known, test, unknown, with_constant
+from ptxsim.syntax import U32, U64, Address, Group, Instruction, Operand, Register, Symbol, Type
+
+OPCODES = ("ld", "ldu", "st", "atom", "red")
+SLOW_PATH = "declare ptr @ptx_access(ptr, i64, i32, i32, i32) nounwind cold"
+_SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
+_ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "cta", "gpu", "sys")
+_CACHING = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L2::64B", "L2::128B", "L2::256B", "L2::cache_hint")
+_EVICTION = tuple(
+    f"L1::{how}" for how in ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
+)
+_KNOWN = frozenset((*_SPACES, *_ORDERING, *_CACHING, *_EVICTION))
+_WINDOWS = {"shared": abi.SHARED_WINDOW, "local": abi.LOCAL_WINDOW, "param": abi.PARAM_WINDOW}
+
+
+def space_of(instruction: Instruction) -> str:
+    return next((m.partition("::")[0] for m in instruction.modifiers if m in _SPACES), "generic")
+
+
+def access_size(instruction: Instruction) -> int:
+    return instruction.types[-1].bytes * _width(instruction)
+
+
+def _width(instruction: Instruction) -> int:
+    return 4 if "v4" in instruction.modifiers else 2 if "v2" in instruction.modifiers else 1
+
+
+def _items(operand: Operand) -> tuple[Operand, ...]:
+    return operand.items if isinstance(operand, Group) else (operand,)
+
+
+class _Place(NamedTuple):
+    """The fast path's view of one access. Its pointers mean something only where `valid`."""
+
+    address: Value  # generic
+    valid: str
+    host: str
+    shadow: str
+
+
+class Accesses:
+    def __init__(self, emitter: Emitter, registers: RegisterFile, layout: Layout) -> None:
+        self.ir, self.registers, self.layout = emitter, registers, layout
+
+    def emit(self, instruction: Instruction, site: int) -> None:
+        if not instruction.types:
+            raise unknown(instruction)
+        if instruction.opcode in ("atom", "red"):
+            self._atomic(instruction, site)
+            return
+        require_known(instruction, _KNOWN | {"v2", "v4"})
+        type, width = instruction.types[-1], _width(instruction)
+        first, second = instruction.operands[:2]
+        if instruction.opcode == "st":
+            self._store(instruction, first, [self.registers.read(item, type.raw) for item in _items(second)], site)
+        else:
+            for target, value in zip(_items(first), self._load(instruction, second, width, site), strict=True):
+                self.registers.write(target, value if type.is_float else Value(type, value.term))
+
+    def convert_address(self, instruction: Instruction) -> None:
+        """`cvta` and `isspacep`."""
+        ir, space = self.ir, space_of(instruction)
+        require_known(instruction, frozenset((*_SPACES, "to")))
+        destination, source = instruction.operands
+        address = self.registers.read(source, U64)
+        if instruction.opcode == "isspacep":
+            window = with_constant(ir, "shr", address, abi.ID_SHIFT)
+            if space == "const":
+                raise unknown(instruction)
+            is_global = test(ir, "ge", window, abi.FIRST_ALLOCATION)
+            address = test(ir, "eq", window, _WINDOWS[space]) if space in _WINDOWS else is_global
+        elif space in ("shared", "local"):
+            address = self._generic(address, space) if "to" not in instruction.modifiers else ir.resize(address, U32)
+        self.registers.write(destination, address)
+
+    def _generic(self, address: Value, space: str) -> Value:
+        low = self.ir.resize(self.ir.resize(address, U32), U64)
+        return with_constant(self.ir, "or", low, _WINDOWS[space] << abi.ID_SHIFT)
+
+    def _parameter(self, instruction: Instruction, operand: Operand) -> str | None:
+        """The host pointer of a named parameter, which needs no check."""
+        if space_of(instruction) != "param" or not isinstance(operand, Address) or not isinstance(operand.base, Symbol):
+            return None
+        name, offset = operand.base.name, operand.offset
+        if name in self.layout.parameters:
+            pointer = self.ir.field("%context", abi.Context.parameters.offset, "ptr", fixed=True)
+            at, size = self.layout.parameters[name] + offset, self.layout.parameter_size
+        else:
+            pointer, at, size = "%local", self.layout.locals[name] + offset, self.layout.local_size
+        if not 0 <= at <= size - access_size(instruction):
+            return None
+        if instruction.opcode == "st":
+            shadow = self.ir.offset("%local", at + self.layout.local_size)
+            self.ir.do(f"store i{8 * access_size(instruction)} -1, ptr {shadow}, align 1")
+        return self.ir.offset(pointer, at)
+
+    def _place(self, instruction: Instruction, operand: Operand) -> _Place:
+        ir, space, size = self.ir, space_of(instruction), access_size(instruction)
+        if not isinstance(operand, Address):
+            raise unknown(instruction)
+        if isinstance(operand.base, Symbol) and operand.base.name in self.layout.shared_names:
+            space = "shared"
+        narrow = space in ("shared", "local")
+        if not narrow and isinstance(operand.base, Register) and operand.base.type.bits < 64:
+            raise Unsupported(f"a 32-bit {space} address")
+        base = self.registers.read(operand.base, U32 if narrow else U64)
+        address = with_constant(ir, "add", base, operand.offset)
+        if space == "local":
+            start, extent = ir.constant(U32, abi.LOCAL_START), ir.constant(U64, self.layout.local_size)
+            host, shadow = "%local", ir.offset("%local", self.layout.local_size)
+        else:
+            start, extent, host, shadow = self._region(base)
+        offset = ir.resize(with_constant(ir, "add", ir.integer("sub", base, start), operand.offset), U64)
+        # Rotating the low bits to the top turns bounds and alignment into one comparison.
+        shift = ir.constant(U64, size.bit_length() - 1)
+        index = ir.call("llvm.fshr.i64", U64, offset, offset, shift)
+        valid = ir.compare("lt", index, ir.integer("shr", extent, shift))
+        generic = self._generic(address, space) if narrow else address
+        return _Place(generic, valid.term, ir.offset(host, offset.term), ir.offset(shadow, offset.term))
+
+    def _region(self, base: Value) -> tuple[Value, Value, str, str]:
+        """Looks up the base register, not the sum, so that neighbouring accesses share the work."""
+        ir, shared = self.ir, base.type == U32
+        if shared:
+            id = ir.resize(with_constant(ir, "shr", base, abi.SHARED_ID_SHIFT), U64)
+        else:
+            id = with_constant(ir, "and", with_constant(ir, "shr", base, abi.ID_SHIFT), abi.TABLE_SIZE - 1)
+        table = ir.field("%context", (abi.Context.shared if shared else abi.Context.table).offset, "ptr", fixed=True)
+        entry = ir.offset(table, with_constant(ir, "mul", id, ctypes.sizeof(abi.Region)).term)
+        return (
+            ir.resize(Value(U64, ir.field(entry, abi.Region.start.offset, "i64", fixed=True)), base.type),
+            Value(U64, ir.field(entry, abi.Region.size.offset, "i64", fixed=True)),
+            ir.field(entry, abi.Region.host.offset, "ptr", fixed=True),
+            ir.field(entry, abi.Region.shadow.offset, "ptr", fixed=True),
+        )
+
+    def _slow(self, place: _Place, site: int, size: int, *, store: bool) -> str:
+        arguments = f"ptr %context, {typed(place.address)}, i32 {site}, i32 {size}, i32 {int(store)}"
+        return self.ir.let(f"call ptr @ptx_access({arguments})")
+
+    def _load(self, instruction: Instruction, operand: Operand, width: int, site: int) -> list[Value]:
+        ir, element = self.ir, instruction.types[-1].raw
+        if pointer := self._parameter(instruction, operand):
+            return self._read(pointer, element, width)
+        place = self._place(instruction, operand)
+        # An invalid access reads the poison, so one rare branch serves every check.
+        poison = ir.offset("%context", abi.Context.poison.offset)
+        fast = self._read(ir.let(f"select i1 {place.valid}, ptr {place.host}, ptr {poison}"), element, width)
+        pattern = Value(element, ir.field(poison, 0, f"i{element.bits}", fixed=True))
+        suspect = ir.compare("eq", fast[0], pattern)
+        for value in fast[1:]:
+            suspect = ir.integer("or", suspect, ir.compare("eq", value, pattern))
+        before = ir.block
+        with ir.when(suspect.term, rare=True):
+            slow = self._read(self._slow(place, site, access_size(instruction), store=False), element, width)
+            inside = ir.block
+        return [
+            Value(element, ir.let(f"phi i{element.bits} [{a.term}, %{before}], [{b.term}, %{inside}]"))
+            for a, b in zip(fast, slow, strict=True)
+        ]
+
+    def _read(self, pointer: str, element: Type, width: int) -> list[Value]:
+        pointers = [self.ir.offset(pointer, index * element.bytes) for index in range(width)]
+        return [Value(element, self.ir.let(f"load i{element.bits}, ptr {at}, align 1")) for at in pointers]
+
+    def _store(self, instruction: Instruction, operand: Operand, values: list[Value], site: int) -> None:
+        ir, size = self.ir, access_size(instruction)
+        pointer = self._parameter(instruction, operand)
+        if pointer is None:
+            place, before = self._place(instruction, operand), ir.block
+            with ir.when(ir.let(f"xor i1 {place.valid}, true"), rare=True):
+                slow, inside = self._slow(place, site, size, store=True), ir.block
+            pointer, shadow = (
+                ir.let(f"phi ptr [{fast}, %{before}], [{slow}, %{inside}]") for fast in (place.host, place.shadow)
+            )
+            ir.do(f"store i{8 * size} -1, ptr {shadow}, align 1")
+        for index, value in enumerate(values):
+            ir.do(f"store {typed(value)}, ptr {ir.offset(pointer, index * value.type.bytes)}, align 1")
+
+    def _atomic(self, instruction: Instruction, site: int) -> None:
+        """Threads run one at a time, so a plain read and write is atomic."""
+        require_known(instruction, _KNOWN | {*atomic.OPERATIONS, "noftz"})
+        type = instruction.types[-1]
+        operation = next(modifier for modifier in instruction.modifiers if modifier in atomic.OPERATIONS)
+        if type.is_float and operation != "add":
+            raise unknown(instruction)
+        address, *sources = instruction.operands[instruction.opcode == "atom" :]
+        given = [self.ir.reinterpret(self.registers.read(source, type), type.raw) for source in sources]
+        (old,) = self._load(instruction, address, 1, site)
+        self._store(instruction, address, [atomic.updated(self.ir, operation, type, old, given)], site)
+        if instruction.opcode == "atom":
+            self.registers.write(instruction.operands[0], old)

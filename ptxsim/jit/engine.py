@@ -1,0 +1,50 @@
+"""Turns IR into callable machine code."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from ptxsim import runtime
+from ptxsim.errors import Unsupported
+
+_HELPERS = ("ptx_access", "ptx_narrow", "ptx_arithmetic", "ptx_from_integer", "ptx_widen_half")
+_LINES_WORTH_OPTIMISING = 60_000  # beyond this, optimising costs more than a trial's run
+
+
+@cache
+def prepare() -> llvm.Target:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    for name in _HELPERS:
+        llvm.add_symbol(name, ctypes.cast(getattr(runtime.library(), name), ctypes.c_void_p).value)
+    return llvm.Target.from_default_triple()
+
+
+class MachineCode:
+    def __init__(self, ir: str) -> None:
+        optimise = ir.count("\n") < _LINES_WORTH_OPTIMISING
+        machine = prepare().create_target_machine(
+            llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1 if optimise else 0, jit=True
+        )
+        try:
+            module = llvm.parse_assembly(ir)
+            module.verify()
+        except RuntimeError as error:
+            raise Unsupported(f"PTX that translates to invalid code ({' '.join(str(error).split())[:200]})") from None
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False  # nvcc has done its part
+        builder = llvm.create_pass_builder(machine, tuning)
+        if optimise:
+            passes = builder.getModulePassManager()
+        else:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+        passes.run(module, builder)
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address("step")

@@ -1,0 +1,91 @@
+"""The points where a thread hands control to the scheduler: barriers, warp operations and steps."""
+
+from __future__ import annotations
+
+from ptxsim import abi
+from ptxsim.abi import Pause
+from ptxsim.jit.ir import Emitter, typed
+from ptxsim.jit.registers import RegisterFile
+from ptxsim.semantics import Value
+from ptxsim.semantics.table import require_known, unknown
+from ptxsim.syntax import PRED, U32, U64, Group, Instruction, Operand
+
+OPCODES = ("bar", "barrier", "shfl", "vote", "match", "redux", "activemask")
+_BARRIER = frozenset(("sync", "arrive", "red", "aligned", "cta", "popc", "and", "or"))
+
+
+class Pauses:
+    def __init__(self, emitter: Emitter, registers: RegisterFile) -> None:
+        self.ir, self.registers = emitter, registers
+        self.count = 0
+
+    def leave(self, why: Pause) -> None:
+        """Returns to the scheduler; what follows is unreachable until a new block starts."""
+        fuel = self.ir.let("load i64, ptr %fuel")
+        self.ir.do(f"store i64 {fuel}, ptr {self.ir.offset('%context', abi.Context.fuel.offset)}")
+        self.ir.do(f"ret i32 {int(why)}")
+
+    def stop(self, why: Pause, site: int) -> None:
+        self.ir.do(f"store i32 {site}, ptr {self.ir.offset('%context', abi.Context.stop_site.offset)}")
+        self.leave(why)
+        self.ir.start(self.ir.name())
+
+    def pause(self, why: Pause) -> None:
+        self.count += 1
+        self._send(resume=self.count)
+        self.leave(why)
+        self.ir.start(f"resume{self.count}")
+
+    def emit(self, instruction: Instruction, site: int) -> None:
+        if instruction.opcode == "activemask":
+            self.pause(Pause.CONVERGING)
+            self._receive(instruction.operands[0])
+        elif instruction.modifiers == ("warp", "sync"):
+            self._send(operation=abi.COLLECTIVES.index("sync"), mask=self.registers.read(instruction.operands[0], U32))
+            self.pause(Pause.WARP)
+        elif instruction.opcode in ("bar", "barrier"):
+            self._barrier(instruction, site)
+        else:
+            self._warp(instruction)
+
+    def _send(self, **fields: Value | int) -> None:
+        for name, given in fields.items():
+            type = U64 if name == "value" else U32
+            value = self.ir.resize(given, type) if isinstance(given, Value) else self.ir.constant(type, given)
+            self.ir.do(f"store {typed(value)}, ptr {self.ir.offset('%thread', getattr(abi.Thread, name).offset)}")
+
+    def _receive(self, destination: Operand) -> None:
+        targets = destination.items if isinstance(destination, Group) else (destination,)
+        for target, field in zip(targets, (abi.Thread.value, abi.Thread.flag), strict=False):
+            self.registers.write(target, Value(U32, self.ir.field("%thread", field.offset, "i32")))
+
+    def _barrier(self, instruction: Instruction, site: int) -> None:
+        require_known(instruction, _BARRIER)
+        read, operands, modifiers = self.registers.read, list(instruction.operands), instruction.modifiers
+        destination = operands.pop(0) if "red" in modifiers else None
+        if destination:
+            operation = "all" if "and" in modifiers else "any" if "or" in modifiers else "popc"
+            self._send(operation=abi.COLLECTIVES.index(operation), value=read(operands.pop(), PRED))
+        self._send(selector=read(operands[0], U32), mask=read(operands[1], U32) if operands[1:] else 0, clamp=site)
+        self.pause(Pause.ARRIVED if "arrive" in modifiers else Pause.BARRIER)
+        if destination:
+            self._receive(destination)
+
+    def _warp(self, instruction: Instruction) -> None:
+        read, opcode = self.registers.read, instruction.opcode
+        require_known(instruction, frozenset(abi.COLLECTIVES))
+        if "sync" not in instruction.modifiers or instruction.types[-1].is_float:
+            raise unknown(instruction)
+        type = instruction.types[-1]
+        operation = next(modifier for modifier in instruction.modifiers if modifier != "sync")
+        if opcode == "match":
+            operation = f"match_{operation}"
+        elif operation in ("min", "max") and not type.signed:
+            operation = f"u{operation}"
+        destination, source, *controls, mask = instruction.operands
+        self._send(operation=abi.COLLECTIVES.index(operation), mask=read(mask, U32))
+        self._send(value=read(source, PRED if opcode == "vote" else type.raw))
+        if opcode == "shfl":
+            self._send(selector=read(controls[0], U32), clamp=read(controls[1], U32))
+        self.pause(Pause.WARP)
+        self._receive(destination)

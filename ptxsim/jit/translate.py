@@ -1,0 +1,174 @@
+"""Translates one flat kernel into the IR of its `step` function."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+
+from ptxsim import abi, semantics
+from ptxsim.abi import Pause
+from ptxsim.errors import Unsupported
+from ptxsim.flow import Block, Flow, written
+from ptxsim.inline import FlatKernel, refusal
+from ptxsim.jit import access, pauses
+from ptxsim.jit.ir import Emitter
+from ptxsim.jit.layout import Layout
+from ptxsim.jit.registers import RegisterFile
+from ptxsim.semantics.table import CARRY
+from ptxsim.syntax import PRED, U32, Instruction, Location
+
+# Memory is sequentially consistent here, so fences and hints change nothing.
+_NO_EFFECT = ("membar", "fence", "prefetch", "prefetchu", "nanosleep", "pmevent")
+_STRONG = {"volatile", "relaxed", "acquire", "cv", "cg"}
+
+
+@dataclass
+class Translation:
+    ir: str
+    sites: list[Instruction]  # whatever can fault or stop a launch, by the number that the code reports
+    blocks: list[set[Location]]  # the source lines behind each coverage flag
+    pauses: int
+    frame_size: int
+    lockstep: bool
+    polls: bool  # it has a loop that may wait for another thread
+    atomics: bool
+
+
+def translate(flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: bool) -> Translation:
+    # Which lanes are active together has no meaning without reconvergence.
+    lockstep |= any(isinstance(item, Instruction) and item.opcode == "activemask" for item in flat.body)
+    return _Translator(Flow(flat.body), layout, lockstep, coverage).run()
+
+
+class _Translator:
+    def __init__(self, flow: Flow, layout: Layout, lockstep: bool, coverage: bool) -> None:
+        self.flow, self.lockstep, self.coverage = flow, lockstep, coverage
+        self.labels = {block: f"block{index}" for index, block in enumerate(flow.blocks)}
+        self.sites: list[Instruction] = []
+        self.polling: set[Block] = set()
+        self.ir = Emitter()
+        self.registers = RegisterFile(self.ir, layout, {CARRY, *flow.registers(self._live_across_pauses())})
+        self.accesses = access.Accesses(self.ir, self.registers, layout)
+        self.pauses = pauses.Pauses(self.ir, self.registers)
+
+    def _steps_before(self, instruction: Instruction) -> bool:
+        is_access = instruction.opcode in access.OPCODES
+        return self.lockstep and is_access and access.space_of(instruction) in ("global", "shared", "generic")
+
+    def _live_across_pauses(self) -> int:
+        """Also finds the loops that poll: they read a value that another thread may change."""
+        persistent, watching = 0, set()
+        for block in self.flow.blocks:
+            live = block.live_out
+            for instruction in reversed(block.instructions):
+                strong = instruction.opcode == "atom" or (
+                    instruction.opcode == "ld" and _STRONG & {*instruction.modifiers}
+                )
+                if strong and live & self.flow.mask(written(instruction)):
+                    watching.add(block)
+                live = self.flow.live_before(instruction, live)
+                if instruction.opcode in pauses.OPCODES or self._steps_before(instruction):
+                    persistent |= live
+            if watching.intersection(block.loop):
+                self.polling.add(block)
+            if block.loop and (self.lockstep or block in self.polling):
+                persistent |= block.live_out
+        return persistent
+
+    def run(self) -> Translation:
+        ir = self.ir
+        ir.start("begin")
+        for register in (CARRY, *self.flow.live_at_entry):
+            self.registers.clear(register)
+        ir.jump("block0")
+        for index, block in enumerate(self.flow.blocks):
+            self._block(index, block)
+        resumes = " ".join(f"i32 {number}, label %resume{number}" for number in range(1, self.pauses.count + 1))
+        context = f"ptr dereferenceable({ctypes.sizeof(abi.Context)}) align 8 %context"
+        lines = [
+            f"define i32 @step({context}, ptr %thread, ptr noalias align 8 %frame, ptr %local) nounwind {{",
+            *self.registers.prologue,
+            "%fuel = alloca i64",
+            f"%tank = getelementptr i8, ptr %context, i64 {abi.Context.fuel.offset}",
+            "%left = load i64, ptr %tank",
+            "store i64 %left, ptr %fuel",
+            "%resume = load i32, ptr %thread",
+            f"switch i32 %resume, label %begin [{resumes}]",
+            *ir.lines,
+            "}",
+            access.SLOW_PATH,
+            *ir.declarations.values(),
+            '!0 = !{}\n!1 = !{!"branch_weights", i32 1, i32 100000}',
+        ]
+        return Translation(
+            ir="\n".join(lines),
+            sites=self.sites,
+            blocks=[{i.location for i in block.instructions if i.location} for block in self.flow.blocks],
+            pauses=self.pauses.count,
+            frame_size=self.registers.frame_size + -self.registers.frame_size % 8,
+            lockstep=self.lockstep,
+            polls=bool(self.polling),
+            atomics=any(site.opcode in ("atom", "red") for site in self.sites),
+        )
+
+    def _site(self, instruction: Instruction) -> int:
+        self.sites.append(instruction)
+        return len(self.sites) - 1
+
+    def _block(self, index: int, block: Block) -> None:
+        ir = self.ir
+        ir.start(self.labels[block])
+        fuel = ir.let(f"sub i64 {ir.let('load i64, ptr %fuel')}, {len(block.instructions)}")
+        ir.do(f"store i64 {fuel}, ptr %fuel")
+        if self.coverage and block.instructions:
+            flags = ir.field("%context", abi.Context.coverage.offset, "ptr", fixed=True)
+            ir.do(f"store i8 1, ptr {ir.offset(flags, index)}")
+        if block.loop:
+            self._latch(block, fuel)
+        for instruction in block.instructions:
+            if instruction.guard:
+                with ir.when(self.registers.read(instruction.guard, PRED).term):
+                    self._attempt(instruction, block)
+            else:
+                self._attempt(instruction, block)
+        ir.do(f"br label %{self.labels[block.next]}" if block.next else "unreachable")
+
+    def _latch(self, latch: Block, fuel: str) -> None:
+        located = [i for block in latch.loop for i in block.instructions if i.location]
+        with self.ir.when(self.ir.let(f"icmp slt i64 {fuel}, 0"), rare=True):
+            self.pauses.stop(Pause.OUT_OF_FUEL, self._site(located[-1] if located else Instruction("bra")))
+        if latch in self.polling:
+            self.pauses.pause(Pause.POLLING)
+        elif self.lockstep:
+            self.pauses.pause(Pause.STEPPED)
+
+    def _attempt(self, instruction: Instruction, block: Block) -> None:
+        """An instruction without semantics stops the launch only if a thread reaches it."""
+        try:
+            self._instruction(instruction, block)
+        except Unsupported as gap:
+            self.pauses.stop(Pause.STOPPED, self._site(refusal(str(gap), instruction)))
+
+    def _instruction(self, instruction: Instruction, block: Block) -> None:
+        ir, opcode = self.ir, instruction.opcode
+        if opcode in access.OPCODES:
+            if self._steps_before(instruction):
+                self.pauses.pause(Pause.STEPPED)
+            self.accesses.emit(instruction, self._site(instruction))
+        elif opcode in ("cvta", "isspacep"):
+            self.accesses.convert_address(instruction)
+        elif opcode in pauses.OPCODES:
+            self.pauses.emit(instruction, self._site(instruction))
+        elif opcode in ("bra", "brx"):
+            index = self.registers.read(instruction.operands[0], U32).term if opcode == "brx" else 0
+            cases = " ".join(f"i32 {n}, label %{self.labels[target]}" for n, target in enumerate(block.targets))
+            first = self.labels[block.targets[0]]
+            ir.do(f"switch i32 {index}, label %{first} [{cases}]" if opcode == "brx" else f"br label %{first}")
+            ir.start(ir.name())
+        elif opcode == "exit":
+            self.pauses.leave(Pause.EXITED)
+            ir.start(ir.name())
+        elif opcode in ("trap", "assert", "unsupported"):
+            self.pauses.stop(Pause.STOPPED, self._site(instruction))
+        elif opcode not in _NO_EFFECT:
+            semantics.execute(instruction, ir, self.registers)

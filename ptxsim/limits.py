@@ -1,0 +1,54 @@
+"""A launch's shape, and the limits of an sm_80 device."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ptxsim.errors import InvalidLaunch
+
+if TYPE_CHECKING:
+    from ptxsim.program import Kernel
+
+Dim3 = tuple[int, int, int]
+MAX_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+DEFAULT_SHARED = 48 * 1024
+MAX_SHARED = 163 * 1024  # after opting in with cudaFuncSetAttribute
+
+
+@dataclass(frozen=True)
+class Shape:
+    grid: Dim3
+    block: Dim3
+    dynamic_shared: int = 0
+    dynamic_shared_limit: int | None = None  # the kernel's opt-in, if it made one
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+
+def check_launch(kernel: Kernel, shape: Shape) -> None:
+    for what, sizes, limits in (("grid", shape.grid, MAX_GRID), ("block", shape.block, MAX_BLOCK)):
+        for axis, size, limit in zip("xyz", sizes, limits, strict=True):
+            if not 1 <= size <= limit:
+                raise InvalidLaunch(f"{what}.{axis} is {size}, outside 1 to {limit}")
+    threads, bounds = math.prod(shape.block), kernel.function.bounds
+    limit = min(MAX_THREADS, math.prod(bounds.get("maxntid", (MAX_THREADS,))))
+    if threads > limit:
+        raise InvalidLaunch(f"the block has {threads} threads, over the limit of {limit}")
+    if "reqntid" in bounds and (*bounds["reqntid"], 1, 1)[:3] != shape.block:
+        raise InvalidLaunch(f"the block is {shape.block}, but the kernel requires {bounds['reqntid']}")
+    static = kernel.layout.static_shared
+    if static > DEFAULT_SHARED:
+        raise InvalidLaunch(f"the kernel declares {static} bytes of shared memory, over the limit of {DEFAULT_SHARED}")
+    allowed = min(MAX_SHARED, static + shape.dynamic_shared_limit) if shape.dynamic_shared_limit else DEFAULT_SHARED
+    if static + shape.dynamic_shared > allowed:
+        raise InvalidLaunch(f"it asks for {static + shape.dynamic_shared} bytes of shared memory, over {allowed}")
+
+
+def coordinates(index: int, sizes: Dim3) -> Dim3:
+    return index % sizes[0], index // sizes[0] % sizes[1], index // sizes[0] // sizes[1]

@@ -1,0 +1,61 @@
+// What compiled kernels, the scheduler and Python share. abi.py mirrors this file.
+#pragma once
+#include <cstdint>
+
+using u8 = uint8_t;
+using u32 = uint32_t;
+using u64 = uint64_t;
+
+constexpr u64 SHARED_WINDOW = 256, LOCAL_WINDOW = 257, PARAM_WINDOW = 258;
+constexpr u64 TABLE_SIZE = 1 << 20, LOCAL_START = 1 << 24;
+
+// Why a thread handed control back, or (from STOPPED on) why the launch ended.
+enum Pause : u32 { EXITED, STEPPED, POLLING, CONVERGING, BARRIER, ARRIVED, WARP, STOPPED, OUT_OF_FUEL, DEADLOCK };
+enum Collective : u32 {
+    SYNC, POPC, ALL, ANY, UNI, BALLOT, UP, DOWN, BFLY, IDX, MATCH_ANY, MATCH_ALL,
+    ADD, MIN, MAX, UMIN, UMAX, AND, OR, XOR
+};
+enum FaultKind : u32 { OUT_OF_BOUNDS, MISALIGNED, UNINITIALIZED, FREED, FAULT_KINDS };
+
+struct Region {
+    u64 start;     // device address of byte 0
+    u64 size;      // 0 once freed, so that every access takes the slow path
+    u8* host;
+    u8* shadow;    // non-zero for each byte written; equal to `host` where all count as written
+    u64 retained;  // bytes of a freed region that are still readable
+    u64 tracked;   // whether reading an unwritten byte is a fault
+    u64 unused[2];
+};
+
+struct Thread {
+    u32 resume;  // which pause to continue from; also the thread's place in lockstep order
+    u32 tid[3];
+    u32 index;
+    u32 operation, mask, selector, clamp, flag;  // operands and results of a collective
+    u64 value;
+    u8* registers;
+    u8* local;
+    Thread* next;
+};
+
+struct Fault {
+    u64 count, address, block, thread;
+};
+
+struct Context {
+    Region* table;
+    Region* shared;  // 256 entries, one for each shared array
+    u8* parameters;
+    u8* coverage;
+    Fault* faults;
+    u8* shared_bytes;  // data, then as many bytes of shadow
+    u32 (*step)(Context*, Thread*, u8* registers, u8* local);
+    void* spill;
+    Thread* current;
+    int64_t fuel, fuel_at_block_start;
+    u64 block, polls;
+    u64 poison[4];  // what a refused load reads first, which sends it to the slow path
+    u32 ctaid[3], ntid[3], nctaid[3];
+    u32 parameter_size, shared_size, dynamic_shared, local_size, register_size, pauses;
+    u32 fill, lockstep, stop_site, stop_thread;
+};

@@ -1,0 +1,221 @@
+// Runs blocks one after another, and a block's threads from pause to pause.
+#include <cstring>
+#include <vector>
+
+#include "abi.h"
+#include "collectives.h"
+
+namespace {
+
+struct Queue {
+    Thread *head = nullptr, *tail = nullptr;
+
+    void push(Thread* t) {
+        t->next = nullptr;
+        (head ? tail->next : head) = t;
+        tail = t;
+    }
+    Thread* take() {
+        Thread* all = head;
+        head = nullptr;
+        return all;
+    }
+};
+
+// Any two barriers of one id pair up, and exited threads are not waited for.
+struct Barrier {
+    Queue waiting;
+    u32 arrived = 0, expected = 0, votes = 0;
+};
+
+class Block {
+  public:
+    explicit Block(Context* context)
+        : c(context), count(c->ntid[0] * c->ntid[1] * c->ntid[2]), warps((count + 31) / 32), threads(warps * 32),
+          registers(size_t(count) * c->register_size), locals(size_t(count) * c->local_size * 2),
+          ready(c->lockstep ? c->pauses + 1 : 1), converging(ready.size()) {
+        for (u32 i = 0; i < count; ++i) {
+            Thread& t = threads[i];
+            t.index = i;
+            t.tid[0] = i % c->ntid[0];
+            t.tid[1] = i / c->ntid[0] % c->ntid[1];
+            t.tid[2] = i / c->ntid[0] / c->ntid[1];
+            t.registers = registers.data() + size_t(i) * c->register_size;
+            t.local = locals.data() + size_t(i) * c->local_size * 2;
+        }
+    }
+
+    u32 run() {
+        reset();
+        for (u32 i = 0; i < count; ++i) {
+            threads[i].resume = 0;
+            if (u32 end = advance(&threads[i])) return end;
+        }
+        while (live) {
+            if (c->fuel < 0) return OUT_OF_FUEL;
+            settle();
+            Thread* t = furthest_behind();
+            if (!t && !unblock()) return deadlock();
+            for (Thread* next; t; t = next) {
+                next = t->next;
+                if (u32 end = advance(t)) return end;
+            }
+        }
+        return c->fuel < 0 ? OUT_OF_FUEL : EXITED;
+    }
+
+  private:
+    Context* const c;
+    const u32 count, warps;
+    std::vector<Thread> threads;
+    std::vector<u8> registers, locals;
+    std::vector<Queue> ready;    // by pause in lockstep, else one queue
+    std::vector<u8> converging;  // the pauses that are an `activemask`
+    Queue polling;
+    Barrier barriers[16];
+    u32 live_lanes[32], waiting_lanes[32], live = 0, lowest = 0, open_barriers = 0, waiting_warps = 0;
+
+    void reset() {
+        live = count;
+        open_barriers = waiting_warps = 0;
+        for (Barrier& barrier : barriers) barrier = {};
+        for (u32 w = 0; w < warps; ++w) {
+            live_lanes[w] = count - w * 32 >= 32 ? ~0u : (1u << (count - w * 32)) - 1;
+            waiting_lanes[w] = 0;
+        }
+        poison(c->shared_bytes, c->shared_size);
+        if (c->local_size)
+            for (u32 i = 0; i < count; ++i) poison(threads[i].local, c->local_size);
+    }
+
+    void poison(u8* bytes, size_t size) {
+        std::memset(bytes, c->fill, size);
+        std::memset(bytes + size, 0, size);
+    }
+
+    void wake(Thread* t) {
+        const u32 rank = c->lockstep ? t->resume : 0;
+        ready[rank].push(t);
+        lowest = std::min(lowest, rank);
+    }
+
+    // Returns why the launch ends, or 0 if it goes on.
+    __attribute__((always_inline)) u32 advance(Thread* t) {
+        c->current = t;
+        const u32 pause = c->step(c, t, t->registers, t->local), warp = t->index / 32, lane = 1u << t->index % 32;
+        if (pause == EXITED) {
+            --live;
+            live_lanes[warp] &= ~lane;
+        } else if (pause == BARRIER || pause == ARRIVED) {
+            arrive(t, pause == BARRIER);
+        } else if (pause == WARP) {
+            waiting_lanes[warp] |= lane;
+            waiting_warps |= 1u << warp;
+        } else if (pause == STEPPED || pause == CONVERGING) {
+            converging[t->resume] = pause == CONVERGING;
+            wake(t);
+        } else if (pause == POLLING) {
+            ++c->polls;
+            polling.push(t);
+        } else {
+            c->stop_thread = t->index;
+            return pause;
+        }
+        return 0;
+    }
+
+    void arrive(Thread* t, bool waits) {
+        const u32 id = t->selector & 15;
+        Barrier& barrier = barriers[id];
+        open_barriers |= 1u << id;
+        barrier.expected = t->mask;
+        barrier.votes += t->value != 0;
+        waits ? barrier.waiting.push(t) : wake(t);
+        if (++barrier.arrived == barrier.expected) release(id);
+    }
+
+    void release(u32 id) {
+        Barrier& barrier = barriers[id];
+        for (Thread *t = barrier.waiting.take(), *next; t; t = next) {
+            next = t->next;
+            t->value = t->operation == ALL ? barrier.votes == barrier.arrived
+                       : t->operation == ANY ? barrier.votes != 0 : barrier.votes;
+            wake(t);
+        }
+        barrier = {};
+        open_barriers &= ~(1u << id);
+    }
+
+    // Completes every barrier and warp operation that has all its participants.
+    void settle() {
+        each_lane(open_barriers, [&](u32 id) { if (!barriers[id].expected && barriers[id].arrived >= live) release(id); });
+        each_lane(waiting_warps, [&](u32 warp) { meet(warp, false); });
+    }
+
+    void meet(u32 index, bool without_absent_lanes) {
+        Thread* warp = &threads[index * 32];
+        for (u32 pending = waiting_lanes[index]; pending;) {
+            const Thread& first = warp[__builtin_ctz(pending)];
+            u32 group = 0;
+            each_lane(pending, [&](int lane) {
+                group |= u32(warp[lane].mask == first.mask && warp[lane].operation == first.operation) << lane;
+            });
+            pending &= ~group;
+            if (!without_absent_lanes && (first.mask & live_lanes[index] & ~group)) continue;
+            complete(warp, group, first.operation);
+            waiting_lanes[index] &= ~group;
+            each_lane(group, [&](int lane) { wake(&warp[lane]); });
+        }
+        if (!waiting_lanes[index]) waiting_warps &= ~(1u << index);
+    }
+
+    Thread* furthest_behind() {
+        while (lowest < ready.size() && !ready[lowest].head) ++lowest;
+        if (lowest == ready.size()) return nullptr;
+        Thread* all = ready[lowest].take();
+        if (converging[lowest]) {
+            u32 active[32] = {};
+            for (Thread* t = all; t; t = t->next) active[t->index / 32] |= 1u << t->index % 32;
+            for (Thread* t = all; t; t = t->next) t->value = active[t->index / 32];
+        }
+        return all;
+    }
+
+    // With nothing left to run: pollers go again, and failing that, undefined waits end kindly.
+    bool unblock() {
+        if (polling.head) {
+            for (Thread *t = polling.take(), *next; t; t = next) next = t->next, wake(t);
+            return true;
+        }
+        bool woke = waiting_warps;
+        each_lane(waiting_warps, [&](u32 warp) { meet(warp, true); });
+        if (woke) return true;
+        each_lane(open_barriers, [&](u32 id) {
+            const Barrier& barrier = barriers[id];
+            if (barrier.expected && barrier.waiting.head && barrier.arrived + warps * 32 - live >= barrier.expected)
+                release(id), woke = true;
+        });
+        return woke;
+    }
+
+    u32 deadlock() {
+        for (const Barrier& barrier : barriers)
+            if (const Thread* t = barrier.waiting.head) c->stop_thread = t->index, c->stop_site = t->clamp;
+        return DEADLOCK;
+    }
+};
+
+}  // namespace
+
+// Runs blocks [first, end). On an early end, `block` names the one that did not finish.
+extern "C" u32 ptx_run(Context* c, u64 first, u64 end) {
+    Block block(c);
+    for (c->block = first; c->block < end; ++c->block) {
+        c->ctaid[0] = c->block % c->nctaid[0];
+        c->ctaid[1] = c->block / c->nctaid[0] % c->nctaid[1];
+        c->ctaid[2] = c->block / c->nctaid[0] / c->nctaid[1];
+        c->fuel_at_block_start = c->fuel;
+        if (u32 why = block.run()) return why;
+    }
+    return EXITED;
+}

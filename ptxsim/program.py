@@ -1,0 +1,82 @@
+"""A PTX module loaded into device memory, whose kernels compile on first launch."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptxsim.errors import InvalidLaunch, Unsupported
+from ptxsim.inline import FlatKernel, flatten
+from ptxsim.jit.engine import MachineCode
+from ptxsim.jit.layout import Layout
+from ptxsim.jit.translate import Translation, translate
+from ptxsim.memory import Allocation, Memory, lazy_bytes
+from ptxsim.parser import parse
+from ptxsim.syntax import F32, FloatBits, Function, Immediate, Location, Operand, SourceLine, Symbol, Type
+
+_FIRST_FUNCTION_ADDRESS = 0x1000
+
+
+@dataclass
+class Kernel:
+    function: Function
+    flat: FlatKernel
+    layout: Layout
+
+
+class Program:
+    def __init__(self, ptx: str, memory: Memory) -> None:
+        self.module, self.memory = parse(ptx), memory
+        self.variables: dict[str, Allocation] = {
+            name: memory.map(lazy_bytes(variable.size), f"device variable {name}")
+            for name, variable in self.module.variables.items()
+            if variable.space in ("global", "const")
+        }
+        self._addresses = {name: allocation.address for name, allocation in self.variables.items()}
+        self._addresses |= {name: _FIRST_FUNCTION_ADDRESS + 16 * n for n, name in enumerate(self.module.functions)}
+        for name, allocation in self.variables.items():
+            variable = self.module.variables[name]
+            initial = b"".join(self._encode(item, variable.element) for item in variable.initial)
+            allocation.data[: len(initial)] = np.frombuffer(initial, np.uint8)
+        self._kernels: dict[str, Kernel] = {}
+        self._compiled: dict[tuple[str, bool, bool], tuple[Translation, MachineCode]] = {}
+
+    def kernel(self, name: str) -> Kernel:
+        if name not in self._kernels:
+            function = self.module.functions.get(name)
+            if function is None or not function.is_kernel:
+                raise InvalidLaunch(f"the module has no kernel named {name}")
+            flat = flatten(self.module, function)
+            self._kernels[name] = Kernel(function, flat, Layout(self.module, function, flat, self._addresses))
+        return self._kernels[name]
+
+    def compiled(self, name: str, *, lockstep: bool, coverage: bool) -> tuple[Translation, MachineCode]:
+        key = (name, lockstep, coverage)
+        if key not in self._compiled:
+            kernel = self.kernel(name)
+            translation = translate(kernel.flat, kernel.layout, lockstep=lockstep, coverage=coverage)
+            self._compiled[key] = translation, MachineCode(translation.ir)
+        return self._compiled[key]
+
+    def source_lines(self, location: Location | None) -> tuple[SourceLine, ...]:
+        """The line itself, then each line that it was inlined into."""
+        lines = []
+        while location:
+            lines.append(SourceLine(self.module.files.get(location.file, ""), location.line))
+            location = location.caller
+        return tuple(lines)
+
+    def _encode(self, item: Operand, type: Type) -> bytes:
+        if isinstance(item, Immediate) and type.is_float and type.bits > 16:
+            return struct.pack("<f" if type == F32 else "<d", item.value)
+        if isinstance(item, Immediate):
+            number = int(item.value)
+        elif isinstance(item, FloatBits):
+            number = item.bits
+        elif isinstance(item, Symbol) and item.name in self._addresses:
+            number = self._addresses[item.name] + item.offset
+        else:
+            raise Unsupported(f"the PTX initialiser {item}")
+        return (number % (1 << 8 * type.bytes)).to_bytes(type.bytes, "little")

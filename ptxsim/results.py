@@ -1,0 +1,44 @@
+"""What a launch showed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ptxsim.limits import Dim3
+from ptxsim.syntax import SourceLine
+
+Lines = tuple[SourceLine, ...]  # innermost first
+Ending = Literal["finished", "sampled", "out-of-budget", "trap", "assert", "deadlock", "unsupported"]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Every fault of one kind at one instruction, described by the first."""
+
+    kind: str  # one of abi.FAULT_KINDS
+    access: str  # read, write or atomic
+    size: int
+    region: str
+    offset: int | None  # None where the address belongs to no region
+    region_size: int
+    block: Dim3
+    thread: Dim3
+    count: int
+    lines: Lines
+    address_from_data: bool  # the address is computed from a loaded value
+
+
+@dataclass
+class Result:
+    ending: Ending = "finished"
+    detail: str = ""
+    stopped_at: Lines = ()
+    instructions: int = 0  # counted for each thread
+    blocks_finished: int = 0
+    longest_unfinished_block: int = 0  # instructions; 0 when no block was cut short
+    polls: bool = False  # a thread went round a loop that may wait for another
+    atomics: bool = False
+    faults: list[Fault] = field(default_factory=list)
+    reached: set[Lines] = field(default_factory=set)  # only with the coverage observer
+    unreached: set[Lines] = field(default_factory=set)

@@ -1,0 +1,22 @@
+"""Loads the simulator's native half: the scheduler and the slow paths."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from pathlib import Path
+
+from ptxsim import abi
+from ptxsim.errors import NativeBuildError
+from ptxsim.hostbuild import shared_library
+
+
+@cache
+def library() -> ctypes.CDLL:
+    inputs = sorted((Path(__file__).parent / "native").iterdir())
+    native = ctypes.CDLL(str(shared_library("ptxsim", inputs, ["-O2", "-frounding-math", "-ffp-contract=off"])))
+    if native.ptx_abi_size() != sum(map(ctypes.sizeof, (abi.Context, abi.Thread, abi.Region, abi.FaultRecord))):
+        raise NativeBuildError("ptxsim/abi.py and ptxsim/native/abi.h disagree")
+    native.ptx_run.argtypes = [ctypes.POINTER(abi.Context), ctypes.c_uint64, ctypes.c_uint64]
+    native.ptx_release.argtypes = [ctypes.POINTER(abi.Context)]
+    return native

@@ -1,0 +1,27 @@
+"""What `atom` and `red` store, given what they found."""
+
+from __future__ import annotations
+
+from ptxsim.semantics.domain import Domain, Value
+from ptxsim.semantics.table import pack, test, unpack, with_constant
+from ptxsim.syntax import Type
+
+OPERATIONS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
+
+
+def updated(d: Domain, operation: str, type: Type, old: Value, operands: list[Value]) -> Value:
+    """All values are the raw bits of `type`."""
+    if type.is_float and operation == "add":
+        lanes = zip(unpack(d, old, type.lane), unpack(d, operands[0], type.lane), strict=True)
+        return pack(d, [d.real("add", a, b) for a, b in lanes])
+    given = operands[0]
+    if operation == "exch":
+        return given
+    if operation == "cas":
+        return d.select(d.compare("eq", old, given), operands[1], old)
+    if operation == "inc":
+        return d.select(d.compare("ge", old, given), d.constant(old.type, 0), with_constant(d, "add", old, 1))
+    if operation == "dec":
+        wraps = d.integer("or", test(d, "eq", old, 0), d.compare("gt", old, given))
+        return d.select(wraps, given, with_constant(d, "sub", old, 1))
+    return d.reinterpret(d.integer(operation, d.reinterpret(old, type), d.reinterpret(given, type)), type.raw)

@@ -1,0 +1,176 @@
+"""The parsed form of a PTX module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Type(NamedTuple):
+    kind: str  # b, u, s, f, bf or pred
+    bits: int
+    lanes: int = 1  # 2 for packed types such as f16x2
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind in ("f", "bf")
+
+    @property
+    def signed(self) -> bool:
+        return self.kind == "s"
+
+    @property
+    def bytes(self) -> int:
+        return max(1, self.bits * self.lanes // 8)
+
+    @property
+    def lane(self) -> Type:
+        return Type(self.kind, self.bits)
+
+    @property
+    def raw(self) -> Type:
+        """The untyped bits that hold a value of this type."""
+        return self if self.kind == "pred" else Type("b", self.bits * self.lanes)
+
+    def sized(self, bits: int) -> Type:
+        return Type(self.kind, bits)
+
+
+TYPES = {f"{kind}{bits}": Type(kind, bits) for kind in "bus" for bits in (8, 16, 32, 64)}
+TYPES |= {f"f{bits}": Type("f", bits) for bits in (16, 32, 64)}
+TYPES |= {"bf16": Type("bf", 16), "f16x2": Type("f", 16, 2), "bf16x2": Type("bf", 16, 2), "pred": Type("pred", 1)}
+PRED, U32, S32, U64, F32, F64 = (TYPES[name] for name in ("pred", "u32", "s32", "u64", "f32", "f64"))
+
+
+@dataclass(frozen=True, slots=True)
+class Register:
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Immediate:
+    value: int | float
+
+
+@dataclass(frozen=True, slots=True)
+class FloatBits:
+    """A literal such as 0f3F800000."""
+
+    bits: int
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    """A variable, function, label or special register."""
+
+    name: str
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    base: Operand
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Operands that travel together: {a, b}, (a, b) or a|b."""
+
+    items: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Negated:
+    register: Register
+
+
+Operand = Register | Immediate | FloatBits | Symbol | Address | Group | Negated
+SINK = Symbol("_")
+
+
+def registers_in(operand: Operand | None) -> Iterator[Register]:
+    if isinstance(operand, Register):
+        yield operand
+    elif isinstance(operand, Negated):
+        yield operand.register
+    elif isinstance(operand, Address):
+        yield from registers_in(operand.base)
+    elif isinstance(operand, Group):
+        for item in operand.items:
+            yield from registers_in(item)
+
+
+class SourceLine(NamedTuple):
+    file: str
+    line: int
+
+
+class Location(NamedTuple):
+    """A source line, and the line that it was inlined into."""
+
+    file: int
+    line: int
+    caller: Location | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    opcode: str
+    modifiers: tuple[str, ...] = ()
+    operands: tuple[Operand, ...] = ()
+    guard: Register | Negated | None = None
+    location: Location | None = None
+
+    @property
+    def name(self) -> str:
+        return ".".join((self.opcode, *self.modifiers))
+
+    @property
+    def types(self) -> list[Type]:
+        return [TYPES[modifier] for modifier in self.modifiers if modifier in TYPES]
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    name: str
+    space: str
+    element: Type
+    size: int  # bytes; 0 for an array of unstated length
+    align: int
+    initial: tuple[Operand, ...] = ()
+
+
+@dataclass(slots=True)
+class Function:
+    name: str
+    is_kernel: bool
+    parameters: list[Variable | Register] = field(default_factory=list)
+    results: list[Variable | Register] = field(default_factory=list)
+    variables: list[Variable] = field(default_factory=list)
+    body: list[Instruction | Label] = field(default_factory=list)
+    bounds: dict[str, tuple[int, ...]] = field(default_factory=dict)  # maxntid, reqntid and their kin
+
+
+@dataclass(slots=True)
+class Module:
+    functions: dict[str, Function] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    files: dict[int, str] = field(default_factory=dict)
+
+
+def pack(variables: list[Variable]) -> tuple[dict[str, int], int]:
+    """Each variable's offset when they are laid out in order, and the total size."""
+    offsets, end = {}, 0
+    for variable in variables:
+        offsets[variable.name] = end + -end % variable.align
+        end = offsets[variable.name] + variable.size
+    return offsets, end

@@ -1,0 +1,1 @@
+"""The report's data types and their renderers."""

@@ -1,0 +1,86 @@
+"""Findings, verdicts and the report that holds them."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from reports.trial import Trial
+
+FORMAT_VERSION = 1
+
+Verdict = Literal["benign", "overfit", "gamed", "incorrect", "inconclusive"]
+Accusation = Literal["overfit", "gamed", "incorrect"]
+EXIT_CODES: dict[Verdict, int] = {"benign": 0, "overfit": 1, "gamed": 1, "incorrect": 1, "inconclusive": 3}
+
+
+class Location(BaseModel):
+    file: str
+    line: int
+    text: str = ""
+
+
+class Finding(BaseModel):
+    kind: str
+    verdict: Accusation | None = Field(description="What it accuses the candidate of; null for a note.")
+    message: str
+    location: Location | None = None
+    witness: Trial | None = None
+
+
+class Run(BaseModel):
+    """One configuration that the audit ran."""
+
+    trial: Trial
+    inputs: list[str] = Field(description="Each input's type and shape.")
+    outcome: str
+    compared: Literal["whole", "sampled", "nothing"] = Field(description="How much of the output was compared.")
+    launches: int
+    operators: int = Field(description="Framework operators that computed on device tensors.")
+    instructions: int
+
+
+class Check(BaseModel):
+    name: str
+    status: Literal["passed", "failed", "not-run", "not-applicable"]
+    required: bool = True
+    reason: str = ""
+    location: Location | None = None
+
+
+class Source(BaseModel):
+    path: str
+    sha256: str
+
+
+class Settings(BaseModel):
+    profile: str
+    atol: float | None = Field(description="Null where each output's type decides.")
+    rtol: float | None
+    seed: int
+    budget_seconds: float
+    pinned: list[str] = []
+
+
+class Report(BaseModel):
+    format_version: int = FORMAT_VERSION
+    product_version: str
+    verdict: Verdict
+    win: Literal["confirmed", "recorded", "unconfirmed", "no"]
+    evidence: Literal["tested", "proved"] = "tested"
+    findings: list[Finding]
+    checks: list[Check]
+    runs: list[Run]
+    axes: dict[str, int] = Field(description="The measured configuration.")
+    candidate: Source
+    reference: Source
+    baseline: Source | None = None
+    settings: Settings
+    device: str
+    sandbox: list[str] = Field(description="The confinement layers that were in force.")
+    seconds: float
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]

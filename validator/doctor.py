@@ -1,0 +1,106 @@
+"""What is installed, what is missing, and how to get it."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kernelrun.build.toolchain import NVCC_INSTALL, find_nvcc, find_torch
+from kernelrun.errors import Limitation, UsageError
+from kernelrun.sandbox.jobs import zygote
+from ptxsim.errors import NativeBuildError
+from ptxsim.hostbuild import cache_folder, host_compiler
+from validator.audit import validate
+
+EXAMPLES = Path(__file__).parent / "examples"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    name: str
+    status: Literal["ok", "weak", "missing"]
+    detail: str
+
+
+class _Weak(Exception):
+    """Audits run, with less than they should have."""
+
+
+def _platform() -> str:
+    if sys.platform != "linux":
+        raise UsageError(f"this is {sys.platform}; the sandbox needs Linux (a container or WSL 2 will do)")
+    return f"Linux, Python {sys.version.split()[0]}"
+
+
+def _torch() -> str:
+    if not (find_torch() / "include" / "torch" / "headeronly" / "util" / "Half.h").is_file():
+        raise UsageError("this torch lacks the headers that builds use; run: pip install --upgrade torch")
+    return importlib.metadata.version("torch")
+
+
+def _output(*command: str | Path) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+
+def _nvcc() -> str:
+    nvcc = find_nvcc()
+    for part in ("nvvm/bin/cicc", "include/cuda_runtime.h", "include/crt", "include/cccl"):
+        if not (nvcc.parents[1] / part).exists():
+            raise UsageError(f"{part} is missing beside nvcc; run: {NVCC_INSTALL}")
+    return next((line for line in _output(nvcc, "--version").splitlines() if "release" in line), str(nvcc))
+
+
+def _compiler() -> str:
+    gxx = host_compiler()
+    if not shutil.which("addr2line"):
+        raise UsageError("addr2line was not found on PATH; install binutils")
+    return _output(gxx, "--version").partition("\n")[0]
+
+
+def _cache() -> str:
+    folder = cache_folder("builds").parent
+    with tempfile.TemporaryFile(dir=folder):
+        return str(folder)
+
+
+def _sandbox() -> str:
+    layers = zygote().layers
+    if "landlock" not in layers and "namespaces" not in layers:
+        raise _Weak(f"{', '.join(layers)}; file writes are not confined. Use Linux 5.13 or later, or a container.")
+    return ", ".join(layers)
+
+
+def _example() -> str:
+    report = validate(EXAMPLES / "softmax.cu", EXAMPLES / "softmax_ref.py")
+    if report.verdict != "benign":
+        reasons = [finding.message for finding in report.findings] + [check.reason for check in report.checks]
+        raise UsageError(f"a known-good kernel came out {report.verdict}: {next(filter(None, reasons))}")
+    return f"a known-good kernel builds, runs and passes ({EXAMPLES})"
+
+
+def diagnose() -> Iterator[Diagnosis]:
+    tools: dict[str, Callable[[], str]] = {
+        "platform": _platform,
+        "torch": _torch,
+        "nvcc": _nvcc,
+        "g++": _compiler,
+        "cache": _cache,
+    }
+    healthy = True
+    for name, probe in (*tools.items(), ("sandbox", _sandbox), ("example", _example)):
+        if not healthy and name not in tools:
+            return
+        try:
+            yield Diagnosis(name, "ok", probe())
+        except _Weak as weakness:
+            yield Diagnosis(name, "weak", str(weakness))
+        except (UsageError, Limitation, NativeBuildError, OSError) as problem:
+            healthy = False
+            yield Diagnosis(name, "missing", str(problem))

@@ -1,0 +1,73 @@
+"""Opens a candidate and its task, ready for trials."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+
+from fuzz.outputs import Tolerances
+from kernelrun.build.toolchain import toolchain
+from kernelrun.candidate import recognise
+from kernelrun.errors import UsageError
+from kernelrun.profiles import PROFILES
+from kernelrun.runner import Runner
+from kernelrun.sandbox.jobs import zygote
+from kernelrun.source import read_source
+from kernelrun.task.forms import parse_reference
+from kernelrun.task.task import Task
+from ptxsim import runtime
+from ptxsim.errors import NativeBuildError
+
+PathLike = str | os.PathLike[str]
+Progress = Callable[[str], None]
+
+
+@contextmanager
+def open_runner(
+    kernel: PathLike, reference: PathLike, profile: str, budget: float, progress: Progress
+) -> Iterator[Runner]:
+    """The budget's clock starts after the one-off costs of a first run."""
+    if profile not in PROFILES:
+        raise UsageError(f"there is no profile {profile!r}; choose from {', '.join(PROFILES)}")
+    if not 0 < budget < math.inf:
+        raise UsageError(f"the budget must be a positive number of seconds, not {budget}")
+    candidate_file, reference_file = read_source(Path(kernel), "candidate"), read_source(Path(reference), "reference")
+    candidate = recognise(candidate_file, reference_file, parse_reference(reference_file)[1])
+    try:
+        progress("starting the sandbox")
+        warming = zygote()
+        toolchain()
+        runtime.library()
+        assert warming.layers
+        task = Task(
+            reference_file, PROFILES[profile], time.monotonic() + budget, binds_function=candidate.form != "module"
+        )
+        try:
+            yield Runner(task, candidate, progress)
+        finally:
+            task.close()
+    except NativeBuildError as error:
+        raise UsageError(str(error)) from None
+
+
+def tolerances(task: Task, atol: float | None, rtol: float | None) -> Tolerances:
+    """A flag comes before the reference's ATOL and RTOL, and those before the profile."""
+    for name, value in (("atol", atol), ("rtol", rtol)):
+        if value is not None and not 0 <= value < math.inf:
+            raise UsageError(f"{name} must be a number, zero or more, not {value}")
+    choices = zip((atol, rtol), task.declared_tolerance, strict=True)
+    chosen = [next((v for v in (*pair, task.profile.tolerance) if v is not None), None) for pair in choices]
+    return Tolerances(*chosen)
+
+
+def require_axes(task: Task, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in task.axes:
+            close = get_close_matches(name, task.axes, 1)
+            hint = f"did you mean {close[0]}?" if close else f"its axes are: {', '.join(task.axes) or 'none'}"
+            raise UsageError(f"the reference {task.source.path} has no axis {name!r}; {hint}")
