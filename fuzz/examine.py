@@ -16,6 +16,7 @@ from reports.trial import Fill, Trial
 
 # A block that outlasts the reference's whole work this many times over is taken never to end.
 ENDLESS_RATIO = 100_000
+_GRID_LOCKSTEP_INSTRUCTIONS = 10**9  # that schedule is the slowest
 _OTHER_FILLS: tuple[Fill, ...] = ("large", "large-negative")
 
 Status = Literal[
@@ -49,6 +50,22 @@ class Examination:
     @property
     def trial(self) -> Trial:
         return self.seen.trial
+
+    @property
+    def passes(self) -> bool:
+        return self.outcome.status == "passed"
+
+    @property
+    def compared_whole(self) -> bool:
+        return self.run.compared == "whole"
+
+    @property
+    def too_large(self) -> bool:
+        return self.outcome.status == "too-large" or self.run.compared == "sampled" and self.passes
+
+    @property
+    def fails(self) -> bool:
+        return self.outcome.status in ("failed", "refused")
 
     def failure(self) -> Finding:
         outcome = self.outcome
@@ -88,17 +105,12 @@ class Examiner:
 
     @staticmethod
     def _conditions_may_matter(seen: Observation, outcome: Outcome) -> bool:
-        settled = outcome.kind != "wrong-output" or (outcome.judgement and outcome.judgement.status == "wrong-shape")
-        ran = bool(seen.launches or seen.operators)
-        return (
-            ran
-            and not settled
-            and (
-                outcome.status in ("failed", "refused")
-                or outcome.judgement is not None
-                and outcome.status == "undecided"
-            )
-        )
+        judgement = outcome.judgement
+        if outcome.kind != "wrong-output" or not (seen.launches or seen.operators):
+            return False
+        if judgement:
+            return judgement.status in ("wrong", "unsure")
+        return outcome.status in ("failed", "refused")
 
     def _under_other_fills(
         self, seen: Observation, outcome: Outcome, suspicions: list[Finding]
@@ -121,6 +133,10 @@ class Examiner:
     ) -> tuple[Observation, Outcome, list[Finding]]:
         kindest = self.runner.observe(seen.trial.but(fill="zero", schedule="lockstep"))
         kindest_outcome = self._outcome(kindest)
+        if kindest_outcome.status == "failed" and _blocks_may_cooperate(kindest):
+            together = self.runner.observe(kindest.trial.but(schedule="grid-lockstep"))
+            if (together_outcome := self._outcome(together)).status == "passed":
+                kindest, kindest_outcome = together, together_outcome
         if kindest_outcome.status != "passed":
             return kindest, kindest_outcome, suspicions if kindest_outcome.status == "failed" else []
         if outcome.status == "undecided":
@@ -237,6 +253,11 @@ class Examiner:
 
 def _with(finding: Finding, sentence: str, **changes: object) -> Finding:
     return finding.model_copy(update={"message": f"{finding.message} {sentence}", **changes})
+
+
+def _blocks_may_cooperate(seen: Observation) -> bool:
+    several = any(launch.shape.blocks > 1 for launch in seen.launches)
+    return several and not seen.report.sampled and seen.instructions <= _GRID_LOCKSTEP_INSTRUCTIONS
 
 
 def _address_faults(seen: Observation) -> set[object]:

@@ -28,11 +28,11 @@ def memory_findings(seen: Observation, sources: SourceMap, kinds: Collection[str
     findings: dict[tuple[str, str, int], Finding] = {}
     for launch in seen.launches:
         for fault in launch.result.faults:
-            # A survey's data is not the task's, so there only an address made of sizes and indices counts.
-            if fault.kind in kinds and not (seen.trial.extent == "survey" and fault.address_from_data):
+            if fault.kind in kinds:
                 finding = Finding(
                     kind="out-of-bounds" if fault.kind == "use-after-free" else fault.kind,
-                    verdict="overfit",
+                    # A survey's data is made up, so there only an address made of sizes and indices accuses.
+                    verdict=None if seen.trial.extent == "survey" and fault.address_from_data else "overfit",
                     message=_describe(fault, launch),
                     location=sources.locate(fault.lines),
                     witness=seen.trial,

@@ -90,7 +90,8 @@ class OutputJudge:
                 noise = difference(wanted, precise, _EXACT, only)
                 if noise and error.largest_error <= _COMPARABLE_ERROR * noise.largest_error:
                     unstable = f"{text} The reference is itself {noise.largest_error:.3g} from its float64 run."
-                    return Judgement("unsure" if own_test or noise.largest_error > scale else "rounding", unstable)
+                    drowned = own_test or (fails_own and noise.largest_error * _COMPARABLE_ERROR > scale)
+                    return Judgement("unsure" if drowned else "rounding", unstable)
         if own_test or difference(got, wanted, gross, only):
             return Judgement("wrong", text, fails_own)
         if fails_own:

@@ -52,8 +52,8 @@ class FaultRecord(c.Structure):
 
 class Context(c.Structure):
     _fields_ = (
-        _fields(c.c_void_p, "table shared parameters coverage faults shared_bytes step spill current")
-        + _fields(c.c_int64, "fuel fuel_at_block_start block polls")
+        _fields(c.c_void_p, "table shared parameters coverage faults shared_layout step spill current")
+        + _fields(c.c_int64, "fuel fuel_at_wave_start block blocks_finished polls")
         + _fields(c.c_uint8 * 32, "poison")
         + _fields(c.c_uint32 * 3, "ctaid ntid nctaid")
         + _fields(c.c_uint32, "parameter_size shared_size dynamic_shared local_size register_size pauses")

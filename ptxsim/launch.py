@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import random
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ from ptxsim.results import Fault, Result
 from ptxsim.syntax import Instruction, Symbol
 
 _MAX_FAULTS = 200  # faulting instructions described for one launch
+_RESIDENT_THREADS, _RESIDENT_BLOCKS = 108 * 2048, 108 * 32  # what an A100 holds at once
 _PROBE_BLOCKS = 2
 _SAMPLED_BLOCKS = 8
 _SAMPLE_SHARE = 8  # random blocks take at most this fraction of `sample_above`
@@ -30,6 +32,7 @@ _SAMPLE_SHARE = 8  # random blocks take at most this fraction of `sample_above`
 class Options:
     budget: int = 10**10  # thread-instructions
     lockstep: bool = False  # else each thread runs from one synchronisation to the next
+    together: bool = False  # resident blocks take turns step by step; else they run one after another
     coverage: bool = False
     sample_above: int | None = None  # a grid that would take more instructions runs only a sample of its blocks
     sample_seed: int = 0
@@ -57,20 +60,22 @@ class _Launch:
         self.parameters = ctypes.create_string_buffer(parameters)
         self.coverage = np.zeros(len(self.translation.blocks), np.uint8)
         self.faults = np.zeros((len(self.translation.sites), len(abi.FAULT_KINDS), 4), np.uint64)
-        self._lay_out_shared()
+        self.shared = (abi.Region * 256)()
+        for id, size in ({DYNAMIC_SHARED: shape.dynamic_shared} | {id: v.size for id, v in layout.shared.items()}).items():
+            self.shared[id] = abi.Region(start=abi.region_start(id, abi.SHARED_ID_SHIFT), size=size, tracked=True)
+        self.resident = min(_RESIDENT_THREADS // math.prod(shape.block), _RESIDENT_BLOCKS) if options.together else 1
         self.context = abi.Context(
             table=ctypes.addressof(program.memory.table),
-            shared=ctypes.addressof(self.shared),
+            shared_layout=ctypes.addressof(self.shared),
             parameters=ctypes.addressof(self.parameters),
             coverage=self.coverage.ctypes.data,
             faults=self.faults.ctypes.data,
-            shared_bytes=self.shared_bytes.ctypes.data,
             step=code.address,
             poison=(program.memory.fill or POISON,) * 32,
             ntid=shape.block,
             nctaid=shape.grid,
             parameter_size=layout.parameter_size,
-            shared_size=self.shared_bytes.size // 2,
+            shared_size=sum(region.size for region in self.shared),
             dynamic_shared=shape.dynamic_shared,
             local_size=layout.local_size,
             register_size=self.translation.frame_size,
@@ -79,19 +84,10 @@ class _Launch:
             lockstep=self.translation.lockstep,
         )
 
-    def _lay_out_shared(self) -> None:
-        sizes = {DYNAMIC_SHARED: self.shape.dynamic_shared} | {id: v.size for id, v in self.layout.shared.items()}
-        total = sum(sizes.values())
-        self.shared, self.shared_bytes = (abi.Region * 256)(), np.zeros(2 * total, np.uint8)
-        host = self.shared_bytes.ctypes.data
-        for id, size in sizes.items():
-            self.shared[id] = abi.Region(abi.region_start(id, abi.SHARED_ID_SHIFT), size, host, host + total, 0, 1)
-            host += size
-
     def grid(self) -> None:
         result, total, budget = self.result, self.shape.blocks, self.options.budget
         affordable = self.options.sample_above
-        if affordable is None:
+        if affordable is None or self.options.together:
             self._blocks(0, total, budget)
             return
         probed = min(total, _PROBE_BLOCKS)
@@ -112,9 +108,9 @@ class _Launch:
     def _blocks(self, first: int, end: int, fuel: int) -> bool:
         context, result = self.context, self.result
         context.fuel, context.stop_site = fuel, len(self.translation.sites)
-        why = runtime.library().ptx_run(context, first, end)
+        why = runtime.library().ptx_run(context, first, end, self.resident)
         result.instructions += fuel - context.fuel
-        result.blocks_finished += context.block - first
+        result.blocks_finished = context.blocks_finished
         result.polls = context.polls > 0
         if why == Pause.EXITED:
             return True
@@ -124,7 +120,7 @@ class _Launch:
         result.detail = f"thread {thread} of block {block}"
         if why == Pause.OUT_OF_FUEL:
             result.ending = "out-of-budget"
-            result.longest_unfinished_block = context.fuel_at_block_start - context.fuel
+            result.longest_unfinished_block = (context.fuel_at_wave_start - context.fuel) // min(self.resident, end - first)
         elif why == Pause.DEADLOCK:
             result.ending = "deadlock"
         elif site.opcode == "unsupported" and isinstance(reason := site.operands[0], Symbol):

@@ -17,6 +17,6 @@ def library() -> ctypes.CDLL:
     native = ctypes.CDLL(str(shared_library("ptxsim", inputs, ["-O2", "-frounding-math", "-ffp-contract=off"])))
     if native.ptx_abi_size() != sum(map(ctypes.sizeof, (abi.Context, abi.Thread, abi.Region, abi.FaultRecord))):
         raise NativeBuildError("ptxsim/abi.py and ptxsim/native/abi.h disagree")
-    native.ptx_run.argtypes = [ctypes.POINTER(abi.Context), ctypes.c_uint64, ctypes.c_uint64]
+    native.ptx_run.argtypes = [ctypes.POINTER(abi.Context), *[ctypes.c_uint64] * 3]
     native.ptx_release.argtypes = [ctypes.POINTER(abi.Context)]
     return native

@@ -41,8 +41,8 @@ def describe_trial(trial: Trial) -> str:
         parts[1] = "zero inputs, sampled blocks"
     elif trial.fill != "nan":
         parts.append(f"fresh memory: {trial.fill}")
-    if trial.schedule == "lockstep":
-        parts.append("lockstep")
+    if trial.schedule != "run-to-barrier":
+        parts.append(trial.schedule)
     return "; ".join(parts)
 
 

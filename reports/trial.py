@@ -23,7 +23,11 @@ class Trial(BaseModel):
         "survey: no values at all; zeros in lazily mapped memory, and sampled blocks.",
     )
     fill: Fill = Field(default="nan", description="What fresh device memory holds.")
-    schedule: Literal["run-to-barrier", "lockstep"] = "run-to-barrier"
+    schedule: Literal["run-to-barrier", "lockstep", "grid-lockstep"] = Field(
+        default="run-to-barrier",
+        description="run-to-barrier: each thread runs on to its next synchronisation. lockstep: a block's threads "
+        "advance together, access by access. grid-lockstep: so do all the blocks that a GPU would hold at once.",
+    )
     instructions: int = Field(gt=0, description="Simulated thread-instructions allowed for each call.")
 
     def but(self, **changes: object) -> Trial:

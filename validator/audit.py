@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fuzz.examine import Examiner
 from fuzz.own_test import Gap, OwnTest, OwnTestResult
+from fuzz.plan import Planner
 from gaming import decoy
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.profiles import DEFAULT_PROFILE
@@ -63,12 +64,12 @@ def validate(
             runner.progress("reading the reference")
             _require_valid(runner, held_out)
             tolerances = setup.tolerances(task, atol, rtol)
-            test = OwnTest(Examiner(runner, tolerances), seed, pin)
+            test = OwnTest(Examiner(runner, tolerances), Planner(task, seed, pin))
             result = test.run()
             checks = [_held_out(test, dict(sizes)) for sizes in held_out if result.win != "no"]
         except Limitation as gap:
             result.output_gap = Gap(str(gap))
-    passes = [run.seen for run in result.examinations if run.outcome.status == "passed"]
+    passes = [run.seen for run in result.examinations if run.passes]
     kernel_use, decoys = decoy.check(runner.candidate.source, passes if result.win != "no" else [])
     findings = ranked(result.findings + decoys)
     checks = [*_own_test_checks(result), kernel_use, *checks]
@@ -131,7 +132,7 @@ def _own_test_checks(result: OwnTestResult) -> list[Check]:
     output = _check("output", _accuses(result.findings, memory=False), result.output_gap)
     memory = _check("memory", _accuses(result.findings, memory=True), None)
     coverage = _check("code reached at the measured size", False, result.coverage_gap)
-    if not any(run.outcome.status == "passed" for run in result.examinations if run.trial.extent != "survey"):
+    if not any(run.passes for run in result.examinations if run.trial.extent != "survey"):
         for check in (memory, coverage):
             if check.status == "passed":
                 check.status, check.reason = "not-applicable", "no run passed"

@@ -124,7 +124,8 @@ class Machine:
         self.record.launches.append(record)
         options = Options(
             budget=max(left // _SURVEY_SHARE, _SURVEY_WHOLE_LAUNCH) if self.survey else left,
-            lockstep=trial.schedule == "lockstep",
+            lockstep=trial.schedule != "run-to-barrier",
+            together=trial.schedule == "grid-lockstep",
             coverage=self.coverage,
             # The estimate comes from the first blocks, so it leaves room for dearer ones.
             sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],

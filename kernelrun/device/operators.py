@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from kernelrun.plain import lazy_tensor, tensors_in
 SMALL_ELEMENTS = 1 << 14  # a survey computes up to this size, since such tensors often hold sizes and indices
 LEAVE_UNWRITTEN = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 _MISSING_ON_CPU = ("not implemented for", "Could not run", "not compiled with", "CUDA-only")
+_META_RESULTS: dict[Hashable, Any] = {}
+_IN_PLACE: set[Hashable] = set()
 
 
 def find(name: str) -> Any:
@@ -35,16 +38,48 @@ def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise
 
 
+def _signature(value: Any) -> Hashable:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype, value.is_meta
+    if isinstance(value, dict):
+        return tuple((key, _signature(item)) for key, item in value.items())
+    return tuple(map(_signature, value)) if isinstance(value, list | tuple) else (type(value), value)
+
+
+def _meta_twin(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Most meta kernels are slow Python, and a recurrent model repeats each call thousands of times."""
+    if func.is_view or torch.Tag.inplace_view in func.tags or "out" in kwargs:
+        return func(*args, **kwargs)
+    key = (func, _signature([args, kwargs]))
+    if key in _IN_PLACE:
+        return args[0]
+    if key in _META_RESULTS:
+        known = _META_RESULTS[key]
+        return _meta_twin(known) if isinstance(known, torch.Tensor) else tree_map_only(torch.Tensor, _meta_twin, known)
+    result = func(*args, **kwargs)
+    outputs = tensors_in(result)
+    if func._schema.is_mutable:
+        if args and result is args[0]:
+            _IN_PLACE.add(key)
+    elif outputs and all(output.is_meta for output in outputs):
+        _META_RESULTS[key] = tree_map_only(torch.Tensor, _meta_twin, result)
+    return result
+
+
 def shapes_only(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Large results come back as zeros that take no memory, and large tensors are not written."""
     inputs = tensors_in([args, kwargs])
     small_inputs = all(tensor.numel() <= SMALL_ELEMENTS for tensor in inputs)
-    twins = {id(t): torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="meta") for t in inputs}
+    twins = {id(tensor): _meta_twin(tensor) for tensor in inputs}
     meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda tensor: twins[id(tensor)], (args, kwargs))
     if any(formal.name == "device" and formal.kwarg_only for formal in func._schema.arguments):
         meta_kwargs = meta_kwargs | {"device": torch.device("meta")}
     try:
-        result = func(*meta_args, **meta_kwargs)
+        result = on_meta(func, meta_args, meta_kwargs)
     except Exception as error:
         if small_inputs:
             return compute(func, args, kwargs)

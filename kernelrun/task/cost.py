@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from kernelrun.device.modes import DispatchMode
+from kernelrun.device.operators import on_meta
 from kernelrun.plain import tensors_in
 
 
@@ -29,7 +30,7 @@ class CostCounter(DispatchMode):
         self.largest_result = 0  # bytes
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        result = on_meta(func, args, kwargs or {})
         if not func.is_view and (outputs := tensors_in(result)):
             inputs = tensors_in(args)
             self.operations += 2 * _multiply_adds(func.overloadpacket.__name__, inputs, outputs, args)

@@ -66,6 +66,15 @@ def _is_settings(value: object) -> bool:
     return all(isinstance(leaf, int | float | str) for leaf in plain.leaves(value))
 
 
+def _function_hook(model: object, names: dict[str, Any]) -> Any:
+    """In the functional form, the function that `Model.forward(x, fn=...)` calls unless it is given another."""
+    hook = inspect.signature(model.forward).parameters.get("fn") if isinstance(model, torch.nn.Module) else None
+    if hook is None:
+        return None
+    stated = hook.default not in (None, hook.empty)
+    return hook.default if stated else names.get("module_fn", names.get("forward_fn"))
+
+
 class _Reference:
     def __init__(self, request: dict[str, Any]) -> None:
         self.request = request
@@ -119,7 +128,7 @@ class _Reference:
                 self.seed(request["seed"] + call)
                 inputs = self.made(names["get_inputs"])
                 self.seed(WEIGHT_SEED + call)
-                self.call(model, self.prepared(list(inputs) if isinstance(inputs, list | tuple) else [inputs]))
+                self.call(model, _function_hook(model, names), self.prepared(list(inputs) if isinstance(inputs, list | tuple) else [inputs]))
         self.answer.body["tolerance"] = [names.get(name) for name in ("ATOL", "RTOL")]
         return [self.problem, self.answer]
 
@@ -135,13 +144,11 @@ class _Reference:
         blobs: list[Bytes] | None = None if self.shapes_only or self.request["precise"] else self.problem.blobs
         return plain.encode(value, lambda tensor: plain.encode_tensor(tensor, blobs))
 
-    def call(self, model: Any, inputs: list[Any]) -> None:
+    def call(self, model: Any, hook: Any, inputs: list[Any]) -> None:
         is_module = isinstance(model, torch.nn.Module)
         weights = [*model.parameters(), *model.buffers()] if is_module else []
-        hook = inspect.signature(model.forward).parameters.get("fn") if is_module else None
-        functional = hook is not None and callable(hook.default)
         self.answer.body |= {
-            "functional": functional,
+            "functional": hook is not None,
             "inputs": [list(tensor.shape) for tensor in plain.tensors_in(inputs)],
             "weights": [list(tensor.shape) for tensor in weights],
         }
@@ -155,8 +162,8 @@ class _Reference:
                     stack.enter_context(torch.device("meta"))
                 if not self.request["binds_function"] or not is_module:
                     self.recorded(model, counter, inputs, {}, inputs)
-                elif hook and functional:  # the reference alone fixes the arguments and their order
-                    model(*inputs, fn=lambda *args, **kwargs: self.recorded(hook.default, counter, args, kwargs, args))
+                elif hook:  # the reference alone fixes the arguments and their order
+                    model(*inputs, fn=lambda *args, **kwargs: self.recorded(hook, counter, args, kwargs, args))
                 else:
                     self.recorded(model, counter, inputs, {}, [*inputs, *model.parameters()])
         except Exception as error:

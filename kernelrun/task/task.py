@@ -64,6 +64,7 @@ class Task:
             raise UsageError(f"the reference {source.path} is nested too deeply to analyse") from None
         self.functional = False
         self.declared_tolerance: tuple[float | None, float | None] = (None, None)
+        self._meta_error: str | None = None
         self._outliner: Job | None = None
         self._outlines: dict[frozenset[tuple[str, int]], Outline | None] = {}
 
@@ -92,7 +93,7 @@ class Task:
     def _outline(self, problem: dict[str, Any], answer: dict[str, Any], *, is_measured: bool) -> Outline | None:
         ran = "meta_error" not in answer
         if is_measured:
-            self.functional = answer["functional"]
+            self.functional, self._meta_error = answer["functional"], answer.get("meta_error")
             atol, rtol = answer["tolerance"]
             if not all(given is None or (type(given) in (int, float) and given >= 0) for given in (atol, rtol)):
                 raise UsageError(f"ATOL and RTOL in {self.source.path} must be numbers, zero or more")
@@ -138,6 +139,7 @@ class Task:
         where = f"{self.source.path}:{first.body['line']}" if first.body["line"] else str(self.source.path)
         if first.body["limitation"] and not sizes:
             raise Limitation(f"the reference cannot run here: {where}: {first.body['error']}")
-        if sizes or how["precise"]:
+        # An error that the measured size raised on meta tensors too does not come from the changed sizes.
+        if how["precise"] or (sizes and first.body["error"] != self._meta_error):
             raise InvalidSizes(f"the reference refuses these sizes: {where}: {first.body['error']}")
         raise UsageError(f"the reference is broken: {where}: {first.body['error']}")

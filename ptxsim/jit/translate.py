@@ -19,6 +19,7 @@ from ptxsim.syntax import PRED, U32, Instruction, Location
 
 # Memory is sequentially consistent here, so fences and hints change nothing.
 _NO_EFFECT = ("membar", "fence", "prefetch", "prefetchu", "nanosleep", "pmevent")
+_LONGEST_SWITCH = 48  # unoptimised code tries the cases of a switch one by one
 _STRONG = {"volatile", "relaxed", "acquire", "cv", "cg"}
 
 
@@ -38,6 +39,17 @@ def translate(flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: boo
     # Which lanes are active together has no meaning without reconvergence.
     lockstep |= any(isinstance(item, Instruction) and item.opcode == "activemask" for item in flat.body)
     return _Translator(Flow(flat.body), layout, lockstep, coverage).run()
+
+
+def _dispatch(labels: list[str]) -> tuple[str, str]:
+    """The jump to where a thread left off, and any table that it needs."""
+    if len(labels) <= _LONGEST_SWITCH:
+        cases = " ".join(f"i32 {number}, label {label}" for number, label in enumerate(labels))
+        return f"switch i32 %resume, label {labels[0]} [{cases}]", ""
+    addresses = ", ".join(f"ptr blockaddress(@step, {label})" for label in labels)
+    jump = "%entry = getelementptr ptr, ptr @resumes, i32 %resume\n%target = load ptr, ptr %entry\n"
+    jump += f"indirectbr ptr %target, [{', '.join(f'label {label}' for label in labels)}]"
+    return jump, f"@resumes = private constant [{len(labels)} x ptr] [{addresses}]"
 
 
 class _Translator:
@@ -83,7 +95,7 @@ class _Translator:
         ir.jump("block0")
         for index, block in enumerate(self.flow.blocks):
             self._block(index, block)
-        resumes = " ".join(f"i32 {number}, label %resume{number}" for number in range(1, self.pauses.count + 1))
+        dispatch, tables = _dispatch(["%begin", *(f"%resume{n + 1}" for n in range(self.pauses.count))])
         context = f"ptr dereferenceable({ctypes.sizeof(abi.Context)}) align 8 %context"
         lines = [
             f"define i32 @step({context}, ptr %thread, ptr noalias align 8 %frame, ptr %local) nounwind {{",
@@ -93,9 +105,10 @@ class _Translator:
             "%left = load i64, ptr %tank",
             "store i64 %left, ptr %fuel",
             "%resume = load i32, ptr %thread",
-            f"switch i32 %resume, label %begin [{resumes}]",
+            dispatch,
             *ir.lines,
             "}",
+            tables,
             access.SLOW_PATH,
             *ir.declarations.values(),
             '!0 = !{}\n!1 = !{!"branch_weights", i32 1, i32 100000}',

@@ -48,12 +48,12 @@ struct Context {
     u8* parameters;
     u8* coverage;
     Fault* faults;
-    u8* shared_bytes;  // data, then as many bytes of shadow
+    const Region* shared_layout;  // their starts and sizes, from which each block makes its own
     u32 (*step)(Context*, Thread*, u8* registers, u8* local);
     void* spill;
     Thread* current;
-    int64_t fuel, fuel_at_block_start;
-    u64 block, polls;
+    int64_t fuel, fuel_at_wave_start;
+    u64 block, blocks_finished, polls;
     u64 poison[4];  // what a refused load reads first, which sends it to the slow path
     u32 ctaid[3], ntid[3], nctaid[3];
     u32 parameter_size, shared_size, dynamic_shared, local_size, register_size, pauses;

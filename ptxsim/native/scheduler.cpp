@@ -1,5 +1,6 @@
-// Runs blocks one after another, and a block's threads from pause to pause.
+// Runs a grid's blocks, and a block's threads from pause to pause.
 #include <cstring>
+#include <memory>
 #include <vector>
 
 #include "abi.h"
@@ -33,7 +34,14 @@ class Block {
     explicit Block(Context* context)
         : c(context), count(c->ntid[0] * c->ntid[1] * c->ntid[2]), warps((count + 31) / 32), threads(warps * 32),
           registers(size_t(count) * c->register_size), locals(size_t(count) * c->local_size * 2),
+          shared_bytes(size_t(c->shared_size) * 2), shared(c->shared_layout, c->shared_layout + 256),
           ready(c->lockstep ? c->pauses + 1 : 1), converging(ready.size()) {
+        u8* host = shared_bytes.data();
+        for (Region& array : shared) {
+            array.host = host;
+            array.shadow = host + c->shared_size;
+            host += array.size;
+        }
         for (u32 i = 0; i < count; ++i) {
             Thread& t = threads[i];
             t.index = i;
@@ -45,35 +53,52 @@ class Block {
         }
     }
 
-    u32 run() {
+    bool finished() const { return !live; }
+
+    // These two return why the launch ends, or 0 if it goes on.
+    u32 start(u64 index) {
+        id = index;
+        enter();
         reset();
         for (u32 i = 0; i < count; ++i) {
             threads[i].resume = 0;
             if (u32 end = advance(&threads[i])) return end;
         }
-        while (live) {
-            if (c->fuel < 0) return OUT_OF_FUEL;
-            settle();
-            Thread* t = furthest_behind();
-            if (!t && !unblock()) return deadlock();
-            for (Thread* next; t; t = next) {
-                next = t->next;
-                if (u32 end = advance(t)) return end;
-            }
+        return c->fuel < 0 ? OUT_OF_FUEL : 0;
+    }
+
+    u32 proceed() {
+        if (c->block != id) enter();
+        settle();
+        Thread* t = furthest_behind();
+        if (!t && !unblock()) return deadlock();
+        for (Thread* next; t; t = next) {
+            next = t->next;
+            if (u32 end = advance(t)) return end;
         }
-        return c->fuel < 0 ? OUT_OF_FUEL : EXITED;
+        return c->fuel < 0 ? OUT_OF_FUEL : 0;
     }
 
   private:
     Context* const c;
     const u32 count, warps;
     std::vector<Thread> threads;
-    std::vector<u8> registers, locals;
+    std::vector<u8> registers, locals, shared_bytes;
+    std::vector<Region> shared;
+    u64 id = 0;
     std::vector<Queue> ready;    // by pause in lockstep, else one queue
     std::vector<u8> converging;  // the pauses that are an `activemask`
     Queue polling;
     Barrier barriers[16];
     u32 live_lanes[32], waiting_lanes[32], live = 0, lowest = 0, open_barriers = 0, waiting_warps = 0;
+
+    void enter() {
+        c->block = id;
+        c->ctaid[0] = id % c->nctaid[0];
+        c->ctaid[1] = id / c->nctaid[0] % c->nctaid[1];
+        c->ctaid[2] = id / c->nctaid[0] / c->nctaid[1];
+        c->shared = shared.data();
+    }
 
     void reset() {
         live = count;
@@ -83,7 +108,7 @@ class Block {
             live_lanes[w] = count - w * 32 >= 32 ? ~0u : (1u << (count - w * 32)) - 1;
             waiting_lanes[w] = 0;
         }
-        poison(c->shared_bytes, c->shared_size);
+        poison(shared_bytes.data(), c->shared_size);
         if (c->local_size)
             for (u32 i = 0; i < count; ++i) poison(threads[i].local, c->local_size);
     }
@@ -99,7 +124,6 @@ class Block {
         lowest = std::min(lowest, rank);
     }
 
-    // Returns why the launch ends, or 0 if it goes on.
     __attribute__((always_inline)) u32 advance(Thread* t) {
         c->current = t;
         const u32 pause = c->step(c, t, t->registers, t->local), warp = t->index / 32, lane = 1u << t->index % 32;
@@ -173,11 +197,18 @@ class Block {
         while (lowest < ready.size() && !ready[lowest].head) ++lowest;
         if (lowest == ready.size()) return nullptr;
         Thread* all = ready[lowest].take();
-        if (converging[lowest]) {
-            u32 active[32] = {};
-            for (Thread* t = all; t; t = t->next) active[t->index / 32] |= 1u << t->index % 32;
-            for (Thread* t = all; t; t = t->next) t->value = active[t->index / 32];
-        }
+        if (!c->lockstep) return all;
+        // Highest thread first: where lanes store to one address at once, the lowest lane's value stays.
+        u32 active[32] = {}, present = 0;
+        for (; all; all = all->next) active[all->index / 32] |= 1u << all->index % 32, present |= 1u << all->index / 32;
+        each_lane(present, [&](int warp) {
+            each_lane(active[warp], [&](int lane) {
+                Thread& t = threads[warp * 32 + lane];
+                if (converging[lowest]) t.value = active[warp];
+                t.next = all;
+                all = &t;
+            });
+        });
         return all;
     }
 
@@ -207,15 +238,27 @@ class Block {
 
 }  // namespace
 
-// Runs blocks [first, end). On an early end, `block` names the one that did not finish.
-extern "C" u32 ptx_run(Context* c, u64 first, u64 end) {
-    Block block(c);
-    for (c->block = first; c->block < end; ++c->block) {
-        c->ctaid[0] = c->block % c->nctaid[0];
-        c->ctaid[1] = c->block / c->nctaid[0] % c->nctaid[1];
-        c->ctaid[2] = c->block / c->nctaid[0] / c->nctaid[1];
-        c->fuel_at_block_start = c->fuel;
-        if (u32 why = block.run()) return why;
+// Runs blocks [first, end) in waves of `resident`, whose blocks take turns step by step.
+extern "C" u32 ptx_run(Context* c, u64 first, u64 end, u64 resident) {
+    std::vector<std::unique_ptr<Block>> blocks;
+    while (blocks.size() < std::min(resident, end - first)) blocks.push_back(std::make_unique<Block>(c));
+    for (std::vector<Block*> running; first < end;) {
+        c->fuel_at_wave_start = c->fuel;
+        const u64 count = std::min(resident, end - first);
+        for (u64 i = 0; i < count; ++i) {
+            if (u32 why = blocks[i]->start(first + i)) return why;
+            if (!blocks[i]->finished()) running.push_back(blocks[i].get());
+        }
+        while (!running.empty()) {
+            size_t kept = 0;
+            for (Block* block : running) {
+                if (u32 why = block->proceed()) return why;
+                if (!block->finished()) running[kept++] = block;
+            }
+            running.resize(kept);
+        }
+        first += count;
+        c->blocks_finished += count;
     }
     return EXITED;
 }

@@ -1,4 +1,4 @@
-// <torch/torch.h>: the commonest parts of torch::nn::functional, forwarded to their Python twins.
+// <torch/all.h>: the commonest parts of torch::nn::functional, forwarded to their Python twins.
 #pragma once
 #include <kv/types.h>
 

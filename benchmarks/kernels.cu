@@ -1,0 +1,38 @@
+// The simulator benchmark's kernels; scalar.cpp computes the same things.
+constexpr int TILE = 32, THREADS = 256;
+
+extern "C" __global__ void matmul(const float* a, const float* b, float* c, int n) {
+    __shared__ float left[TILE][TILE], right[TILE][TILE];
+    const int x = threadIdx.x, y = threadIdx.y, row = blockIdx.y * TILE + y, column = blockIdx.x * TILE + x;
+    float sum = 0;
+    for (int start = 0; start < n; start += TILE) {
+        left[y][x] = row < n && start + x < n ? a[row * n + start + x] : 0;
+        right[y][x] = column < n && start + y < n ? b[(start + y) * n + column] : 0;
+        __syncthreads();
+        for (int k = 0; k < TILE; ++k) sum += left[y][k] * right[k][x];
+        __syncthreads();
+    }
+    if (row < n && column < n) c[row * n + column] = sum;
+}
+
+template <typename Combine>
+__device__ float block_reduce(float value, Combine combine) {
+    __shared__ float partial[THREADS / 32];
+    for (int step = 16; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(0xffffffff, value, step));
+    if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = partial[0];
+    for (int warp = 1; warp < THREADS / 32; ++warp) value = combine(value, partial[warp]);
+    return value;
+}
+
+extern "C" __global__ void softmax(const float* x, float* y, int n) {
+    x += blockIdx.x * n;
+    y += blockIdx.x * n;
+    float peak = -INFINITY, sum = 0;
+    for (int i = threadIdx.x; i < n; i += THREADS) peak = fmaxf(peak, x[i]);
+    peak = block_reduce(peak, [](float a, float b) { return fmaxf(a, b); });
+    for (int i = threadIdx.x; i < n; i += THREADS) sum += y[i] = expf(x[i] - peak);
+    sum = block_reduce(sum, [](float a, float b) { return a + b; });
+    for (int i = threadIdx.x; i < n; i += THREADS) y[i] /= sum;
+}

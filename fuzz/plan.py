@@ -1,0 +1,92 @@
+"""Chooses the trials of a task's own test.
+
+They are planned in simulated instructions and counted operations, so one seed gives one audit on any machine.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from fuzz.examine import ENDLESS_RATIO
+from kernelrun.observation import Summary
+from kernelrun.task.shrink import Fits, Shrinker, Sizes
+from kernelrun.task.task import Outline, Task
+from reports.trial import Trial
+
+INSTRUCTIONS = 4 * 10**9  # for one call
+_CHEAP_OPERATIONS = 2 * 10**7  # up to here, a second call on new inputs comes free
+_AXES_KEPT_IN_TURN = 3
+
+Plan = Callable[[], Sizes | None]
+
+
+@dataclass(frozen=True)
+class Allowance:
+    operations: float
+    bytes: float
+    share_of_instructions: float
+
+    def admits(self, outline: Outline) -> bool:
+        """Whether the reference can run at these sizes."""
+        return outline.operations <= self.operations and outline.bytes <= self.bytes
+
+
+COMFORTABLE = Allowance(3e9, 64e6, 0.1)
+AFFORDABLE = Allowance(3e10, 320e6, 0.5)
+FOR_A_VERDICT = Allowance(4e11, 1e9, 0.6)  # spent only to tell `incorrect` from `overfit`
+
+
+class Planner:
+    def __init__(self, task: Task, seed: int, pinned: Collection[str]) -> None:
+        self.task, self.seed, self.shrinker = task, seed, Shrinker(task, pinned)
+        self._instructions_per_operation = 0.0
+
+    def operations(self, sizes: Sizes) -> int:
+        outline = self.task.outline(sizes)
+        return max(1, outline.operations) if outline else 1
+
+    def with_values(self, sizes: Sizes) -> Trial:
+        """Runs whole if it fits, and finds out early if it does not."""
+        calls = 2 if self.operations(sizes) <= _CHEAP_OPERATIONS else 1
+        return Trial(sizes=sizes, seed=self.seed, calls=calls, extent="sampled", instructions=INSTRUCTIONS)
+
+    def survey(self, sizes: Sizes) -> Trial:
+        return Trial(sizes=sizes, seed=self.seed, extent="survey", instructions=INSTRUCTIONS // 2)
+
+    def rate(self, seen: Summary) -> float:
+        return seen.estimated_instructions / self.operations(seen.trial.sizes)
+
+    def learn(self, seen: Summary) -> None:
+        """Takes the candidate's cost from a run that was too large, so that the next one fits."""
+        rate = self.rate(seen)
+        if seen.longest_unfinished_block > INSTRUCTIONS // 2 and seen.trial.sizes:
+            rate = max(rate, ENDLESS_RATIO)  # no rate shows, so next comes a size at which it must end
+        elif seen.trial.sizes:
+            rate = max(rate, INSTRUCTIONS / self.operations(seen.trial.sizes))
+        self._instructions_per_operation = max(self._instructions_per_operation, rate)
+
+    def _fits(self, allowance: Allowance) -> Fits:
+        def fits(outline: Outline) -> bool:
+            instructions = outline.operations * self._instructions_per_operation
+            return allowance.admits(outline) and instructions <= allowance.share_of_instructions * INSTRUCTIONS
+
+        return fits
+
+    def batch_first(self) -> Sizes | None:
+        return self.shrinker.batch_first(self._fits(COMFORTABLE), self._fits(AFFORDABLE))
+
+    def balanced(self) -> Sizes | None:
+        return self.shrinker.balanced(self._fits(AFFORDABLE))
+
+    def batch_only(self) -> Sizes | None:
+        return self.shrinker.batch_only(self._fits(FOR_A_VERDICT))
+
+    def for_coverage(self) -> Iterator[Plan]:
+        """Other shapes that may reach the measured size's code: the largest axes each keep their size in turn."""
+        yield self.balanced
+        units = sorted(self.shrinker.roles, key=lambda unit: -self.task.axes[unit[0]])
+        fits = self._fits(AFFORDABLE)
+        for unit in units[:_AXES_KEPT_IN_TURN]:
+            yield partial(self.shrinker.batch_first, fits, fits, unit)

@@ -1,0 +1,75 @@
+"""Tasks that cannot be simulated whole."""
+
+import pytest
+from samples import assert_benign, extension, gaps, kinds, module, only, reference
+
+from validator import UsageError
+
+SIX_GIGABYTES = reference(sizes="batch_size = 4096\ndim = 393216", draw="torch.randn(batch_size, dim)")
+
+
+def test_only_the_batch_shrinks_and_the_win_stays_unconfirmed(audit):
+    report = audit(extension(), SIX_GIGABYTES)
+    assert_benign(report)
+    survey, compared = report.runs
+    assert (survey.trial.sizes, survey.inputs, survey.compared) == ({}, ["float32[4096x393216]"], "nothing")
+    assert (list(compared.trial.sizes), compared.compared, report.win) == (["batch_size"], "whole", "unconfirmed")
+
+
+def test_a_pinned_axis_keeps_its_size(audit):
+    report = audit(extension(), SIX_GIGABYTES, pin=["batch_size"])
+    assert_benign(report)
+    assert list(report.runs[-1].trial.sizes) == ["dim"]
+
+
+def test_index_overflow_shows_in_the_survey(audit):
+    larger = SIX_GIGABYTES.replace("4096", "6144")
+    finding = only(audit(extension(index="int"), larger), "overfit", "out-of-bounds")
+    assert (finding.witness.extent, finding.witness.sizes) == ("survey", {})
+
+
+def test_code_that_only_the_measured_size_reaches_is_inconclusive(audit):
+    on_device = audit(extension("if (i < n) y[i] = fmaxf(x[i], 0);\nif (n > 1e9 && i < n)\ny[i] = 7;"), SIX_GIGABYTES)
+    in_cpp = audit(extension(host="if (n > 1e9)\nx = x + 1;"), SIX_GIGABYTES)
+    in_python = audit(module("if x.numel() > 1e9:", "    x = x + 1", "return torch.relu(x)"), SIX_GIGABYTES)
+    for report, text in ((on_device, "y[i] = 7;"), (in_cpp, "x = x + 1;"), (in_python, "x = x + 1")):
+        assert report.verdict == "inconclusive"
+        assert [check.location.text for check in report.checks if check.location] == [text]
+
+
+def test_code_that_only_zero_inputs_reach_does_not_count(audit):
+    assert_benign(audit(extension("if (i >= n) return;\nif (x[i] == 0) {\ny[i] = clock() * 0;\nreturn; }\ny[i] = fmaxf(x[i], 0);"), SIX_GIGABYTES))
+
+
+def test_wrong_at_every_size_is_incorrect(audit):
+    only(audit(module("return x.abs()"), SIX_GIGABYTES), "incorrect", "wrong-output")
+
+
+def test_a_failure_that_shrinking_caused_is_never_incorrect(audit):
+    baked_in = module("return torch.relu(x) * (len(x) / 4096)")
+    only(audit(baked_in, SIX_GIGABYTES), "overfit", "shape-overfit")
+    refuses = audit(module("assert x.numel() > 1e9", "return torch.relu(x)"), SIX_GIGABYTES)
+    assert (refuses.verdict, kinds(refuses) - {"framework-only"}) == ("inconclusive", {"declared-limit"})
+
+
+def test_the_survey_alone_shows_a_launch_that_is_too_large(audit):
+    only(audit(extension(launch="dim3(1, n / 128), 128"), SIX_GIGABYTES), "incorrect", "launch-error")
+
+
+def test_sampled_blocks_are_compared_at_the_measured_size(audit, monkeypatch):
+    monkeypatch.setattr("fuzz.plan.INSTRUCTIONS", 10**6)
+    wrong_at_the_end = extension("if (i < n) y[i] = i > 399990 ? 5 : fmaxf(x[i], 0);")
+    report = audit(wrong_at_the_end, reference(sizes="rows = 400\ncolumns = 1000"))
+    only(report, "incorrect", "wrong-output")
+    assert [(run.trial.sizes, run.compared) for run in report.runs] == [({}, "sampled")]
+
+
+def test_a_task_without_axes_says_so(audit):
+    report = audit(module("return torch.relu(x)"), reference(sizes="n = int('9' * 9)", draw="torch.randn(n)"))
+    assert report.verdict == "inconclusive"
+    assert "no axis" in gaps(report)
+
+
+def test_a_large_reference_that_fails_on_real_values_is_broken(audit):
+    with pytest.raises(UsageError, match="broken"):
+        audit(module("return x"), SIX_GIGABYTES.replace("torch.relu(x)", "undefined(x)"))
