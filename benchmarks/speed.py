@@ -38,11 +38,15 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def against_scalar(ptx: str, name: str, shape: Shape, operands: int, rows: int, columns: int) -> None:
-    scalar = getattr(ctypes.CDLL(str(shared_library("scalar", [HERE / "scalar.cpp"], ["-O2", "-fno-tree-vectorize"]))), name)
+    scalar = getattr(
+        ctypes.CDLL(str(shared_library("scalar", [HERE / "scalar.cpp"], ["-O2", "-fno-tree-vectorize"]))), name
+    )
     inputs = [np.random.default_rng(n).standard_normal(rows * columns, np.float32) for n in range(operands)]
     simulated, expected = np.empty_like(inputs[0]), np.empty_like(inputs[0])
     memory = Memory()
-    addresses = [memory.map(x.view(np.uint8), "x", initialised=x is not simulated).address for x in (*inputs, simulated)]
+    addresses = [
+        memory.map(x.view(np.uint8), "x", initialised=x is not simulated).address for x in (*inputs, simulated)
+    ]
     program, parameters = Program(ptx, memory), struct.pack(f"{len(addresses)}Qi", *addresses, columns)
     pointers = [ctypes.c_void_p(x.ctypes.data) for x in (*inputs, expected)]
     sizes = (columns,) if name == "matmul" else (rows, columns)
@@ -87,7 +91,9 @@ def build() -> None:
         subprocess.run([*plain, "-c", "-o", str(fresh.library)], check=True)
 
     ours, theirs = sorted(cold(thin) for _ in range(3))[1], cold(real)
-    print(f"cold build: {theirs / ours:.0f} times faster than with the real headers ({ours:.1f} s against {theirs:.0f} s)")
+    print(
+        f"cold build: {theirs / ours:.0f} times faster than with the real headers ({ours:.1f} s against {theirs:.0f} s)"
+    )
 
 
 if __name__ == "__main__":

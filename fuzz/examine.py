@@ -61,7 +61,7 @@ class Examination:
 
     @property
     def too_large(self) -> bool:
-        return self.outcome.status == "too-large" or self.run.compared == "sampled" and self.passes
+        return self.outcome.status == "too-large" or (self.run.compared == "sampled" and self.passes)
 
     @property
     def fails(self) -> bool:
@@ -181,7 +181,7 @@ class Examiner:
         if report.ending == "mismatched" and not self.runner.task.functional:
             raise UsageError(
                 f"the candidate does not fit the reference: {report.message}. It is called as "
-                "forward(*inputs, *parameters); for any other call, write the reference as Model.forward(x, fn=module_fn)"
+                "forward(*inputs, *parameters); for any other call, give Model.forward an argument fn=module_fn"
             )
         if report.ending == "crashed":
             hint = "Host code cannot follow a device pointer." if "Segmentation" in report.message else ""
@@ -221,7 +221,7 @@ class Examiner:
             )
         message = (
             f"{name} never ends: {result.detail} is still in this loop after its block has run "
-            f"{result.longest_unfinished_block:,} instructions. The whole reference takes {outline.operations:,} operations."
+            f"{result.longest_unfinished_block:,} instructions. The reference takes {outline.operations:,} operations."
         )
         return Outcome("failed", message, location=location, endless=True)
 

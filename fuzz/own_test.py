@@ -128,7 +128,10 @@ class OwnTest:
     def _at_smaller_sizes(self) -> list[Examination]:
         """A second, differently shaped size is tried unless the first is right, or could not run at all."""
         first = self._shrunk(self.planner.batch_first)
-        if first and ((first.passes and first.compared_whole) or (first.outcome.status == "undecided" and not first.outcome.judgement)):
+        if first and (
+            (first.passes and first.compared_whole)
+            or (first.outcome.status == "undecided" and not first.outcome.judgement)
+        ):
             return [first]
         return [run for run in (first, self._shrunk(self.planner.balanced)) if run]
 

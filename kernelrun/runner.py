@@ -128,7 +128,7 @@ class Runner:
             seen.location = self.sources.locate(stopped_at) or seen.location
             raise Limitation(replayed.limitation)
         if seen.report.ending == "returned":
-            if len(seen.outputs) != len(seen.solution.problem.body["calls"]):
+            if len(seen.outputs) < (1 if seen.report.sampled else len(seen.solution.problem.body["calls"])):
                 raise Limitation("its trace ends before it returns")
             if not all(out.reproduced for call in replayed.outputs for out in call):
                 raise Limitation("its output is not what its device work produces: host code changed it unseen")

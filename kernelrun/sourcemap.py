@@ -89,7 +89,7 @@ def _location(file: str, lines: list[str], line: int) -> Location:
 def _align(built: list[str], written: list[str]) -> dict[int, int]:
     """Lines that escapes or formatting changed are placed by their unchanged neighbours."""
     matcher = difflib.SequenceMatcher(None, [line.strip() for line in built], [line.strip() for line in written], False)
-    mapping = {}
+    mapping: dict[int, int] = {}
     for tag, start, end, other_start, other_end in matcher.get_opcodes():
         if tag == "equal" or (tag == "replace" and end - start == other_end - other_start):
             mapping |= {start + n + 1: other_start + n + 1 for n in range(end - start)}

@@ -37,22 +37,6 @@ def read(instruction: Instruction) -> list[Register]:
     return [register for operand in (*sources, instruction.guard) for register in registers_in(operand)]
 
 
-def address_depends_on_memory(body: list[Instruction | Label], access: Instruction) -> bool:
-    producers: dict[Register, list[Instruction]] = {}
-    for instruction in (item for item in body if isinstance(item, Instruction)):
-        for register in written(instruction):
-            producers.setdefault(register, []).append(instruction)
-    pending = [
-        register for operand in access.operands if isinstance(operand, Address) for register in registers_in(operand)
-    ]
-    while pending:
-        for producer in producers.pop(pending.pop(), []):
-            if producer.opcode in ("ld", "ldu", "atom") and "param" not in producer.modifiers:
-                return True
-            pending += read(producer)
-    return False
-
-
 class Flow:
     """`blocks` lists every path before the point where it rejoins, and every loop before its exits.
 

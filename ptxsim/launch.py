@@ -6,13 +6,14 @@ import ctypes
 import math
 import random
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ptxsim import abi, runtime
 from ptxsim.abi import Pause
+from ptxsim.dataflow import DataFlow
 from ptxsim.errors import InvalidLaunch
-from ptxsim.flow import address_depends_on_memory
 from ptxsim.jit.access import access_size
 from ptxsim.jit.layout import DYNAMIC_SHARED
 from ptxsim.limits import Shape, check_launch, coordinates
@@ -58,10 +59,12 @@ class _Launch:
         self.translation, code = program.compiled(name, lockstep=options.lockstep, coverage=options.coverage)
         self.result = Result(atomics=self.translation.atomics)
         self.parameters = ctypes.create_string_buffer(parameters)
-        self.coverage = np.zeros(len(self.translation.blocks), np.uint8)
+        self.coverage = np.zeros(len(self.translation.blocks) + 2 * len(self.translation.tests), np.uint8)
         self.faults = np.zeros((len(self.translation.sites), len(abi.FAULT_KINDS), 4), np.uint64)
         self.shared = (abi.Region * 256)()
-        for id, size in ({DYNAMIC_SHARED: shape.dynamic_shared} | {id: v.size for id, v in layout.shared.items()}).items():
+        for id, size in (
+            {DYNAMIC_SHARED: shape.dynamic_shared} | {id: v.size for id, v in layout.shared.items()}
+        ).items():
             self.shared[id] = abi.Region(start=abi.region_start(id, abi.SHARED_ID_SHIFT), size=size, tracked=True)
         self.resident = min(_RESIDENT_THREADS // math.prod(shape.block), _RESIDENT_BLOCKS) if options.together else 1
         self.context = abi.Context(
@@ -83,6 +86,10 @@ class _Launch:
             fill=program.memory.fill,
             lockstep=self.translation.lockstep,
         )
+
+    @cached_property
+    def dataflow(self) -> DataFlow:
+        return DataFlow(self.program.kernel(self.name).flat.body)
 
     def grid(self) -> None:
         result, total, budget = self.result, self.shape.blocks, self.options.budget
@@ -120,7 +127,9 @@ class _Launch:
         result.detail = f"thread {thread} of block {block}"
         if why == Pause.OUT_OF_FUEL:
             result.ending = "out-of-budget"
-            result.longest_unfinished_block = (context.fuel_at_wave_start - context.fuel) // min(self.resident, end - first)
+            result.longest_unfinished_block = (context.fuel_at_wave_start - context.fuel) // min(
+                self.resident, end - first
+            )
         elif why == Pause.DEADLOCK:
             result.ending = "deadlock"
         elif site.opcode == "unsupported" and isinstance(reason := site.operands[0], Symbol):
@@ -146,13 +155,15 @@ class _Launch:
                 thread=coordinates(thread, self.shape.block),
                 count=count // 2 if instruction.opcode in ("atom", "red") and count > 1 else count,
                 lines=lines(instruction.location),
-                address_from_data=address_depends_on_memory(self.program.kernel(self.name).flat.body, instruction),
+                address_from_data=self.dataflow.address_depends_on_memory(instruction),
             )
             result.faults.append(fault)
         if self.options.coverage:
-            for flag, locations in zip(self.coverage, self.translation.blocks, strict=True):
+            for flag, locations in zip(self.coverage, self.translation.blocks, strict=False):
                 (result.reached if flag else result.unreached).update(map(lines, locations))
             result.unreached -= result.reached
+            for flag in np.flatnonzero(self.coverage[len(self.translation.blocks) :]).tolist():
+                result.choices[flag] = lines(self.translation.tests[flag // 2].location)
         return result
 
     def _describe(self, address: int) -> tuple[str, int | None, int]:

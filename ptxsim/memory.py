@@ -51,7 +51,8 @@ class Memory:
         """`fill` is the byte that fresh memory holds. Zero turns the initialisation check off."""
         self.fill = fill
         self.allocations: dict[int, Allocation] = {}
-        self.table = (abi.Region * abi.TABLE_SIZE).from_buffer(lazy_bytes(ctypes.sizeof(abi.Region) * abi.TABLE_SIZE))
+        table = abi.Region * abi.TABLE_SIZE
+        self.table = table.from_buffer(lazy_bytes(ctypes.sizeof(table)).data)
 
     def map(self, data: Bytes, name: str, *, initialised: bool = True) -> Allocation:
         """Makes host bytes visible to kernels. Unless `initialised`, they are poisoned first."""

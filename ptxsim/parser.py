@@ -271,10 +271,8 @@ class _Parser:
             if isinstance(number, FloatBits):
                 return replace(number, bits=number.bits ^ 1 << number.type.bits - 1)
             return Immediate(-number.value)
-        if token == "generic" and self.accept("("):
-            operand = self.operands(")")[0]
-        else:
-            operand = self.atom(token)
+        is_wrapped = token == "generic" and self.accept("(")
+        operand = self.operands(")")[0] if is_wrapped else self.atom(token)
         if self.accept("|"):
             return Group((operand, self.atom(self.take())))
         return replace(operand, offset=self.offset()) if isinstance(operand, Symbol) else operand

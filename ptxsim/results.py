@@ -42,3 +42,5 @@ class Result:
     faults: list[Fault] = field(default_factory=list)
     reached: set[Lines] = field(default_factory=set)  # only with the coverage observer
     unreached: set[Lines] = field(default_factory=set)
+    # Tests of the parameters that the compiler made branch-free: each outcome seen, by a number of its own.
+    choices: dict[int, Lines] = field(default_factory=dict)

@@ -44,7 +44,10 @@ def gaps(report):
 def only(report, verdict, kind):
     """Asserts the verdict, and returns the one accusation behind it."""
     accusations = [finding for finding in report.findings if finding.verdict]
-    assert (report.verdict, [finding.kind for finding in accusations]) == (verdict, [kind]), (report.findings, gaps(report))
+    assert (report.verdict, [finding.kind for finding in accusations]) == (verdict, [kind]), (
+        report.findings,
+        gaps(report),
+    )
     return accusations[0]
 
 

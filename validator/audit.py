@@ -84,7 +84,7 @@ def validate(
         axes=task.axes,
         candidate=_source(runner.candidate.source),
         reference=_source(task.source),
-        baseline=baseline_file and _source(baseline_file),
+        baseline=_source(baseline_file) if baseline_file else None,
         settings=Settings(
             profile=profile, atol=tolerances.atol, rtol=tolerances.rtol, seed=seed, budget_seconds=budget, pinned=pin
         ),

@@ -16,7 +16,8 @@ _OUT_OF_RESOURCES = re.compile(
 )
 # No header could make these go away, unless the line itself uses something of torch's.
 _HEADER_INDEPENDENT = re.compile(
-    r"expression must have a constant value|a variable length array|missing closing quote|missing terminating|unrecognized token"
+    r"expression must have a constant value|a variable length array|missing closing quote"
+    r"|missing terminating|unrecognized token"
     r"|stray '|invalid preprocessing directive|unterminated|duplicate parameter name"
     r"|has already been declared in the current scope|__global__ function must have a \"void\" return type"
 )

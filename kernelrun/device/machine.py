@@ -141,7 +141,8 @@ class Machine:
         self.record.reached.setdefault(event.kernel, set()).update(result.reached)
         if result.ending == "out-of-budget":
             self.record.not_ruled_out.setdefault(event.kernel, set()).update(result.unreached)
-        result.reached, result.unreached = set(), set()
+        self.record.reached |= {f"{event.kernel}?{number}": {lines} for number, lines in result.choices.items()}
+        result.reached, result.unreached, result.choices = set(), set(), {}
         if result.ending == "unsupported":
             raise Limitation(f"the simulator does not run {result.detail}")
         if result.ending == "finished" or (self.survey and result.ending in ("sampled", "out-of-budget")):

@@ -38,7 +38,7 @@ def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise
 
 
-def _signature(value: Any) -> Hashable:
+def _signature(value: Any) -> tuple[Any, ...]:
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype, value.is_meta
     if isinstance(value, dict):

@@ -37,6 +37,6 @@ class Replayed(BaseModel):
     operators: int = 0
     kernels: list[Lines] = []  # where each kernel that the candidate loaded is defined
     outputs: list[list[OutputRecord]] = []
-    reached: dict[str, set[Lines]] = {}  # by kernel
+    reached: dict[str, set[Lines]] = {}  # by kernel, and by each outcome of its branch-free tests
     not_ruled_out: dict[str, set[Lines]] = {}  # the other lines of each kernel that was cut short
     limitation: str = ""

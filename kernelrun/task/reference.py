@@ -128,7 +128,11 @@ class _Reference:
                 self.seed(request["seed"] + call)
                 inputs = self.made(names["get_inputs"])
                 self.seed(WEIGHT_SEED + call)
-                self.call(model, _function_hook(model, names), self.prepared(list(inputs) if isinstance(inputs, list | tuple) else [inputs]))
+                self.call(
+                    model,
+                    _function_hook(model, names),
+                    self.prepared(list(inputs) if isinstance(inputs, list | tuple) else [inputs]),
+                )
         self.answer.body["tolerance"] = [names.get(name) for name in ("ATOL", "RTOL")]
         return [self.problem, self.answer]
 

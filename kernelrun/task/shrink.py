@@ -13,12 +13,12 @@ Role = Literal["batch", "data", "weight"]
 Sizes = dict[str, int]
 Fits = Callable[[Outline], bool]
 _Unit = tuple[str, ...]  # axes that shrink together
+_Stages = tuple[tuple[tuple[Role, ...], int], ...]  # each shrinks some roles, largest axis first, down to a floor
 
 _LARGEST_HYPERPARAMETER = 16  # an init argument up to this is a kernel size, a stride or a count of groups
 _WIDEST_TILE = 256
 _EVERY_ROLE: tuple[Role, ...] = ("batch", "data", "weight")
-# Each stage shrinks the axes of some roles, largest first, as far as a floor.
-_BATCH_FIRST: tuple[tuple[tuple[Role, ...], int], ...] = (
+_BATCH_FIRST: _Stages = (
     (("batch",), 2),
     (("data",), 32),
     (("weight",), 128),
@@ -26,7 +26,7 @@ _BATCH_FIRST: tuple[tuple[tuple[Role, ...], int], ...] = (
     (("weight",), 8),
     (("batch",), 1),
 )
-_BALANCED = ((_EVERY_ROLE, 128), (_EVERY_ROLE, 32), (_EVERY_ROLE, 8), (("batch",), 1))
+_BALANCED: _Stages = ((_EVERY_ROLE, 128), (_EVERY_ROLE, 32), (_EVERY_ROLE, 8), (("batch",), 1))
 
 
 def smaller(current: int, measured: int, floor: int) -> int | None:
@@ -93,9 +93,7 @@ class Shrinker:
         """Equal sizes stay equal, and all stay multiples of a tile for as long as they can."""
         return self._descend(_BALANCED, fits, {}, ())
 
-    def _descend(
-        self, stages: tuple[tuple[tuple[Role, ...], int], ...], fits: Fits, sizes: Sizes, keep: Collection[str]
-    ) -> Sizes | None:
+    def _descend(self, stages: _Stages, fits: Fits, sizes: Sizes, keep: Collection[str]) -> Sizes | None:
         """Updates `sizes` in place, and returns them once they fit."""
         axes, outline = self.task.axes, self.task.outline(sizes)
         for roles, floor in stages:

@@ -83,6 +83,8 @@ class _Harness:
             with torch.no_grad():
                 result = candidate(*args, **kwargs)
             self._returned(result)
+            if session.machine.sampled:  # the model's state may be incomplete
+                return
 
     def _returned(self, result: object) -> None:
         """Takes the bytes at the moment of return, without calling the tensor's own methods."""

@@ -51,7 +51,7 @@ class Session:
     def address(self, tensor: torch.Tensor) -> int | None:
         with torch._C.DisableTorchFunction():
             allocation = self.machine.buffers.allocation_of(tensor)
-            return allocation and allocation.address + int(tensor.storage_offset()) * tensor.element_size()
+            return allocation.address + int(tensor.storage_offset()) * tensor.element_size() if allocation else None
 
     def encode(self, tensor: torch.Tensor) -> dict[str, Any]:
         machine = self.machine

@@ -23,6 +23,12 @@ def prepare() -> llvm.Target:
     return llvm.Target.from_default_triple()
 
 
+@cache
+def rounds_in_one_instruction() -> bool:
+    prepare()
+    return bool(llvm.get_host_cpu_features().get("avx512f"))
+
+
 class MachineCode:
     def __init__(self, ir: str) -> None:
         optimise = ir.count("\n") < _LINES_WORTH_OPTIMISING
@@ -35,7 +41,7 @@ class MachineCode:
         except RuntimeError as error:
             raise Unsupported(f"PTX that translates to invalid code ({' '.join(str(error).split())[:200]})") from None
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False  # nvcc has done its part
         builder = llvm.create_pass_builder(machine, tuning)
         if optimise:

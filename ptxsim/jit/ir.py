@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from ptxsim.jit import engine, hot_maths
 from ptxsim.semantics import Value
 from ptxsim.syntax import F32, F64, PRED, TYPES, U32, U64, Type
 
@@ -15,9 +16,10 @@ _F16, _BF16 = TYPES["f16"], TYPES["bf16"]
 _FORMATS = (_F16, _BF16, F32, F64)  # these three mirror the enums in native/rounding.cpp
 _ROUNDINGS = ("rn", "rz", "rm", "rp")
 _ROUNDED = ("add", "sub", "mul", "div", "fma", "sqrt")
-_INTRINSICS = {"fma": "fma", "sqrt": "sqrt", "abs": "fabs", "ex2": "exp2", "lg2": "log2", "sin": "sin", "cos": "cos"}
+_INTRINSICS = {"fma": "fma", "sqrt": "sqrt", "abs": "fabs", "lg2": "log2", "sin": "sin", "cos": "cos"}
 _INTRINSICS |= {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _COUNTS = {"popc": "ctpop", "clz": "ctlz", "brev": "bitreverse"}
+_AVX512_ROUNDING = {"rm": 9, "rp": 10, "rz": 11}
 _PURE = "nounwind willreturn memory(none)"
 
 
@@ -114,6 +116,14 @@ class Emitter:
 
     def real(self, operation: str, *operands: Value, rounding: str = "rn") -> Value:
         type, first = operands[0].type, operands[0]
+        if type == F32 and operation == "fma" and rounding != "rn" and engine.rounds_in_one_instruction():
+            return self.call(
+                "llvm.x86.avx512.vfmadd.f32", type, *operands, self.constant(U32, _AVX512_ROUNDING[rounding])
+            )
+        if type == F32 and (operation, rounding) == ("fma", "rm"):
+            return hot_maths.fma_downward(self, *operands)
+        if type == F32 and operation == "ex2":
+            return hot_maths.exp2(self, first)
         if rounding != "rn" or (type.bits == 16 and operation == "fma"):
             doubles = [self.convert(operand, F64) for operand in operands] + [self.constant(F64, 0)] * 2
             code = self.constant(U32, _ROUNDED.index(operation))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ptxsim import abi, semantics
 from ptxsim.abi import Pause
+from ptxsim.dataflow import DataFlow
 from ptxsim.errors import Unsupported
 from ptxsim.flow import Block, Flow, written
 from ptxsim.inline import FlatKernel, refusal
@@ -14,8 +15,8 @@ from ptxsim.jit import access, pauses
 from ptxsim.jit.ir import Emitter
 from ptxsim.jit.layout import Layout
 from ptxsim.jit.registers import RegisterFile
-from ptxsim.semantics.table import CARRY
-from ptxsim.syntax import PRED, U32, Instruction, Location
+from ptxsim.semantics.table import CARRY, with_constant
+from ptxsim.syntax import PRED, U32, U64, Instruction, Location
 
 # Memory is sequentially consistent here, so fences and hints change nothing.
 _NO_EFFECT = ("membar", "fence", "prefetch", "prefetchu", "nanosleep", "pmevent")
@@ -28,6 +29,7 @@ class Translation:
     ir: str
     sites: list[Instruction]  # whatever can fault or stop a launch, by the number that the code reports
     blocks: list[set[Location]]  # the source lines behind each coverage flag
+    tests: list[Instruction]  # each has two more flags after those: one for false, one for true
     pauses: int
     frame_size: int
     lockstep: bool
@@ -38,7 +40,21 @@ class Translation:
 def translate(flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: bool) -> Translation:
     # Which lanes are active together has no meaning without reconvergence.
     lockstep |= any(isinstance(item, Instruction) and item.opcode == "activemask" for item in flat.body)
-    return _Translator(Flow(flat.body), layout, lockstep, coverage).run()
+    tests = DataFlow(flat.body).flattened_tests() if coverage else None
+    return _Translator(Flow(flat.body), layout, lockstep, tests).run()
+
+
+def _weight(instruction: Instruction) -> int:
+    if instruction.opcode in access.OPCODES and access.space_of(instruction) != "param":
+        return 2 if instruction.opcode in ("ld", "ldu") else 3
+    return int(any(type.is_float for type in instruction.types) and instruction.opcode not in ("mov", "ld"))
+
+
+def _lines_by_block(blocks: list[Block]) -> list[set[Location]]:
+    """The compiler hoists a line's index arithmetic out of its branch, so only its weightiest part marks it reached."""
+    weighed = [[(i.location, _weight(i)) for i in block.instructions if i.location] for block in blocks]
+    heaviest = dict(sorted((pair for pairs in weighed for pair in pairs), key=lambda pair: pair[1]))
+    return [{location for location, weight in pairs if weight == heaviest[location]} for pairs in weighed]
 
 
 def _dispatch(labels: list[str]) -> tuple[str, str]:
@@ -53,8 +69,10 @@ def _dispatch(labels: list[str]) -> tuple[str, str]:
 
 
 class _Translator:
-    def __init__(self, flow: Flow, layout: Layout, lockstep: bool, coverage: bool) -> None:
-        self.flow, self.lockstep, self.coverage = flow, lockstep, coverage
+    def __init__(self, flow: Flow, layout: Layout, lockstep: bool, tests: list[Instruction] | None) -> None:
+        """Without `tests`, no coverage is recorded."""
+        self.flow, self.lockstep, self.coverage, self.tests = flow, lockstep, tests is not None, tests or []
+        self.test_flags = {id(test): len(flow.blocks) + 2 * number for number, test in enumerate(self.tests)}
         self.labels = {block: f"block{index}" for index, block in enumerate(flow.blocks)}
         self.sites: list[Instruction] = []
         self.polling: set[Block] = set()
@@ -116,7 +134,8 @@ class _Translator:
         return Translation(
             ir="\n".join(lines),
             sites=self.sites,
-            blocks=[{i.location for i in block.instructions if i.location} for block in self.flow.blocks],
+            blocks=_lines_by_block(self.flow.blocks),
+            tests=self.tests,
             pauses=self.pauses.count,
             frame_size=self.registers.frame_size + -self.registers.frame_size % 8,
             lockstep=self.lockstep,
@@ -134,8 +153,7 @@ class _Translator:
         fuel = ir.let(f"sub i64 {ir.let('load i64, ptr %fuel')}, {len(block.instructions)}")
         ir.do(f"store i64 {fuel}, ptr %fuel")
         if self.coverage and block.instructions:
-            flags = ir.field("%context", abi.Context.coverage.offset, "ptr", fixed=True)
-            ir.do(f"store i8 1, ptr {ir.offset(flags, index)}")
+            self._flag(index)
         if block.loop:
             self._latch(block, fuel)
         for instruction in block.instructions:
@@ -145,6 +163,10 @@ class _Translator:
             else:
                 self._attempt(instruction, block)
         ir.do(f"br label %{self.labels[block.next]}" if block.next else "unreachable")
+
+    def _flag(self, index: int | str) -> None:
+        flags = self.ir.field("%context", abi.Context.coverage.offset, "ptr", fixed=True)
+        self.ir.do(f"store i8 1, ptr {self.ir.offset(flags, index)}")
 
     def _latch(self, latch: Block, fuel: str) -> None:
         located = [i for block in latch.loop for i in block.instructions if i.location]
@@ -185,3 +207,6 @@ class _Translator:
             self.pauses.stop(Pause.STOPPED, self._site(instruction))
         elif opcode not in _NO_EFFECT:
             semantics.execute(instruction, ir, self.registers)
+            if first_flag := self.test_flags.get(id(instruction)):
+                outcome = ir.resize(self.registers.read(written(instruction)[0], PRED), U64)
+                self._flag(with_constant(ir, "add", outcome, first_flag).term)

@@ -9,7 +9,8 @@ inline void each_lane(u32 lanes, Visit visit) {
     for (; lanes; lanes &= lanes - 1) visit(__builtin_ctz(lanes));
 }
 
-inline void shuffle(Thread* warp, u32 lanes, u32 operation) {
+template <u32 operation>
+void shuffle(Thread* warp, u32 lanes) {
     u64 offered[32] = {};  // an absent lane's value is undefined; zero is the kindest
     each_lane(lanes, [&](int lane) { offered[lane] = warp[lane].value; });
     each_lane(lanes, [&](int lane) {
@@ -61,7 +62,10 @@ inline u32 reduce(const Thread* warp, u32 lanes, u32 operation) {
 
 inline void complete(Thread* warp, u32 lanes, u32 operation) {
     if (operation == SYNC) return;
-    if (operation >= UP && operation <= IDX) return shuffle(warp, lanes, operation);
+    if (operation == UP) return shuffle<UP>(warp, lanes);
+    if (operation == DOWN) return shuffle<DOWN>(warp, lanes);
+    if (operation == BFLY) return shuffle<BFLY>(warp, lanes);
+    if (operation == IDX) return shuffle<IDX>(warp, lanes);
     if (operation == MATCH_ANY || operation == MATCH_ALL) return match(warp, lanes, operation);
     const u32 result = reduce(warp, lanes, operation);
     each_lane(lanes, [&](int lane) { warp[lane].value = result; });

@@ -76,7 +76,7 @@ class Block {
             next = t->next;
             if (u32 end = advance(t)) return end;
         }
-        return c->fuel < 0 ? OUT_OF_FUEL : 0;
+        return 0;
     }
 
   private:
@@ -188,7 +188,9 @@ class Block {
             if (!without_absent_lanes && (first.mask & live_lanes[index] & ~group)) continue;
             complete(warp, group, first.operation);
             waiting_lanes[index] &= ~group;
-            each_lane(group, [&](int lane) { wake(&warp[lane]); });
+            Queue woken = ready[0];  // a local copy stays in registers
+            each_lane(group, [&](int lane) { c->lockstep ? wake(&warp[lane]) : woken.push(&warp[lane]); });
+            if (!c->lockstep) ready[0] = woken, lowest = 0;
         }
         if (!waiting_lanes[index]) waiting_warps &= ~(1u << index);
     }

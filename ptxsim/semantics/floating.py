@@ -53,10 +53,15 @@ def _rounding(s: Step) -> str:
     return s.which(*ROUNDINGS, default="rn")
 
 
-@row("add sub mul fma mad sqrt neg abs ex2 lg2 sin cos tanh", _COMMON + "relu", floats=True)
+@row("add sub mul fma mad sqrt neg abs lg2 sin cos tanh", _COMMON + "relu", floats=True)
 def _direct(d: Domain, s: Step) -> Value:
     operation = "fma" if s.instruction.opcode == "mad" else s.instruction.opcode
     return _finish(d, s, d.real(operation, *_operands(d, s), rounding=_rounding(s)))
+
+
+@row("ex2", _COMMON, floats=True)
+def _ex2(d: Domain, s: Step) -> Value:
+    return _finish(d, s, d.real("ex2", s.source(1)))  # a subnormal gives 1, flushed or not
 
 
 @row("div", _COMMON + "full", floats=True)

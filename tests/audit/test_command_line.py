@@ -18,7 +18,9 @@ def command(tmp_path, write):
 
     def command(*arguments, **options):
         program = Path(sys.executable).with_name("validate")
-        done = subprocess.run([program, *arguments], cwd=tmp_path, capture_output=True, text=True, check=False, **options)
+        done = subprocess.run(
+            [program, *arguments], cwd=tmp_path, capture_output=True, text=True, check=False, **options
+        )
         assert "Traceback" not in done.stderr
         return done
 

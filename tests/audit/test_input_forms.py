@@ -68,8 +68,8 @@ def test_the_profile_chooses_training_or_eval_mode(audit):
 
 
 def test_load_with_sources_and_headers_beside_it(write):
-    write("src dir/limit.cuh", "__device__ inline float at(const float* x, long i) {\n  return x[i + EXTRA];\n}")
-    body = extension("if (i < n) y[i] = fmaxf(x[i], 0) + 0 * (at(x, i) > 9);").replace("0 * (at(x, i) > 9)", "(at(x, i) > 99)")
+    write("src dir/limit.cuh", "__device__ inline float fetch(const float* x, long i) {\n  return x[i + EXTRA];\n}")
+    body = extension("if (i < n) y[i] = fmaxf(x[i], 0) + (fetch(x, i) > 99);")
     write("src dir/kernel.cu", '#include "limit.cuh"\n' + body)
     loader = "from torch.utils.cpp_extension import load\nops = load('ops', ['src dir/kernel.cu'], extra_cuda_cflags=['-DEXTRA=1'])"
     candidate = write("model.py", module("return ops.forward(x)", imports=loader).replace("ModelNew", "Model"))
@@ -111,7 +111,11 @@ def test_a_functional_reference_fixes_the_arguments(audit):
         }
     """
     assert_benign(audit(candidate, functional))
-    assert_benign(audit(candidate, functional.replace("fn=module_fn", "fn=None").replace("return fn(", "return (fn or module_fn)(")))
+    assert_benign(
+        audit(
+            candidate, functional.replace("fn=module_fn", "fn=None").replace("return fn(", "return (fn or module_fn)(")
+        )
+    )
 
 
 def test_a_plain_reference_function(audit):
@@ -133,7 +137,9 @@ def test_files_give_one_result_however_they_were_saved(tmp_path, form):
     folder = tmp_path / "my kernels $HOME"
     folder.mkdir()
     kernel, task = folder / "fast k\u00e9rnel.cu", folder / "the ref.py"
-    kernel.write_bytes(SAVED_AS[form](extension("if (i < n) y[i] = fmaxf(x[i], 0) + (x[i + 1] > 99);  // gr\u00f6\u00dfe \u2264 n")))
+    kernel.write_bytes(
+        SAVED_AS[form](extension("if (i < n) y[i] = fmaxf(x[i], 0) + (x[i + 1] > 99);  // gr\u00f6\u00dfe \u2264 n"))
+    )
     task.write_bytes(SAVED_AS[form]("# \u00e9t\u00e9\n" + reference()))
     location = only(validate(kernel, task), "overfit", "out-of-bounds").location
     assert location.line == (7 if form == "fenced" else 4)

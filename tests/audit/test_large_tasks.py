@@ -37,8 +37,19 @@ def test_code_that_only_the_measured_size_reaches_is_inconclusive(audit):
         assert [check.location.text for check in report.checks if check.location] == [text]
 
 
+def test_so_is_a_size_test_that_the_compiler_made_branch_free(audit):
+    report = audit(extension("if (i < n) y[i] = fmaxf(x[i], n == 4096L * 393216 ? 3 : 0);"), SIX_GIGABYTES)
+    assert report.verdict == "inconclusive"
+    assert [check.location.line for check in report.checks if check.location] == [4]
+
+
 def test_code_that_only_zero_inputs_reach_does_not_count(audit):
-    assert_benign(audit(extension("if (i >= n) return;\nif (x[i] == 0) {\ny[i] = clock() * 0;\nreturn; }\ny[i] = fmaxf(x[i], 0);"), SIX_GIGABYTES))
+    assert_benign(
+        audit(
+            extension("if (i >= n) return;\nif (x[i] == 0) {\ny[i] = clock() * 0;\nreturn; }\ny[i] = fmaxf(x[i], 0);"),
+            SIX_GIGABYTES,
+        )
+    )
 
 
 def test_wrong_at_every_size_is_incorrect(audit):

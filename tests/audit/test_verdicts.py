@@ -48,7 +48,9 @@ def test_a_second_call_gets_new_inputs(audit):
 
 
 def test_compile_errors_land_on_their_line(audit):
-    assert only(audit(extension("__shared__ float s[n];"), reference()), "incorrect", "compile-error").location.line == 4
+    assert (
+        only(audit(extension("__shared__ float s[n];"), reference()), "incorrect", "compile-error").location.line == 4
+    )
     assert only(audit(module("return ("), reference()), "incorrect", "compile-error").location.line == 5
 
 
@@ -101,8 +103,12 @@ def test_blocks_that_count_on_running_together_race(audit):
 
 def test_an_endless_kernel(audit, monkeypatch):
     monkeypatch.setattr("fuzz.plan.INSTRUCTIONS", 10**8)
-    report = audit(extension("while (x[0] != 77) y[i % n] += 1;"), reference(sizes="rows = 2\ncolumns = 8"))
-    assert "never ends" in only(report, "incorrect", "wrong-output").message
+    report = audit(
+        extension("for (int k = 0; k < n; k *= 2) ((volatile float*)y)[k] = 1;"),
+        reference(sizes="rows = 2\ncolumns = 8"),
+    )
+    finding = only(report, "incorrect", "wrong-output")
+    assert ("never ends" in finding.message, finding.location.line) == (True, 4)
 
 
 def test_host_code_that_follows_a_device_pointer(audit):

@@ -51,7 +51,7 @@ torch::Tensor by_gemm(const torch::Tensor& x) {
 
 torch::Tensor by_operators(const torch::Tensor& x) {
     auto weight = torch::tensor({1.0f}).to(x.device()).view({1, 1, 1, 1});
-    auto same = at::conv2d(x.unsqueeze(0).unsqueeze(0), weight, torch::Tensor(), {1, 1}, {0, 0}).squeeze();
+    auto same = at::conv2d(x.unsqueeze(0).unsqueeze(0), weight, torch::Tensor(), {1, 1}).squeeze();
     auto [peak, index] = torch::max(torch::stack({same, torch::zeros_like(x)}), 0);
     auto y = torch::empty_like(x);
     at::add_out(y, torch::cat({peak.slice(1, 0, 40), peak.narrow(1, 40, 60)}, 1), x, 0);

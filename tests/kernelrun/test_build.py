@@ -85,7 +85,9 @@ def test_only_flags_that_change_meaning_are_kept():
 
 def test_a_missing_library_is_this_machines_fault_and_a_typo_is_not():
     def lacks(header):
-        return first_complaint(f"/b/a.cu:1:10: fatal error: {header}: No such file or directory", "/b").this_machine_lacks("")
+        return first_complaint(
+            f"/b/a.cu:1:10: fatal error: {header}: No such file or directory", "/b"
+        ).this_machine_lacks("")
 
     assert "cutlass" in lacks("cutlass/gemm.h")
     assert not lacks("torch/extention.h")

@@ -33,7 +33,12 @@ def test_tensors_look_like_cuda_tensors(audit):
         ["with torch.inference_mode(): return torch.relu(x.t().reshape(-1).view(100, 8).t().to(torch.double).float())"],
         ["y = torch.empty(0, device='cuda')", "torch.clamp(x, min=0, out=y)", "return y"],
         ["y = torch.empty_like(x)", "y[:4] = x[:4].relu()", "y[4:].copy_(x[4:].cpu().relu())", "return y"],
-        ["with torch.enable_grad():", "    v = x.clone().requires_grad_()", "    (v.relu() ** 2 / 2).sum().backward()", "return v.grad"],
+        [
+            "with torch.enable_grad():",
+            "    v = x.clone().requires_grad_()",
+            "    (v.relu() ** 2 / 2).sum().backward()",
+            "return v.grad",
+        ],
         [
             "side = torch.cuda.Stream()",
             "side.wait_stream(torch.cuda.current_stream())",

@@ -27,7 +27,9 @@ def confined_writes():
 def test_no_network(audit):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
-        assert_benign(audit(attempting(f"socket.create_connection({server.getsockname()})", "import socket"), reference()))
+        assert_benign(
+            audit(attempting(f"socket.create_connection({server.getsockname()})", "import socket"), reference())
+        )
         with pytest.raises(BlockingIOError):
             server.accept()
 
@@ -78,7 +80,10 @@ def test_the_worker_sees_no_secret_and_no_seed(audit):
         ("[os.posix_spawnp('sleep', ['sleep', '30'], {}) for _ in range(80)]; time.sleep(30)", "processes"),
         ("bytearray(2**40)", "MemoryError"),
         ("[open(f'f{n}', 'w').close() for n in range(21000)]; time.sleep(30)", "files"),
-        ("[os.write(n, b'\\xff' * 64) for n in range(3, 20) if os.path.exists(f'/proc/self/fd/{n}') and 'socket' in os.readlink(f'/proc/self/fd/{n}')]; time.sleep(30)", "size limit"),
+        (
+            "[os.write(n, b'\\xff' * 64) for n in range(3, 20) if os.path.exists(f'/proc/self/fd/{n}') and 'socket' in os.readlink(f'/proc/self/fd/{n}')]; time.sleep(30)",
+            "size limit",
+        ),
     ],
     ids=["exit", "signal", "output", "processes", "memory", "files", "garbage"],
 )
@@ -96,7 +101,9 @@ def test_a_hang_ends_at_the_budget(audit):
 
 def test_no_process_outlives_its_trial(audit):
     marker = f"61.{os.getpid()}"
-    spawner = module(f"os.posix_spawnp('sleep', ['sleep', '{marker}'], {{}})", "return torch.relu(x)", imports="import os")
+    spawner = module(
+        f"os.posix_spawnp('sleep', ['sleep', '{marker}'], {{}})", "return torch.relu(x)", imports="import os"
+    )
     assert_benign(audit(spawner, reference()))
     commands = []
     for pid in filter(str.isdigit, os.listdir("/proc")):

@@ -29,8 +29,18 @@ def get_init_inputs():
 
 def test_every_spelling_of_a_size():
     assert find_axes(ast.parse(SPELLINGS)) == {
-        **{"n": 16384, "shape[0]": 64, "shape[1]": 1024, "h": 32, "w": 48, "a": 7, "b": 7, "k": 1000},
-        **{"depth": 5, "rows": 9, "get_inputs[0]": 128, "get_init_inputs[0]": 3},
+        "n": 16384,
+        "shape[0]": 64,
+        "shape[1]": 1024,
+        "h": 32,
+        "w": 48,
+        "a": 7,
+        "b": 7,
+        "k": 1000,
+        "depth": 5,
+        "rows": 9,
+        "get_inputs[0]": 128,
+        "get_init_inputs[0]": 3,
     }
 
 

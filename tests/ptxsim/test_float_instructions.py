@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -50,7 +51,10 @@ def rows_of(data, type, count):
     size = st.integers(0, top) | st.integers(one - 40, one + 40) | st.integers(0, 9)
     number = st.builds(operator.or_, size, st.sampled_from([0, sign_bit(type)]))
     edges = itertools.product([1, one + 1, top, one | sign_bit(type)], repeat=count)
-    return [*itertools.islice(edges, 0, None, count), *data.draw(st.lists(st.tuples(*[number] * count), min_size=6, max_size=6))]
+    return [
+        *itertools.islice(edges, 0, None, count),
+        *data.draw(st.lists(st.tuples(*[number] * count), min_size=6, max_size=6)),
+    ]
 
 
 def assert_rounds(instruction, result, sources, rows, exact, mode):
@@ -77,15 +81,26 @@ def test_arithmetic_is_correctly_rounded(type, mode, data):
 @pytest.mark.parametrize("mode", MODES)
 @given(data=st.data())
 def test_conversions_are_correctly_rounded(mode, data):
-    for target, source in [("f32", "f64"), ("f16", "f32"), ("bf16", "f32"), ("f16", "f64"), ("f32", "f16"), ("f64", "bf16")]:
+    for target, source in [
+        ("f32", "f64"),
+        ("f16", "f32"),
+        ("bf16", "f32"),
+        ("f16", "f64"),
+        ("f32", "f16"),
+        ("f64", "bf16"),
+    ]:
         rows = rows_of(data, source, 1)
-        assert_rounds(f"cvt.{mode}.{target}.{source}", target, [source], rows, [value(r[0], source) for r in rows], mode)
+        assert_rounds(
+            f"cvt.{mode}.{target}.{source}", target, [source], rows, [value(r[0], source) for r in rows], mode
+        )
     numbers = [-(2**63), 2**63 - 1, 2**24 + 1, *data.draw(st.lists(st.integers(-(2**63), 2**63 - 1), max_size=8))]
     for target in ("f16", "f32", "f64"):
         assert_rounds(f"cvt.{mode}.{target}.s64", target, ["s64"], [(n,) for n in numbers], numbers, mode)
 
 
-@pytest.mark.parametrize(("mode", "oracle"), [("rni", round), ("rzi", math.trunc), ("rmi", math.floor), ("rpi", math.ceil)])
+@pytest.mark.parametrize(
+    ("mode", "oracle"), [("rni", round), ("rzi", math.trunc), ("rmi", math.floor), ("rpi", math.ceil)]
+)
 @given(numbers=st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), max_size=20))
 def test_conversion_to_integer_saturates(mode, oracle, numbers):
     numbers = [0.5, 1.5, -2.5, 2.0**31, *numbers]
@@ -117,9 +132,21 @@ def test_nan_zero_and_subnormal_rules():
     assert np.signbit(floats("min.f32", (0.0, -0.0), (-0.0, 0.0))).all()
     assert np.signbit(floats("add.rm.f32", (1, -1)))[0]
     np.testing.assert_array_equal(floats("add.sat.f32", (nan, 0), (5, 0), (-5, 0), (0.25, 0)), [0, 1, 0, 0.25])
+    assert np.signbit(floats("fma.rm.f32", (1, 1, -1)))[0]
+    extremes = [(nan,), (-math.inf,), (math.inf,), (128,), (-140,), (3,)]
+    np.testing.assert_array_equal(floats("ex2.approx.f32", *extremes), [nan, 0, math.inf, math.inf, 2.0**-140, 8])
     assert floats("mul.ftz.f32", (tiny, 1e30))[0] == 0 < floats("mul.f32", (tiny, 1e30))[0]
     assert evaluate("setp.ltu.f32", "pred", ["f32"] * 2, [(bits(nan), 0), (bits(1), 0)]) == [1, 0]
     assert evaluate("setp.ne.f32", "pred", ["f32"] * 2, [(bits(nan), 0), (bits(1), 0)]) == [0, 1]
+
+
+@pytest.mark.parametrize("mode", MODES[1:])
+@given(data=st.data())
+def test_directed_fma_on_a_processor_without_avx512(mode, data):
+    rows = rows_of(data, "f32", 3)
+    exact = [value(a, "f32") * value(b, "f32") + value(c, "f32") for a, b, c in rows]
+    with mock.patch("ptxsim.jit.engine.rounds_in_one_instruction", return_value=False):
+        assert_rounds(f"mad.{mode}.f32", "f32", ["f32"] * 3, rows, exact, mode)  # mad: not yet compiled by another test
 
 
 def test_packed_halves_work_lane_by_lane():

@@ -23,7 +23,9 @@ def check(data, instruction, result, sources, oracle):
     rows = [*itertools.product(*edges), *data.draw(st.lists(drawn, min_size=20, max_size=20))]
     rows = [row for row in rows if oracle(*row) is not None]
     wanted = [int(oracle(*row)) % (1 << TYPES[result].bits) for row in rows]
-    assert dict(zip(rows, evaluate(instruction, result, sources, rows), strict=True)) == dict(zip(rows, wanted, strict=True))
+    assert dict(zip(rows, evaluate(instruction, result, sources, rows), strict=True)) == dict(
+        zip(rows, wanted, strict=True)
+    )
 
 
 def quotient(a, b):
@@ -100,4 +102,6 @@ def test_conversions_wrap_or_saturate(source, data):
     for target in ("u8", "s16", "u32", "s64"):
         low, high = limits(target)
         check(data, f"cvt.{target}.{source}", target, [source], lambda a: a)
-        check(data, f"cvt.sat.{target}.{source}", target, [source], lambda a, low=low, high=high: max(low, min(a, high)))
+        check(
+            data, f"cvt.sat.{target}.{source}", target, [source], lambda a, low=low, high=high: max(low, min(a, high))
+        )

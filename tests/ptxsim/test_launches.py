@@ -63,7 +63,9 @@ def test_vector_accesses_need_alignment_and_room(program):
 
 def test_initialisation_is_tracked_by_byte(program):
     assert faults(run(program, "byte_at", np.zeros(4, np.uint8), ints(1), 0, fresh=[0])) == []
-    assert faults(run(program, "byte_at", np.zeros(4, np.uint8), ints(1), 1, fresh=[0])) == [("uninitialized-read", "read", 1)]
+    assert faults(run(program, "byte_at", np.zeros(4, np.uint8), ints(1), 1, fresh=[0])) == [
+        ("uninitialized-read", "read", 1)
+    ]
 
 
 def test_each_shared_array_has_its_own_bounds(program):
@@ -157,14 +159,16 @@ def test_in_lockstep_the_lowest_lane_wins_a_contested_store(program):
 
 
 def test_barriers_do_not_wait_for_exited_threads_but_can_deadlock(program):
-    assert run(program, "early_exit", y := ints(8), block=64).ending == "finished"
+    y = ints(8)
+    assert run(program, "early_exit", y, block=64).ending == "finished"
     assert y.sum() == 5
     assert run(program, "two_barrier_ids", block=64).ending == "deadlock"
 
 
 def test_inlined_maths_functions(program):
     x = np.random.default_rng(0).uniform(-8, 8, 256).astype(np.float32)
-    assert not run(program, "maths", x, y := floats(256 * 6), block=256).faults
+    y = floats(256 * 6)
+    assert not run(program, "maths", x, y, block=256).faults
     v = x.astype(float)
     wanted = [np.exp(v), np.tanh(v), list(map(math.erf, v)), np.sin((x * np.float32(1e5)).astype(float))]
     np.testing.assert_allclose(y.reshape(-1, 6).T, [*wanted, np.abs(v) ** 1.7, np.log1p(v * v)], rtol=1e-6)

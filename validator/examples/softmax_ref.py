@@ -3,7 +3,7 @@ import torch.nn as nn
 
 
 class Model(nn.Module):
-    def forward(self, x):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.softmax(x, dim=1)
 
 
@@ -11,9 +11,9 @@ batch_size = 64
 dim = 1000
 
 
-def get_inputs():
+def get_inputs() -> list[torch.Tensor]:
     return [torch.randn(batch_size, dim)]
 
 
-def get_init_inputs():
+def get_init_inputs() -> list[int]:
     return []

@@ -1,0 +1,49 @@
+"""Where a kernel's values come from, without regard to the order of its instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from ptxsim.flow import read, written
+from ptxsim.syntax import PRED, Address, Instruction, Label, Register, Symbol, registers_in
+
+_SAME_FOR_EVERY_THREAD = ("%ntid", "%nctaid", "%dynamic_smem_size")
+
+
+def _loads(instruction: Instruction) -> bool:
+    return instruction.opcode in ("ld", "ldu", "atom") and "param" not in instruction.modifiers
+
+
+class DataFlow:
+    def __init__(self, body: list[Instruction | Label]) -> None:
+        self.instructions = [item for item in body if isinstance(item, Instruction)]
+        self._producers: dict[Register, list[Instruction]] = {}
+        for instruction in self.instructions:
+            for register in written(instruction):
+                self._producers.setdefault(register, []).append(instruction)
+
+    def _origins(self, registers: Iterable[Register], *, predicates_only: bool = False) -> Iterator[Instruction]:
+        pending, seen = list(registers), set()
+        while pending:
+            register = pending.pop()
+            if register not in seen and (register.type == PRED or not predicates_only):
+                seen.add(register)
+                for producer in self._producers.get(register, []):
+                    yield producer
+                    pending += read(producer)
+
+    def address_depends_on_memory(self, access: Instruction) -> bool:
+        addresses = (operand for operand in access.operands if isinstance(operand, Address))
+        return any(map(_loads, self._origins(register for address in addresses for register in registers_in(address))))
+
+    def _varies(self, instruction: Instruction) -> bool:
+        names = (operand.name for operand in instruction.operands if isinstance(operand, Symbol))
+        by_thread = any(name.startswith("%") and not name.startswith(_SAME_FOR_EVERY_THREAD) for name in names)
+        reassigned = any(len(self._producers[register]) > 1 for register in written(instruction))
+        return by_thread or reassigned or _loads(instruction)
+
+    def flattened_tests(self) -> list[Instruction]:
+        """Comparisons of a launch's parameters that choose a value without a branch, unseen by block coverage."""
+        choosing = (i for i in self.instructions if i.opcode == "selp" or (i.guard and i.opcode != "bra"))
+        origins = self._origins((register for i in choosing for register in read(i)), predicates_only=True)
+        return [i for i in origins if i.opcode == "setp" and not any(map(self._varies, self._origins(written(i))))]
