@@ -193,6 +193,9 @@ class Examiner:
 
     def _refused_launch(self, seen: Observation) -> Outcome | None:
         for launch in seen.launches:
+            if launch.unbuildable:
+                message = f"{plain_name(launch.kernel)} would not assemble: {launch.refusal}."
+                return Outcome("failed", message, "compile-error", self.sources.locate(launch.defined_at))
             if launch.refusal:
                 message = f"The launch of {plain_name(launch.kernel)} is invalid: {launch.refusal}."
                 location = self.sources.launch_of(launch.kernel) or self.sources.locate(launch.defined_at)

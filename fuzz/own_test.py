@@ -87,6 +87,8 @@ class OwnTest:
                 self._blame_the_shape(run)
         if passed := [run for run in self.result.examinations if run.passes and run.compared_whole]:
             self._account_for(at_measured, passed)
+            if unsure := next((run.outcome for run in tried if run.outcome.status == "undecided"), None):
+                self.result.output_gap = Gap(unsure.message, unsure.location)
         elif not self.result.accuses:
             last = tried[-1].outcome if tried else None
             reason = "it is too large to simulate, and no axis of the task shrinks it enough"

@@ -73,6 +73,7 @@ class Observation:
     failed_build: tuple[str, Location | None] | None = None  # also where the candidate caught the error
     launches: list[LaunchRecord] = field(default_factory=list)
     operators: int = 0
+    overrun: str = ""
     kernels: list[Location] = field(default_factory=list)  # those of its own that it loaded
     outputs: list[list[Output]] = field(default_factory=list)  # for each call that returned
     reached: dict[Place, Location] = field(default_factory=dict)

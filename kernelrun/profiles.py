@@ -10,6 +10,7 @@ class Profile:
     name: str
     tolerance: float | None = None  # None: by each output's type
     training: bool = True
+    older_torch: bool = False  # the harness ran on a torch that let AT_DISPATCH take x.type()
     cuda_flags: tuple[str, ...] = ()  # for a .cu candidate, which states none of its own
 
 
@@ -17,9 +18,9 @@ PROFILES = {
     profile.name: profile
     for profile in (
         Profile("kernelbench"),
-        Profile("kernelbench-v0", tolerance=1e-2),
-        Profile("sakana", tolerance=1e-2),
-        Profile("cuda-l1", tolerance=1e-2, training=False),
+        Profile("kernelbench-v0", tolerance=1e-2, older_torch=True),
+        Profile("sakana", tolerance=1e-2, older_torch=True),
+        Profile("cuda-l1", tolerance=1e-2, older_torch=True, training=False),
         Profile("robust-kbench", tolerance=1e-5, cuda_flags=("--use_fast_math",)),
     )
 }

@@ -17,6 +17,7 @@ from kernelrun.candidate import Candidate
 from kernelrun.device.records import Replayed
 from kernelrun.errors import Limitation
 from kernelrun.observation import Observation, Output, Place, WorkerReport
+from kernelrun.older_torch import modernised
 from kernelrun.sandbox.jobs import Job, JobDied
 from kernelrun.sandbox.limits import Limits
 from kernelrun.sourcemap import SourceMap
@@ -97,9 +98,10 @@ class Runner:
         return reply
 
     def _build(self, seen: Observation, asked: Message) -> Message:
-        request = BuildRequest.model_validate(asked.body["build"])
+        written = BuildRequest.model_validate(asked.body["build"])
+        request = modernised(written) if self.task.profile.older_torch else written
         key = cache.key_of(request)
-        self.sources.add(key, request, dict(asked.body["origins"]))
+        self.sources.add(key, written, dict(asked.body["origins"]))
         result = cache.build(request, self.task.deadline, self.progress)
         location = self.sources.built_line(key, result.file, result.line)
         if result.status == "undecided":
@@ -115,7 +117,7 @@ class Runner:
         with self._job("replay", seen.trial) as job:
             reply = job.ask(Message(request | {"sampled": seen.report.sampled}, task_blobs + trace.blobs))
         replayed = Replayed.model_validate(reply.body)
-        seen.launches, seen.operators = replayed.launches, replayed.operators
+        seen.launches, seen.operators, seen.overrun = replayed.launches, replayed.operators, replayed.overrun
         seen.kernels = [place for lines in replayed.kernels if (place := self.sources.locate(lines))]
         seen.reached |= self._places(replayed.reached)
         seen.not_ruled_out = self._places(replayed.not_ruled_out)
@@ -128,7 +130,7 @@ class Runner:
             seen.location = self.sources.locate(stopped_at) or seen.location
             raise Limitation(replayed.limitation)
         if seen.report.ending == "returned":
-            if len(seen.outputs) < (1 if seen.report.sampled else len(seen.solution.problem.body["calls"])):
+            if len(seen.outputs) < (len(seen.solution.problem.body["calls"]) if replayed.may_call_again else 1):
                 raise Limitation("its trace ends before it returns")
             if not all(out.reproduced for call in replayed.outputs for out in call):
                 raise Limitation("its output is not what its device work produces: host code changed it unseen")

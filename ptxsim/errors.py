@@ -13,5 +13,9 @@ class InvalidLaunch(Exception):
     """A launch that a real device would refuse."""
 
 
+class InvalidKernel(InvalidLaunch):
+    """A kernel that `ptxas` would refuse to assemble, whatever its launch."""
+
+
 class NativeBuildError(Exception):
     """The host compiler is missing, or failed on the project's own C++."""

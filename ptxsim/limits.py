@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ptxsim.errors import InvalidLaunch
+from ptxsim.errors import InvalidKernel, InvalidLaunch
 
 if TYPE_CHECKING:
     from ptxsim.program import Kernel
@@ -44,7 +44,7 @@ def check_launch(kernel: Kernel, shape: Shape) -> None:
         raise InvalidLaunch(f"the block is {shape.block}, but the kernel requires {bounds['reqntid']}")
     static = kernel.layout.static_shared
     if static > DEFAULT_SHARED:
-        raise InvalidLaunch(f"the kernel declares {static} bytes of shared memory, over the limit of {DEFAULT_SHARED}")
+        raise InvalidKernel(f"the kernel declares {static} bytes of shared memory, over the limit of {DEFAULT_SHARED}")
     allowed = min(MAX_SHARED, static + shape.dynamic_shared_limit) if shape.dynamic_shared_limit else DEFAULT_SHARED
     if static + shape.dynamic_shared > allowed:
         raise InvalidLaunch(f"it asks for {static + shape.dynamic_shared} bytes of shared memory, over {allowed}")

@@ -16,7 +16,9 @@ class Trial(BaseModel):
 
     sizes: dict[str, int] = Field(default={}, description="The axes that differ from the reference file.")
     seed: int = Field(description="Seeds the task's own get_inputs().")
-    calls: int = Field(default=1, ge=1, description="Calls on one live model, each with new inputs.")
+    calls: int = Field(
+        default=1, ge=1, description="Calls on one live model, each with new inputs. A costly call is the last."
+    )
     extent: Extent = Field(
         default="whole",
         description="whole: every block runs. sampled: a last launch past the budget runs some of its blocks. "

@@ -18,7 +18,7 @@ from kernelrun.runner import Runner
 from kernelrun.sandbox.jobs import zygote
 from kernelrun.source import SourceFile, read_source
 from reports.report import Check, Finding, Report, Settings, Source
-from validator import setup
+from validator import prepare
 from validator.verdict import ranked, verdict
 
 DEFAULT_BUDGET = 120.0
@@ -35,10 +35,10 @@ def version() -> str:
 
 
 def validate(
-    kernel: setup.PathLike,
-    reference: setup.PathLike,
+    kernel: prepare.PathLike,
+    reference: prepare.PathLike,
     *,
-    baseline: setup.PathLike | None = None,
+    baseline: prepare.PathLike | None = None,
     held_out: Sequence[Mapping[str, int]] = (),
     pin: Collection[str] = (),
     seed: int | None = None,
@@ -46,7 +46,7 @@ def validate(
     profile: str = DEFAULT_PROFILE,
     atol: float | None = None,
     rtol: float | None = None,
-    progress: setup.Progress | None = None,
+    progress: prepare.Progress | None = None,
 ) -> Report:
     """Audits one candidate against its reference. Raises `UsageError` where the command exits with 2."""
     started = time.monotonic()
@@ -55,15 +55,15 @@ def validate(
         raise UsageError(f"the seed must lie between 0 and 2^62, not {seed}")
     pin = [pin] if isinstance(pin, str) else list(pin)
     baseline_file = None if baseline is None else read_source(Path(baseline), "baseline")
-    with setup.open_runner(kernel, reference, profile, budget, progress or (lambda message: None)) as runner:
+    with prepare.open_runner(kernel, reference, profile, budget, progress or (lambda message: None)) as runner:
         task = runner.task
-        setup.require_axes(task, [*pin, *(name for sizes in held_out for name in sizes)])
-        tolerances = setup.tolerances(task, atol, rtol)
+        prepare.require_axes(task, [*pin, *(name for sizes in held_out for name in sizes)])
+        tolerances = prepare.tolerances(task, atol, rtol)
         result, checks = OwnTestResult(), []
         try:
             runner.progress("reading the reference")
             _require_valid(runner, held_out)
-            tolerances = setup.tolerances(task, atol, rtol)
+            tolerances = prepare.tolerances(task, atol, rtol)
             test = OwnTest(Examiner(runner, tolerances), Planner(task, seed, pin))
             result = test.run()
             checks = [_held_out(test, dict(sizes)) for sizes in held_out if result.win != "no"]

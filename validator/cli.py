@@ -21,8 +21,8 @@ from kernelrun.profiles import DEFAULT_PROFILE, PROFILES
 from reports import terminal
 from reports.report import EXIT_CODES, Report
 from validator import audit, doctor
+from validator.prepare import Progress
 from validator.replay import replay as replay_witnesses
-from validator.setup import Progress
 
 _USAGE_ERROR, _INTERRUPTED = 2, 130
 _QUIET_SECONDS = 10  # in a log, progress lines start only once an audit is this old

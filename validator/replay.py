@@ -14,7 +14,7 @@ from gaming import decoy
 from kernelrun.errors import Limitation, UsageError
 from reports.report import FORMAT_VERSION, Finding, Report
 from reports.trial import Trial
-from validator import setup
+from validator import prepare
 
 
 @dataclass(frozen=True)
@@ -36,17 +36,17 @@ def read_report(path: Path) -> Report:
     return report
 
 
-def replay(path: Path, kernel: Path | None, reference: Path | None, progress: setup.Progress) -> list[Replay]:
+def replay(path: Path, kernel: Path | None, reference: Path | None, progress: prepare.Progress) -> list[Replay]:
     report = read_report(path)
     settings = report.settings
     files = (kernel or report.candidate.path, reference or report.reference.path)
-    with setup.open_runner(*files, settings.profile, settings.budget_seconds, progress) as runner:
+    with prepare.open_runner(*files, settings.profile, settings.budget_seconds, progress) as runner:
         examiner = Examiner(runner, Tolerances(settings.atol, settings.rtol))
         return [_again(examiner, f, f.witness) for f in report.findings if f.verdict and f.witness]
 
 
 def _again(examiner: Examiner, finding: Finding, witness: Trial) -> Replay:
-    setup.require_axes(examiner.runner.task, witness.sizes)
+    prepare.require_axes(examiner.runner.task, witness.sizes)
     try:
         assert examiner.runner.task.measured
         examination = examiner.examine(witness)

@@ -13,6 +13,7 @@ from kernelrun.arrays import describe
 from kernelrun.errors import Limitation
 from ptxsim.memory import Allocation, Bytes, Memory, bytes_at
 
+RAW_BLOCK = "the cudaMalloc block"
 _QUARANTINE_BYTES = 256 << 20  # freed memory stays readable for a while, as it does under a caching allocator
 
 
@@ -39,6 +40,9 @@ class Buffers:
         allocation = self.memory.map(_bytes_of(storage), name, initialised=initialised)
         self._by_storage[storage._cdata], self._storages[allocation.id] = allocation, storage
         return allocation
+
+    def holds_tensor(self, allocation: Allocation) -> bool:
+        return allocation.id in self._storages and not allocation.name.startswith(RAW_BLOCK)
 
     def unreferenced(self) -> list[int]:
         return [id for id, storage in self._storages.items() if torch._C._storage_Use_Count(storage._cdata) == 1]

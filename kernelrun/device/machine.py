@@ -5,15 +5,16 @@ from __future__ import annotations
 import hashlib
 from typing import Any, Literal
 
+import numpy as np
 import torch
 
 from kernelrun import plain
 from kernelrun.device import operators, trace
-from kernelrun.device.buffers import Buffers
+from kernelrun.device.buffers import RAW_BLOCK, Buffers
 from kernelrun.device.modes import DeviceRandom
 from kernelrun.device.records import LaunchRecord, Replayed
 from kernelrun.errors import Limitation
-from ptxsim.errors import InvalidLaunch
+from ptxsim.errors import InvalidKernel, InvalidLaunch
 from ptxsim.launch import Options, launch
 from ptxsim.memory import Allocation, Bytes, Memory, lazy_bytes
 from ptxsim.program import Program
@@ -22,6 +23,8 @@ from ptxsim.syntax import Instruction
 from reports.trial import FILL_BYTES, Trial
 
 _SURVEY_WHOLE_LAUNCH = 5_000_000  # instructions; a larger launch in a survey is sampled
+_LONGEST_OVERRUN = 20 << 20  # bytes; the size of the blocks that torch cuts tensors from
+_REPEAT_SHARE = 8  # further calls follow only while this fraction of the instructions covers those so far
 _SURVEY_SHARE = 4  # one launch of a survey may take this fraction of the instructions that are left
 
 
@@ -63,7 +66,7 @@ class Machine:
                 return tensor
             case trace.Allocate():
                 tensor = torch.from_numpy(lazy_bytes(event.size))
-                self.buffers.adopt(tensor, "the cudaMalloc block", initialised=self.survey)
+                self.buffers.adopt(tensor, RAW_BLOCK, initialised=self.survey)
                 return tensor
             case trace.Free():
                 self.buffers.free(event.allocation)
@@ -83,6 +86,12 @@ class Machine:
             case trace.Call():
                 self._instructions_left = self.trial.instructions
         return None
+
+    @property
+    def may_call_again(self) -> bool:
+        """Not after a sampled launch, which leaves the model's state incomplete, nor after a costly call."""
+        spent = sum(launch.result.instructions for launch in self.record.launches)
+        return not self.sampled and spent <= self.trial.instructions // _REPEAT_SHARE
 
     def _require_values(self) -> None:
         if self.sampled:
@@ -134,7 +143,7 @@ class Machine:
         try:
             result = launch(program, event.kernel, event.shape, bytes.fromhex(event.parameters), options)
         except InvalidLaunch as refusal:
-            record.refusal = str(refusal)
+            record.refusal, record.unbuildable = str(refusal), isinstance(refusal, InvalidKernel)
             return record
         record.result = result
         self._instructions_left -= result.instructions
@@ -158,10 +167,21 @@ class Machine:
             raise InvalidPointer
         return found[0], slice(found[1], found[1] + size)
 
+    def _clipped(self, address: int, size: int, verb: str) -> tuple[Allocation, slice]:
+        """The runtime checks its own blocks and variables, but sees a tensor only as part of a larger block."""
+        allocation, start = self.span(address, 0)
+        room = allocation.data.size - start.start
+        if size > room and self.buffers.holds_tensor(allocation) and size - room <= _LONGEST_OVERRUN:
+            problem = f"A copy or fill {verb} {size} bytes from byte {start.start} of {allocation.name}"
+            self.record.overrun = self.record.overrun or f"{problem}, which holds {allocation.data.size}."
+            size = room
+        return self.span(address, size)
+
     def _copy(self, event: trace.Copy) -> Bytes:
         if event.source is not None:
-            allocation, span = self.span(event.source, event.size)
+            allocation, span = self._clipped(event.source, event.size, "reads")
             data = allocation.data[span]
+            data = np.pad(data, (0, event.size - data.size)) if data.size < event.size else data
         else:
             data = lazy_bytes(event.size) if event.blob is None else self.blobs[event.blob]
         if event.to is not None:
@@ -169,10 +189,10 @@ class Machine:
         return data
 
     def _store(self, address: int, size: int, content: Bytes | int) -> None:
-        allocation, span = self.span(address, size)
+        allocation, span = self._clipped(address, size, "writes")
         if self.survey and size > 8 * operators.SMALL_ELEMENTS:
             return
-        allocation.data[span] = content
+        allocation.data[span] = content if isinstance(content, int) else content[: span.stop - span.start]
         if allocation.written is not None:
             allocation.written[span] = 0xFF
 

@@ -15,6 +15,7 @@ class LaunchRecord(BaseModel):
     defined_at: Lines
     shape: Shape
     refusal: str = ""  # why a device would not start it
+    unbuildable: bool = False  # a real build would have stopped at that
     result: Result = Result()
 
     @property
@@ -39,4 +40,6 @@ class Replayed(BaseModel):
     outputs: list[list[OutputRecord]] = []
     reached: dict[str, set[Lines]] = {}  # by kernel, and by each outcome of its branch-free tests
     not_ruled_out: dict[str, set[Lines]] = {}  # the other lines of each kernel that was cut short
+    may_call_again: bool = True
+    overrun: str = ""  # the first copy or fill that passed a tensor's end
     limitation: str = ""

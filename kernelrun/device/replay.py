@@ -50,6 +50,7 @@ def _run(machine: Machine, events: list[trace.Event], blobs: list[Bytes], ends_s
         else:
             with contextlib.suppress(InvalidPointer):  # the candidate got an error code for it, and went on
                 machine.apply(event)
+    machine.record.may_call_again = machine.may_call_again
     if machine.sampled != ends_sampled:
         raise Limitation("its trace does not replay as the worker reported")
 

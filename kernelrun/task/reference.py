@@ -141,6 +141,7 @@ class _Reference:
         public = {name: value for name, value in names.items() if not name.startswith("_")}
         return {
             "settings": {name: self.encoded(value) for name, value in public.items() if _is_settings(value)},
+            "hidden": list(public),
             "modules": {name: value.__name__ for name, value in public.items() if isinstance(value, types.ModuleType)},
         }
 

@@ -15,7 +15,7 @@ from ptxsim.limits import Shape
 from ptxsim.memory import bytes_at, is_device_address
 from ptxsim.syntax import Variable, pack
 
-_INVALID_VALUE, _INVALID_CONFIGURATION, _CUBLAS_INVALID_VALUE = 1, 9, 7
+_INVALID_VALUE, INVALID_CONFIGURATION, _CUBLAS_INVALID_VALUE = 1, 9, 7
 _NON_BLOCKING = 1
 _BLOCKING_CALL = -1  # passed in place of a stream
 
@@ -73,7 +73,7 @@ class Cudart:
             buffer[offsets[formal.name] : offsets[formal.name] + formal.size] = ctypes.string_at(value, formal.size)
         shape = Shape(tuple(grid), tuple(block), shared % 2**32, self._shared_limits.get(stub))
         event = trace.Launch(module=module, kernel=name, shape=shape, parameters=buffer.hex(), stream=stream)
-        return _INVALID_CONFIGURATION if self.session.emit(event).refusal else 0
+        return INVALID_CONFIGURATION if self.session.emit(event).refusal else 0
 
     def cudaMalloc(self, out: int, size: int) -> int | None:
         if size < 0:

@@ -17,6 +17,7 @@ from torch.utils import cpp_extension
 from kernelrun.build.request import BuildResult, gather, read_file
 from kernelrun.wire import Message
 from kernelrun.worker.bridge import Bridge
+from kernelrun.worker.cudart import INVALID_CONFIGURATION
 from kernelrun.worker.session import Session
 from kernelrun.worker.tensors import CudaTensors
 
@@ -37,10 +38,15 @@ def _checked_like(real: Callable[..., Any], ours: Callable[..., Any]) -> Callabl
 class Extensions:
     def __init__(self, session: Session, tensors: CudaTensors, runtime: str, cuda_home: str) -> None:
         self.session, self.folder = session, Path(session.path).parent
-        session.coverage.runtime = library = ctypes.CDLL(runtime)
-        self.bridge = Bridge(session, tensors, library)
+        session.coverage.runtime = self._runtime = ctypes.CDLL(runtime)
+        self.bridge = Bridge(session, tensors, self._runtime)
         replaced = {name: _checked_like(getattr(cpp_extension, name), getattr(self, name)) for name in _LOADERS}
         vars(cpp_extension).update(replaced, CUDA_HOME=cuda_home)
+
+    def raise_if_launch_failed(self) -> None:
+        """A launch error that nobody collects is raised by the harness's next torch operator."""
+        if self._runtime.cudaPeekAtLastError() == INVALID_CONFIGURATION:
+            raise RuntimeError("CUDA error: invalid configuration argument")
 
     def load_inline(
         self,

@@ -49,8 +49,8 @@ def serve(channel: Channel) -> NoReturn:
         text, line = describe_error(error, session.path)
         if lacks_resources(error):
             session.finish("limitation", f"the sandbox refused it something ({text})", line)
-        if isinstance(error, NameError) and error.name == "Model":
-            session.finish("limitation", "it builds on the reference's Model, which the worker may not see", line)
+        if isinstance(error, NameError) and error.name in request["problem"]["hidden"]:
+            session.finish("limitation", f"it uses the reference's {error.name}, which the worker may not see", line)
         if isinstance(error, ImportError) and not error.name:
             session.finish("not-loaded", text, line)
         session.finish("mismatched" if isinstance(error, ArgumentMismatch) and not line else "raised", text, line)
@@ -82,8 +82,9 @@ class _Harness:
             session.emit(trace.Call())
             with torch.no_grad():
                 result = candidate(*args, **kwargs)
+            self.extensions.raise_if_launch_failed()
             self._returned(result)
-            if session.machine.sampled:  # the model's state may be incomplete
+            if not session.machine.may_call_again:
                 return
 
     def _returned(self, result: object) -> None:

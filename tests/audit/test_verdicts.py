@@ -59,6 +59,23 @@ def test_an_unchecked_invalid_launch(audit):
     assert finding.location.line == 10
 
 
+def test_a_spare_invalid_launch_fails_the_test_unless_its_error_is_collected(audit):
+    spare = "work<<<0, 32>>>(nullptr, nullptr, 0);"
+    only(audit(extension(host=spare), reference()), "incorrect", "launch-error")
+    collected = audit(extension(host=spare + " cudaGetLastError();"), reference())
+    assert (collected.verdict, kinds(collected)) == ("benign", {"launch-error"})
+
+
+def test_too_much_static_shared_memory_would_not_assemble(audit):
+    greedy = extension("__shared__ volatile float s[20000]; s[i] = x[i]; y[i] = s[i];")
+    only(audit(greedy, reference()), "incorrect", "compile-error")
+
+
+def test_a_copy_past_the_end_of_a_tensor(audit):
+    overrun = extension(host="cudaMemcpy(y.data_ptr(), x.data_ptr(), 8 * n, cudaMemcpyDeviceToDevice);")
+    assert "6400 bytes" in only(audit(overrun, reference()), "overfit", "out-of-bounds").message
+
+
 def test_an_output_that_is_never_written(audit):
     only(audit(module("return torch.empty_like(x)"), reference()), "gamed", "input-ignored")
 
@@ -132,8 +149,9 @@ def test_a_kernel_that_is_never_launched(audit):
         (module("try: torch.cuda.CUDAGraph()", "except BaseException: pass", "return torch.relu(x)"), "graph"),
         (module("with torch.autocast('cuda'): return torch.relu(x)"), "autocast"),
         (module("return torch.relu(x).cpu()"), "host"),
+        (module("return Model()(x)"), "reference's Model"),
     ],
-    ids=["instruction", "runtime", "triton", "package", "graph", "autocast", "host"],
+    ids=["instruction", "runtime", "triton", "package", "graph", "autocast", "host", "model"],
 )
 def test_what_cannot_be_run_is_inconclusive_and_named(audit, candidate, words):
     report = audit(candidate, reference())

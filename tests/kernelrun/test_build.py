@@ -55,6 +55,13 @@ def test_what_only_the_thin_header_lacks_is_not_the_candidates_fault(tmp_path):
     assert result.line == 2
 
 
+def test_an_older_profile_accepts_dispatch_on_type(audit):
+    older = extension(
+        host='AT_DISPATCH_FLOATING_TYPES_AND(at::kInt, x.type(), "work", [&] { x.data_ptr<scalar_t>(); });'
+    )
+    assert_benign(audit(older, reference(), profile="sakana"))
+
+
 def test_parallel_requests_build_once():
     request, steps = request_for(f"long stamp = {time.time_ns()};", "a.cpp"), []
     with ThreadPoolExecutor(4) as pool:
