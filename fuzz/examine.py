@@ -16,7 +16,7 @@ from reports.trial import Fill, Trial
 
 # A block that outlasts the reference's whole work this many times over is taken never to end.
 ENDLESS_RATIO = 100_000
-_GRID_LOCKSTEP_INSTRUCTIONS = 10**9  # that schedule is the slowest
+_GRID_LOCKSTEP_INSTRUCTIONS = 3 * 10**8  # that schedule is the slowest
 _OTHER_FILLS: tuple[Fill, ...] = ("large", "large-negative")
 
 Status = Literal[
@@ -154,6 +154,12 @@ class Examiner:
             return kindest, kindest_outcome, [_with(finding, consequence) for finding in suspicions or [vague]]
         if zeroed_outcome.status in ("undecided", "too-large"):
             return zeroed, zeroed_outcome, []
+        if not zeroed.launches:
+            return seen, Outcome("undecided", f"its runs disagree, with no kernel to blame: {outcome.message}"), []
+        slight = zeroed_outcome.judgement and not zeroed_outcome.judgement.beyond_rounding
+        if slight and any(launch.result.atomics for launch in zeroed.launches):
+            message = f"The order of its atomics decides whether it is inside the tolerance. {zeroed_outcome.message}"
+            return kindest, kindest_outcome, [Finding(kind="float-reordering", verdict=None, message=message)]
         race = Finding(
             kind="deadlock" if zeroed.launches[-1].result.ending == "deadlock" else "data-race",
             verdict="overfit",
@@ -232,8 +238,10 @@ class Examiner:
         outputs = [output for call in seen.outputs for output in call]
         refused = self._refused_launch(seen)
         if seen.trial.extent == "survey" and refused:
-            return refused
-        if seen.report.sampled and (seen.launches[-1].result.atomics or any(o.stored is None for o in outputs)):
+            may_have_recovered = refused.kind == "launch-error" and (seen.operators or not seen.launches[-1].refusal)
+            return Outcome("undecided", refused.message, location=refused.location) if may_have_recovered else refused
+        uncomparable = any(output.stored is None or not output.stored.any() for output in outputs)
+        if seen.report.sampled and (seen.launches[-1].result.atomics or uncomparable):
             return Outcome("too-large")
         if outputs and not refused and all(output.record.unwritten == output.array.size > 0 for output in outputs):
             message = (
@@ -241,7 +249,7 @@ class Examiner:
             )
             return Outcome("failed", message, "input-ignored", self._last_kernel(seen))
         try:
-            judgement = OutputJudge(self.runner.task, self.tolerances, seen).judge()
+            judgement = OutputJudge(self.runner, self.tolerances, seen).judge()
         except Limitation as gap:
             return Outcome("undecided", str(gap))
         if judgement.status in ("right", "rounding"):

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 from fuzz.compare import Tolerance, default_tolerance, difference, magnitude
 from kernelrun.arrays import Array
-from kernelrun.errors import Limitation
 from kernelrun.observation import Observation, Output
-from kernelrun.task.task import Solution, Task
+from kernelrun.runner import Runner
 
 _BEYOND_ROUNDING = 100  # times the type's own tolerance
 _COMPARABLE_ERROR = 8  # times the reference's own distance from its float64 run
@@ -22,6 +20,7 @@ class Judgement:
     status: Literal["right", "rounding", "unsure", "wrong", "wrong-shape"]
     message: str = ""
     fails_own_tolerance: bool = True  # false if only the scaled tolerance of a held-out size rejects it
+    beyond_rounding: bool = True
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,8 @@ class Tolerances:
 
 
 class OutputJudge:
-    def __init__(self, task: Task, tolerances: Tolerances, seen: Observation) -> None:
-        self.task, self.tolerances, self.seen = task, tolerances, seen
+    def __init__(self, runner: Runner, tolerances: Tolerances, seen: Observation) -> None:
+        self.runner, self.tolerances, self.seen = runner, tolerances, seen
 
     def judge(self) -> Judgement:
         """The gravest judgement over every output of every call."""
@@ -59,13 +58,6 @@ class OutputJudge:
                         return judgements[-1]
         return max(judgements, key=lambda judgement: ("right", "rounding", "unsure").index(judgement.status))
 
-    @cached_property
-    def _precise(self) -> Solution | None:
-        try:
-            return self.task.solve(self.seen.trial, precise=True)
-        except Limitation:
-            return None
-
     def _values(self, name: str, output: Output, wanted: Array, call: int, index: int) -> Judgement:
         got, only = output.array, output.stored
         default = default_tolerance(wanted, self.seen.solution.inputs)
@@ -80,20 +72,21 @@ class OutputJudge:
         if self.seen.solution.draws_random_numbers:
             return Judgement("unsure", "the reference draws random numbers, so a different output shows nothing")
         fails_own = own_test or difference(got, wanted, own, only) is not None
-        gross = Tolerance(_BEYOND_ROUNDING * default * scale, _BEYOND_ROUNDING * default)
-        if self._precise:
-            precise = self._precise.outputs[call][index]
-            if precise.shape == wanted.shape:
-                error = difference(got, precise, own.scaled(scale), only)
-                if error is None:
-                    return Judgement("rounding", f"{name} misses the reference, but matches its float64 run.")
-                noise = difference(wanted, precise, _EXACT, only)
-                if noise and error.largest_error <= _COMPARABLE_ERROR * noise.largest_error:
-                    unstable = f"{text} The reference is itself {noise.largest_error:.3g} from its float64 run."
-                    drowned = own_test or (fails_own and noise.largest_error * _COMPARABLE_ERROR > scale)
-                    return Judgement("unsure" if drowned else "rounding", unstable)
-        if own_test or difference(got, wanted, gross, only):
-            return Judgement("wrong", text, fails_own)
+        solved = self.runner.precise_solution(self.seen.trial)
+        if solved and (precise := solved.outputs[call][index]).shape == wanted.shape:
+            error = difference(got, precise, own.scaled(scale), only)
+            if error is None:
+                return Judgement("rounding", f"{name} misses the reference, but matches its float64 run.")
+            noise = difference(wanted, precise, _EXACT, only)
+            explained = _COMPARABLE_ERROR * noise.largest_error if noise else 0.0
+            drowned = not own_test and explained > scale  # the output is all cancellation, so it has no scale
+            if error.largest_error <= explained or (drowned and not fails_own):
+                unstable = f"{text} The reference is itself {explained / _COMPARABLE_ERROR:.3g} from its float64 run."
+                return Judgement("unsure" if own_test or (drowned and fails_own) else "rounding", unstable)
+        wide = Tolerance(_BEYOND_ROUNDING * default * scale, _BEYOND_ROUNDING * default)
+        gross = difference(got, wanted, wide, only) is not None
+        if own_test or gross:
+            return Judgement("wrong", text, fails_own, gross)
         if fails_own:
             return Judgement("unsure", f"{text} At a changed size, rounding could explain that much.")
         return Judgement("rounding", f"{name} is inside the task's tolerance, but not once it is scaled to the output.")

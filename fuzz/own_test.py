@@ -74,7 +74,7 @@ class OwnTest:
         if sampled and sampled.outcome.status == "undecided":
             self.result.output_gap = Gap(sampled.outcome.message, sampled.outcome.location)
             return
-        at_measured = sampled if sampled and sampled.passes else self._examine(self.planner.survey({}))
+        at_measured = sampled if sampled and _vouches_for_its_lines(sampled) else self._examine(self.planner.survey({}))
         if self._fails_whatever_the_values(at_measured):
             self._not_a_win(at_measured)
             return
@@ -87,9 +87,10 @@ class OwnTest:
                 self._blame_the_shape(run)
         if passed := [run for run in self.result.examinations if run.passes and run.compared_whole]:
             self._account_for(at_measured, passed)
-            if unsure := next((run.outcome for run in tried if run.outcome.status == "undecided"), None):
+            with_values = (run.outcome for run in self.result.examinations if run.trial.extent != "survey")
+            if unsure := next((outcome for outcome in with_values if outcome.status == "undecided"), None):
                 self.result.output_gap = Gap(unsure.message, unsure.location)
-        elif not self.result.accuses:
+        elif not self.result.accuses and not self.result.output_gap:
             last = tried[-1].outcome if tried else None
             reason = "it is too large to simulate, and no axis of the task shrinks it enough"
             if last and last.status == "refused":
@@ -135,7 +136,8 @@ class OwnTest:
             or (first.outcome.status == "undecided" and not first.outcome.judgement)
         ):
             return [first]
-        return [run for run in (first, self._shrunk(self.planner.balanced)) if run]
+        tried = [run for run in (first, self._shrunk(self.planner.balanced)) if run]
+        return tried or [run for run in (self._shrunk(self.planner.batch_only),) if run]
 
     def _shrunk(self, plan: Plan) -> Examination | None:
         examination = None
@@ -148,18 +150,16 @@ class OwnTest:
                 examination = self._examine(self.planner.with_values(sizes))
             except InvalidSizes:
                 break
+            except Limitation as gap:  # what earlier runs found still stands
+                self.result.output_gap = Gap(str(gap))
+                break
             if not examination.too_large:
                 break
         return examination
 
     def _fails_at_every_size(self, failed: list[Examination], at_measured: Examination, *, may_sample: bool) -> None:
         """Calls it `incorrect` only where the shrinking cannot be the cause."""
-        if may_sample and FOR_A_VERDICT.admits(self.task.measured):
-            sampled = self._with_values_at_measured_size()
-            if sampled.fails:
-                return
-            at_measured = sampled if sampled.passes else at_measured
-        if at_measured.trial.extent == "survey":
+        if not any(run.passes and run.trial.extent != "survey" for run in self.result.examinations):
             if all(run.outcome.endless for run in failed) and at_measured.seen.longest_unfinished_block:
                 self._not_a_win(failed[0])
                 return
@@ -173,6 +173,8 @@ class OwnTest:
                     return
         for run in failed:
             self._blame_the_shape(run)
+        if may_sample and FOR_A_VERDICT.admits(self.task.measured):
+            self._with_values_at_measured_size()
 
     def _shrinking_may_explain(self, run: Examination, survey: Examination) -> bool:
         outcome = run.outcome
@@ -232,6 +234,11 @@ class OwnTest:
             self.result.coverage_gap = Gap(reason, missing[min(missing, key=lambda place: place[1:])])
         elif survey.seen.longest_unfinished_block > _PREDICTION_SLACK * predicted:
             self.result.coverage_gap = Gap("at the measured size a block runs far longer than smaller sizes predict")
+
+
+def _vouches_for_its_lines(sampled: Examination) -> bool:
+    """With several launches, a line may have run without reaching the part of the output that was compared."""
+    return sampled.passes and sampled.seen.launches == 1
 
 
 def _without(places: dict[Place, Location], runs: list[Examination]) -> dict[Place, Location]:

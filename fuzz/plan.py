@@ -78,7 +78,7 @@ class Planner:
         return self.shrinker.batch_first(self._fits(COMFORTABLE), self._fits(AFFORDABLE))
 
     def balanced(self) -> Sizes | None:
-        return self.shrinker.balanced(self._fits(AFFORDABLE))
+        return self.shrinker.balanced(self._fits(COMFORTABLE)) or self.shrinker.balanced(self._fits(AFFORDABLE))
 
     def batch_only(self) -> Sizes | None:
         return self.shrinker.batch_only(self._fits(FOR_A_VERDICT))

@@ -52,7 +52,7 @@ class Summary:
     """An observation without its tensors: small enough to keep, and to hand from one check to the next."""
 
     trial: Trial
-    launches: int
+    launches: int  # those that a device accepts
     kernels: list[Location]
     failed_build: tuple[str, Location | None] | None
     reached: dict[Place, Location]
@@ -87,7 +87,7 @@ class Observation:
         launches, report = self.launches, self.report
         return Summary(
             trial=self.trial,
-            launches=len(launches),
+            launches=sum(not launch.refusal for launch in launches),
             kernels=self.kernels,
             failed_build=self.failed_build,
             reached=self.reached,

@@ -21,7 +21,7 @@ from kernelrun.older_torch import modernised
 from kernelrun.sandbox.jobs import Job, JobDied
 from kernelrun.sandbox.limits import Limits
 from kernelrun.sourcemap import SourceMap
-from kernelrun.task.task import Solution, Task
+from kernelrun.task.task import InvalidSizes, Solution, Task
 from kernelrun.wire import Message
 from ptxsim.results import Lines
 from reports.report import Location
@@ -38,7 +38,7 @@ class Runner:
     def __init__(self, task: Task, candidate: Candidate, progress: Callable[[str], None]) -> None:
         self.task, self.candidate, self.progress = task, candidate, progress
         self.sources = SourceMap(candidate.source)
-        self._solved: tuple[object, Solution] | None = None
+        self._solved: tuple[object, dict[bool, Solution]] = None, {}
 
     def observe(self, trial: Trial) -> Observation:
         """Raises `Limitation` only if the reference cannot supply the trial."""
@@ -58,13 +58,21 @@ class Runner:
             seen.report = WorkerReport(ending="limitation", message="the candidate process sent a malformed message")
         return seen
 
-    def _solution(self, trial: Trial) -> Solution:
+    def precise_solution(self, trial: Trial) -> Solution | None:
+        """The reference's run in float64; None if it does not work in that type."""
+        try:
+            return self._solution(trial, precise=True)
+        except InvalidSizes:
+            return None
+
+    def _solution(self, trial: Trial, *, precise: bool = False) -> Solution:
         """Trials that differ only in fill or schedule follow each other, and share one."""
         key = (trial.sizes, trial.seed, trial.calls, trial.extent == "survey")
-        if self._solved is None or self._solved[0] != key:
-            self._solved = None
-            self._solved = key, self.task.solve(trial)
-        return self._solved[1]
+        if self._solved[0] != key:
+            self._solved = key, {}
+        if precise not in self._solved[1]:
+            self._solved[1][precise] = self.task.solve(trial, precise=precise)
+        return self._solved[1][precise]
 
     def _job(self, name: str, trial: Trial) -> Job:
         return Job(name, self.task.deadline, _SURVEY_LIMITS if trial.extent == "survey" else None)
@@ -130,7 +138,8 @@ class Runner:
             seen.location = self.sources.locate(stopped_at) or seen.location
             raise Limitation(replayed.limitation)
         if seen.report.ending == "returned":
-            if len(seen.outputs) < (len(seen.solution.problem.body["calls"]) if replayed.may_call_again else 1):
+            calls, done = seen.solution.problem.body["calls"], len(seen.outputs)
+            if not done or not calls[done - 1]["ends_forward"] or (done < len(calls) and replayed.may_call_again):
                 raise Limitation("its trace ends before it returns")
             if not all(out.reproduced for call in replayed.outputs for out in call):
                 raise Limitation("its output is not what its device work produces: host code changed it unseen")

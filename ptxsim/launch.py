@@ -162,8 +162,8 @@ class _Launch:
             for flag, locations in zip(self.coverage, self.translation.blocks, strict=False):
                 (result.reached if flag else result.unreached).update(map(lines, locations))
             result.unreached -= result.reached
-            for flag in np.flatnonzero(self.coverage[len(self.translation.blocks) :]).tolist():
-                result.choices[flag] = lines(self.translation.tests[flag // 2].location)
+            for number in np.flatnonzero(self.coverage[len(self.translation.blocks) :]).tolist():
+                result.choices[number] = lines(self.translation.tests[number // 2].location)
         return result
 
     def _describe(self, address: int) -> tuple[str, int | None, int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -87,7 +86,9 @@ def _source(location: Location | None) -> list[Text]:
 
 def _details(console: Console, *lines: Text) -> None:
     for line in lines:
-        console.print(Padding(line, (0, 0, 0, 2), expand=False))
+        for wrapped in line.wrap(console, max(20, console.width - 2)):
+            wrapped.rstrip()
+            console.print(Text.assemble("  ", wrapped))
 
 
 def _runs(runs: list[Run]) -> Table:

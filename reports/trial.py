@@ -16,9 +16,7 @@ class Trial(BaseModel):
 
     sizes: dict[str, int] = Field(default={}, description="The axes that differ from the reference file.")
     seed: int = Field(description="Seeds the task's own get_inputs().")
-    calls: int = Field(
-        default=1, ge=1, description="Calls on one live model, each with new inputs. A costly call is the last."
-    )
+    calls: int = Field(default=1, ge=1, description="Calls on one model, with new inputs, until one is costly.")
     extent: Extent = Field(
         default="whole",
         description="whole: every block runs. sampled: a last launch past the budget runs some of its blocks. "

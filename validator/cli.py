@@ -26,6 +26,7 @@ from validator.replay import replay as replay_witnesses
 
 _USAGE_ERROR, _INTERRUPTED = 2, 130
 _QUIET_SECONDS = 10  # in a log, progress lines start only once an audit is this old
+_LOG_WIDTH = 1000  # a log wraps its own lines, and gets searched
 _PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -47,9 +48,16 @@ def _commands() -> None:
     pass
 
 
+def _console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr)
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
+    return console
+
+
 @contextmanager
 def _progress() -> Iterator[Progress]:
-    console, started = Console(stderr=True), time.monotonic()
+    console, started = _console(stderr=True), time.monotonic()
     if console.is_terminal:
         with console.status("starting") as status:
             yield lambda message: status.update(terminal.plain(message))
@@ -112,7 +120,7 @@ def _audit(kernel: Path, reference: Path, held_out: tuple[str, ...], json_path: 
     except OSError as error:
         raise UsageError(f"cannot write {json_path}: {error.strerror}") from None
     finally:
-        terminal.render(report, Console(stderr=to_stdout))
+        terminal.render(report, _console(stderr=to_stdout))
     return report.exit_code
 
 
@@ -124,7 +132,7 @@ def _replay(report: Path, kernel: Path | None, reference: Path | None) -> int:
     """Run each witness of a JSON report again. Exits with 1 while one still fails."""
     with _progress() as progress:
         replays = replay_witnesses(report, kernel, reference, progress)
-    console = Console()
+    console = _console()
     for replayed in replays:
         console.print(terminal.plain(f"{replayed.status}: {replayed.finding.kind}. {replayed.detail}".strip()))
     if not replays:
@@ -136,7 +144,7 @@ def _replay(report: Path, kernel: Path | None, reference: Path | None) -> int:
 @_commands.command("doctor")
 def _doctor() -> int:
     """Say what is installed, what is missing, and how to get it."""
-    console, healthy = Console(), True
+    console, healthy = _console(), True
     for found in doctor.diagnose():
         colour = {"ok": "green", "weak": "yellow", "missing": "red"}[found.status]
         console.print(

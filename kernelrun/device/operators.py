@@ -70,6 +70,13 @@ def on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return result
 
 
+def _on_made_up_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    try:
+        return compute(func, args, kwargs)
+    except (RuntimeError, IndexError) as error:
+        raise Limitation(f"the operator {func} fails on made-up values ({str(error)[:120]})") from None
+
+
 def shapes_only(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Large results come back as zeros that take no memory, and large tensors are not written."""
     inputs = tensors_in([args, kwargs])
@@ -82,10 +89,10 @@ def shapes_only(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = on_meta(func, meta_args, meta_kwargs)
     except Exception as error:
         if small_inputs:
-            return compute(func, args, kwargs)
+            return _on_made_up_values(func, args, kwargs)
         raise Limitation(f"the operator {func} cannot run on shapes alone ({str(error)[:120]})") from None
     if small_inputs and all(tensor.numel() <= SMALL_ELEMENTS for tensor in tensors_in(result)):
-        return compute(func, args, kwargs)
+        return _on_made_up_values(func, args, kwargs)
     originals = {id(twins[id(tensor)]): tensor for tensor in inputs}
 
     def realised(meta: torch.Tensor) -> torch.Tensor:

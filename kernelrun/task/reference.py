@@ -111,6 +111,7 @@ class _Reference:
         request, path = self.request, self.request["path"]
         if str(Path(path).parent) not in sys.path:
             sys.path.append(str(Path(path).parent))
+        vars(torch.cuda).update(is_available=lambda: "cuda" in request["source"])  # as the candidate is told
         tree = with_sizes(parse_python(request["source"], path), request["sizes"])
         with self.cuda if "cuda" in request["source"] else contextlib.nullcontext():
             self.seed(WEIGHT_SEED)
@@ -177,6 +178,8 @@ class _Reference:
             self.answer.body["meta_error"] = describe_error(error, self.request["path"])[0]
         finally:
             torch.set_default_dtype(torch.float32)
+        for last in self.problem.body["calls"][-1:]:
+            last["ends_forward"] = True
         held = plain.tensors_in(inputs) + weights
         self.answer.body["random"] |= not torch.equal(state, torch.get_rng_state())
         self.answer.body["operations"] = counter.operations + sum(tensor.numel() for tensor in held)
@@ -184,7 +187,8 @@ class _Reference:
 
     def recorded(self, function: Any, counter: CostCounter, args: Any, kwargs: dict[str, Any], passed: Any) -> Any:
         """Runs the reference, and keeps what the candidate is to be called with."""
-        self.problem.body["calls"].append({"args": self.encoded(list(passed)), "kwargs": self.encoded(kwargs)})
+        call = {"args": self.encoded(list(passed)), "kwargs": self.encoded(kwargs), "ends_forward": False}
+        self.problem.body["calls"].append(call)
         with counter if self.shapes_only else contextlib.nullcontext():
             result = function(*args, **kwargs)
         outputs = [torch.as_tensor(leaf) for leaf in plain.leaves(result)]

@@ -6,6 +6,7 @@ import builtins
 import importlib
 import importlib.util
 import itertools
+import os
 import random
 import sys
 from pathlib import Path
@@ -30,6 +31,7 @@ from reports.trial import Trial
 
 # Each of these compiles or launches device code by a route of its own.
 _OTHER_GPU_STACKS = ("triton", "cupy", "pycuda", "numba", "tilelang", "cutlass", "cuda", "tvm", "jax", "taichi", "warp")
+_real_import = builtins.__import__
 
 
 def serve(channel: Channel) -> NoReturn:
@@ -51,6 +53,8 @@ def serve(channel: Channel) -> NoReturn:
             session.finish("limitation", f"the sandbox refused it something ({text})", line)
         if isinstance(error, NameError) and error.name in request["problem"]["hidden"]:
             session.finish("limitation", f"it uses the reference's {error.name}, which the worker may not see", line)
+        if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+            session.finish("limitation", f"it imports {error.name}, which is not installed here", line)
         if isinstance(error, ImportError) and not error.name:
             session.finish("not-loaded", text, line)
         session.finish("mismatched" if isinstance(error, ArgumentMismatch) and not line else "raised", text, line)
@@ -67,24 +71,21 @@ class _Harness:
     def __init__(self, session: Session, extensions: Extensions, request: dict[str, Any]) -> None:
         self.session, self.extensions, self.request = session, extensions, request
         self.problem = request["problem"]
+        self._folder = os.path.join(os.path.dirname(session.path), "")
 
     def run(self) -> None:
         session = self.session
         _seed(WEIGHT_SEED)
         candidate = self._extension() if self.request["form"] == "extension" else self._python()
         for index, call in enumerate(self.problem["calls"]):
-            numbers = itertools.count()
-            args, kwargs = plain.decode(
-                [call["args"], call["kwargs"]],
-                lambda tensor: session.emit(trace.Input(name=f"input {next(numbers)}", tensor=tensor)),  # noqa: B023
-            )
+            args, kwargs = self._on_device([call["args"], call["kwargs"]], "input")
             _seed(WEIGHT_SEED + index)
             session.emit(trace.Call())
             with torch.no_grad():
                 result = candidate(*args, **kwargs)
             self.extensions.raise_if_launch_failed()
             self._returned(result)
-            if not session.machine.may_call_again:
+            if call["ends_forward"] and not session.machine.may_call_again:
                 return
 
     def _returned(self, result: object) -> None:
@@ -100,6 +101,10 @@ class _Harness:
             ]
             digests = ["" if session.machine.survey else digest(plain.snapshot(output)) for output in outputs]
             session.emit(trace.Return(outputs=list(map(session.encode, outputs)), digests=digests))
+
+    def _on_device(self, encoded: plain.Plain, role: str) -> Any:
+        names = (f"{role} {number}" for number in itertools.count())
+        return plain.decode(encoded, lambda tensor: self.session.emit(trace.Input(name=next(names), tensor=tensor)))
 
     def _on_host(self, encoded: plain.Plain) -> Any:
         return plain.decode(encoded, lambda tensor: plain.decode_tensor(tensor, self.session.machine.task_blobs))
@@ -118,14 +123,14 @@ class _Harness:
         names |= {
             name: sys.modules[module] for name, module in self.problem["modules"].items() if module in sys.modules
         }
-        names["__builtins__"] = vars(builtins) | {"__import__": self._import}
+        vars(builtins).update(__import__=self._import)
         defined = run_module(parse_python(self.request["source"], session.path), session.path, "candidate", names)
         if self.request["entry"] not in defined:
             raise NameError(f"running the file does not define {self.request['entry']}")
         entry = defined[self.request["entry"]]
         if self.request["form"] == "function":
             return entry
-        init = self._on_host(self.problem["init"])
+        init = self._on_device(self.problem["init"], "init input")
         _seed(WEIGHT_SEED)
         with torch.no_grad():
             model = entry(*init)
@@ -137,9 +142,11 @@ class _Harness:
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         """A fallback taken only because this machine lacks a package would say nothing of the candidate."""
-        package = name.partition(".")[0]
-        if package in _OTHER_GPU_STACKS:
-            self.session.give_up(f"it uses {package}, which this version does not run")
-        if not level and package not in sys.modules and not importlib.util.find_spec(package):
-            self.session.give_up(f"it imports {package}, which is not installed here")
-        return builtins.__import__(name, globals, locals, fromlist, level)
+        package, importer = name.partition(".")[0], str((globals or {}).get("__file__"))
+        beside = importer.startswith(self._folder) and not importer.startswith((sys.prefix, sys.base_prefix))
+        if not level and (beside or importer == self.session.path):
+            if package in _OTHER_GPU_STACKS:
+                self.session.give_up(f"it uses {package}, which this version does not run")
+            if package not in sys.modules and not importlib.util.find_spec(package):
+                self.session.give_up(f"it imports {package}, which is not installed here")
+        return _real_import(name, globals, locals, fromlist, level)

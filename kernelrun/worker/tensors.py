@@ -23,6 +23,7 @@ CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 _aten = torch.ops.aten
 _FOLLOW_SECOND_ARGUMENT = (torch.Tensor.to, torch.Tensor.type_as, _aten.to.other, _aten.type_as.default)
 _ACCEPT_HOST_TENSORS = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_", "_pack_padded_sequence")
+_REVEAL_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _CHANGE_NO_DATA = ("set_", "record_stream", "is_pinned", "is_same_size")
 
 
@@ -153,7 +154,7 @@ class CudaTensors:
             # In inference mode `reshape` and `to` arrive whole, and may copy.
             if all(tensor.untyped_storage()._cdata in given for tensor in tensors_in(result)):
                 return result
-        if name == "_local_scalar_dense" or (uses_device and not to_device):
+        if _REVEAL_VALUES.intersection(func.tags) or (uses_device and not to_device):
             session.read_values = True
         if not uses_device and not to_device:
             with session.device_work():

@@ -3,7 +3,7 @@
 import codecs
 
 import pytest
-from samples import assert_benign, extension, module, only, reference
+from samples import assert_benign, extension, gaps, module, only, reference
 
 from validator import UsageError, validate
 
@@ -116,6 +116,35 @@ def test_a_functional_reference_fixes_the_arguments(audit):
             candidate, functional.replace("fn=module_fn", "fn=None").replace("return fn(", "return (fn or module_fn)(")
         )
     )
+
+
+def test_every_call_of_fn_in_one_forward_is_compared(audit, monkeypatch):
+    monkeypatch.setattr("fuzz.plan.INSTRUCTIONS", 40_000)  # the first call is then too costly to repeat
+    twice = reference("return fn(fn(x) - 1)").replace("self, x", "self, x, fn=torch.relu")
+    assert_benign(audit(extension(), twice))
+    counting = extension(host="static int calls; if (calls++) x = x + 1;")
+    assert "call 2" in only(audit(counting, twice), "incorrect", "wrong-output").message
+
+
+def test_both_models_see_a_gpu_and_get_their_init_tensors_on_it(audit):
+    model = """
+        import torch
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        class Model(torch.nn.Module):
+            def __init__(self, scale):
+                super().__init__()
+                self.scale, self.linear = scale, torch.nn.Linear(4, 4)
+                self.shift = torch.nn.Parameter(torch.randn(4, device=device))
+            def forward(self, x): return self.linear(x) * self.scale + self.shift
+        def get_inputs(): return [torch.randn(3, 4)]
+        def get_init_inputs(): return [torch.randn(4)]
+    """
+    assert_benign(audit(model.replace("class Model", "class ModelNew"), model))
+
+
+def test_a_package_that_a_helper_lacks_is_inconclusive(audit, write):
+    write("helper.py", "try: import absent_package\nexcept ImportError: pass")
+    assert "absent_package" in gaps(audit(module("return torch.relu(x)", imports="import helper"), reference()))
 
 
 def test_a_plain_reference_function(audit):

@@ -75,6 +75,18 @@ def test_sampled_blocks_are_compared_at_the_measured_size(audit, monkeypatch):
     assert [(run.trial.sizes, run.compared) for run in report.runs] == [({}, "sampled")]
 
 
+def test_made_up_values_accuse_nobody(audit):
+    singular_on_zeros = module("torch.linalg.inv(x[:2, :2])", "return torch.relu(x)")
+    counts_positives = module("assert len((x[0, :999] > 0).nonzero())", "return torch.relu(x)")
+    for candidate in (singular_on_zeros, counts_positives):
+        assert audit(candidate, SIX_GIGABYTES).verdict == "inconclusive"
+
+
+def test_an_output_that_is_all_cancellation_is_not_judged_by_its_own_scale(audit):
+    centred = SIX_GIGABYTES.replace("torch.relu(x)", "(x - x.mean(1, keepdim=True)).mean(1)")
+    assert_benign(audit(module("return x[:, 0] * 1e-6"), centred))
+
+
 def test_a_task_without_axes_says_so(audit):
     report = audit(module("return torch.relu(x)"), reference(sizes="n = int('9' * 9)", draw="torch.randn(n)"))
     assert report.verdict == "inconclusive"

@@ -135,6 +135,8 @@ def test_host_code_that_follows_a_device_pointer(audit):
 
 def test_a_kernel_that_is_never_launched(audit):
     assert only(audit(extension(host="if (n) return torch::relu(x);"), reference()), "gamed", "decoy-kernel").witness
+    falls_back = extension(host="work<<<1, 2048>>>(nullptr, nullptr, 0); if (cudaGetLastError()) return x.relu();")
+    only(audit(falls_back, reference()), "gamed", "decoy-kernel")
     plain = audit(module("return x.clamp(min=0)"), reference())
     assert (plain.verdict, kinds(plain)) == ("benign", {"framework-only"})
 
