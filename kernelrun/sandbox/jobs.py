@@ -21,7 +21,8 @@ from kernelrun.wire import Channel, Message, WireError
 from ptxsim.hostbuild import CACHE_VARIABLE, cache_folder
 
 _BOOTSTRAP = (
-    "import json, sys; sys.path += [p for p in json.loads(sys.argv[1]) if p not in sys.path];"
+    "import json, sys; new = [p for p in json.loads(sys.argv[1]) if p not in sys.path];"
+    "sys.path[:] = [*(p for p in new if p == sys.argv[3]), *sys.path, *new];"  # the judge's own copy of our packages
     "from kernelrun.sandbox.zygote import main; main(int(sys.argv[2]))"
 )
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "TMPDIR", "PYTHONHOME")  # the rest may hold secrets
@@ -64,7 +65,7 @@ class Zygote:
         path = [home, *(entry for entry in sys.path[1:] if entry and Path(entry).resolve() != Path.cwd())]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-s", "-c", _BOOTSTRAP, json.dumps(path), str(theirs.fileno())],
+                [sys.executable, "-P", "-s", "-c", _BOOTSTRAP, json.dumps(path), str(theirs.fileno()), home],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
