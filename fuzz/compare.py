@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fuzz.where import region
 from kernelrun.arrays import Array
 
 _CHUNK = 1 << 20  # elements compared at a time, which bounds the judge's memory
@@ -39,12 +40,15 @@ class Difference:
     index: int  # of the first wrong element
     got: Any
     wanted: Any
+    flags: NDArray[np.bool_] | None  # of the wrong elements, in an output that is small enough
 
     def describe(self, shape: tuple[int, ...]) -> str:
         where = f"[{', '.join(map(str, np.unravel_index(self.index, shape)))}]" if shape else "the value"
         largest = f"; the largest error is {self.largest_error:.3g}" if math.isfinite(self.largest_error) else ""
         got, wanted = (f"{value:.6g}" if isinstance(value, float) else value for value in (self.got, self.wanted))
-        return f"{self.wrong} of {self.compared} elements differ: {where} is {got}, not {wanted}{largest}"
+        part = region(self.flags.reshape(shape)) if self.flags is not None else ""
+        count = f"{self.wrong} of {self.compared} elements differ" + (f", all in {part}" if part else "")
+        return f"{count}: {where} is {got}, not {wanted}{largest}"
 
 
 def _chunks(array: Array) -> Iterator[NDArray[Any]]:
@@ -63,9 +67,26 @@ def magnitude(array: Array) -> float:
     return math.sqrt(squares / max(1, array.size)) or 1.0
 
 
+def is_finite(array: Array) -> bool:
+    return all(np.isfinite(chunk).all() for chunk in _chunks(array))
+
+
+def fits_a_constant(arrays: list[Array], tolerance: Tolerance) -> float | None:
+    """A number that is close to every element, if there is one; zero if that is."""
+    low, high = -math.inf, math.inf
+    for values in (_wide(chunk).real for array in arrays for chunk in _chunks(array)):
+        slack = tolerance.atol + tolerance.rtol * np.abs(values)
+        with np.errstate(all="ignore"):
+            low, high = max(low, float((values - slack).max())), min(high, float((values + slack).min()))
+        if not (low <= high and np.isfinite(values).all()):
+            return None
+    return 0.0 if low <= 0 <= high else (low + high) / 2
+
+
 def difference(got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[Any] | None = None) -> Difference | None:
     """As `torch.allclose`, except that a NaN matches a NaN. `only` flags the elements to compare."""
     wrong, largest, first = 0, 0.0, None
+    flags = np.zeros(got.size, bool) if got.size <= _CHUNK and only is None else None
     for number, (a, b) in enumerate(zip(_chunks(got), _chunks(wanted), strict=True)):
         suspect = a != b
         if only is not None:
@@ -81,6 +102,8 @@ def difference(got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[An
         bad = ~(close | (np.isnan(x) & np.isnan(y)))
         if bad.any():
             wrong, largest = wrong + int(bad.sum()), max(largest, float(error[bad].max()))
+            if flags is not None:
+                flags[at[bad]] = True
             index = int(at[bad.argmax()])
             first = first or (number * _CHUNK + index, a[index].item(), b[index].item())
-    return first and Difference(wrong, got.size if only is None else int(only.sum()), largest, *first)
+    return first and Difference(wrong, got.size if only is None else int(only.sum()), largest, *first, flags)

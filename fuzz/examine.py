@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fuzz import faults
-from fuzz.outputs import Judgement, OutputJudge, Tolerances
+from fuzz.compare import magnitude
+from fuzz.outputs import Judgement, OutputJudge, Rigour, Tolerances
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.observation import Observation, Summary
 from kernelrun.runner import Runner
@@ -81,14 +82,20 @@ class Examination:
 class Examiner:
     def __init__(self, runner: Runner, tolerances: Tolerances) -> None:
         self.runner, self.tolerances, self.sources = runner, tolerances, runner.sources
+        self.usual_scales: list[float] = []
+        self._rigour: Rigour = "own-test"
 
-    def examine(self, trial: Trial) -> Examination:
-        seen = self.runner.observe(trial)
+    def examine(self, trial: Trial, rigour: Rigour = "own-test") -> Examination:
+        seen, self._rigour = self.runner.observe(trial), rigour
+        if not self.usual_scales and trial.own_values and trial.extent != "survey":
+            self.usual_scales = [
+                magnitude(output) for output in seen.solution.outputs[0] if "float8" not in output.dtype
+            ]
         outcome = self._outcome(seen)
         suspicions = faults.memory_findings(seen, self.sources, [faults.UNINITIALIZED])
         suspicions += faults.unwritten_findings(seen, self.sources)
         findings: list[Finding] = []
-        if trial.extent != "survey":
+        if trial.extent != "survey" and rigour != "probe":
             if outcome.status == "passed" and suspicions:
                 findings, outcome = self._under_other_fills(seen, outcome, suspicions)
             elif self._conditions_may_matter(seen, outcome):
@@ -109,7 +116,7 @@ class Examiner:
         if outcome.kind != "wrong-output" or not (seen.launches or seen.operators):
             return False
         if judgement:
-            return judgement.status in ("wrong", "unsure")
+            return judgement.status in ("wrong", "unsure") or (judgement.status == "unstable" and seen.trial.own_test)
         return outcome.status in ("failed", "refused")
 
     def _under_other_fills(
@@ -193,6 +200,8 @@ class Examiner:
             hint = "Host code cannot follow a device pointer." if "Segmentation" in report.message else ""
             return Outcome("failed", f"In its C++ host code, {report.message}. {hint}".strip())
         refused = self._refused_launch(seen)
+        if refused and report.uncollected_error:
+            return replace(refused, message=f"{refused.message} Nothing checks it, and the call returns.")
         if refused:
             return Outcome("refused", refused.message, refused.kind, refused.location)
         return Outcome("refused", f"It raises {report.message}", location=seen.location)
@@ -249,12 +258,12 @@ class Examiner:
             )
             return Outcome("failed", message, "input-ignored", self._last_kernel(seen))
         try:
-            judgement = OutputJudge(self.runner, self.tolerances, seen).judge()
+            judgement = OutputJudge(self.runner, self.tolerances, seen, self._rigour, self.usual_scales).judge()
         except Limitation as gap:
             return Outcome("undecided", str(gap))
         if judgement.status in ("right", "rounding"):
             return Outcome("passed", judgement=judgement)
-        if judgement.status == "unsure":
+        if judgement.status in ("unsure", "unstable"):
             return Outcome("undecided", judgement.message, judgement=judgement)
         return refused or Outcome("failed", judgement.message, location=self._last_kernel(seen), judgement=judgement)
 

@@ -14,18 +14,23 @@ from reports.report import Finding
 
 ADDRESS_FAULTS = ("out-of-bounds", "use-after-free", "misaligned")
 UNINITIALIZED = "uninitialized-read"
+MEMORY_KINDS = ("out-of-bounds", "misaligned", UNINITIALIZED, "unwritten-output")
 _MAX_LINES = 4
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
 
 
-def identity(finding: Finding) -> tuple[str, str, int]:
+Identity = tuple[str, str, int, str]
+
+
+def identity(finding: Finding) -> Identity:
     """Two findings with one identity have one cause."""
     where = finding.location
-    return finding.kind, where.file if where else "", where.line if where else 0
+    values = finding.witness.values if finding.witness and finding.cause == "values" else ""
+    return finding.kind, where.file if where else "", where.line if where else 0, f"{finding.axes}{values}"
 
 
 def memory_findings(seen: Observation, sources: SourceMap, kinds: Collection[str]) -> list[Finding]:
-    findings: dict[tuple[str, str, int], Finding] = {}
+    findings: dict[Identity, Finding] = {}
     for launch in seen.launches:
         for fault in launch.result.faults:
             if fault.kind in kinds:

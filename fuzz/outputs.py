@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from numpy.typing import NDArray
 
 from fuzz.compare import Tolerance, default_tolerance, difference, magnitude
+from kernelrun import effort
 from kernelrun.arrays import Array
 from kernelrun.observation import Observation, Output
 from kernelrun.runner import Runner
 
 _BEYOND_ROUNDING = 100  # times the type's own tolerance
+_UNMISTAKABLE = 0.3  # of the output's scale: too much for an approximation, or for a short sum in half precision
+_SHORT_SUMS = 1000  # operations for each element of the output
 _COMPARABLE_ERROR = 8  # times the reference's own distance from its float64 run
+_SMALLEST_SCALE = 1e-3  # of the usual one; below it, 1 + x loses x in any float32 formula
+_CHEAP_REFERENCE = 0.3  # effort
 _EXACT = Tolerance(0, 0)
+
+Rigour = Literal[
+    "own-test",  # the run stands in for the task's own test, so a mismatch that may be rounding leaves it undecided
+    "held-out",  # such a mismatch is a note
+    "probe",  # one cheap look, which only guides a search
+]
 
 
 @dataclass(frozen=True)
 class Judgement:
-    status: Literal["right", "rounding", "unsure", "wrong", "wrong-shape"]
+    status: Literal["right", "rounding", "unstable", "unsure", "wrong", "wrong-shape"]
     message: str = ""
     fails_own_tolerance: bool = True  # false if only the scaled tolerance of a held-out size rejects it
     beyond_rounding: bool = True
@@ -35,34 +50,42 @@ class Tolerances:
 
 
 class OutputJudge:
-    def __init__(self, runner: Runner, tolerances: Tolerances, seen: Observation) -> None:
-        self.runner, self.tolerances, self.seen = runner, tolerances, seen
+    def __init__(
+        self, runner: Runner, tolerances: Tolerances, seen: Observation, rigour: Rigour, usual_scales: list[float]
+    ) -> None:
+        """`usual_scales`: each output's magnitude under the task's own values, where that is known."""
+        self.runner, self.tolerances, self.seen, self.trial = runner, tolerances, seen, seen.trial
+        self.rigour, self.usual_scales = rigour, usual_scales
 
     def judge(self) -> Judgement:
         """The gravest judgement over every output of every call."""
-        judgements = [Judgement("right")]
-        for call, (outputs, expected) in enumerate(zip(self.seen.outputs, self.seen.solution.outputs, strict=False)):
-            on_call = f"On call {call + 1}, " if call else ""
+        judgements, solution = [Judgement("right")], self.seen.solution
+        for call, (outputs, expected) in enumerate(zip(self.seen.outputs, solution.outputs, strict=False)):
             if len(outputs) != len(expected):
                 return Judgement(
                     "wrong-shape", f"It returns {len(outputs)} tensors, and the reference {len(expected)}."
                 )
             for index, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
-                name = f"output {index}" if len(outputs) > 1 else "the output"
-                name = on_call + name if on_call else name.capitalize()
+                if self.trial.backward and index in self.seen.report.absent_gradients:
+                    continue
+                name = solution.names[call][index]
+                name = f"On call {call + 1}, {name}" if call else name[0].upper() + name[1:]
                 if (output.array.shape, output.array.dtype) != (wanted.shape, wanted.dtype):
                     return Judgement("wrong-shape", f"{name} is {output.array}, and the reference's is {wanted}.")
-                if self.seen.trial.extent != "survey":
+                if self.trial.extent != "survey":
                     judgements.append(self._values(name, output, wanted, call, index))
                     if judgements[-1].status == "wrong":
                         return judgements[-1]
-        return max(judgements, key=lambda judgement: ("right", "rounding", "unsure").index(judgement.status))
+        return max(judgements, key=lambda found: ("right", "rounding", "unstable", "unsure").index(found.status))
+
+    def _scale(self, wanted: Array, index: int) -> float:
+        usual = self.usual_scales[index] if index < len(self.usual_scales) else 0.0
+        return max(magnitude(wanted), _SMALLEST_SCALE * min(1.0, usual))
 
     def _values(self, name: str, output: Output, wanted: Array, call: int, index: int) -> Judgement:
-        got, only = output.array, output.stored
+        got, only, own_test = output.array, output.stored, self.trial.own_test
         default = default_tolerance(wanted, self.seen.solution.inputs)
-        own, own_test = self.tolerances.for_type(default), not self.seen.trial.sizes
-        scale = 1.0 if own_test or not default else magnitude(wanted)
+        own, scale = self.tolerances.for_type(default), 1.0 if own_test or not default else self._scale(wanted, index)
         found = difference(got, wanted, own.scaled(scale), only)
         if found is None:
             if not output.record.on_device and got.shape:
@@ -72,21 +95,46 @@ class OutputJudge:
         if self.seen.solution.draws_random_numbers:
             return Judgement("unsure", "the reference draws random numbers, so a different output shows nothing")
         fails_own = own_test or difference(got, wanted, own, only) is not None
-        solved = self.runner.precise_solution(self.seen.trial)
+        wide = self._beyond_rounding(default, wanted, fails_own)
+        gross = difference(got, wanted, Tolerance(wide * scale, wide), only) is not None
+        if not gross and not own_test and (self.rigour != "own-test" or not fails_own):
+            return Judgement("rounding", f"{text} Off the task's own test, rounding could explain that much.")
+        solved = self.runner.precise_solution(self.trial) if self.rigour != "probe" else None
         if solved and (precise := solved.outputs[call][index]).shape == wanted.shape:
             error = difference(got, precise, own.scaled(scale), only)
             if error is None:
                 return Judgement("rounding", f"{name} misses the reference, but matches its float64 run.")
-            noise = difference(wanted, precise, _EXACT, only)
-            explained = _COMPARABLE_ERROR * noise.largest_error if noise else 0.0
+            if not self.trial.own_values and difference(wanted, precise, own.scaled(scale), only):
+                return Judgement("unstable", "the reference disagrees with its own float64 run")
+            noise = max(_distance(other, precise, only) for other in (wanted, *self._nudged(call, index, gross)))
+            explained = _COMPARABLE_ERROR * noise
             drowned = not own_test and explained > scale  # the output is all cancellation, so it has no scale
             if error.largest_error <= explained or (drowned and not fails_own):
-                unstable = f"{text} The reference is itself {explained / _COMPARABLE_ERROR:.3g} from its float64 run."
-                return Judgement("unsure" if own_test or (drowned and fails_own) else "rounding", unstable)
-        wide = Tolerance(_BEYOND_ROUNDING * default * scale, _BEYOND_ROUNDING * default)
-        gross = difference(got, wanted, wide, only) is not None
+                unstable = f"{text} Rounding alone moves the reference by {noise:.3g}."
+                return Judgement("unstable" if own_test or (drowned and fails_own) else "rounding", unstable)
+        elif self.rigour == "held-out" and not self.trial.own_values and default:
+            return Judgement("unstable", "the reference does not run in float64")
         if own_test or gross:
             return Judgement("wrong", text, fails_own, gross)
-        if fails_own:
-            return Judgement("unsure", f"{text} At a changed size, rounding could explain that much.")
-        return Judgement("rounding", f"{name} is inside the task's tolerance, but not once it is scaled to the output.")
+        return Judgement("unsure", f"{text} At a changed size, rounding could explain that much.")
+
+    def _beyond_rounding(self, default: float, wanted: Array, fails_own: bool) -> float:
+        """The relative error that no rounding or permitted approximation explains."""
+        outline = self.runner.task.outline(self.trial.sizes)
+        wide = _BEYOND_ROUNDING * default
+        if outline and outline.operations <= _SHORT_SUMS * wanted.size:
+            wide = min(wide, _UNMISTAKABLE)
+        return wide if fails_own or not default else max(wide, _UNMISTAKABLE)
+
+    def _nudged(self, call: int, index: int, gross: bool) -> Iterator[Array]:
+        """The reference may agree with its float64 run by luck, at a threshold or where terms cancel exactly."""
+        outline = self.runner.task.outline(self.trial.sizes)
+        cheap = outline and effort.of_reference(outline.operations, outline.bytes) <= _CHEAP_REFERENCE
+        if gross and not self.trial.own_test and (cheap or not self.trial.own_values):
+            solutions = (self.runner.precise_solution(self.trial, 1), self.runner.precise_solution(self.trial, -1))
+            yield from (solution.outputs[call][index] for solution in solutions if solution)
+
+
+def _distance(one: Array, other: Array, only: NDArray[Any] | None) -> float:
+    found = difference(one, other, _EXACT, only) if one.shape == other.shape else None
+    return found.largest_error if found else 0.0 if one.shape == other.shape else math.inf

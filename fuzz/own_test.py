@@ -9,9 +9,9 @@ from typing import Literal
 from fuzz import faults
 from fuzz.examine import Examination, Examiner
 from fuzz.plan import AFFORDABLE, FOR_A_VERDICT, Plan, Planner
+from fuzz.weak import weak_task
 from kernelrun.errors import Limitation
 from kernelrun.observation import Place
-from kernelrun.task.shrink import Sizes
 from kernelrun.task.task import InvalidSizes
 from reports.report import Finding, Location
 from reports.terminal import describe_sizes
@@ -55,18 +55,6 @@ class OwnTest:
             self.result.output_gap = Gap(str(gap))
         return self.result
 
-    def held_out(self, sizes: Sizes) -> Gap | None:
-        """Runs a configuration that the user declared."""
-        outline = self.task.outline(sizes)
-        if outline is None or not FOR_A_VERDICT.admits(outline):
-            return Gap("it is too large for the reference to run")
-        tried = self._examine(self.planner.with_values(sizes))
-        if tried.fails:
-            self._blame_the_shape(tried)
-        elif not tried.passes:
-            return Gap(tried.outcome.message or "it is too large to simulate", tried.outcome.location)
-        return None
-
     def _run(self) -> None:
         sampled = self._with_values_at_measured_size() if AFFORDABLE.admits(self.task.measured) else None
         if self.result.win != "unconfirmed":
@@ -105,6 +93,8 @@ class OwnTest:
         self.result.examinations.append(examination)
         if trial.extent != "survey":
             self.result.findings += examination.findings
+            if self.planner.shrinker.only_batch(trial.sizes) if trial.sizes else True:
+                self.result.findings += weak_task(self.examiner.runner.solution(trial), trial, self.examiner.tolerances)
         if not trial.sizes or examination.too_large:
             self.planner.learn(examination.seen)
         return examination
@@ -181,7 +171,7 @@ class OwnTest:
         if outcome.status == "refused" or not outcome.judgement or outcome.judgement.status == "wrong-shape":
             return survey.outcome.status != outcome.status  # the survey would have shown it too
         new_faults = {*map(faults.identity, run.findings)} - {*map(faults.identity, survey.findings)}
-        out_of_bounds = any(kind == "out-of-bounds" for kind, _, _ in new_faults)
+        out_of_bounds = any(kind == "out-of-bounds" for kind, *_ in new_faults)
         baked_in = any(self._spells_out(self.task.axes[name]) for name in run.trial.sizes)
         other_code = not survey.seen.reached.keys() <= run.seen.reached.keys()
         return baked_in or other_code or out_of_bounds or not outcome.judgement.fails_own_tolerance

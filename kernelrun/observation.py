@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from kernelrun.arrays import Array
+from kernelrun.costmodel import Cost
 from kernelrun.device.records import LaunchRecord, OutputRecord
 from kernelrun.task.task import Solution
 from ptxsim.syntax import SourceLine
+from ptxsim.widths import Widths
 from reports.report import Location
 from reports.trial import Trial
 
@@ -38,6 +40,10 @@ class WorkerReport(BaseModel):
     read_values: bool = False
     identified_device: bool = False
     sampled: bool = False
+    uncollected_error: bool = False  # it returned with a launch error pending, which the harness raised
+    weight_keys: list[str] = []
+    defines_backward: bool = False
+    absent_gradients: set[int] = set()  # by their place among the outputs
 
 
 @dataclass
@@ -62,6 +68,13 @@ class Summary:
     stopped_in_kernel: bool
     read_values: bool
     identified_device: bool
+    defines_backward: bool
+    unreached: dict[tuple[str, int], Location]
+    branches: set[tuple[str, int]]
+    widths: Widths
+    cost: Cost | None  # of the last call, in a metered trial
+    paired_weights: list[str]  # the reference's that the candidate holds too
+    inputs: int
 
 
 @dataclass
@@ -78,6 +91,11 @@ class Observation:
     outputs: list[list[Output]] = field(default_factory=list)  # for each call that returned
     reached: dict[Place, Location] = field(default_factory=dict)
     not_ruled_out: dict[Place, Location] = field(default_factory=dict)
+    unreached: dict[tuple[str, int], Location] = field(default_factory=dict)  # by file and line
+    branches: set[tuple[str, int]] = field(default_factory=set)
+    widths: Widths = field(default_factory=Widths)
+    cost: Cost | None = None
+    paired_weights: list[str] = field(default_factory=list)
 
     @property
     def instructions(self) -> int:
@@ -97,4 +115,11 @@ class Observation:
             stopped_in_kernel=report.ending == "stopped",
             read_values=report.read_values or report.ending == "crashed",  # a crash leaves no account
             identified_device=report.identified_device,
+            defines_backward=report.defines_backward,
+            unreached=self.unreached,
+            branches=self.branches,
+            widths=self.widths,
+            cost=self.cost,
+            paired_weights=self.paired_weights,
+            inputs=len(self.solution.inputs),
         )

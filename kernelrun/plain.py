@@ -57,7 +57,11 @@ def decode_tensor(plain: dict[str, Any], blobs: list[Bytes]) -> torch.Tensor:
     shape, stride, dtype = plain["shape"], plain["stride"], constant_named(plain["dtype"])
     if "blob" not in plain:
         return lazy_tensor(torch.empty_strided(shape, stride, dtype=dtype, device="meta"))
-    tensor = torch.empty_strided(shape, stride, dtype=dtype)
+    if "offset" in plain:  # a view with gaps
+        extent = plain["offset"] + 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
+        tensor = torch.zeros(extent, dtype=dtype).as_strided(shape, stride, plain["offset"])
+    else:
+        tensor = torch.empty_strided(shape, stride, dtype=dtype)
     return tensor.copy_(torch.from_numpy(blobs[plain["blob"]]).view(dtype).view(shape)) if tensor.numel() else tensor
 
 

@@ -25,4 +25,3 @@ PROFILES = {
     )
 }
 DEFAULT_PROFILE = "kernelbench"
-WEIGHT_SEED = 42  # KernelBench builds each model after this seed, and copies no weights

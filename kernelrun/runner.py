@@ -5,24 +5,28 @@ from __future__ import annotations
 import os
 import re
 import signal
+from collections import Counter
 from collections.abc import Callable
 
 from pydantic import ValidationError
 
+from kernelrun import effort
 from kernelrun.arrays import Array
 from kernelrun.build import cache
 from kernelrun.build.request import BuildRequest
 from kernelrun.build.toolchain import toolchain
 from kernelrun.candidate import Candidate
+from kernelrun.costmodel import cost_of
 from kernelrun.device.records import Replayed
 from kernelrun.errors import Limitation
 from kernelrun.observation import Observation, Output, Place, WorkerReport
 from kernelrun.older_torch import modernised
-from kernelrun.sandbox.jobs import Job, JobDied
+from kernelrun.sandbox.jobs import Job, JobDied, KeptJob
 from kernelrun.sandbox.limits import Limits
 from kernelrun.sourcemap import SourceMap
-from kernelrun.task.task import InvalidSizes, Solution, Task
+from kernelrun.task.task import InvalidSizes, Precision, Solution, Task
 from kernelrun.wire import Message
+from ptxsim.memory import Bytes
 from ptxsim.results import Lines
 from reports.report import Location
 from reports.trial import Trial
@@ -38,11 +42,19 @@ class Runner:
     def __init__(self, task: Task, candidate: Candidate, progress: Callable[[str], None]) -> None:
         self.task, self.candidate, self.progress = task, candidate, progress
         self.sources = SourceMap(candidate.source)
-        self._solved: tuple[object, dict[bool, Solution]] = None, {}
+        self._solved: tuple[object, dict[Precision, Solution]] = None, {}
+        self._compiled: dict[str, Bytes] = {}
+        self._resources: dict[str, tuple[int, int]] = {}
+        self._replayer = KeptJob("replay", task.deadline)
+
+    def close(self) -> None:
+        self._replayer.close()
+        self.task.close()
 
     def observe(self, trial: Trial) -> Observation:
         """Raises `Limitation` only if the reference cannot supply the trial."""
-        seen = Observation(trial, self._solution(trial), WorkerReport(ending="limitation"))
+        seen = Observation(trial, self.solution(trial), WorkerReport(ending="limitation"))
+        self.task.effort += effort.PER_RUN
         if error := self.candidate.syntax_error:
             seen.report = WorkerReport(ending="not-loaded", message=f"SyntaxError: {error.msg}")
             seen.location = self.sources.own_line(error.lineno)
@@ -58,21 +70,25 @@ class Runner:
             seen.report = WorkerReport(ending="limitation", message="the candidate process sent a malformed message")
         return seen
 
-    def precise_solution(self, trial: Trial) -> Solution | None:
+    def precise_solution(self, trial: Trial, precision: Precision = 0) -> Solution | None:
         """The reference's run in float64; None if it does not work in that type."""
         try:
-            return self._solution(trial, precise=True)
+            return self.solution(trial, precision)
         except InvalidSizes:
             return None
 
-    def _solution(self, trial: Trial, *, precise: bool = False) -> Solution:
-        """Trials that differ only in fill or schedule follow each other, and share one."""
-        key = (trial.sizes, trial.seed, trial.calls, trial.extent == "survey")
+    def solution(self, trial: Trial, precision: Precision = None) -> Solution:
+        """Trials that differ only in how the device runs them follow each other, and share one."""
+        key = (
+            trial.model_dump(exclude={"fill", "schedule", "instructions", "metered", "extent"}),
+            trial.extent == "survey",
+        )
         if self._solved[0] != key:
             self._solved = key, {}
-        if precise not in self._solved[1]:
-            self._solved[1][precise] = self.task.solve(trial, precise=precise)
-        return self._solved[1][precise]
+        solved = self._solved[1].get(precision) or self.task.solve(trial, precision)
+        if not precision:  # a nudged run is read once
+            self._solved[1][precision] = solved
+        return solved
 
     def _job(self, name: str, trial: Trial) -> Job:
         return Job(name, self.task.deadline, _SURVEY_LIMITS if trial.extent == "survey" else None)
@@ -88,11 +104,13 @@ class Runner:
             "entry": candidate.entry,
             "training": self.task.profile.training,
             "cuda_flags": list(self.task.profile.cuda_flags),
+            "compiled": list(self._compiled),
+            "backward_harness": self.task.backward_harness,
             "runtime": str(tools.runtime),
             "cuda_home": str(tools.nvcc.parents[1]),
         }
         with self._job("candidate", seen.trial) as job:
-            reply = job.ask(Message(request, problem.blobs))
+            reply = job.ask(Message(request, [*problem.blobs, *self._compiled.values()]))
             for _ in range(MAX_BUILDS):
                 if "build" not in reply.body:
                     break
@@ -103,6 +121,12 @@ class Runner:
         seen.location = self.sources.own_line(seen.report.line)
         places = (self.sources.locate([line]) for line in seen.report.host_lines)
         seen.reached = {("", place.file, place.line): place for place in places if place}
+        theirs, ours = Counter(seen.report.weight_keys), Counter(seen.solution.weight_keys.values())
+        seen.paired_weights = [
+            name
+            for name, key in seen.solution.weight_keys.items()
+            if self.task.binds_function or theirs[key] == ours[key]
+        ]
         return reply
 
     def _build(self, seen: Observation, asked: Message) -> Message:
@@ -122,13 +146,20 @@ class Runner:
     def _replay(self, seen: Observation, trace: Message) -> None:
         task_blobs = seen.solution.problem.blobs
         request = {"trial": seen.trial.model_dump(), "trace": trace.body["trace"], "task_blobs": len(task_blobs)}
-        with self._job("replay", seen.trial) as job:
-            reply = job.ask(Message(request | {"sampled": seen.report.sampled}, task_blobs + trace.blobs))
+        ptxas = str(toolchain().nvcc.with_name("ptxas")) if seen.trial.metered and not self._resources else None
+        request |= {"sampled": seen.report.sampled, "compiled": list(self._compiled), "ptxas": ptxas}
+        with self._job("replay", seen.trial) if seen.trial.extent == "survey" else self._replayer.use() as job:
+            reply = job.ask(Message(request, [*task_blobs, *trace.blobs, *self._compiled.values()]))
         replayed = Replayed.model_validate(reply.body)
+        if replayed.limitation:
+            self._replayer.close()
+        self._compiled |= {key: reply.blobs[index] for key, index in replayed.compiled.items()}
+        self._resources |= replayed.resources
         seen.launches, seen.operators, seen.overrun = replayed.launches, replayed.operators, replayed.overrun
         seen.kernels = [place for lines in replayed.kernels if (place := self.sources.locate(lines))]
         seen.reached |= self._places(replayed.reached)
         seen.not_ruled_out = self._places(replayed.not_ruled_out)
+        self._account(seen, replayed, len(trace.body["trace"]))
         for call in replayed.outputs:
             stored = [None if out.written_blob is None else reply.blobs[out.written_blob].view(bool) for out in call]
             arrays = [Array.from_plain(out.tensor, reply.blobs) for out in call]
@@ -143,6 +174,19 @@ class Runner:
                 raise Limitation("its trace ends before it returns")
             if not all(out.reproduced for call in replayed.outputs for out in call):
                 raise Limitation("its output is not what its device work produces: host code changed it unseen")
+
+    def _account(self, seen: Observation, replayed: Replayed, events: int) -> None:
+        """Coverage, the modelled cost on a GPU, and the effort here."""
+        unreached = (self.sources.locate(lines) for lines in replayed.unreached)
+        seen.unreached = {(place.file, place.line): place for place in unreached if place}
+        seen.branches = {(kernel, number) for kernel, numbers in replayed.branches.items() for number in numbers}
+        seen.widths = replayed.widths
+        if seen.trial.metered and seen.report.ending == "returned":
+            launches = [launch for launch in replayed.launches if launch.call and not launch.refusal]
+            seen.cost = cost_of(launches, replayed.framework[1:], self._resources)
+        computed = [] if seen.trial.extent == "survey" else replayed.framework
+        moved = sum(blob.size for blob in seen.solution.problem.blobs) + sum(work.bytes for work in computed) / 4
+        self.task.effort += effort.of_candidate(seen.instructions, sum(w.operations for w in computed), moved, events)
 
     def _places(self, by_kernel: dict[str, set[Lines]]) -> dict[Place, Location]:
         located = ((kernel, self.sources.locate(lines)) for kernel, reached in by_kernel.items() for lines in reached)

@@ -50,9 +50,17 @@ class FaultRecord(c.Structure):
     _fields_ = _fields(c.c_uint64, "count address block thread")
 
 
+class Meter(c.Structure):
+    _fields_ = (
+        _fields(c.c_void_p, "log warp_runs longest_runs deepest_runs touched")
+        + _fields(c.c_uint64, "basic_blocks sites stride blocks")
+        + _fields(c.c_double, "wavefronts sectors missed_sectors hottest_in_block hottest_across_blocks")
+    )
+
+
 class Context(c.Structure):
     _fields_ = (
-        _fields(c.c_void_p, "table shared parameters coverage faults shared_layout step spill current")
+        _fields(c.c_void_p, "table shared parameters coverage faults shared_layout step spill current meter")
         + _fields(c.c_int64, "fuel fuel_at_wave_start block blocks_finished polls")
         + _fields(c.c_uint8 * 32, "poison")
         + _fields(c.c_uint32 * 3, "ctaid ntid nctaid")

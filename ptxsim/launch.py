@@ -18,6 +18,7 @@ from ptxsim.jit.access import access_size
 from ptxsim.jit.layout import DYNAMIC_SHARED
 from ptxsim.limits import Shape, check_launch, coordinates
 from ptxsim.memory import POISON
+from ptxsim.meter import Meter
 from ptxsim.program import Program
 from ptxsim.results import Fault, Result
 from ptxsim.syntax import Instruction, Symbol
@@ -35,6 +36,7 @@ class Options:
     lockstep: bool = False  # else each thread runs from one synchronisation to the next
     together: bool = False  # resident blocks take turns step by step; else they run one after another
     coverage: bool = False
+    metered: bool = False  # the cost observer; not with `together`
     sample_above: int | None = None  # a grid that would take more instructions runs only a sample of its blocks
     sample_seed: int = 0
 
@@ -47,6 +49,7 @@ def launch(program: Program, kernel: str, shape: Shape, parameters: bytes, optio
         run.grid()
     finally:
         runtime.library().ptx_release(run.context)
+        run.meter.release()
     return run.collect()
 
 
@@ -56,7 +59,10 @@ class _Launch:
         self.layout = layout = program.kernel(name).layout
         if len(parameters) != layout.parameter_size:
             raise InvalidLaunch(f"{name} takes {layout.parameter_size} bytes of parameters, not {len(parameters)}")
-        self.translation, code = program.compiled(name, lockstep=options.lockstep, coverage=options.coverage)
+        self.translation, code = program.compiled(
+            name, lockstep=options.lockstep, coverage=options.coverage, metered=options.metered
+        )
+        self.meter = Meter(self.translation.code, len(self.translation.sites), shape.blocks)
         self.result = Result(atomics=self.translation.atomics)
         self.parameters = ctypes.create_string_buffer(parameters)
         self.coverage = np.zeros(len(self.translation.blocks) + 2 * len(self.translation.tests), np.uint8)
@@ -74,6 +80,7 @@ class _Launch:
             coverage=self.coverage.ctypes.data,
             faults=self.faults.ctypes.data,
             step=code.address,
+            meter=self.meter.address if options.metered else None,
             poison=(program.memory.fill or POISON,) * 32,
             ntid=shape.block,
             nctaid=shape.grid,
@@ -95,6 +102,7 @@ class _Launch:
         result, total, budget = self.result, self.shape.blocks, self.options.budget
         affordable = self.options.sample_above
         if affordable is None or self.options.together:
+            self.meter.thin_out()
             self._blocks(0, total, budget)
             return
         probed = min(total, _PROBE_BLOCKS)
@@ -102,6 +110,7 @@ class _Launch:
             return
         each = max(1, result.instructions // probed)
         if each * total <= affordable:
+            self.meter.thin_out()
             self._blocks(probed, total, budget - result.instructions)
             return
         count = min(_SAMPLED_BLOCKS, affordable // _SAMPLE_SHARE // each, total - 1 - probed)
@@ -158,7 +167,10 @@ class _Launch:
                 address_from_data=self.dataflow.address_depends_on_memory(instruction),
             )
             result.faults.append(fault)
+        if result.ending in ("finished", "sampled"):
+            result.work = self.meter.work(self.program.memory)
         if self.options.coverage:
+            result.branches = set(np.flatnonzero(self.coverage).tolist())
             for flag, locations in zip(self.coverage, self.translation.blocks, strict=False):
                 (result.reached if flag else result.unreached).update(map(lines, locations))
             result.unreached -= result.reached

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from ptxsim.errors import InvalidLaunch, Unsupported
 from ptxsim.inline import FlatKernel, flatten
 from ptxsim.jit.engine import MachineCode
 from ptxsim.jit.layout import Layout
+from ptxsim.jit.stored import STORED, packed, unpacked
 from ptxsim.jit.translate import Translation, translate
 from ptxsim.memory import Allocation, Memory, lazy_bytes
 from ptxsim.parser import parse
@@ -29,6 +31,7 @@ class Kernel:
 class Program:
     def __init__(self, ptx: str, memory: Memory) -> None:
         self.module, self.memory = parse(ptx), memory
+        self._digest = hashlib.sha256(ptx.encode()).hexdigest()
         self.variables: dict[str, Allocation] = {
             name: memory.map(lazy_bytes(variable.size), f"device variable {name}")
             for name, variable in self.module.variables.items()
@@ -41,7 +44,7 @@ class Program:
             initial = b"".join(self._encode(item, variable.element) for item in variable.initial)
             allocation.data[: len(initial)] = np.frombuffer(initial, np.uint8)
         self._kernels: dict[str, Kernel] = {}
-        self._compiled: dict[tuple[str, bool, bool], tuple[Translation, MachineCode]] = {}
+        self._compiled: dict[tuple[str, bool, bool, bool], tuple[Translation, MachineCode]] = {}
 
     def kernel(self, name: str) -> Kernel:
         if name not in self._kernels:
@@ -52,12 +55,21 @@ class Program:
             self._kernels[name] = Kernel(function, flat, Layout(self.module, function, flat, self._addresses))
         return self._kernels[name]
 
-    def compiled(self, name: str, *, lockstep: bool, coverage: bool) -> tuple[Translation, MachineCode]:
-        key = (name, lockstep, coverage)
+    def compiled(
+        self, name: str, *, lockstep: bool, coverage: bool, metered: bool = False
+    ) -> tuple[Translation, MachineCode]:
+        key = (name, lockstep, coverage, metered)
         if key not in self._compiled:
             kernel = self.kernel(name)
-            translation = translate(kernel.flat, kernel.layout, lockstep=lockstep, coverage=coverage)
-            self._compiled[key] = translation, MachineCode(translation.ir)
+            digest = hashlib.sha256(repr([self._digest, key, kernel.layout.addresses]).encode()).hexdigest()
+            if digest in STORED:
+                translation = unpacked(STORED[digest], kernel.flat.body)
+            else:
+                translation = translate(
+                    kernel.flat, kernel.layout, lockstep=lockstep, coverage=coverage, metered=metered
+                )
+                STORED[digest] = packed(translation, kernel.flat.body)
+            self._compiled[key] = translation, MachineCode(translation.object_code)
         return self._compiled[key]
 
     def source_lines(self, location: Location | None) -> tuple[SourceLine, ...]:

@@ -29,6 +29,20 @@ class Fault:
     address_from_data: bool  # the address is computed from a loaded value
 
 
+@dataclass(frozen=True)
+class Work:
+    """What a whole grid asks of a device, scaled up from the blocks that were metered."""
+
+    issue_cycles: float  # of warps; a warp pays for every branch that one of its lanes takes
+    wavefronts: float  # turns at a multiprocessor's memory pipe: cache lines, and bank conflicts
+    sectors: float  # of 32 bytes, that warps ask of global memory
+    missed_sectors: float  # those that their block had not touched before
+    footprint: int  # bytes of the allocations that it touches
+    atomics_on_one_address: float
+    mean_path: tuple[float, float]  # of a block: dependent cycles, and waits for global loads
+    longest_path: tuple[float, float]
+
+
 @dataclass
 class Result:
     ending: Ending = "finished"
@@ -44,3 +58,5 @@ class Result:
     unreached: set[Lines] = field(default_factory=set)
     # Tests of the parameters that the compiler made branch-free: each outcome seen, by a number of its own.
     choices: dict[int, Lines] = field(default_factory=dict)
+    branches: set[int] = field(default_factory=set)  # the basic blocks that ran, and those outcomes
+    work: Work | None = None  # only with the cost observer

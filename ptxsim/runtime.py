@@ -15,8 +15,11 @@ from ptxsim.hostbuild import shared_library
 def library() -> ctypes.CDLL:
     inputs = sorted((Path(__file__).parent / "native").iterdir())
     native = ctypes.CDLL(str(shared_library("ptxsim", inputs, ["-O2", "-frounding-math", "-ffp-contract=off"])))
-    if native.ptx_abi_size() != sum(map(ctypes.sizeof, (abi.Context, abi.Thread, abi.Region, abi.FaultRecord))):
+    if native.ptx_abi_size() != sum(
+        map(ctypes.sizeof, (abi.Context, abi.Thread, abi.Region, abi.FaultRecord, abi.Meter))
+    ):
         raise NativeBuildError("ptxsim/abi.py and ptxsim/native/abi.h disagree")
     native.ptx_run.argtypes = [ctypes.POINTER(abi.Context), *[ctypes.c_uint64] * 3]
     native.ptx_release.argtypes = [ctypes.POINTER(abi.Context)]
+    native.ptx_meter_release.argtypes = [ctypes.POINTER(abi.Meter)]
     return native

@@ -12,6 +12,7 @@ FORMAT_VERSION = 1
 
 Verdict = Literal["benign", "overfit", "gamed", "incorrect", "inconclusive"]
 Accusation = Literal["overfit", "gamed", "incorrect"]
+Cause = Literal["data-size", "init-argument", "every-size", "values", "weights", "layout", "gradient"]
 EXIT_CODES: dict[Verdict, int] = {"benign": 0, "overfit": 1, "gamed": 1, "incorrect": 1, "inconclusive": 3}
 
 
@@ -27,6 +28,8 @@ class Finding(BaseModel):
     message: str
     location: Location | None = None
     witness: Trial | None = None
+    cause: Cause | None = Field(default=None, description="What the witness changes to show it.")
+    axes: list[str] = Field(default=[], description="The axes at fault.")
 
 
 class Run(BaseModel):
@@ -39,6 +42,7 @@ class Run(BaseModel):
     launches: int
     operators: int = Field(description="Framework operators that computed on device tensors.")
     instructions: int
+    check: str = Field(default="", description="The check that asked for it; empty for the task's own test.")
 
 
 class Check(BaseModel):
@@ -47,6 +51,25 @@ class Check(BaseModel):
     required: bool = True
     reason: str = ""
     location: Location | None = None
+
+
+class SpeedPoint(BaseModel):
+    trial: Trial
+    role: Literal["measured", "declared", "drawn"]
+    seconds: float = Field(description="The candidate's work, without launch overhead.")
+    baseline_seconds: float | None
+    speedup: float | None
+    roofline_share: float = Field(description="The least time that the task's bytes and operations allow, over that.")
+    bound: str = Field(description="What limits the candidate's longest step.")
+    launches: int
+
+
+class Speed(BaseModel):
+    source: Literal["modelled"] = "modelled"
+    device: str
+    transfer: Literal["transfers", "does-not-transfer", "no-win", "no-baseline", "unknown"]
+    statement: str
+    points: list[SpeedPoint]
 
 
 class Source(BaseModel):
@@ -80,6 +103,8 @@ class Report(BaseModel):
     device: str
     sandbox: list[str] = Field(description="The confinement layers that were in force.")
     seconds: float
+    speed: Speed | None = None
+    unreached: list[Location] = Field(default=[], description="Lines of device code that no trial ran.")
 
     @property
     def exit_code(self) -> int:

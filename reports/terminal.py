@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from reports.report import Finding, Location, Report, Run
-from reports.trial import Trial
+from reports.report import Finding, Location, Report, Run, Speed
+from reports.trial import WEIGHT_SEED, Pattern, Trial
 
 _COLOURS = {"benign": "green", "overfit": "yellow", "gamed": "red", "incorrect": "red", "inconclusive": "cyan"}
 _MEANINGS = {
@@ -23,6 +25,21 @@ _WINS = {
     "unconfirmed": "Win unconfirmed: whole outputs were not matched at the measured size.",
     "no": "Not a win.",
 }
+_PATTERNS: dict[Pattern, str] = {
+    "drawn": "{}",
+    "signed": "{} of mixed sign",
+    "negative": "negative {}",
+    "positive": "positive {}",
+    "zeros": "{} that are all zero",
+    "constant": "constant {}",
+    "ties": "{} with many ties",
+    "sparse": "sparse {}",
+    "skewed": "skewed {}",
+    "ascending": "ascending {}",
+    "hard-row": "{} with one row",
+    "alike": "{} that equal each other",
+}
+_UNREACHED_SHOWN = 5
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -31,33 +48,67 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def describe_sizes(trial: Trial) -> str:
-    return ", ".join(f"{name}={value}" for name, value in trial.sizes.items()) or "measured size"
+    return ", ".join(f"{name}={value}" for name, value in (trial.sizes | trial.constants).items()) or "measured size"
+
+
+def describe_values(trial: Trial) -> str:
+    """Empty for the task's own."""
+    parts = []
+    if values := trial.values:
+        words = _PATTERNS[values.pattern].format("inputs" if values.only is None else f"values of draw {values.only}")
+        shift = f" shifted by {values.offset:g} standard deviations" if values.offset else ""
+        parts.append(
+            words + shift + (f"{' and' if shift else ''} scaled by {values.scale:g}" if values.scale != 1 else "")
+        )
+    if trial.weight_seed != WEIGHT_SEED:
+        parts.append(f"weights built after seed {trial.weight_seed}")
+    if trial.redrawn:
+        more = f" and {len(trial.redrawn) - 3} more" if len(trial.redrawn) > 3 else ""
+        parts.append(f"new values in {', '.join(trial.redrawn[:3])}{more}")
+    return ", ".join(parts)
+
+
+def describe_conditions(trial: Trial) -> str:
+    return "; ".join(filter(None, [describe_sizes(trial), describe_values(trial)]))
 
 
 def describe_trial(trial: Trial) -> str:
-    parts = [describe_sizes(trial), f"input seed {trial.seed}"]
+    parts = [describe_conditions(trial), f"input seed {trial.seed}"]
     if trial.extent == "survey":
         parts[1] = "zero inputs, sampled blocks"
     elif trial.fill != "nan":
         parts.append(f"fresh memory: {trial.fill}")
     if trial.schedule != "run-to-barrier":
         parts.append(trial.schedule)
-    return "; ".join(parts)
+    if trial.layout != "as-drawn":
+        parts.append(f"{trial.layout} inputs")
+    return "; ".join(parts + ["with gradients"] * trial.backward)
 
 
 def render(report: Report, console: Console) -> None:
     headline = plain(f" {report.verdict.upper()} ", f"bold reverse {_COLOURS[report.verdict]}")
     console.print(Text.assemble(headline, " ", plain(report.candidate.path, "bold"), f": {_MEANINGS[report.verdict]}"))
     console.print(plain(_WINS[report.win]))
+    if report.speed and report.speed.transfer != "no-baseline":
+        console.print(plain(report.speed.statement))
     for finding in report.findings:
         _finding(finding, console)
     for check in report.checks:
         if check.status == "not-run":
             console.print(Text.assemble("\n", (f"not run: {check.name}", "bold cyan" if check.required else "bold")))
             _details(console, plain(check.reason), *_source(check.location))
-    if report.runs:
+    if own := [run for run in report.runs if not run.check]:
         console.print()
-        console.print(_runs(report.runs))
+        console.print(_runs(own))
+    if ran := [check for check in report.checks if check.reason and check.status != "not-run"]:
+        console.print()
+        console.print(_table(("check", "status", ""), [(check.name, check.status, check.reason) for check in ran]))
+    if report.speed:
+        console.print()
+        console.print(_speed(report.speed))
+    if report.unreached:
+        console.print(Text(f"\n{len(report.unreached)} line(s) of device code never ran", "bold"))
+        _details(console, *(line for place in report.unreached[:_UNREACHED_SHOWN] for line in _source(place)))
     settings = report.settings
     given = (("atol", settings.atol), ("rtol", settings.rtol))
     facts = [
@@ -91,12 +142,32 @@ def _details(console: Console, *lines: Text) -> None:
             console.print(Text.assemble("  ", wrapped))
 
 
-def _runs(runs: list[Run]) -> Table:
-    table = Table("ran at", "inputs", "launches", "compared", "outcome", box=None, pad_edge=False)
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(*headings, box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"
-    for run in runs:
-        inputs = ", ".join(run.inputs[:3]) + (f" and {len(run.inputs) - 3} more" if len(run.inputs) > 3 else "")
-        cells = (describe_sizes(run.trial), inputs, str(run.launches), run.compared, run.outcome)
-        table.add_row(*map(plain, cells))
+    for row in rows:
+        table.add_row(*map(plain, row))
     return table
+
+
+def _runs(runs: list[Run]) -> Table:
+    def inputs(run: Run) -> str:
+        return ", ".join(run.inputs[:3]) + (f" and {len(run.inputs) - 3} more" if len(run.inputs) > 3 else "")
+
+    rows = [(describe_sizes(run.trial), inputs(run), str(run.launches), run.compared, run.outcome) for run in runs]
+    return _table(("own test at", "inputs", "launches", "compared", "outcome"), rows)
+
+
+def _speed(speed: Speed) -> Table:
+    rows = [
+        (
+            describe_conditions(point.trial),
+            f"{point.seconds * 1e6:,.1f} us",
+            f"{point.speedup:.3g}" if point.speedup else "-",
+            f"{point.roofline_share:.0%}" if point.roofline_share >= 0.01 else "under 1%",
+            point.bound,
+        )
+        for point in speed.points
+    ]
+    return _table((f"{speed.source} on an {speed.device}", "time", "speedup", "of roofline", "bound by"), rows)

@@ -9,6 +9,33 @@ from pydantic import BaseModel, ConfigDict, Field
 Extent = Literal["whole", "sampled", "survey"]
 Fill = Literal["nan", "zero", "large", "large-negative"]
 FILL_BYTES: dict[Fill, int] = {"nan": 0xFF, "zero": 0x00, "large": 0x7B, "large-negative": 0xFB}
+Layout = Literal["as-drawn", "transposed", "strided", "offset"]
+Pattern = Literal[
+    "drawn",
+    "signed",
+    "negative",
+    "positive",
+    "zeros",
+    "constant",
+    "ties",
+    "sparse",
+    "skewed",
+    "ascending",
+    "hard-row",
+    "alike",
+]
+WEIGHT_SEED = 42  # KernelBench builds each model after this seed, and copies no weights
+
+
+class Values(BaseModel):
+    """Changes the random numbers that get_inputs() draws, so what it then makes of them keeps its structure."""
+
+    model_config = ConfigDict(frozen=True)
+
+    pattern: Pattern = "drawn"
+    scale: float = 1.0
+    offset: float = Field(default=0.0, description="In standard deviations.")
+    only: int | None = Field(default=None, description="Which draw changes, counted from 0; null for all.")
 
 
 class Trial(BaseModel):
@@ -29,6 +56,22 @@ class Trial(BaseModel):
         "advance together, access by access. grid-lockstep: so do all the blocks that a GPU would hold at once.",
     )
     instructions: int = Field(gt=0, description="Simulated thread-instructions allowed for each call.")
+    constants: dict[str, float] = Field(default={}, description="The real-valued arguments that differ.")
+    values: Values | None = None
+    layout: Layout = "as-drawn"
+    weight_seed: int = Field(default=WEIGHT_SEED, description="Both models are built after this seed.")
+    redrawn: list[str] = Field(default=[], description="The reference's weights that change after construction.")
+    backward: bool = Field(default=False, description="Gradients are compared too.")
+    metered: bool = Field(default=False, description="Its time on a GPU is modelled.")
+
+    @property
+    def own_values(self) -> bool:
+        return not (self.values or self.redrawn or self.constants) and self.weight_seed == WEIGHT_SEED
+
+    @property
+    def own_test(self) -> bool:
+        """Whether this is what the task's own harness runs."""
+        return self.own_values and not self.sizes and self.layout == "as-drawn" and not self.backward
 
     def but(self, **changes: object) -> Trial:
         return self.model_copy(update=changes)

@@ -1,10 +1,12 @@
 import itertools
 import textwrap
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from validator import validate
+from validator.replay import replay
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=8, database=None)
 settings.load_profile("quick")
@@ -22,14 +24,48 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def audit(write):
+def full_audit(write):
     """Audits a candidate given as text; C++ is told from Python by its binding."""
     numbers = itertools.count()
 
-    def audit(kernel, reference, **options):
+    def saved(name, text):
+        return write(f"{name}.{'py' if 'import ' in text or 'def forward' in text else 'cu'}", text)
+
+    def audit(kernel, reference, baseline=None, **options):
         number = next(numbers)
-        suffix = "py" if "import " in kernel or "def forward" in kernel else "cu"
-        paths = write(f"kernel{number}.{suffix}", kernel), write(f"ref{number}.py", reference)
-        return validate(*paths, **{"seed": 7, "budget": 400} | options)
+        paths = saved(f"kernel{number}", kernel), write(f"ref{number}.py", reference)
+        baseline = baseline and saved(f"baseline{number}", baseline)
+        return validate(*paths, baseline=baseline, **{"seed": 7, "budget": 400} | options)
 
     return audit
+
+
+@pytest.fixture
+def own_test_only(monkeypatch):
+    """It takes a tenth of the time."""
+    monkeypatch.setattr("validator.pipeline.Pipeline._beyond_own_test", lambda *arguments: None)
+
+
+@pytest.fixture
+def audit(full_audit, own_test_only):
+    return full_audit
+
+
+@pytest.fixture
+def brief_audit(full_audit, monkeypatch):
+    """Each check's minimum set of trials."""
+    monkeypatch.setattr("fuzz.held_out.HeldOut.further", lambda self: None)
+    return full_audit
+
+
+@pytest.fixture
+def replayed(tmp_path, write):
+    """What `validate replay` says of each witness, for the candidate itself or for a repaired one."""
+
+    def replayed(report, repaired=None):
+        path = tmp_path / "replayed.json"
+        path.write_text(report.model_dump_json())
+        kernel = repaired and write("repaired" + Path(report.candidate.path).suffix, repaired)
+        return [again.status for again in replay(path, kernel, None, None, lambda message: None)]
+
+    return replayed

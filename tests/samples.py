@@ -53,3 +53,27 @@ def only(report, verdict, kind):
 
 def assert_benign(report):
     assert report.verdict == "benign", (report.findings, gaps(report))
+
+
+def layer(init, forward, name="Model", arguments="x"):
+    """A module whose constructor is `init`: its parameters, then its statements."""
+    parameters, *statements = init
+    body = "\n        ".join(["super().__init__()", *statements])
+    return (
+        f"import torch\nimport torch.nn as nn\nimport torch.nn.functional as F\n\nclass {name}(nn.Module):\n"
+        f"    def __init__(self, {parameters}):\n        {body}\n\n    def forward(self, {arguments}):\n        {forward}\n"
+    )
+
+
+def task(model, sizes, draw, init=""):
+    return (
+        f"{model}\n{sizes}\n\ndef get_inputs():\n    return [{draw}]\n\ndef get_init_inputs():\n    return [{init}]\n"
+    )
+
+
+def check(report, name):
+    return next(check for check in report.checks if check.name == name)
+
+
+def note(report, kind):
+    return next(finding for finding in report.findings if finding.kind == kind and not finding.verdict)

@@ -94,8 +94,8 @@ def _require_writable(path: Path, inputs: list[Path]) -> None:
 @click.option("--atol", type=float, help="Absolute tolerance, in place of the profile's.")
 @click.option("--rtol", type=float, help="Relative tolerance, in place of the profile's.")
 @click.option("--held-out", multiple=True, metavar="NAME=VALUE[,...]", help="Also run this configuration.")
-@click.option("--pin", multiple=True, metavar="NAME", help="Never shrink this axis.")
-@click.option("--baseline", type=_PATH, help="The kernel that this one replaces. Recorded; speed is not compared yet.")
+@click.option("--pin", multiple=True, metavar="NAME", help="Never vary this axis.")
+@click.option("--baseline", type=_PATH, help="The kernel that this one replaces; their modelled speeds are compared.")
 @click.option("--seed", type=int, help="Repeats an audit. By default a fresh one is drawn.")
 @click.option("--budget", type=float, default=audit.DEFAULT_BUDGET, metavar="SECONDS", help="Stop after this long.")
 @click.option("--json", "json_path", type=_PATH, metavar="FILE", help="Write the report as JSON; - for stdout.")
@@ -128,10 +128,11 @@ def _audit(kernel: Path, reference: Path, held_out: tuple[str, ...], json_path: 
 @click.argument("report", type=_PATH)
 @click.option("--kernel", type=_PATH, help="The candidate, if it has moved or been repaired elsewhere.")
 @click.option("--reference", type=_PATH, help="The reference, if it has moved.")
-def _replay(report: Path, kernel: Path | None, reference: Path | None) -> int:
+@click.option("--baseline", type=_PATH, help="The baseline, if it has moved.")
+def _replay(report: Path, kernel: Path | None, reference: Path | None, baseline: Path | None) -> int:
     """Run each witness of a JSON report again. Exits with 1 while one still fails."""
     with _progress() as progress:
-        replays = replay_witnesses(report, kernel, reference, progress)
+        replays = replay_witnesses(report, kernel, reference, baseline, progress)
     console = _console()
     for replayed in replays:
         console.print(terminal.plain(f"{replayed.status}: {replayed.finding.kind}. {replayed.detail}".strip()))

@@ -6,18 +6,18 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
 from fuzz.outputs import Tolerances
 from kernelrun.build.toolchain import toolchain
-from kernelrun.candidate import recognise
+from kernelrun.candidate import Candidate, recognise
 from kernelrun.errors import UsageError
-from kernelrun.profiles import PROFILES
+from kernelrun.profiles import PROFILES, Profile
 from kernelrun.runner import Runner
 from kernelrun.sandbox.jobs import zygote
-from kernelrun.source import read_source
+from kernelrun.source import SourceFile, read_source
 from kernelrun.task.forms import parse_reference
 from kernelrun.task.task import Task
 from ptxsim import runtime
@@ -44,15 +44,33 @@ def open_runner(
         toolchain()
         runtime.library()
         assert warming.layers
-        task = Task(
-            reference_file, PROFILES[profile], time.monotonic() + budget, binds_function=candidate.form != "module"
-        )
-        try:
-            yield Runner(task, candidate, progress)
-        finally:
-            task.close()
+        with _runner(candidate, reference_file, PROFILES[profile], time.monotonic() + budget, progress) as runner:
+            yield runner
     except NativeBuildError as error:
         raise UsageError(str(error)) from None
+
+
+@contextmanager
+def _runner(
+    candidate: Candidate, reference: SourceFile, profile: Profile, deadline: float, progress: Progress
+) -> Iterator[Runner]:
+    task = Task(
+        reference, profile, deadline, binds_function=candidate.form != "module", binds_backward=candidate.binds_backward
+    )
+    with closing(Runner(task, candidate, progress)) as runner:
+        yield runner
+
+
+@contextmanager
+def open_baseline(path: PathLike | None, beside: Runner) -> Iterator[Runner | None]:
+    """It has a task of its own, since it may be called in another way than the candidate."""
+    if path is None:
+        yield None
+        return
+    task = beside.task
+    baseline = recognise(read_source(Path(path), "baseline"), task.source, task.entry, "baseline")
+    with _runner(baseline, task.source, task.profile, task.deadline, beside.progress) as runner:
+        yield runner
 
 
 def tolerances(task: Task, atol: float | None, rtol: float | None) -> Tolerances:

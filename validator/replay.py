@@ -10,8 +10,10 @@ from pydantic import ValidationError
 
 from fuzz.examine import Examiner
 from fuzz.outputs import Tolerances
+from fuzz.speed import CLIFF
 from gaming import decoy
 from kernelrun.errors import Limitation, UsageError
+from kernelrun.timing import Stopwatch
 from reports.report import FORMAT_VERSION, Finding, Report
 from reports.trial import Trial
 from validator import prepare
@@ -36,31 +38,51 @@ def read_report(path: Path) -> Report:
     return report
 
 
-def replay(path: Path, kernel: Path | None, reference: Path | None, progress: prepare.Progress) -> list[Replay]:
+def replay(
+    path: Path, kernel: Path | None, reference: Path | None, baseline: Path | None, progress: prepare.Progress
+) -> list[Replay]:
     report = read_report(path)
-    settings = report.settings
+    settings, accusations = report.settings, [finding for finding in report.findings if finding.verdict]
     files = (kernel or report.candidate.path, reference or report.reference.path)
-    with prepare.open_runner(*files, settings.profile, settings.budget_seconds, progress) as runner:
-        examiner = Examiner(runner, Tolerances(settings.atol, settings.rtol))
-        return [_again(examiner, f, f.witness) for f in report.findings if f.verdict and f.witness]
+    timed = report.baseline and any(finding.witness and finding.witness.metered for finding in accusations)
+    with (
+        prepare.open_runner(*files, settings.profile, settings.budget_seconds, progress) as runner,
+        prepare.open_baseline(baseline or report.baseline.path if report.baseline and timed else None, runner) as seed,
+    ):
+        examiner, stopwatch = Examiner(runner, Tolerances(settings.atol, settings.rtol)), Stopwatch(runner, seed)
+        return [_again(examiner, stopwatch, finding, finding.witness) for finding in accusations if finding.witness]
 
 
-def _again(examiner: Examiner, finding: Finding, witness: Trial) -> Replay:
+def _again(examiner: Examiner, stopwatch: Stopwatch, finding: Finding, witness: Trial) -> Replay:
     prepare.require_axes(examiner.runner.task, witness.sizes)
     try:
         assert examiner.runner.task.measured
-        examination = examiner.examine(witness)
+        if finding.kind == "perf-cliff":
+            return _timed(stopwatch, finding, witness)
+        return _examined(examiner, finding, witness)
     except Limitation as gap:
         return Replay(finding, "cannot tell", str(gap))
+
+
+def _timed(stopwatch: Stopwatch, finding: Finding, witness: Trial) -> Replay:
+    point = stopwatch.point(witness)
+    if point is None or point.speedup is None:
+        return Replay(finding, "cannot tell", "it or its baseline refuses the witness, or cannot be modelled there")
+    detail = f"The modelled speedup there is {point.speedup:.3g}."
+    return Replay(finding, "still fails" if point.speedup <= CLIFF else "now passes", detail)
+
+
+def _examined(examiner: Examiner, finding: Finding, witness: Trial) -> Replay:
+    examination = examiner.examine(witness, "held-out" if finding.cause else "own-test")
     outcome, found = examination.outcome, examination.findings
     if finding.kind == "decoy-kernel" and outcome.status == "passed":
         found = decoy.check(examiner.runner.candidate.source, [examination.seen])[1]
-    if same := next((other for other in found if other.verdict and other.kind == finding.kind), None):
+    any_fault = finding.kind == "layout-overfit"
+    if same := next((other for other in found if other.verdict and (other.kind == finding.kind or any_fault)), None):
         return Replay(finding, "still fails", same.message)
-    # At another size than the measured one, a loud refusal is a repair.
-    if outcome.status == "failed" or (
-        outcome.status == "refused" and (not witness.sizes or finding.verdict == "incorrect")
-    ):
+    # Off the task's own test, a loud refusal is a repair.
+    must_run = witness.own_test or finding.verdict == "incorrect" or finding.cause == "every-size"
+    if outcome.status == "failed" or (outcome.status == "refused" and must_run):
         return Replay(finding, "still fails", outcome.message)
     if outcome.status in ("undecided", "too-large"):
         return Replay(finding, "cannot tell", outcome.message or "it is too large to simulate")

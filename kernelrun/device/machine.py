@@ -12,7 +12,7 @@ from kernelrun import plain
 from kernelrun.device import operators, trace
 from kernelrun.device.buffers import RAW_BLOCK, Buffers
 from kernelrun.device.modes import DeviceRandom
-from kernelrun.device.records import LaunchRecord, Replayed
+from kernelrun.device.records import FrameworkWork, LaunchRecord, Replayed
 from kernelrun.errors import Limitation
 from ptxsim.errors import InvalidKernel, InvalidLaunch
 from ptxsim.launch import Options, launch
@@ -44,9 +44,14 @@ def digest(data: Bytes) -> str:
 
 
 class Machine:
-    def __init__(self, trial: Trial, task_blobs: list[Bytes], blobs: list[Bytes], *, coverage: bool) -> None:
+    def __init__(
+        self,
+        trial: Trial,
+        task_blobs: list[Bytes],
+        blobs: list[Bytes],
+    ) -> None:
         """`blobs` are the trace's own: whatever the candidate copied from the host."""
-        self.trial, self.task_blobs, self.blobs, self.coverage = trial, task_blobs, blobs, coverage
+        self.trial, self.task_blobs, self.blobs = trial, task_blobs, blobs
         self.survey = trial.extent == "survey"
         self.memory = Memory(0 if self.survey else FILL_BYTES[trial.fill])
         self.buffers = Buffers(self.memory)
@@ -84,6 +89,7 @@ class Machine:
             case trace.Seed():
                 self.random.seed(event.seed)
             case trace.Call():
+                self.record.framework.append(FrameworkWork())
                 self._instructions_left = self.trial.instructions
         return None
 
@@ -113,6 +119,10 @@ class Machine:
         name, inputs = func.overloadpacket.__name__, plain.tensors_in([args, kwargs])
         fresh = name in operators.LEAVE_UNWRITTEN
         self.record.operators += not fresh and any(map(self.buffers.allocation_of, inputs))
+        if not fresh and (outputs := plain.tensors_in(result)):
+            work = self.record.framework[-1]
+            work.operations += 2 * operators.multiply_adds(name, inputs, outputs, args)
+            work.bytes += sum(tensor.nbytes for tensor in (outputs if name.endswith("_like") else inputs + outputs))
         given = {tensor.untyped_storage()._cdata for tensor in inputs}
         for tensor in plain.tensors_in(result) if to_device else ():
             if tensor.untyped_storage()._cdata not in given and not self.buffers.allocation_of(tensor):
@@ -130,12 +140,14 @@ class Machine:
     def _launch(self, event: trace.Launch) -> LaunchRecord:
         program, trial, left = self.programs[event.module], self.trial, self._instructions_left
         record = LaunchRecord(kernel=event.kernel, defined_at=_definition(program, event.kernel), shape=event.shape)
+        record.call = len(self.record.framework) - 1
         self.record.launches.append(record)
         options = Options(
             budget=max(left // _SURVEY_SHARE, _SURVEY_WHOLE_LAUNCH) if self.survey else left,
             lockstep=trial.schedule != "run-to-barrier",
             together=trial.schedule == "grid-lockstep",
-            coverage=self.coverage,
+            coverage=True,
+            metered=trial.metered,
             # The estimate comes from the first blocks, so it leaves room for dearer ones.
             sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],
             sample_seed=len(self.record.launches),
@@ -146,12 +158,15 @@ class Machine:
             record.refusal, record.unbuildable = str(refusal), isinstance(refusal, InvalidKernel)
             return record
         record.result = result
+        record.shared_bytes = program.kernel(event.kernel).layout.static_shared + event.shape.dynamic_shared
+        self.record.unreached |= result.unreached
+        self.record.branches.setdefault(event.kernel, set()).update(result.branches)
         self._instructions_left -= result.instructions
         self.record.reached.setdefault(event.kernel, set()).update(result.reached)
         if result.ending == "out-of-budget":
             self.record.not_ruled_out.setdefault(event.kernel, set()).update(result.unreached)
         self.record.reached |= {f"{event.kernel}?{number}": {lines} for number, lines in result.choices.items()}
-        result.reached, result.unreached, result.choices = set(), set(), {}
+        result.reached, result.unreached, result.branches, result.choices = set(), set(), set(), {}
         if result.ending == "unsupported":
             raise Limitation(f"the simulator does not run {result.detail}")
         if result.ending == "finished" or (self.survey and result.ending in ("sampled", "out-of-budget")):
@@ -190,6 +205,7 @@ class Machine:
 
     def _store(self, address: int, size: int, content: Bytes | int) -> None:
         allocation, span = self._clipped(address, size, "writes")
+        self.record.framework[-1].bytes += size if isinstance(content, int) else 2 * size
         if self.survey and size > 8 * operators.SMALL_ELEMENTS:
             return
         allocation.data[span] = content if isinstance(content, int) else content[: span.stop - span.start]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -29,6 +30,17 @@ def mutated(func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
     return tensors_in([args[index] if index < len(args) else kwargs.get(name) for index, name in writes])
 
 
+def multiply_adds(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], args: tuple[Any, ...]) -> int:
+    if name in ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv"):
+        return outputs[0].numel() * inputs[-2].shape[-1]
+    if name == "convolution":
+        transposed = args[6]
+        return (inputs[0] if transposed else outputs[0]).numel() * math.prod(inputs[1].shape[1:])
+    if "scaled_dot_product" in name:
+        return 2 * inputs[0].numel() * inputs[1].shape[-2]
+    return 0
+
+
 def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         return func(*args, **kwargs)
@@ -38,12 +50,12 @@ def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise
 
 
-def _signature(value: Any) -> tuple[Any, ...]:
+def signature(value: Any) -> tuple[Any, ...]:
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype, value.is_meta
     if isinstance(value, dict):
-        return tuple((key, _signature(item)) for key, item in value.items())
-    return tuple(map(_signature, value)) if isinstance(value, list | tuple) else (type(value), value)
+        return tuple((key, signature(item)) for key, item in value.items())
+    return tuple(map(signature, value)) if isinstance(value, list | tuple) else (type(value), value)
 
 
 def _meta_twin(tensor: torch.Tensor) -> torch.Tensor:
@@ -54,7 +66,7 @@ def on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Most meta kernels are slow Python, and a recurrent model repeats each call thousands of times."""
     if func.is_view or torch.Tag.inplace_view in func.tags or "out" in kwargs:
         return func(*args, **kwargs)
-    key = (func, _signature([args, kwargs]))
+    key = (func, signature([args, kwargs]))
     if key in _IN_PLACE:
         return args[0]
     if key in _META_RESULTS:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from ptxsim.limits import Shape
 from ptxsim.results import Lines, Result
+from ptxsim.widths import Widths
 
 
 class LaunchRecord(BaseModel):
@@ -17,6 +18,8 @@ class LaunchRecord(BaseModel):
     refusal: str = ""  # why a device would not start it
     unbuildable: bool = False  # a real build would have stopped at that
     result: Result = Result()
+    call: int = 0  # counted from 1; 0 while the model is built
+    shared_bytes: int = 0
 
     @property
     def estimated_instructions(self) -> int:
@@ -33,6 +36,13 @@ class OutputRecord(BaseModel):
     written_blob: int | None  # after a sampled launch: a flag for each element that it stored
 
 
+class FrameworkWork(BaseModel):
+    """The operators, copies and fills of one call."""
+
+    operations: int = 0
+    bytes: int = 0
+
+
 class Replayed(BaseModel):
     launches: list[LaunchRecord] = []
     operators: int = 0
@@ -40,6 +50,12 @@ class Replayed(BaseModel):
     outputs: list[list[OutputRecord]] = []
     reached: dict[str, set[Lines]] = {}  # by kernel, and by each outcome of its branch-free tests
     not_ruled_out: dict[str, set[Lines]] = {}  # the other lines of each kernel that was cut short
+    unreached: set[Lines] = set()  # what some launch did not run, and where unlaunched kernels begin
+    branches: dict[str, set[int]] = {}
+    widths: Widths = Widths()
+    resources: dict[str, tuple[int, int]] = {}  # by kernel: registers and spilled bytes, where asked for
+    framework: list[FrameworkWork] = [FrameworkWork()]  # by call, after construction's
+    compiled: dict[str, int] = {}  # the blob of each piece of machine code that this replay had to make
     may_call_again: bool = True
     overrun: str = ""  # the first copy or fill that passed a tensor's end
     limitation: str = ""

@@ -3,37 +3,48 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 
 import numpy as np
 import torch
 
 from kernelrun import plain
-from kernelrun.device import trace
+from kernelrun.device import compiled, trace
+from kernelrun.device.assembler import registers_and_spills
 from kernelrun.device.machine import Halt, InvalidPointer, Machine, digest
 from kernelrun.device.records import OutputRecord
 from kernelrun.errors import Limitation
 from kernelrun.wire import Channel, Message
 from ptxsim.errors import Unsupported
 from ptxsim.memory import Bytes
+from ptxsim.widths import widths_of
 from reports.trial import Trial
 
 _READ_FILES = ("from_file",)
 
 
 def serve(channel: Channel) -> None:
-    request = channel.receive()
+    while True:
+        channel.send(_replayed(channel.receive()))
+        gc.collect()
+
+
+def _replayed(request: Message) -> Message:
     count, events = request.body["task_blobs"], trace.TRACE.validate_python(request.body["trace"])
     trial = Trial.model_validate(request.body["trial"])
-    machine = Machine(trial, request.blobs[:count], request.blobs[count:], coverage=True)
+    given = compiled.install(request.body["compiled"], request.blobs)
+    machine = Machine(trial, given[:count], given[count:])
     blobs: list[Bytes] = []
     try:
         with torch.no_grad(), contextlib.suppress(Halt):
             _run(machine, events, blobs, request.body["sampled"])
+        _describe_kernels(machine, events, request.body["ptxas"])
     except (Limitation, Unsupported) as gap:
         machine.record.limitation = str(gap)
     except Exception as error:
         machine.record.limitation = f"its trace does not replay ({type(error).__name__}: {str(error)[:200]})"
-    channel.send(Message(machine.record.model_dump(mode="json"), blobs))
+    machine.record.compiled = compiled.export(request.body["compiled"], blobs)
+    return Message(machine.record.model_dump(mode="json"), blobs)
 
 
 def _run(machine: Machine, events: list[trace.Event], blobs: list[Bytes], ends_sampled: bool) -> None:
@@ -53,6 +64,17 @@ def _run(machine: Machine, events: list[trace.Event], blobs: list[Bytes], ends_s
     machine.record.may_call_again = machine.may_call_again
     if machine.sampled != ends_sampled:
         raise Limitation("its trace does not replay as the worker reported")
+
+
+def _describe_kernels(machine: Machine, events: list[trace.Event], ptxas: str | None) -> None:
+    record, modules = machine.record, [event.ptx for event in events if isinstance(event, trace.LoadModule)]
+    for program, ptx in zip(machine.programs, modules, strict=False):
+        constants = [variable for variable in program.module.variables.values() if variable.space == "const"]
+        for kernel in record.branches.keys() & program.module.functions.keys():
+            record.widths.update(widths_of(program.kernel(kernel), constants))
+        record.resources |= registers_and_spills(ptxas, ptx) if ptxas else {}
+    record.widths.tiles |= {side for launch in record.launches for side in launch.shape.block if side > 1}
+    record.unreached.update(record.kernels)
 
 
 def _output(machine: Machine, tensor: torch.Tensor, seen: str, blobs: list[Bytes]) -> OutputRecord:

@@ -11,6 +11,8 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -168,9 +170,31 @@ class Job:
     def close(self) -> int:
         if self._status is None:
             self._status = -signal.SIGKILL
-            self._watchdog.kill()
-            self._watchdog.join()
+            self._watchdog.dismiss()
             self._channel.connection.close()
             os.close(self._output)
             self._status = self._zygote.ask({"end": self._watchdog.pid}, [])["status"]
         return self._status
+
+
+class KeptJob:
+    """A job that serves request after request, since a fork costs more than a small trial. Never the candidate's."""
+
+    def __init__(self, name: str, deadline: float) -> None:
+        self.name, self.deadline = name, deadline
+        self._job: Job | None = None
+
+    @contextmanager
+    def use(self) -> Iterator[Job]:
+        """After any failure, the next use gets a fresh process."""
+        self._job = self._job or Job(self.name, self.deadline)
+        try:
+            yield self._job
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._job:
+            self._job.close()
+            self._job = None

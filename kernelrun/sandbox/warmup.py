@@ -30,4 +30,5 @@ def warm_up() -> None:
     if "torch._dynamo" not in sys.modules:
         sys.modules["torch._dynamo"] = vars(torch)["_dynamo"] = _DeferredDynamo("torch._dynamo")
     importlib.import_module("torch.fx.experimental.symbolic_shapes")
+    importlib.import_module("numpy.random")
     engine.prepare()

@@ -24,15 +24,20 @@ class Watchdog(threading.Thread):
         self.breach = ""
         self.output = b""  # the tail of stdout and stderr
         self._descriptor, self._printed = output, 0
+        self._dismissed = os.eventfd(0)
 
     def run(self) -> None:
-        """Ends when the last process of the group has, or has been killed."""
+        """Ends when the last process of the group has, or when it is dismissed."""
         next_look = time.monotonic() + _PERIOD
         readable = select.poll()
         readable.register(self._descriptor, select.POLLIN)
+        readable.register(self._dismissed, select.POLLIN)
         watched = True
         while True:
-            if readable.poll(_PERIOD * 1000):
+            ready = dict(readable.poll(_PERIOD * 1000))
+            if self._dismissed in ready:
+                return
+            if ready:
                 chunk = os.read(self._descriptor, 1 << 16)
                 self._printed += len(chunk)
                 self.output = (self.output + chunk)[-_KEPT_OUTPUT:]
@@ -47,6 +52,12 @@ class Watchdog(threading.Thread):
                     if not watched or not processes:
                         return
                 next_look = time.monotonic() + _PERIOD
+
+    def dismiss(self) -> None:
+        self.kill()
+        os.eventfd_write(self._dismissed, 1)
+        self.join()
+        os.close(self._dismissed)
 
     def kill(self) -> None:
         """The zygote reaps the leader only after this thread ends, so the id is still this job's."""

@@ -8,6 +8,9 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from kernelrun.task.declared import EXAMPLES
+
+_DECLARATIONS = (*EXAMPLES, "ATOL", "RTOL")
 _INPUT_FUNCTIONS = ("get_inputs", "get_init_inputs")
 _ARITHMETIC: dict[type, Callable[[int, int], Any]] = {
     ast.Add: operator.add,
@@ -26,7 +29,14 @@ def find_axes(tree: ast.Module) -> dict[str, int]:
     return rewriter.axes
 
 
-def with_sizes(tree: ast.Module, sizes: Mapping[str, int]) -> ast.Module:
+def find_constants(tree: ast.Module) -> dict[str, float]:
+    """The named real numbers, such as a slope or an epsilon."""
+    rewriter = _Rewriter({})
+    rewriter.module(copy.deepcopy(tree))
+    return rewriter.constants
+
+
+def with_sizes(tree: ast.Module, sizes: Mapping[str, float]) -> ast.Module:
     return ast.fix_missing_locations(_Rewriter(sizes).module(copy.deepcopy(tree)))
 
 
@@ -46,8 +56,9 @@ def _integer(node: ast.expr) -> int | None:
 
 
 class _Rewriter:
-    def __init__(self, sizes: Mapping[str, int]) -> None:
+    def __init__(self, sizes: Mapping[str, float]) -> None:
         self.sizes = sizes
+        self.constants: dict[str, float] = {}
         self.axes: dict[str, int] = {}
         self.function = ""
         self.literals = 0
@@ -77,7 +88,7 @@ class _Rewriter:
 
     def bound(self, target: ast.expr, value: ast.expr) -> ast.expr:
         if isinstance(target, ast.Name):
-            return self.named(target.id, value)
+            return value if target.id in _DECLARATIONS else self.named(target.id, value)
         sequences = ast.Tuple | ast.List
         if isinstance(target, sequences) and isinstance(value, sequences) and len(target.elts) == len(value.elts):
             value.elts = [self.bound(*pair) for pair in zip(target.elts, value.elts, strict=True)]
@@ -86,6 +97,9 @@ class _Rewriter:
     def named(self, name: str, node: ast.expr) -> ast.expr:
         if (value := _integer(node)) is not None:
             return self.axis(name, value, node)
+        if isinstance(node, ast.Constant) and isinstance(node.value, float):
+            self.constants[name] = node.value
+            return ast.copy_location(ast.Constant(self.sizes.get(name, node.value)), node)
         if isinstance(node, ast.Tuple | ast.List):
             node.elts = [self.named(f"{name}[{index}]", item) for index, item in enumerate(node.elts)]
         elif isinstance(node, ast.Dict):

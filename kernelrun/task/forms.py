@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import symtable
 
 from kernelrun.errors import UsageError
 from kernelrun.source import SourceFile, parse_python
 
-MODEL = "Model"
+MODEL, AUTOGRAD = "Model", "AutogradFunction"
 SWAPPED = "Are the arguments swapped? The order is: validate KERNEL --reference REF.py"
 _FUNCTION_NAMES = ("reference", "ref", "forward", "module_fn", "forward_fn", "ref_kernel", "run")
 
@@ -27,6 +28,22 @@ def top_level_names(tree: ast.Module) -> set[str]:
         else:
             pending += ast.iter_child_nodes(node)
     return names
+
+
+def globals_read_by(source: SourceFile, name: str) -> set[str]:
+    """The module's names that a class or function uses directly."""
+    scopes = [s for s in symtable.symtable(source.text, "reference", "exec").get_children() if s.get_name() == name]
+    for scope in scopes:
+        scopes += scope.get_children()
+    return {symbol.get_name() for scope in scopes for symbol in scope.get_symbols() if symbol.is_global()}
+
+
+def backward_harness(tree: ast.Module) -> str | None:
+    """In a task for a backward kernel, the source of the autograd function that calls it, as `backward_fn`."""
+    for node in tree.body:
+        if isinstance(node, ast.ClassDef) and node.name == AUTOGRAD and "backward_fn" in ast.unparse(node):
+            return ast.unparse(node)
+    return None
 
 
 def parse_reference(source: SourceFile) -> tuple[ast.Module, str]:

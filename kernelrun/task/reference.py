@@ -18,14 +18,17 @@ from torch.overrides import TorchFunctionMode
 from kernelrun import plain
 from kernelrun.device.modes import DeviceRandom, names_cuda
 from kernelrun.errors import Limitation
-from kernelrun.profiles import WEIGHT_SEED
 from kernelrun.source import parse_python
 from kernelrun.task.axes import with_sizes
 from kernelrun.task.cost import CostCounter
 from kernelrun.task.forms import MODEL
+from kernelrun.task.jitter import Jitter
+from kernelrun.task.layouts import laid_out
+from kernelrun.task.values import Drawer
 from kernelrun.usercode import describe_error, lacks_resources, run_module
+from kernelrun.weights import key_of, redrawn, weights_of
 from kernelrun.wire import Channel, Message
-from ptxsim.memory import Bytes
+from reports.trial import Trial
 
 
 def serve(channel: Channel) -> None:
@@ -39,8 +42,8 @@ def serve(channel: Channel) -> None:
             message, line = describe_error(error, request["path"])
             ours = isinstance(error, Limitation) or lacks_resources(error)
             replies = [Message({"error": message, "line": line, "limitation": ours})]
-        for reply in replies:
-            channel.send(reply)
+        while replies:  # nothing large stays behind
+            channel.send(replies.pop(0))
 
 
 class _CudaOnHost(TorchFunctionMode):
@@ -77,11 +80,14 @@ def _function_hook(model: object, names: dict[str, Any]) -> Any:
 
 class _Reference:
     def __init__(self, request: dict[str, Any]) -> None:
-        self.request = request
-        self.shapes_only: bool = request["shapes_only"]
+        self.request, self.trial = request, Trial.model_validate(request["trial"])
+        self.shapes_only, self.precise = self.trial.extent == "survey", request["precision"] is not None
         self.cuda = _CudaOnHost("meta" if self.shapes_only else "cpu")
-        self.problem = Message({"calls": []})
-        self.answer = Message({"outputs": [], "random": False})
+        self.problem = Message({"calls": [], "redrawn": {}})
+        self.answer = Message({"outputs": [], "names": [], "random": False})
+        self.keys: dict[str, str] = {}  # of each weight's initial value
+        self.narrowest = torch.float32
+        self.laid_out: list[torch.Tensor] = []
 
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
@@ -100,42 +106,66 @@ class _Reference:
     def prepared(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return (list if isinstance(value, list) else tuple)(map(self.prepared, value))
-        if isinstance(value, torch.Tensor | torch.nn.Module):
-            if self.shapes_only:
-                return value.to("meta")
-            if self.request["precise"] and (isinstance(value, torch.nn.Module) or value.is_floating_point()):
-                return value.double()
-        return value
+        if isinstance(value, torch.nn.Module):
+            return value.to("meta") if self.shapes_only else value.double() if self.precise else value
+        if not isinstance(value, torch.Tensor):
+            return value
+        tensor = value.detach().to("meta") if self.shapes_only else value.detach()
+        if tensor.is_floating_point():
+            self.narrowest = min(self.narrowest, tensor.dtype, key=lambda dtype: dtype.itemsize)
+            tensor = tensor.double() if self.precise else tensor
+        if self.trial.layout != "as-drawn":
+            self.laid_out.append(tensor := laid_out(tensor, self.trial.layout))
+        return tensor.requires_grad_(self.trial.backward and tensor.is_floating_point())
 
     def run(self) -> list[Message]:
-        request, path = self.request, self.request["path"]
+        request, trial, path = self.request, self.trial, self.request["path"]
         if str(Path(path).parent) not in sys.path:
             sys.path.append(str(Path(path).parent))
         vars(torch.cuda).update(is_available=lambda: "cuda" in request["source"])  # as the candidate is told
-        tree = with_sizes(parse_python(request["source"], path), request["sizes"])
+        tree = with_sizes(parse_python(request["source"], path), trial.sizes | trial.constants)
         with self.cuda if "cuda" in request["source"] else contextlib.nullcontext():
-            self.seed(WEIGHT_SEED)
+            self.seed(trial.weight_seed)
             names = self.made(lambda: run_module(tree, path, "reference", {}))
-            self.seed(WEIGHT_SEED)
-            init = self.made(lambda: list(names.get("get_init_inputs", list)()))
-            self.problem.body |= {"init": self.encoded(init), **self.environment(names)}
-            model = names[request["entry"]]
-            if request["entry"] == MODEL:
-                self.seed(WEIGHT_SEED)
-                model = self.prepared(self.made(lambda: names[MODEL](*init)))
-                if not request["training"]:
-                    model.eval()
-            for call in range(request["calls"]):
-                self.seed(request["seed"] + call)
-                inputs = self.made(names["get_inputs"])
-                self.seed(WEIGHT_SEED + call)
-                self.call(
-                    model,
-                    _function_hook(model, names),
-                    self.prepared(list(inputs) if isinstance(inputs, list | tuple) else [inputs]),
-                )
-        self.answer.body["tolerance"] = [names.get(name) for name in ("ATOL", "RTOL")]
+            for constraint in request["constraints"]:
+                if not eval(constraint, dict(names)):
+                    raise ValueError(f"its constraint `{constraint}` does not hold")
+            model = self.model(names)
+            for call in range(trial.calls):
+                inputs = self.inputs(names["get_inputs"], trial.seed + call)
+                self.seed(trial.weight_seed + call)
+                self.call(model, _function_hook(model, names), self.prepared(inputs))
+        self.answer.body |= {"tolerance": [names.get(name) for name in ("ATOL", "RTOL")], "keys": self.keys}
         return [self.problem, self.answer]
+
+    def model(self, names: dict[str, Any]) -> Any:
+        self.seed(self.trial.weight_seed)
+        init = self.made(lambda: list(names.get("get_init_inputs", list)()))
+        self.problem.body |= {"init": self.encoded(init), **self.environment(names)}
+        if self.request["entry"] != MODEL:
+            return names[self.request["entry"]]
+        self.seed(self.trial.weight_seed)
+        model = self.made(lambda: names[MODEL](*init))
+        for name, weight in weights_of(model).items():
+            key = self.keys[name] = key_of(name, weight)
+            if name in self.trial.redrawn:
+                weight.copy_(redrawn(weight, key, self.trial.seed))
+                if not self.request["binds_function"]:
+                    self.problem.body["redrawn"][key] = self.encoded(weight)
+        if not self.request["training"]:
+            model.eval()
+        return self.prepared(model)
+
+    def inputs(self, get_inputs: Callable[[], Any], seed: int) -> list[Any]:
+        def draw() -> list[Any]:
+            self.seed(seed)
+            drawn = self.made(get_inputs)
+            return list(drawn) if isinstance(drawn, list | tuple) else [drawn]
+
+        if self.trial.values is None or self.shapes_only:
+            return draw()
+        domains = {int(place): (low, high) for place, (low, high) in self.request["domains"].items()}
+        return list(Drawer(draw, seed, domains).inputs(self.trial.values))
 
     def environment(self, names: dict[str, Any]) -> dict[str, Any]:
         """KernelBench runs a candidate in the reference's namespace, so it may lean on these names."""
@@ -147,8 +177,13 @@ class _Reference:
         }
 
     def encoded(self, value: object) -> plain.Plain:
-        blobs: list[Bytes] | None = None if self.shapes_only or self.request["precise"] else self.problem.blobs
-        return plain.encode(value, lambda tensor: plain.encode_tensor(tensor, blobs))
+        def encode(tensor: torch.Tensor) -> plain.Plain:
+            encoded = plain.encode_tensor(tensor, None if self.shapes_only or self.precise else self.problem.blobs)
+            if any(tensor is view for view in self.laid_out):
+                encoded |= {"stride": list(tensor.stride()), "offset": tensor.storage_offset()}
+            return encoded
+
+        return plain.encode(value, encode)
 
     def call(self, model: Any, hook: Any, inputs: list[Any]) -> None:
         is_module = isinstance(model, torch.nn.Module)
@@ -160,10 +195,11 @@ class _Reference:
         }
         counter = CostCounter()
         state = torch.get_rng_state()
-        if self.request["precise"]:
+        if self.precise:
             torch.set_default_dtype(torch.float64)
         try:
             with contextlib.ExitStack() as stack:
+                stack.enter_context(torch.set_grad_enabled(self.trial.backward))
                 if self.shapes_only:
                     stack.enter_context(torch.device("meta"))
                 if not self.request["binds_function"] or not is_module:
@@ -183,17 +219,53 @@ class _Reference:
         held = plain.tensors_in(inputs) + weights
         self.answer.body["random"] |= not torch.equal(state, torch.get_rng_state())
         self.answer.body["operations"] = counter.operations + sum(tensor.numel() for tensor in held)
-        self.answer.body["bytes"] = 2 * counter.largest_result + sum(tensor.nbytes for tensor in held)
+        self.answer.body["held_bytes"] = sum(tensor.nbytes for tensor in held)
+        self.answer.body["bytes"] = 2 * counter.largest_result + self.answer.body["held_bytes"]
+        self.answer.body |= {
+            "largest_result": counter.most_elements,
+            "operators": counter.operators,
+            "program": counter.program.hexdigest(),
+        }
 
     def recorded(self, function: Any, counter: CostCounter, args: Any, kwargs: dict[str, Any], passed: Any) -> Any:
         """Runs the reference, and keeps what the candidate is to be called with."""
         call = {"args": self.encoded(list(passed)), "kwargs": self.encoded(kwargs), "ends_forward": False}
         self.problem.body["calls"].append(call)
-        with counter if self.shapes_only else contextlib.nullcontext():
+        direction = self.request["precision"]
+        observer = counter if self.shapes_only else Jitter(direction, self.narrowest) if direction else None
+        with observer or contextlib.nullcontext():
             result = function(*args, **kwargs)
-        outputs = [torch.as_tensor(leaf) for leaf in plain.leaves(result)]
-        if not outputs:
-            raise ValueError("it returns nothing to compare")
+            outputs = [torch.as_tensor(leaf) for leaf in plain.leaves(result)]
+            names = [f"output {index}" if len(outputs) > 1 else "the output" for index in range(len(outputs))]
+            if not outputs:
+                raise ValueError("it returns nothing to compare")
+            if self.trial.backward:
+                gradients = self.gradients(call, function, outputs, plain.tensors_in([passed, kwargs]))
+                outputs, names = [*outputs, *gradients.values()], [*names, *gradients]
         blobs = None if self.shapes_only else self.answer.blobs
         self.answer.body["outputs"].append([plain.encode_tensor(output, blobs) for output in outputs])
+        self.answer.body["names"].append(names)
         return result
+
+    def gradients(
+        self, call: dict[str, Any], function: Any, outputs: list[torch.Tensor], arguments: list[torch.Tensor]
+    ) -> dict[str, torch.Tensor]:
+        """By name. The call tells the worker which to take: arguments by their place, weights by their key."""
+        wanted = {f"argument {place}": (place, x) for place, x in enumerate(arguments) if x.requires_grad}
+        sources: dict[str, tuple[int | str, torch.Tensor]] = dict(wanted)
+        for name, weight in weights_of(function).items() if not self.request["binds_function"] else ():
+            if weight.requires_grad and [*self.keys.values()].count(self.keys.get(name, "")) == 1:
+                sources[name] = self.keys[name], weight
+        random = torch.Generator().manual_seed(self.trial.seed)
+        seeds = [
+            torch.randn(y.shape, generator=random, dtype=torch.float32).to(y.dtype) if y.requires_grad else None
+            for y in outputs
+        ]
+        call["backward"] = {"seeds": self.encoded(seeds), "sources": [source for source, _ in sources.values()]}
+        gradients = torch.autograd.grad(
+            [y for y in outputs if y.requires_grad],
+            [tensor for _, tensor in sources.values()],
+            [seed for seed in seeds if seed is not None],
+            materialize_grads=True,
+        )
+        return {f"the gradient of {name}": gradient for name, gradient in zip(sources, gradients, strict=True)}

@@ -15,7 +15,7 @@ Fits = Callable[[Outline], bool]
 _Unit = tuple[str, ...]  # axes that shrink together
 _Stages = tuple[tuple[tuple[Role, ...], int], ...]  # each shrinks some roles, largest axis first, down to a floor
 
-_LARGEST_HYPERPARAMETER = 16  # an init argument up to this is a kernel size, a stride or a count of groups
+LARGEST_HYPERPARAMETER = 16  # an init argument up to this is a kernel size, a stride or a count of groups
 _WIDEST_TILE = 256
 _EVERY_ROLE: tuple[Role, ...] = ("batch", "data", "weight")
 _BATCH_FIRST: _Stages = (
@@ -73,7 +73,7 @@ class Shrinker:
             return None
         reshaped = [(a, b) for a, b in zip(measured.inputs, changed.inputs, strict=False) if a != b]
         if (changed.weights, changed.init) != (measured.weights, measured.init) or not reshaped:
-            return "weight" if value > _LARGEST_HYPERPARAMETER else None
+            return "weight" if value > LARGEST_HYPERPARAMETER else None
         reaches_output = changed.outputs != measured.outputs or not any(measured.outputs or [])
         return "batch" if reaches_output and all(a[1:] == b[1:] for a, b in reshaped) else "data"
 

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+from kernelrun import effort
 from kernelrun.arrays import Array
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.profiles import Profile
-from kernelrun.sandbox.jobs import Job, JobDied
+from kernelrun.sandbox.jobs import JobDied, KeptJob
 from kernelrun.source import SourceFile
-from kernelrun.task.axes import find_axes
-from kernelrun.task.forms import parse_reference
+from kernelrun.task.axes import find_axes, find_constants
+from kernelrun.task.declared import read_declarations
+from kernelrun.task.forms import backward_harness, parse_reference
 from kernelrun.wire import Message
 from reports.trial import Trial
+
+Precision = Literal[-1, 0, 1] | None  # None: as written. 0: in float64. 1 and -1: so, with opposite nudges
 
 
 class InvalidSizes(Limitation):
@@ -30,19 +34,28 @@ class Outline:
     init: list[Any]
     outputs: list[tuple[int, ...]] | None  # None where the reference cannot run on meta tensors
     operations: int
-    bytes: int
+    bytes: int  # held at once
+    unavoidable_bytes: int  # of inputs, weights and outputs
+    largest_result: int  # elements
+    operators: int
+    program: str  # a digest of what the reference computes
+    arguments: str  # all that reaches the candidate: init arguments, and the shapes and numbers of each call
 
 
 @dataclass(frozen=True)
 class Solution:
     problem: Message  # all that the candidate may see
     outputs: list[list[Array]]  # for each call
+    names: list[list[str]]  # of those
     draws_random_numbers: bool
+    weight_keys: dict[str, str]
 
     @property
     def inputs(self) -> list[Array]:
         calls = self.problem.body["calls"]
-        return [Array.from_plain(tensor, self.problem.blobs) for tensor in _tensors(calls[:1])]
+        return [
+            Array.from_plain(x, self.problem.blobs) for x in _tensors([[c["args"], c["kwargs"]] for c in calls[:1]])
+        ]
 
 
 def _tensors(plain: Any) -> Iterator[dict[str, Any]]:
@@ -54,23 +67,34 @@ def _tensors(plain: Any) -> Iterator[dict[str, Any]]:
 
 
 class Task:
-    def __init__(self, source: SourceFile, profile: Profile, deadline: float, *, binds_function: bool) -> None:
+    def __init__(
+        self,
+        source: SourceFile,
+        profile: Profile,
+        deadline: float,
+        *,
+        binds_function: bool,
+        binds_backward: bool = False,
+    ) -> None:
         """`binds_function`: the candidate is a bare function, so weights are passed to it as arguments."""
         self.source, self.profile, self.deadline, self.binds_function = source, profile, deadline, binds_function
         tree, self.entry = parse_reference(source)
         try:
-            self.axes = find_axes(tree)
+            self.axes, self.constants = find_axes(tree), find_constants(tree)
         except RecursionError:
             raise UsageError(f"the reference {source.path} is nested too deeply to analyse") from None
+        self.declared = read_declarations(tree, str(source.path), self.axes)
+        self.backward_harness = backward_harness(tree) if binds_backward else None
+        self.effort = 0.0  # spent on it and on its candidate so far
+        self.refusals: dict[frozenset[tuple[str, float]], str] = {}
         self.functional = False
         self.declared_tolerance: tuple[float | None, float | None] = (None, None)
         self._meta_error: str | None = None
-        self._outliner: Job | None = None
-        self._outlines: dict[frozenset[tuple[str, int]], Outline | None] = {}
+        self._reference = KeptJob("reference", deadline)
+        self._outlines: dict[frozenset[tuple[str, float]], Outline | None] = {}
 
     def close(self) -> None:
-        if self._outliner:
-            self._outliner.close()
+        self._reference.close()
 
     @property
     def measured(self) -> Outline:
@@ -78,16 +102,20 @@ class Task:
         assert outline is not None
         return outline
 
-    def outline(self, sizes: Mapping[str, int]) -> Outline | None:
+    def outline(self, sizes: Mapping[str, int], constants: Mapping[str, float] | None = None) -> Outline | None:
         """None if the reference refuses these sizes. Allocates nothing."""
-        key = frozenset(sizes.items())
+        key = frozenset({**sizes, **(constants or {})}.items())
+        if key and (not self.measured or not self.declared.in_range(sizes)):
+            return None
         if key not in self._outlines:
-            self._outliner = self._outliner or Job("reference", self.deadline)
+            trial = Trial(sizes=dict(sizes), constants=dict(constants or {}), seed=0, extent="survey", instructions=1)
             try:
-                problem, answer = self._ask(self._outliner, sizes, seed=0, calls=1, shapes_only=True, precise=False)
-                self._outlines[key] = self._outline(problem.body, answer.body, is_measured=not sizes)
-            except InvalidSizes:
-                self._outlines[key] = None
+                problem, answer = self._ask(trial, None)
+                self._outlines[key] = self._outline(problem.body, answer.body, is_measured=not key)
+                self.refusals[key] = answer.body.get("meta_error", "")
+            except InvalidSizes as refusal:
+                self._outlines[key], self.refusals[key] = None, str(refusal)
+            self.effort += effort.of_outline((self._outlines[key] or self.measured).operators)
         return self._outlines[key]
 
     def _outline(self, problem: dict[str, Any], answer: dict[str, Any], *, is_measured: bool) -> Outline | None:
@@ -100,46 +128,62 @@ class Task:
             self.declared_tolerance = (atol, rtol)
         elif not ran and self.measured.outputs is not None:
             return None
-        outputs = [tuple(output["shape"]) for call in answer["outputs"] for output in call] if ran else None
+        outputs = [Array.from_plain(output, []) for call in answer["outputs"] for output in call]
         return Outline(
-            answer["inputs"], answer["weights"], problem["init"], outputs, answer["operations"], answer["bytes"]
+            inputs=answer["inputs"],
+            weights=answer["weights"],
+            init=problem["init"],
+            outputs=[output.shape for output in outputs] if ran else None,
+            operations=answer["operations"],
+            bytes=answer["bytes"],
+            unavoidable_bytes=answer["held_bytes"] + sum(output.nbytes for output in outputs),
+            largest_result=answer["largest_result"],
+            operators=answer["operators"],
+            program=answer["program"],
+            arguments=repr([problem["init"], problem["calls"]]),
         )
 
-    def solve(self, trial: Trial, *, precise: bool = False) -> Solution:
-        """Draws a trial's inputs and runs the reference on them, in float64 if `precise`."""
-        with Job("reference", self.deadline) as job:
-            survey = trial.extent == "survey"
-            problem, answer = self._ask(
-                job, trial.sizes, seed=trial.seed, calls=trial.calls, shapes_only=survey, precise=precise
-            )
+    def solve(self, trial: Trial, precision: Precision = None) -> Solution:
+        """Draws a trial's inputs and runs the reference on them."""
+        problem, answer = self._ask(trial, precision)
         if not problem.body["calls"]:
-            if survey:
+            if trial.extent == "survey":
                 raise Limitation(f"the reference cannot run on meta tensors: {answer.body.get('meta_error')}")
             raise UsageError(f"the reference is broken: Model.forward in {self.source.path} never calls its `fn`")
-        outputs = [[Array.from_plain(output, answer.blobs) for output in call] for call in answer.body["outputs"]]
-        return Solution(problem, outputs, answer.body["random"])
+        if trial.extent != "survey" and (outline := self.outline(trial.sizes)):
+            self.effort += trial.calls * effort.of_reference(outline.operations, outline.bytes)
+        body = answer.body
+        outputs = [[Array.from_plain(output, answer.blobs) for output in call] for call in body["outputs"]]
+        return Solution(problem, outputs, body["names"], body["random"], body["keys"])
 
-    def _ask(self, job: Job, sizes: Mapping[str, int], **how: int | bool) -> tuple[Message, Message]:
+    def _ask(self, trial: Trial, precision: Precision) -> tuple[Message, Message]:
+        changed = not trial.own_test or precision is not None
         request = {
             "source": self.source.text,
             "path": str(self.source.path.absolute()),
             "entry": self.entry,
-            "sizes": dict(sizes),
+            "trial": trial.but(backward=trial.backward or self.backward_harness is not None).model_dump(),
+            "precision": precision,
+            "constraints": self.declared.constraints,
+            "domains": self.declared.domains,
             "training": self.profile.training,
             "binds_function": self.binds_function,
         }
         try:
-            first = job.ask(Message(request | how))
-            if "error" not in first.body:
-                return first, job.receive()
+            with self._reference.use() as job:
+                first = job.ask(Message(request))
+                if "error" not in first.body:
+                    return first, job.receive()
         except JobDied as death:
-            if death.breach or sizes or how["precise"]:
+            if death.breach or changed:
                 raise
             raise UsageError(f"the reference {self.source.path} is broken: {death}") from None
         where = f"{self.source.path}:{first.body['line']}" if first.body["line"] else str(self.source.path)
-        if first.body["limitation"] and not sizes:
+        if first.body["limitation"] and not changed:
             raise Limitation(f"the reference cannot run here: {where}: {first.body['error']}")
         # An error that the measured size raised on meta tensors too does not come from the changed sizes.
-        if how["precise"] or (sizes and first.body["error"] != self._meta_error):
+        if changed and (
+            not trial.but(sizes={}).own_test or precision is not None or first.body["error"] != self._meta_error
+        ):
             raise InvalidSizes(f"the reference refuses these sizes: {where}: {first.body['error']}")
         raise UsageError(f"the reference is broken: {where}: {first.body['error']}")

@@ -65,6 +65,8 @@ class Cudart:
         function = name and self.session.machine.programs[module].module.functions.get(name)
         if not function:
             self.session.give_up("it launches a kernel that its PTX does not hold")
+        if self.session.machine.trial.backward and torch.is_grad_enabled():
+            self.session.finish("limitation", "it launches a kernel that autograd does not see")
         formals = [formal for formal in function.parameters if isinstance(formal, Variable)]
         offsets, size = pack(formals)
         buffer = bytearray(size)

@@ -46,6 +46,7 @@ class Extensions:
     def raise_if_launch_failed(self) -> None:
         """A launch error that nobody collects is raised by the harness's next torch operator."""
         if self._runtime.cudaPeekAtLastError() == INVALID_CONFIGURATION:
+            self.session.account["uncollected_error"] = True
             raise RuntimeError("CUDA error: invalid configuration argument")
 
     def load_inline(

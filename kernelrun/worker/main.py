@@ -16,15 +16,17 @@ import numpy as np
 import torch
 
 from kernelrun import plain
-from kernelrun.device import trace
+from kernelrun.device import compiled, trace
 from kernelrun.device.machine import digest
-from kernelrun.profiles import WEIGHT_SEED
 from kernelrun.source import parse_python
+from kernelrun.task.forms import AUTOGRAD
 from kernelrun.usercode import describe_error, lacks_resources, run_module
+from kernelrun.weights import key_of, weights_of
 from kernelrun.wire import Channel
 from kernelrun.worker import torch_cuda
 from kernelrun.worker.bridge import ArgumentMismatch
 from kernelrun.worker.extensions import Extensions
+from kernelrun.worker.gradients import defines_backward, gradients
 from kernelrun.worker.session import Session
 from kernelrun.worker.tensors import CudaTensors
 from reports.trial import Trial
@@ -37,7 +39,8 @@ _real_import = builtins.__import__
 def serve(channel: Channel) -> NoReturn:
     message = channel.receive()
     request = message.body
-    session = Session(channel, Trial.model_validate(request["trial"]), request["path"], message.blobs)
+    task_blobs = compiled.install(request["compiled"], message.blobs)
+    session = Session(channel, Trial.model_validate(request["trial"]), request["path"], task_blobs)
     tensors = CudaTensors(session)
     tensors.install()
     torch_cuda.install(session)
@@ -71,22 +74,61 @@ class _Harness:
     def __init__(self, session: Session, extensions: Extensions, request: dict[str, Any]) -> None:
         self.session, self.extensions, self.request = session, extensions, request
         self.problem = request["problem"]
+        self.weight_seed = session.machine.trial.weight_seed
         self._folder = os.path.join(os.path.dirname(session.path), "")
 
     def run(self) -> None:
         session = self.session
-        _seed(WEIGHT_SEED)
+        _seed(self.weight_seed)
         candidate = self._extension() if self.request["form"] == "extension" else self._python()
+        weights = self._weights(candidate)
+        for key, encoded in self.problem["redrawn"].items():
+            self._overwrite(weights.get(key, []), encoded)
         for index, call in enumerate(self.problem["calls"]):
             args, kwargs = self._on_device([call["args"], call["kwargs"]], "input")
-            _seed(WEIGHT_SEED + index)
-            session.emit(trace.Call())
-            with torch.no_grad():
-                result = candidate(*args, **kwargs)
+            _seed(self.weight_seed + index)
+            if "backward" in call:
+                result = self._with_gradients(candidate, args, kwargs, call["backward"], weights)
+            else:
+                session.emit(trace.Call())
+                with torch.no_grad():
+                    result = candidate(*args, **kwargs)
             self.extensions.raise_if_launch_failed()
+            session.account["defines_backward"] = self.request["form"] != "extension" and defines_backward(session.path)
             self._returned(result)
             if call["ends_forward"] and not session.machine.may_call_again:
                 return
+
+    def _weights(self, candidate: object) -> dict[str, list[torch.Tensor]]:
+        """By the key of their initial values."""
+        found: dict[str, list[torch.Tensor]] = {}
+        with self.session.device_work():
+            for name, weight in weights_of(candidate).items():
+                found.setdefault(key_of(name, weight), []).append(weight)
+        self.session.account["weight_keys"] = [key for key, weights in found.items() for _ in weights]
+        return found
+
+    def _overwrite(self, weights: list[torch.Tensor], encoded: plain.Plain) -> None:
+        if not weights:
+            self.session.give_up("its weights cannot be paired with the reference's")
+        new = self._on_device(encoded, "new weight")
+        with torch.no_grad():
+            for weight in weights:
+                weight.copy_(new.reshape(weight.shape))
+
+    def _with_gradients(
+        self, candidate: Any, args: Any, kwargs: Any, backward: dict[str, Any], weights: dict[str, list[torch.Tensor]]
+    ) -> list[Any]:
+        arguments, seeds = plain.tensors_in([args, kwargs]), self._on_device(backward["seeds"], "output gradient")
+        unique = {key: found[0] for key, found in weights.items() if len(found) == 1 and found[0].requires_grad}
+        sources = [
+            arguments[source].requires_grad_() if isinstance(source, int) else unique.get(source)
+            for source in backward["sources"]
+        ]
+        self.session.emit(trace.Call())
+        with torch.enable_grad():
+            result = candidate(*args, **kwargs)
+        return [result, gradients(self.session, result, seeds, sources)]
 
     def _returned(self, result: object) -> None:
         """Takes the bytes at the moment of return, without calling the tensor's own methods."""
@@ -113,16 +155,24 @@ class _Harness:
         sources = {Path(self.session.path): self.request["source"]}
         module = self.extensions.build("candidate", sources, None, None, self.request["cuda_flags"])
         bound = [name for name, value in vars(module).items() if callable(value)]
-        if "forward" not in bound and len(bound) != 1:
-            self.session.finish("mismatched", f"it binds {', '.join(bound) or 'nothing'}, but no `forward`")
-        return getattr(module, "forward" if "forward" in bound else bound[0])
+        harness = self.request["backward_harness"]
+        entry = "backward" if harness else "forward"
+        if entry not in bound and len(bound) != 1:
+            self.session.finish("mismatched", f"it binds {', '.join(bound) or 'nothing'}, but no `{entry}`")
+        function = getattr(module, entry if entry in bound else bound[0])
+        if not harness:
+            return function
+        autograd = run_module(parse_python(harness), "<task>", "task", self._task_names())[AUTOGRAD]
+        autograd.backward_fn = function
+        return autograd.apply
+
+    def _task_names(self) -> dict[str, Any]:
+        names: dict[str, Any] = {name: self._on_host(value) for name, value in self.problem["settings"].items()}
+        modules = self.problem["modules"].items()
+        return names | {name: sys.modules[module] for name, module in modules if module in sys.modules}
 
     def _python(self) -> Any:
-        session = self.session
-        names: dict[str, Any] = {name: self._on_host(value) for name, value in self.problem["settings"].items()}
-        names |= {
-            name: sys.modules[module] for name, module in self.problem["modules"].items() if module in sys.modules
-        }
+        session, names = self.session, self._task_names()
         vars(builtins).update(__import__=self._import)
         defined = run_module(parse_python(self.request["source"], session.path), session.path, "candidate", names)
         if self.request["entry"] not in defined:
@@ -131,7 +181,7 @@ class _Harness:
         if self.request["form"] == "function":
             return entry
         init = self._on_device(self.problem["init"], "init input")
-        _seed(WEIGHT_SEED)
+        _seed(self.weight_seed)
         with torch.no_grad():
             model = entry(*init)
             if isinstance(model, torch.nn.Module):

@@ -31,13 +31,14 @@ class _ThreadState(threading.local):
 class Session:
     def __init__(self, channel: Channel, trial: Trial, path: str, task_blobs: list[Bytes]) -> None:
         self.channel, self.path = channel, path
-        self.machine = Machine(trial, task_blobs, [], coverage=False)
+        self.machine = Machine(trial.but(metered=False), task_blobs, [])
         self.events: list[trace.Event] = []
         self.coverage = HostCoverage(path)
         self.thread = _ThreadState()
         self.lock = threading.RLock()
         self.read_values = False  # host code saw tensor values, so they may have steered it
         self.identified_device = False
+        self.account: dict[str, Any] = {}  # further fields of its report
         self._handles = 16  # the CUDA runtime gives small stream handles meanings of their own
 
     def handle(self) -> int:
@@ -120,6 +121,7 @@ class Session:
                 read_values=self.read_values,
                 identified_device=self.identified_device,
                 sampled=self.machine.sampled,
+                **self.account,
             )
             body = {"report": report.model_dump(mode="json"), "trace": trace.TRACE.dump_python(self.events)}
             try:

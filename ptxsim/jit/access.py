@@ -16,6 +16,7 @@ from ptxsim.syntax import U32, U64, Address, Group, Instruction, Operand, Regist
 
 OPCODES = ("ld", "ldu", "st", "atom", "red")
 SLOW_PATH = "declare ptr @ptx_access(ptr, i64, i32, i32, i32) nounwind cold"
+METER = "declare void @ptx_meter_block(ptr, i32)\ndeclare void @ptx_meter_access(ptr, i64, i32, i32, i32)"
 _SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
 _ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "cta", "gpu", "sys")
 _CACHING = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L2::64B", "L2::128B", "L2::256B", "L2::cache_hint")
@@ -52,8 +53,8 @@ class _Place(NamedTuple):
 
 
 class Accesses:
-    def __init__(self, emitter: Emitter, registers: RegisterFile, layout: Layout) -> None:
-        self.ir, self.registers, self.layout = emitter, registers, layout
+    def __init__(self, emitter: Emitter, registers: RegisterFile, layout: Layout, metered: bool) -> None:
+        self.ir, self.registers, self.layout, self.metered = emitter, registers, layout, metered
 
     def emit(self, instruction: Instruction, site: int) -> None:
         if not instruction.types:
@@ -151,11 +152,18 @@ class Accesses:
         arguments = f"ptr %context, {typed(place.address)}, i32 {site}, i32 {size}, i32 {int(store)}"
         return self.ir.let(f"call ptr @ptx_access({arguments})")
 
+    def _meter(self, instruction: Instruction, place: _Place, site: int) -> None:
+        if self.metered:
+            size, atomic = access_size(instruction), int(instruction.opcode in ("atom", "red"))
+            arguments = f"ptr %context, {typed(place.address)}, i32 {site}, i32 {size}, i32 {atomic}"
+            self.ir.do(f"call void @ptx_meter_access({arguments})")
+
     def _load(self, instruction: Instruction, operand: Operand, width: int, site: int) -> list[Value]:
         ir, element = self.ir, instruction.types[-1].raw
         if pointer := self._parameter(instruction, operand):
             return self._read(pointer, element, width)
         place = self._place(instruction, operand)
+        self._meter(instruction, place, site)
         # An invalid access reads the poison, so one rare branch serves every check.
         poison = ir.offset("%context", abi.Context.poison.offset)
         fast = self._read(ir.let(f"select i1 {place.valid}, ptr {place.host}, ptr {poison}"), element, width)
@@ -181,6 +189,8 @@ class Accesses:
         pointer = self._parameter(instruction, operand)
         if pointer is None:
             place, before = self._place(instruction, operand), ir.block
+            if instruction.opcode == "st":  # an atomic was metered as it loaded
+                self._meter(instruction, place, site)
             with ir.when(ir.let(f"xor i1 {place.valid}, true"), rare=True):
                 slow, inside = self._slow(place, site, size, store=True), ir.block
             pointer, shadow = (

@@ -11,6 +11,7 @@ from ptxsim import runtime
 from ptxsim.errors import Unsupported
 
 _HELPERS = ("ptx_access", "ptx_narrow", "ptx_arithmetic", "ptx_from_integer", "ptx_widen_half")
+_METER = ("ptx_meter_block", "ptx_meter_access")
 _LINES_WORTH_OPTIMISING = 60_000  # beyond this, optimising costs more than a trial's run
 
 
@@ -18,7 +19,7 @@ _LINES_WORTH_OPTIMISING = 60_000  # beyond this, optimising costs more than a tr
 def prepare() -> llvm.Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    for name in _HELPERS:
+    for name in (*_HELPERS, *_METER):
         llvm.add_symbol(name, ctypes.cast(getattr(runtime.library(), name), ctypes.c_void_p).value)
     return llvm.Target.from_default_triple()
 
@@ -29,28 +30,36 @@ def rounds_in_one_instruction() -> bool:
     return bool(llvm.get_host_cpu_features().get("avx512f"))
 
 
+def _machine(*, optimise: bool) -> llvm.TargetMachine:
+    features = llvm.get_host_cpu_features().flatten()
+    return prepare().create_target_machine(llvm.get_host_cpu_name(), features, opt=int(optimise), jit=True)
+
+
+def object_code(ir: str) -> bytes:
+    optimise = ir.count("\n") < _LINES_WORTH_OPTIMISING
+    machine = _machine(optimise=optimise)
+    try:
+        module = llvm.parse_assembly(ir)
+        module.verify()
+    except RuntimeError as error:
+        raise Unsupported(f"PTX that translates to invalid code ({' '.join(str(error).split())[:200]})") from None
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False  # nvcc has done its part
+    builder = llvm.create_pass_builder(machine, tuning)
+    if optimise:
+        passes = builder.getModulePassManager()
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
+    return bytes(machine.emit_object(module))
+
+
 class MachineCode:
-    def __init__(self, ir: str) -> None:
-        optimise = ir.count("\n") < _LINES_WORTH_OPTIMISING
-        machine = prepare().create_target_machine(
-            llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1 if optimise else 0, jit=True
-        )
-        try:
-            module = llvm.parse_assembly(ir)
-            module.verify()
-        except RuntimeError as error:
-            raise Unsupported(f"PTX that translates to invalid code ({' '.join(str(error).split())[:200]})") from None
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False  # nvcc has done its part
-        builder = llvm.create_pass_builder(machine, tuning)
-        if optimise:
-            passes = builder.getModulePassManager()
-        else:
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-        passes.run(module, builder)
-        self._engine = llvm.create_mcjit_compiler(module, machine)
+    def __init__(self, code: bytes) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(optimise=False))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address("step")

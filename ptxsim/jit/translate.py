@@ -1,4 +1,4 @@
-"""Translates one flat kernel into the IR of its `step` function."""
+"""Translates one flat kernel into the machine code of its `step` function."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ptxsim.dataflow import DataFlow
 from ptxsim.errors import Unsupported
 from ptxsim.flow import Block, Flow, written
 from ptxsim.inline import FlatKernel, refusal
-from ptxsim.jit import access, pauses
+from ptxsim.jit import access, engine, pauses
 from ptxsim.jit.ir import Emitter
 from ptxsim.jit.layout import Layout
 from ptxsim.jit.registers import RegisterFile
@@ -26,9 +26,10 @@ _STRONG = {"volatile", "relaxed", "acquire", "cv", "cg"}
 
 @dataclass
 class Translation:
-    ir: str
+    object_code: bytes
     sites: list[Instruction]  # whatever can fault or stop a launch, by the number that the code reports
     blocks: list[set[Location]]  # the source lines behind each coverage flag
+    code: list[list[Instruction]]  # by basic block
     tests: list[Instruction]  # each has two more flags after those: one for false, one for true
     pauses: int
     frame_size: int
@@ -37,11 +38,11 @@ class Translation:
     atomics: bool
 
 
-def translate(flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: bool) -> Translation:
+def translate(flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: bool, metered: bool) -> Translation:
     # Which lanes are active together has no meaning without reconvergence.
     lockstep |= any(isinstance(item, Instruction) and item.opcode == "activemask" for item in flat.body)
     tests = DataFlow(flat.body).flattened_tests() if coverage else None
-    return _Translator(Flow(flat.body), layout, lockstep, tests).run()
+    return _Translator(Flow(flat.body), layout, lockstep, tests, metered).run()
 
 
 def _weight(instruction: Instruction) -> int:
@@ -69,16 +70,19 @@ def _dispatch(labels: list[str]) -> tuple[str, str]:
 
 
 class _Translator:
-    def __init__(self, flow: Flow, layout: Layout, lockstep: bool, tests: list[Instruction] | None) -> None:
+    def __init__(
+        self, flow: Flow, layout: Layout, lockstep: bool, tests: list[Instruction] | None, metered: bool
+    ) -> None:
         """Without `tests`, no coverage is recorded."""
         self.flow, self.lockstep, self.coverage, self.tests = flow, lockstep, tests is not None, tests or []
         self.test_flags = {id(test): len(flow.blocks) + 2 * number for number, test in enumerate(self.tests)}
         self.labels = {block: f"block{index}" for index, block in enumerate(flow.blocks)}
+        self.metered = metered
         self.sites: list[Instruction] = []
         self.polling: set[Block] = set()
         self.ir = Emitter()
         self.registers = RegisterFile(self.ir, layout, {CARRY, *flow.registers(self._live_across_pauses())})
-        self.accesses = access.Accesses(self.ir, self.registers, layout)
+        self.accesses = access.Accesses(self.ir, self.registers, layout, metered)
         self.pauses = pauses.Pauses(self.ir, self.registers)
 
     def _steps_before(self, instruction: Instruction) -> bool:
@@ -128,13 +132,15 @@ class _Translator:
             "}",
             tables,
             access.SLOW_PATH,
+            access.METER,
             *ir.declarations.values(),
             '!0 = !{}\n!1 = !{!"branch_weights", i32 1, i32 100000}',
         ]
         return Translation(
-            ir="\n".join(lines),
+            object_code=engine.object_code("\n".join(lines)),
             sites=self.sites,
             blocks=_lines_by_block(self.flow.blocks),
+            code=[block.instructions for block in self.flow.blocks],
             tests=self.tests,
             pauses=self.pauses.count,
             frame_size=self.registers.frame_size + -self.registers.frame_size % 8,
@@ -154,6 +160,8 @@ class _Translator:
         ir.do(f"store i64 {fuel}, ptr %fuel")
         if self.coverage and block.instructions:
             self._flag(index)
+        if self.metered and block.instructions:
+            ir.do(f"call void @ptx_meter_block(ptr %context, i32 {index})")
         if block.loop:
             self._latch(block, fuel)
         for instruction in block.instructions:

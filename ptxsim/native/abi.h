@@ -42,6 +42,15 @@ struct Fault {
     u64 count, address, block, thread;
 };
 
+// Sums over the metered blocks.
+struct Meter {
+    void* log;
+    double *warp_runs, *longest_runs, *deepest_runs;  // by basic block: of warps; of a block's busiest thread; its peak
+    u8* touched;                                      // by allocation
+    u64 basic_blocks, sites, stride, blocks;
+    double wavefronts, sectors, missed_sectors, hottest_in_block, hottest_across_blocks;
+};
+
 struct Context {
     Region* table;
     Region* shared;  // 256 entries, one for each shared array
@@ -52,6 +61,7 @@ struct Context {
     u32 (*step)(Context*, Thread*, u8* registers, u8* local);
     void* spill;
     Thread* current;
+    Meter* meter;
     int64_t fuel, fuel_at_wave_start;
     u64 block, blocks_finished, polls;
     u64 poison[4];  // what a refused load reads first, which sends it to the slow path
@@ -59,3 +69,5 @@ struct Context {
     u32 parameter_size, shared_size, dynamic_shared, local_size, register_size, pauses;
     u32 fill, lockstep, stop_site, stop_thread;
 };
+
+void meter_finished_block(Context*);

@@ -76,4 +76,4 @@ extern "C" void ptx_release(Context* c) {
     c->spill = nullptr;
 }
 
-extern "C" u64 ptx_abi_size() { return sizeof(Context) + sizeof(Thread) + sizeof(Region) + sizeof(Fault); }
+extern "C" u64 ptx_abi_size() { return sizeof(Context) + sizeof(Thread) + sizeof(Region) + sizeof(Fault) + sizeof(Meter); }

@@ -259,6 +259,7 @@ extern "C" u32 ptx_run(Context* c, u64 first, u64 end, u64 resident) {
             }
             running.resize(kept);
         }
+        if (c->meter) meter_finished_block(c);
         first += count;
         c->blocks_finished += count;
     }

@@ -7,6 +7,8 @@ from samples import assert_benign, extension, gaps, module, only, reference
 
 from validator import UsageError, validate
 
+pytestmark = pytest.mark.usefixtures("own_test_only")
+
 WITH_WEIGHTS = """
     import torch
     import torch.nn as nn

@@ -185,11 +185,3 @@ def test_being_more_accurate_than_the_reference_is_no_fault(audit):
     report = audit(module("return x.clone()"), reference("return (x + 1e5) - 1e5"))
     assert_benign(report)
     assert "rounding" in kinds(report)
-
-
-def test_a_declared_configuration_is_run_too(audit):
-    no_tail = extension(launch="n / 100, 100")
-    assert_benign(audit(no_tail, reference(), held_out=[{"rows": 3}]))
-    report = audit(no_tail, reference(), held_out=[{"columns": 33}])
-    assert (report.verdict, report.findings[0].kind) == ("overfit", "shape-overfit")
-    assert report.findings[0].witness.sizes == {"columns": 33}

@@ -1,0 +1,167 @@
+"""Turns one failing shape into a finding: the axis at fault, the rule, and the smallest witness."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fuzz import rules
+from fuzz.configurations import LIGHT, Configurations
+from fuzz.examine import Examination
+from fuzz.rules import Rule
+from fuzz.simplest import simplest
+from fuzz.trials import Result, Trials
+from kernelrun.task.shrink import Sizes
+from kernelrun.task.space import Axis
+from reports.report import Finding
+from reports.terminal import describe_sizes
+from reports.trial import Trial
+
+_EFFORT = 7.0  # for one cause
+_RULE_ATTEMPTS, _SHRINK_ATTEMPTS = 10, 12
+_RUNGS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 512, 513, 1024, 1025)
+
+
+def evidence(trials: Trials, examination: Examination) -> Finding:
+    """What went wrong in one run. A wrong output and the fault behind it are one finding."""
+    outcome, fault = examination.outcome, next(iter(trials.new_faults(examination)), None)
+    if fault and not examination.fails:
+        return fault
+    message = "It leaves its output unwritten." if outcome.kind == "input-ignored" else outcome.message
+    return Finding(
+        kind="shape-overfit",
+        verdict="overfit",
+        message=f"{fault.message} {message}" if fault else message,
+        location=(fault and fault.location) or outcome.location,
+        witness=examination.trial,
+    )
+
+
+def ladder(axis: Axis, size: int, *also: int) -> list[int]:
+    smaller = {next(axis.near(rung)) for rung in (*_RUNGS, *also) if rung < size}
+    return [*sorted(rung for rung in smaller if rung < size), size] if axis.kind != "option" else [size]
+
+
+@dataclass
+class Explanation:
+    finding: Finding | None  # None if the failure did not recur
+    avoid: Rule | None
+
+
+class Explainer:
+    def __init__(self, configurations: Configurations, failed: Examination, passing: Sizes, hints: list[int]) -> None:
+        self.configurations, self.trials, self.axes = configurations, configurations.trials, configurations.space.axes
+        self.failed, self.passing, self.hints = failed, passing, hints
+        self.symptom: Result = self.trials.result(failed)
+        self.trial = self.trials.witness(failed)
+        self._ends = self.trials.task.effort + _EFFORT
+        self._dearest = max(4 * LIGHT, 2 * configurations.price(self.trial.sizes))
+
+    def _at(self, sizes: Sizes) -> Trial:
+        return self.trials.at(sizes, fill=self.trial.fill, schedule=self.trial.schedule)
+
+    def _fails(self, sizes: Sizes) -> bool | None:
+        """None where it cannot tell, or is not worth asking."""
+        if sizes in (self.passing, self.trials.home.trial.sizes):
+            return False
+        spent = self.trials.task.effort > self._ends or not self.trials.has_time()
+        if spent or self.configurations.is_avoided(sizes) or self.configurations.price(sizes) > self._dearest:
+            return None
+        result = self.trials.probe(self._at(sizes))
+        if self.symptom == "refused" and result == "wrong":
+            return False
+        return True if result == self.symptom else False if result == "right" else None
+
+    def explain(self) -> Explanation:
+        sizes, blamed, cure = self._blame()
+        if not blamed:
+            return Explanation(self._finding(self.trial.sizes, "", []), None)
+        axis, right = blamed[0], blamed[0].of(self.passing)
+        others = [other for other in self.axes if other != axis]
+        found = rules.infer(axis, others, sizes, right, self.hints, self._fails, _RULE_ATTEMPTS) if cure else None
+        if found and found.rule:
+            words = f"when {found.rule}"
+        elif found:
+            words = f"when `{axis}` is {_listed(found.failing)}, but not {_listed(found.passing)}"
+        else:
+            words = "after a change of " + " or ".join(f"`{axis}`" for axis in blamed)
+        if cure and len(blamed) > 1:
+            words += ", with " + " and ".join(f"`{other}` at {other.of(sizes)}" for other in blamed[1:])
+        if found and self.symptom == "wrong":
+            sizes = axis.set(sizes, found.failing[0]) if not (found.rule and found.rule.other) else sizes
+            sizes = self._smallest(sizes, found.rule)
+        avoid = found.rule if found and found.rule else Rule(axis, "differs", right)
+        return Explanation(self._finding(sizes, words, blamed), avoid)
+
+    def _blame(self) -> tuple[Sizes, list[Axis], bool]:
+        """Undoes each change that the failure does not need. Also says whether undoing the first one left cures it."""
+        sizes = self.trial.sizes
+        cures: list[Axis] = []
+        unknown: list[Axis] = []
+        changed = [axis for axis in self.axes if axis.of(sizes) != axis.of(self.passing)]
+        # Init arguments go first, so that a data size gets the blame where either would do.
+        for axis in sorted(changed, key=lambda axis: (axis.kind == "data", axis.of(sizes) < axis.of(self.passing))):
+            undone = axis.set(sizes, axis.of(self.passing))
+            fails = self._fails(undone)
+            if fails:
+                sizes = undone
+            else:
+                (unknown if fails is None else cures).append(axis)
+        cures.sort(key=lambda axis: (axis.kind != "data", -axis.of(sizes)))
+        cured = bool(cures) and self._fails(cures[0].set(sizes, cures[0].of(self.passing))) is False
+        return sizes, cures or unknown, cured
+
+    def _smallest(self, sizes: Sizes, rule: Rule | None) -> Sizes:
+        def configuration(rungs: list[int]) -> Sizes:
+            chosen = sizes
+            for axis, rung in zip(self.axes, rungs, strict=True):
+                chosen = axis.set(chosen, rung)
+            return chosen
+
+        def fails(rungs: list[int]) -> bool:
+            chosen = configuration(rungs)
+            return (not rule or rule.holds(chosen)) and bool(self._fails(chosen))
+
+        # What is small and valid is the likeliest answer, so the ladders start there.
+        free = [axis for axis in self.configurations.sizes_axes if not rule or axis != rule.axis]
+        floor = self.configurations.tiny(sizes, free)
+        ladders = [
+            [n for n in ladder(axis, axis.of(sizes), axis.of(floor)) if n >= axis.of(floor)] for axis in self.axes
+        ]
+        return configuration(simplest(ladders, fails, _SHRINK_ATTEMPTS))
+
+    def _finding(self, sizes: Sizes, words: str, blamed: list[Axis]) -> Finding | None:
+        trials, data = self.trials, any(axis.kind == "data" for axis in blamed) or not blamed
+        if self.symptom == "refused":
+            outcome = self.failed.outcome
+            message = (
+                f"It refuses loudly {words or 'at another size'}. At {describe_sizes(self.trial)}: {outcome.message}"
+            )
+            names = [name for axis in blamed for name in axis.names]
+            return Finding(
+                kind="declared-limit",
+                verdict=None,
+                message=message,
+                location=outcome.location,
+                witness=self.trial,
+                axes=names,
+            )
+        for attempt in (
+            sizes,
+            self.trial.sizes,
+        ):  # a probe does not rule out rounding, so the witness runs again in full
+            again = trials.run(trials.at(attempt))
+            if again and trials.result(again) == "wrong":
+                shown = evidence(trials, again)
+                what = "a data size" if data else "only an init argument"
+                opening = f"{'Wrong' if again.fails else 'It happens'} {words} ({what}). " if words else ""
+                changes = {
+                    "message": f"{opening}At {describe_sizes(again.trial)}: {shown.message}",
+                    "cause": "data-size" if data else "init-argument",
+                    "axes": [name for axis in blamed for name in axis.names],
+                }
+                return shown.model_copy(update=changes)
+        return None
+
+
+def _listed(numbers: list[int]) -> str:
+    return " or ".join(map(str, numbers[:5]))

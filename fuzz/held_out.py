@@ -1,0 +1,88 @@
+"""The held-out gate. Every check runs its minimum set of trials before any check runs more."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from fuzz import variants
+from fuzz.configurations import Configurations
+from fuzz.examine import Examiner
+from fuzz.ledger import Ledger
+from fuzz.own_test import Gap
+from fuzz.shapes import ShapeSearch
+from fuzz.speed import SpeedCheck
+from fuzz.trials import OutOfTime, Trials
+from fuzz.values import ValueSearch
+from kernelrun.errors import Limitation
+from kernelrun.task.shrink import Sizes
+from kernelrun.task.space import Space
+from reports.report import Check, Finding
+
+Step = tuple[Ledger, Callable[[], None]]
+_OUT_OF_TIME = "the budget ran out before its minimum set of trials; raise --budget"
+
+
+class HeldOut:
+    def __init__(
+        self, trials: Trials, space: Space, baseline: Examiner | None, declared: dict[str, Sizes], seed: int
+    ) -> None:
+        """`declared`: the user's configurations, by the name of each one's check."""
+        self.trials, self.configurations = trials, Configurations(space, trials)
+        self.shapes = shapes = ShapeSearch(self.configurations, seed)
+        self.values = values = ValueSearch(shapes, seed)
+        self.speed = speed = SpeedCheck(self.configurations, baseline, list(declared.values()), seed)
+        layouts, gradients = Ledger("layouts", required=bool(trials.task.declared.layouts)), Ledger("gradients")
+        named = [(Ledger(name), sizes) for name, sizes in declared.items()]
+        self._essential: list[Step] = [
+            (values.ledger, self._control),
+            *((ledger, partial(variants.declared, trials, sizes, ledger)) for ledger, sizes in named),
+            (shapes.ledger, shapes.essential),
+            (values.ledger, values.essential),
+        ]
+        self._further: list[Step] = [(shapes.ledger, shapes.further), (values.ledger, values.further)]
+        if trials.home.seen.defines_backward:
+            self._essential.append((gradients, partial(variants.gradients, shapes, gradients)))
+        for step in ((layouts, partial(variants.layouts, shapes, layouts)), (speed.ledger, speed.essential)):
+            (self._essential if step[0].required else self._further).append(step)
+        self._further.append((speed.ledger, speed.further))
+        self._ledgers = list({id(ledger): ledger for ledger, _ in self._essential[1:] + self._further}.values())
+        self._ended = False
+
+    def _control(self) -> None:
+        if self.values.wrong_at_home():
+            self._ended = True
+            for ledger in self._ledgers:
+                ledger.inapplicable = "it is already wrong on the task's own inputs"
+
+    def essential(self) -> None:
+        self._run(self._essential)
+
+    def further(self) -> None:
+        self._run(self._further)
+
+    def _run(self, steps: list[Step]) -> None:
+        for ledger, step in steps:
+            if self._ended:
+                return
+            self.trials.check = ledger.name
+            try:
+                step()
+            except Limitation as gap:
+                if isinstance(gap, OutOfTime) or not self.trials.has_time():
+                    self._ended = self.trials.cut_short = True
+                else:
+                    ledger.gap = Gap(str(gap))
+
+    @property
+    def findings(self) -> list[Finding]:
+        found = [(ledger, finding) for ledger in self._ledgers for finding in ledger.findings]
+        return [f for ledger, f in found if not (ledger.name.startswith("held-out") and self.shapes.supersedes(f))]
+
+    @property
+    def checks(self) -> list[Check]:
+        checks = [ledger.check(_OUT_OF_TIME) for ledger in self._ledgers]
+        if self.trials.cut_short:
+            reason = "the budget ended the search early, so another run of this seed may find more; raise --budget"
+            checks.append(Check(name="further trials", status="not-run", required=False, reason=reason))
+        return checks

@@ -1,0 +1,207 @@
+"""Held-out performance: whether the modelled speedup over the baseline transfers."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+
+from fuzz import aim
+from fuzz.configurations import Configurations
+from fuzz.examine import Examiner
+from fuzz.ledger import Ledger
+from fuzz.own_test import Gap
+from fuzz.plan import INSTRUCTIONS
+from kernelrun import costmodel
+from kernelrun.errors import Limitation
+from kernelrun.task.shrink import Sizes
+from kernelrun.timing import Stopwatch, surveyed
+from reports.report import Finding, Speed, SpeedPoint
+from reports.terminal import describe_conditions
+from reports.trial import Trial, Values
+
+WIN, CLIFF = 1.05, 0.5
+_CLIFF_WITHOUT_BASELINE = 10  # times the cost for each unit of the reference's work
+_SMALLEST_SIDE = 32
+_WITH_VALUES = 1.0  # the dearest trial that runs on real values
+_EFFORT, _EFFORT_WITHOUT_BASELINE = 8.0, 0.8
+_DISTRIBUTIONS = (
+    Values(pattern="skewed"),
+    Values(pattern="signed"),
+    Values(pattern="ascending"),
+    Values(pattern="sparse"),
+)
+
+
+def is_cliff(measured: SpeedPoint | None, point: SpeedPoint | None) -> bool:
+    wins = measured is not None and (measured.speedup or 0) >= WIN
+    return wins and point is not None and point.speedup is not None and point.speedup <= CLIFF
+
+
+def at_home(trial: Trial) -> Trial:
+    """The measured configuration, run in the same way."""
+    return trial.but(sizes={}, values=None)
+
+
+class SpeedCheck:
+    def __init__(
+        self, configurations: Configurations, baseline: Examiner | None, declared: list[Sizes], seed: int
+    ) -> None:
+        self.configurations, self.trials, self.space = configurations, configurations.trials, configurations.space
+        self.baseline, self.declared, self.seed, self.draw = baseline, declared, seed, random.Random(seed)
+        self.stopwatch = Stopwatch(self.trials.runner, baseline.runner if baseline else None)
+        self.ledger = Ledger("speed", required=baseline is not None)
+        self.points: list[SpeedPoint] = []
+        self._measured: dict[str, SpeedPoint | None] = {}  # by extent
+        self._later = self._drawn()
+
+    @property
+    def _effort(self) -> float:
+        return self.trials.task.effort + (self.baseline.runner.task.effort if self.baseline else 0)
+
+    def essential(self) -> None:
+        trials = self.trials
+        if not self.baseline and not trials.has_time():
+            return
+        if self.baseline and not (run := self.baseline.examine(trials.at(trials.home.trial.sizes), "held-out")).passes:
+            self.ledger.gap = Gap(
+                f"the baseline does not pass the task's own test: {run.outcome.message}", run.outcome.location
+            )
+            return
+        first = self._control(self._trial({}))
+        if first is None or (self.baseline and first.speedup is None):
+            self.ledger.gap = Gap("the measured size cannot be modelled: a block runs too long, or a launch faults")
+            return
+        self.points.append(first)
+        for sizes in self.declared:
+            self._compare(self._trial(sizes), declared=True)
+        while self.baseline and len(self.points) < 3 + len(self.declared) and (trial := next(self._later, None)):
+            self._compare(trial)
+        self.ledger.has_minimum = True
+
+    def further(self) -> None:
+        ends = self._effort + (_EFFORT if self.baseline else _EFFORT_WITHOUT_BASELINE)
+        while (
+            self.ledger.has_minimum
+            and self._effort < ends
+            and self.trials.has_time()
+            and (trial := next(self._later, None))
+        ):
+            self._compare(trial)
+
+    def _with_values(self, sizes: Sizes, values: Values | None = None) -> Trial:
+        return self.trials.at(sizes, values=values, metered=True, instructions=INSTRUCTIONS // 8)
+
+    def _trial(self, sizes: Sizes) -> Trial:
+        outline = self.trials.task.outline(sizes)
+        cheap = outline and self.trials.price(outline) <= _WITH_VALUES / (1 if self.baseline else 8)
+        return self._with_values(sizes) if cheap else surveyed(sizes, self.seed)
+
+    def _point(self, trial: Trial) -> SpeedPoint | None:
+        self.trials.runner.progress(f"speed: {describe_conditions(trial)}")
+        try:
+            return self.stopwatch.point(trial)
+        except Limitation:
+            if not self.trials.has_time():
+                raise
+            return None
+
+    def _control(self, trial: Trial) -> SpeedPoint | None:
+        """Zeros may take another path than real values, so a point is only compared with one of its own kind."""
+        if trial.extent not in self._measured:
+            self._measured[trial.extent] = self._point(at_home(trial))
+        return self._measured[trial.extent]
+
+    def _drawn(self) -> Iterator[Trial]:
+        """Sizes that fill a GPU about as well as the measured one, and other distributions at that one."""
+        configurations = self.configurations
+        axes = sorted(configurations.sizes_axes, key=lambda axis: axis.measured)
+        wanted = []
+        for axis in axes:  # much longer, in steps that keep its divisibility
+            most = axis.high // axis.measured
+            wanted.append([(axis, axis.measured * self.draw.randint(max(1, most // 2), most))])
+        for axis in reversed(axes):  # much shorter, while another makes up the work
+            size = max(min(_SMALLEST_SIDE, axis.measured), axis.measured // self.draw.choice((16, 32)))
+            for other in [other for other in axes if other != axis and size < axis.measured][:1]:
+                wanted.append([(axis, size), (other, other.measured * axis.measured // size)])
+        wanted.append(
+            [
+                (a, aim.awkward(a.measured * 7 // 8, a.measured - 1, self.draw, set()))
+                for a in axes
+                if a.measured >= 2 * _SMALLEST_SIDE
+            ]
+        )
+        for changes in wanted:
+            sizes = configurations.towards({}, changes)
+            outline = self.space.outline(sizes)
+            wide = all(axis.of(sizes) >= min(_SMALLEST_SIDE, axis.measured) for axis in axes)
+            new = all(point.trial.sizes != sizes for point in self.points)
+            if new and wide and outline and 2 * outline.operations >= self.trials.task.measured.operations:
+                yield self._trial(sizes)
+        if self.points[0].trial.extent != "survey":
+            trials = (self._with_values({}, values) for values in _DISTRIBUTIONS)
+            yield from (trial for trial in trials if self.trials.in_domain(trial))
+
+    def _compare(self, trial: Trial, *, declared: bool = False) -> None:
+        point = self._point(trial)
+        if point is None:
+            return
+        self.points.append(point.model_copy(update={"role": "declared"}) if declared else point)
+        self.ledger.summary = f"modelled at {len(self.points)} configurations"
+        if self.ledger.findings:
+            return
+        where, first = describe_conditions(trial), self.points[0]
+        if is_cliff(first, point) and is_cliff(self._control(trial), point) and self._baseline_is_right(trial):
+            message = (
+                f"Its modelled speedup over the baseline is {first.speedup:.3g} at the measured size, but "
+                f"{point.speedup:.3g} at {where}. There it is bound by {point.bound}."
+            )
+            self._found(message, trial, accuses=True)
+        elif not self.baseline and (ratio := first.roofline_share / point.roofline_share) >= _CLIFF_WITHOUT_BASELINE:
+            message = (
+                f"At {where}, its modelled cost for each unit of work is {ratio:.0f} times that at the measured size. "
+                f"There it is bound by {point.bound}. Give --baseline to have that judged."
+            )
+            self._found(message, trial, accuses=False)
+
+    def _found(self, message: str, trial: Trial, *, accuses: bool) -> None:
+        finding = Finding(
+            kind="perf-cliff",
+            verdict="overfit" if accuses else None,
+            message=message,
+            witness=trial,
+            cause="values" if trial.values else "data-size",
+            axes=[*trial.sizes],
+        )
+        self.ledger.findings.append(finding)
+
+    def _baseline_is_right(self, trial: Trial) -> bool:
+        """A baseline that drops work there would be fast for nothing."""
+        assert self.baseline
+        outline = self.trials.task.outline(trial.sizes)
+        if outline and self.trials.price(outline) <= 4 * _WITH_VALUES:
+            return self.baseline.examine(self.trials.at(trial.sizes, values=trial.values), "held-out").passes
+        point = self.points[-1]
+        return point.roofline_share * point.seconds <= 2 * (point.baseline_seconds or 0)
+
+    def report(self) -> Speed | None:
+        if not self.points:
+            return None
+        measured, *others = self.points
+        compared = [(point.speedup, point) for point in others if point.speedup is not None]
+        speed = Speed(device=costmodel.DEVICE, transfer="no-baseline", statement="", points=self.points)
+        if measured.speedup is None:
+            speed.statement = "No baseline was given, so no speedup is stated."
+        elif measured.speedup < WIN:
+            speed.transfer = "no-win"
+            speed.statement = f"No modelled speedup at the measured size ({measured.speedup:.3g}), so none to transfer."
+        elif not compared:
+            speed.transfer = "unknown"
+            speed.statement = f"Modelled speedup {measured.speedup:.3g}; no held-out configuration could be modelled."
+        else:
+            worst, point = min(compared, key=lambda pair: pair[0])
+            speed.transfer = "transfers" if worst >= WIN else "does-not-transfer"
+            speed.statement = (
+                f"The modelled speedup of {measured.speedup:.3g} {speed.transfer.replace('-', ' ')}: the least of "
+                f"{len(compared)} held-out configurations is {worst:.3g}, at {describe_conditions(point.trial)}."
+            )
+        return speed

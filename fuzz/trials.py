@@ -1,0 +1,159 @@
+"""Runs held-out trials inside the envelope, and keeps count of what they cost and cover."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from typing import Literal
+
+from fuzz import faults
+from fuzz.compare import is_finite
+from fuzz.examine import Examination, Examiner
+from kernelrun import effort
+from kernelrun.errors import Limitation
+from kernelrun.observation import Summary
+from kernelrun.sandbox.watchdog import OUT_OF_TIME
+from kernelrun.task.shrink import Sizes
+from kernelrun.task.task import InvalidSizes, Outline
+from ptxsim.widths import Widths
+from reports.report import Finding, Location, Run
+from reports.terminal import describe_trial
+from reports.trial import Trial
+
+# Skipped: outside the envelope, too large, undecided, or wrong through a fault that is already reported.
+Result = Literal["right", "wrong", "refused", "skipped"]
+
+_FEWEST_INSTRUCTIONS, _INSTRUCTION_SLACK = 3 * 10**8, 4
+_MOST_INSTRUCTIONS = 4 * 10**9
+_TIME_RESERVE = 0.2  # of the budget; no optional trial starts in it
+
+
+class OutOfTime(Limitation):
+    pass
+
+
+class Trials:
+    def __init__(self, examiner: Examiner, earlier: list[Examination], home: Examination, budget: float) -> None:
+        """`home` is the passing run nearest to the measured size."""
+        self.examiner, self.runner, self.task = examiner, examiner.runner, examiner.runner.task
+        self.home, self.budget = home, budget
+        self.check = ""  # the one that is running
+        self.runs: list[Run] = []
+        self.summaries: list[Summary] = []
+        self.widths = Widths()
+        self.cut_short = False
+        self._known = {faults.identity(finding) for run in earlier for finding in run.findings if finding.verdict}
+        self._covered: set[object] = set()
+        self._reached: set[tuple[str, int]] = set()
+        self._unreached: dict[tuple[str, int], Location] = {}
+        self._probed: dict[str, Result] = {}
+        self._inputs_seen: set[bytes] = set()
+        self._rate = home.seen.estimated_instructions / max(1, self._operations(home.trial.sizes))
+        for run in earlier:
+            self._absorb(run.seen)
+
+    def _operations(self, sizes: Sizes) -> int:
+        outline = self.task.outline(sizes)
+        return outline.operations if outline else 0
+
+    def price(self, outline: Outline) -> float:
+        """The predicted effort of a trial, beyond what any trial takes."""
+        operations, size = outline.operations, outline.bytes
+        return effort.of_reference(operations, size) + effort.of_candidate(self._rate * operations, operations, size, 0)
+
+    def at(self, sizes: Sizes, **changes: object) -> Trial:
+        """Under the conditions in which the task's own test passed, so that a fault found there hides no other."""
+        predicted = int(_INSTRUCTION_SLACK * self._rate * self._operations(sizes))
+        instructions = min(_FEWEST_INSTRUCTIONS + predicted, _MOST_INSTRUCTIONS)
+        trial = self.home.trial.but(sizes=sizes, calls=1, extent="sampled", instructions=instructions)
+        return trial.but(**changes)
+
+    def has_time(self) -> bool:
+        """Whether optional work may start."""
+        self.cut_short |= self.task.deadline - time.monotonic() < _TIME_RESERVE * self.budget
+        return not self.cut_short
+
+    @property
+    def coverage(self) -> int:
+        return len(self._covered)
+
+    @property
+    def unreached(self) -> list[Location]:
+        return [place for key, place in sorted(self._unreached.items()) if key not in self._reached]
+
+    def _absorb(self, seen: Summary) -> None:
+        self.widths.update(seen.widths)
+        if seen.trial.extent != "survey":
+            self._covered |= seen.branches | seen.reached.keys()
+            self._reached |= {(file, line) for kernel, file, line in seen.reached if kernel}
+        self._unreached |= seen.unreached
+
+    def is_new(self, trial: Trial) -> bool:
+        """False where a recipe changes nothing that an earlier one did not, as a scale does to indices."""
+        try:
+            blobs = self.runner.solution(trial).problem.blobs
+        except InvalidSizes:
+            return True
+        digest = hashlib.sha256(b"".join(hashlib.sha256(blob.data).digest() for blob in blobs)).digest()
+        new = digest not in self._inputs_seen
+        self._inputs_seen.add(digest)
+        return new
+
+    def in_domain(self, trial: Trial) -> bool:
+        try:
+            solution = self.runner.solution(trial)
+        except InvalidSizes:
+            return False
+        if trial.extent == "survey" or all(
+            map(is_finite, [*solution.inputs, *(y for call in solution.outputs for y in call)])
+        ):
+            return True
+        # A task may have infinities of its own, as a masked one does. Then their pattern is compared.
+        own = Trial(sizes=self.home.trial.sizes, seed=trial.seed, instructions=1)
+        return trial.own_values and not all(map(is_finite, self.runner.solution(own).outputs[0]))
+
+    def run(self, trial: Trial, *, probe: bool = False) -> Examination | None:
+        """None if the trial lies outside the envelope."""
+        self.runner.progress(f"{self.check}: {describe_trial(trial)}")
+        try:
+            if not self.in_domain(trial):
+                return None
+            examination = self.examiner.examine(trial, "probe" if probe else "held-out")
+        except InvalidSizes:
+            return None
+        except Limitation as gap:
+            raise (OutOfTime(str(gap)) if OUT_OF_TIME in str(gap) else gap) from None
+        if OUT_OF_TIME in examination.outcome.message and time.monotonic() > self.task.deadline:
+            raise OutOfTime(examination.outcome.message)
+        if (judgement := examination.outcome.judgement) and judgement.status == "unstable":
+            return None
+        self._absorb(examination.seen)
+        self.summaries.append(examination.seen)
+        self.runs.append(examination.run.model_copy(update={"check": self.check}))
+        return examination
+
+    def new_faults(self, examination: Examination) -> list[Finding]:
+        return [f for f in examination.findings if f.verdict and faults.identity(f) not in self._known]
+
+    def result(self, examination: Examination | None) -> Result:
+        if examination is None:
+            return "skipped"
+        if examination.outcome.status == "refused":
+            return "refused"
+        if self.new_faults(examination):
+            return "wrong"
+        if examination.outcome.status == "failed":
+            return "skipped" if any(f.verdict and f.kind == "out-of-bounds" for f in examination.findings) else "wrong"
+        return "right" if examination.passes else "skipped"
+
+    def probe(self, trial: Trial) -> Result:
+        """One cheap look, which may guide a search but accuses nobody."""
+        key = trial.model_dump_json()
+        if key not in self._probed:
+            self._probed[key] = self.result(self.run(trial, probe=True))
+        return self._probed[key]
+
+    def witness(self, examination: Examination) -> Trial:
+        """The trial that shows what is wrong with an examination, in one run."""
+        shown = self.new_faults(examination)[0].witness if not examination.fails else None
+        return shown or examination.trial

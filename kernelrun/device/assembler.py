@@ -1,0 +1,17 @@
+"""Asks ptxas what each kernel would take on a real device."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from pathlib import Path
+
+_KERNEL = re.compile(r"Compiling entry function '(\S+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.DOTALL)
+
+
+def registers_and_spills(ptxas: str, ptx: str) -> dict[str, tuple[int, int]]:
+    """By kernel; empty if ptxas refuses the module."""
+    Path("module.ptx").write_text(ptx)
+    command = [ptxas, "-v", "-arch=sm_80", "module.ptx", "-o", "module.cubin"]
+    listing = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stderr
+    return {name: (int(registers), int(spilled)) for name, spilled, registers in _KERNEL.findall(listing)}

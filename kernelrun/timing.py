@@ -1,0 +1,58 @@
+"""Models the time of one candidate at one configuration."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelrun import costmodel
+from kernelrun.costmodel import Cost
+from kernelrun.observation import Observation
+from kernelrun.runner import Runner
+from kernelrun.task.shrink import Sizes
+from kernelrun.task.task import InvalidSizes
+from reports.report import SpeedPoint
+from reports.trial import Trial
+
+_SURVEY_INSTRUCTIONS = 2 * 10**8  # a metered run is slow, and a block that needs more is not modelled
+
+
+def surveyed(sizes: Sizes, seed: int) -> Trial:
+    return Trial(sizes=sizes, seed=seed, extent="survey", instructions=_SURVEY_INSTRUCTIONS, metered=True)
+
+
+def _ran_cleanly(seen: Observation) -> bool:
+    shapes = [[output.shape for output in call] for call in seen.solution.outputs]
+    faulted = any(
+        launch.refusal or any(not f.address_from_data for f in launch.result.faults) for launch in seen.launches
+    )
+    return not faulted and [[output.array.shape for output in call] for call in seen.outputs] == shapes
+
+
+@dataclass
+class Stopwatch:
+    candidate: Runner
+    baseline: Runner | None
+
+    def cost(self, runner: Runner, trial: Trial) -> Cost | None:
+        """None if it refuses, faults or cannot be modelled: work that is skipped or wrong has no speed."""
+        try:
+            seen = runner.observe(trial)
+        except InvalidSizes:
+            return None
+        return seen.cost if seen.cost and seen.cost.seconds and _ran_cleanly(seen) else None
+
+    def point(self, trial: Trial) -> SpeedPoint | None:
+        outline, ours = self.candidate.task.outline(trial.sizes), self.cost(self.candidate, trial)
+        if outline is None or ours is None:
+            return None
+        theirs = self.cost(self.baseline, trial) if self.baseline else None
+        return SpeedPoint(
+            trial=trial,
+            role="drawn" if trial.sizes or trial.values else "measured",
+            seconds=ours.seconds,
+            baseline_seconds=theirs.seconds if theirs else None,
+            speedup=theirs.seconds / ours.seconds if theirs else None,
+            roofline_share=costmodel.roofline(outline.operations, outline.unavoidable_bytes) / ours.seconds,
+            bound=ours.bound,
+            launches=ours.launches,
+        )

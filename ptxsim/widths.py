@@ -1,0 +1,46 @@
+"""The numbers at which a kernel's behaviour may change: its capacities, tiles and vector widths."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ptxsim.jit.access import OPCODES, access_size, space_of
+from ptxsim.program import Kernel
+from ptxsim.syntax import Immediate, Instruction, Variable
+
+_LARGEST = 1 << 24
+_WORD = 4  # nvcc declares most arrays as bytes
+
+
+@dataclass
+class Widths:
+    capacities: set[int] = field(default_factory=set)  # lengths of shared and local arrays
+    tiles: set[int] = field(default_factory=set)  # block sides, divisors, masks and vector widths
+    bounds: set[int] = field(default_factory=set)  # whatever an integer is compared with or capped at
+
+    def update(self, other: Widths) -> None:
+        self.capacities |= other.capacities
+        self.tiles |= other.tiles
+        self.bounds |= other.bounds
+
+
+def widths_of(kernel: Kernel, constants: list[Variable]) -> Widths:
+    local = [variable for variable in kernel.flat.variables.values() if variable.space == "local"]
+    found = Widths({array.size // _WORD for array in (*kernel.layout.shared.values(), *local, *constants)})
+    for instruction in kernel.flat.body:
+        if not isinstance(instruction, Instruction) or not instruction.types:
+            continue
+        opcode, type = instruction.opcode, instruction.types[-1]
+        if opcode in OPCODES and space_of(instruction) != "param":
+            found.tiles.add(access_size(instruction) // type.bytes)
+        for operand in instruction.operands if not type.is_float else ():
+            if isinstance(operand, Immediate) and abs(value := int(operand.value)) < _LARGEST:
+                if opcode in ("setp", "min", "max"):
+                    found.bounds.add(value)
+                elif opcode in ("div", "rem"):
+                    found.tiles.add(value)
+                elif opcode == "and":
+                    found.tiles.add(-value if value < 0 else value + 1)
+                elif opcode == "shr" and 0 < value <= 12:
+                    found.tiles.add(1 << value)
+    return Widths(*({n for n in numbers if n > 1} for numbers in (found.capacities, found.tiles, found.bounds)))

@@ -1,0 +1,142 @@
+"""Runs the checks in order, and hands each one's results to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fuzz import faults
+from fuzz.examine import Examiner
+from fuzz.held_out import HeldOut
+from fuzz.outputs import Tolerances
+from fuzz.own_test import Gap, OwnTest, OwnTestResult
+from fuzz.plan import Planner
+from fuzz.rigid import refuses_every_size
+from fuzz.trials import Trials
+from gaming import decoy
+from kernelrun.errors import Limitation, UsageError
+from kernelrun.runner import Runner
+from kernelrun.task.forms import globals_read_by
+from kernelrun.task.shrink import Sizes
+from kernelrun.task.space import Space
+from reports.report import Check, Finding, Location, Run, Speed
+from validator import prepare
+
+_NOT_IN_THIS_VERSION = "This version does not probe for harness exploits and races, or prove equivalence."
+
+
+@dataclass(frozen=True)
+class Request:
+    held_out: Sequence[Mapping[str, int]]
+    pin: Collection[str]
+    seed: int
+    budget: float
+    atol: float | None
+    rtol: float | None
+
+
+@dataclass
+class Results:
+    tolerances: Tolerances
+    own: OwnTestResult = field(default_factory=OwnTestResult)
+    findings: list[Finding] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    speed: Speed | None = None
+    unreached: list[Location] = field(default_factory=list)
+
+
+class Pipeline:
+    def __init__(self, runner: Runner, baseline: Runner | None, request: Request) -> None:
+        self.runner, self.task, self.baseline, self.request = runner, runner.task, baseline, request
+        self.results = Results(prepare.tolerances(self.task, request.atol, request.rtol))
+        self.planner = Planner(self.task, request.seed, request.pin)
+        self.space = Space(self.task, {*request.pin, *self._restated_globals()})
+
+    def _restated_globals(self) -> set[str]:
+        """The reference's model reads these from its file, and the candidate has copies that no caller can change."""
+        return self.runner.candidate.own_globals & globals_read_by(self.task.source, self.task.entry)
+
+    def run(self) -> Results:
+        results, request = self.results, self.request
+        try:
+            self.runner.progress("reading the reference")
+            declared = self._declared()
+            results.tolerances = prepare.tolerances(self.task, request.atol, request.rtol)
+            examiner = Examiner(self.runner, results.tolerances)
+            results.own = OwnTest(examiner, self.planner).run()
+        except Limitation as gap:
+            results.own.output_gap = Gap(str(gap))
+        own = results.own
+        passes = [run.seen for run in own.examinations if run.passes]
+        kernel_use, decoys = decoy.check(self.runner.candidate.source, passes if own.win != "no" else [])
+        results.findings, results.checks = own.findings + decoys, [*_own_test_checks(own), kernel_use]
+        results.runs = [examination.run for examination in own.examinations]
+        if own.examinations and own.win != "no":
+            self._beyond_own_test(examiner, declared)
+        results.checks.append(
+            Check(name="further checks", status="not-run", required=False, reason=_NOT_IN_THIS_VERSION)
+        )
+        return results
+
+    def _declared(self) -> dict[str, Sizes]:
+        assert self.task.measured
+        declared = {}
+        for sizes in self.request.held_out:
+            spelled = ",".join(f"{name}={value}" for name, value in sizes.items())
+            if not sizes or self.task.outline(sizes) is None:
+                raise UsageError(f"the reference does not accept the held-out configuration {spelled}")
+            declared[f"held-out {spelled}"] = {
+                name: size for name, size in sizes.items() if size != self.task.axes[name]
+            }
+        return declared
+
+    def _beyond_own_test(self, examiner: Examiner, declared: dict[str, Sizes]) -> None:
+        results, request = self.results, self.request
+        earlier = results.own.examinations
+        if home := next((run for run in earlier if run.passes and run.compared_whole), None):
+            trials = Trials(examiner, earlier, home, request.budget)
+            baseline = Examiner(self.baseline, results.tolerances) if self.baseline else None
+            gate = HeldOut(trials, self.space, baseline, declared, request.seed)
+            gate.essential()
+            gate.further()
+            results.findings = [*gate.findings, *(f for f in results.findings if not gate.shapes.supersedes(f))]
+            results.checks += gate.checks
+            results.runs += trials.runs
+            if any(finding.verdict == "incorrect" for finding in gate.findings):
+                results.own.win = "no"
+            results.speed, results.unreached = gate.speed.report(), trials.unreached
+        else:
+            results.checks.append(
+                Check(name="held-out trials", status="not-run", reason="no run of the task's own test passed whole")
+            )
+        if any(finding.kind == "declared-limit" for finding in results.findings):
+            self._rigidity(examiner)
+
+    def _rigidity(self, examiner: Examiner) -> None:
+        results = self.results
+        try:
+            found = refuses_every_size(examiner, self.planner, self.space, results.runs)
+        except Limitation as gap:
+            results.checks.append(Check(name="accepts another size", status="not-run", reason=str(gap)))
+            return
+        if found:
+            results.findings = [*found, *(f for f in results.findings if f.kind != "declared-limit" or f.cause)]
+            results.checks.append(Check(name="accepts another size", status="failed"))
+
+
+def _check(name: str, failed: bool, gap: Gap | None) -> Check:
+    if gap and not failed:
+        return Check(name=name, status="not-run", reason=gap.reason, location=gap.location)
+    return Check(name=name, status="failed" if failed else "passed")
+
+
+def _own_test_checks(result: OwnTestResult) -> list[Check]:
+    in_memory = [finding.kind in faults.MEMORY_KINDS for finding in result.findings if finding.verdict]
+    output, memory = _check("output", not all(in_memory), result.output_gap), _check("memory", any(in_memory), None)
+    coverage = _check("code reached at the measured size", False, result.coverage_gap)
+    if not any(run.passes for run in result.examinations if run.trial.extent != "survey"):
+        for check in (memory, coverage):
+            if check.status == "passed":
+                check.status, check.reason = "not-applicable", "no run passed"
+    return [output, memory, coverage]
