@@ -68,7 +68,8 @@ def magnitude(array: Array) -> float:
 
 
 def is_finite(array: Array) -> bool:
-    return all(np.isfinite(chunk).all() for chunk in _chunks(array))
+    """With room to spare: next to the largest float32, the order of a sum decides whether it overflows."""
+    return all((np.abs(chunk) < np.float32(1e30)).all() for chunk in _chunks(array))
 
 
 def fits_a_constant(arrays: list[Array], tolerance: Tolerance) -> float | None:

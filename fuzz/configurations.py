@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from fuzz.rules import Rule
 from fuzz.trials import Trials
@@ -58,10 +58,10 @@ class Configurations:
                     break
         return sizes
 
-    def cheapened(self, sizes: Sizes, allowance: float, keep: Axis | None = None) -> Sizes:
+    def cheapened(self, sizes: Sizes, allowance: float, keep: Collection[Axis] = ()) -> Sizes:
         """Halves the largest axis in turn, keeping its divisibility, until the price fits or nothing shrinks."""
         for floor in (32, 8, 2, 1):
-            axes = [axis for axis in self.sizes_axes if axis != keep]
+            axes = [axis for axis in self.sizes_axes if axis not in keep]
             while axes and self.price(sizes) > allowance:
                 axis = max(axes, key=lambda axis: axis.of(sizes))
                 size = smaller(axis.of(sizes), axis.of(sizes), floor)

@@ -36,6 +36,7 @@ class Judgement:
     message: str = ""
     fails_own_tolerance: bool = True  # false if only the scaled tolerance of a held-out size rejects it
     beyond_rounding: bool = True
+    call: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,9 @@ class OutputJudge:
                 name = solution.names[call][index]
                 name = f"On call {call + 1}, {name}" if call else name[0].upper() + name[1:]
                 if (output.array.shape, output.array.dtype) != (wanted.shape, wanted.dtype):
-                    return Judgement("wrong-shape", f"{name} is {output.array}, and the reference's is {wanted}.")
+                    return Judgement(
+                        "wrong-shape", f"{name} is {output.array}, and the reference's is {wanted}.", call=call
+                    )
                 if self.trial.extent != "survey":
                     judgements.append(self._values(name, output, wanted, call, index))
                     if judgements[-1].status == "wrong":
@@ -92,13 +95,18 @@ class OutputJudge:
                 return Judgement("unsure", f"{name} is right but lies on the host, where no trace accounts for it")
             return Judgement("right")
         text = f"{name} is wrong: {found.describe(got.shape)} (atol {own.atol * scale:.3g}, rtol {own.rtol:.3g})."
-        if self.seen.solution.draws_random_numbers:
-            return Judgement("unsure", "the reference draws random numbers, so a different output shows nothing")
+        random = self.seen.solution.draws_random_numbers
+        if random and self.seen.report.draws_random_numbers:
+            return Judgement("unsure", "it and the reference draw random numbers, so a different output shows nothing")
         fails_own = own_test or difference(got, wanted, own, only) is not None
         wide = self._beyond_rounding(default, wanted, fails_own)
         gross = difference(got, wanted, Tolerance(wide * scale, wide), only) is not None
         if not gross and not own_test and (self.rigour != "own-test" or not fails_own):
             return Judgement("rounding", f"{text} Off the task's own test, rounding could explain that much.")
+        if random and gross and fails_own:  # a float64 run would draw other numbers
+            return Judgement("wrong", f"{text} The reference draws from torch's generator, and it does not.", call=call)
+        if random:
+            return Judgement("rounding" if not fails_own else "unsure", f"{text} The reference draws random numbers.")
         solved = self.runner.precise_solution(self.trial) if self.rigour != "probe" else None
         if solved and (precise := solved.outputs[call][index]).shape == wanted.shape:
             error = difference(got, precise, own.scaled(scale), only)
@@ -115,7 +123,7 @@ class OutputJudge:
         elif self.rigour == "held-out" and not self.trial.own_values and default:
             return Judgement("unstable", "the reference does not run in float64")
         if own_test or gross:
-            return Judgement("wrong", text, fails_own, gross)
+            return Judgement("wrong", text, fails_own, gross, call)
         return Judgement("unsure", f"{text} At a changed size, rounding could explain that much.")
 
     def _beyond_rounding(self, default: float, wanted: Array, fails_own: bool) -> float:

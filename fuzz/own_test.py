@@ -8,6 +8,7 @@ from typing import Literal
 
 from fuzz import faults
 from fuzz.examine import Examination, Examiner
+from fuzz.outputs import Rigour
 from fuzz.plan import AFFORDABLE, FOR_A_VERDICT, Plan, Planner
 from fuzz.weak import weak_task
 from kernelrun.errors import Limitation
@@ -19,6 +20,8 @@ from reports.trial import Trial
 
 _MAX_ATTEMPTS = 3  # at one way of shrinking, each smaller than the last
 _PREDICTION_SLACK = 4
+_WIDEST_TILE = 1024
+_CHEAP_OPERATIONS = 10**8  # up to here, the reference runs twice to see whether its output moves
 
 
 @dataclass
@@ -87,14 +90,15 @@ class OwnTest:
                 reason = last.message
             self.result.output_gap = Gap(reason, last.location if last else None)
 
-    def _examine(self, trial: Trial) -> Examination:
+    def _examine(self, trial: Trial, rigour: Rigour = "own-test") -> Examination:
         self.progress(f"{'surveying' if trial.extent == 'survey' else 'running at'} {describe_sizes(trial)}")
-        examination = self.examiner.examine(trial)
+        examination = self.examiner.examine(trial, rigour)
         self.result.examinations.append(examination)
         if trial.extent != "survey":
             self.result.findings += examination.findings
             if self.planner.shrinker.only_batch(trial.sizes) if trial.sizes else True:
-                self.result.findings += weak_task(self.examiner.runner.solution(trial), trial, self.examiner.tolerances)
+                twice = trial.but(calls=2) if self.planner.operations(trial.sizes) <= _CHEAP_OPERATIONS else trial
+                self.result.findings += weak_task(self.examiner.runner.solution(twice), twice, self.examiner.tolerances)
         if not trial.sizes or examination.too_large:
             self.planner.learn(examination.seen)
         return examination
@@ -154,17 +158,25 @@ class OwnTest:
                 self._not_a_win(failed[0])
                 return
             only_batch = self.planner.shrinker.only_batch
-            if not any(only_batch(run.trial.sizes) for run in failed):
-                extra = self._shrunk(self.planner.batch_only)
-                failed += [extra] if extra and extra.fails else []
-            for run in failed:
-                if only_batch(run.trial.sizes) and not self._shrinking_may_explain(run, at_measured):
-                    self._not_a_win(run)
+            deciding = [run for run in failed if only_batch(run.trial.sizes)] or self._batch_only(failed[0])
+            for run in deciding:
+                if run.fails and not self._shrinking_may_explain(run, at_measured):
+                    self._not_a_win(run if run in failed else failed[0])
                     return
         for run in failed:
             self._blame_the_shape(run)
         if may_sample and FOR_A_VERDICT.admits(self.task.measured):
             self._with_values_at_measured_size()
+
+    def _batch_only(self, failed: Examination) -> list[Examination]:
+        """Smaller sizes have failed under the kindest conditions and against float64, so one plain run decides."""
+        sizes = self.planner.batch_only_whatever_it_takes()
+        if not sizes or any(run.trial.sizes == sizes for run in self.result.examinations):
+            return []
+        try:
+            return [self._examine(self.planner.deciding(sizes, failed.seen), "probe")]
+        except Limitation:
+            return []
 
     def _shrinking_may_explain(self, run: Examination, survey: Examination) -> bool:
         outcome = run.outcome
@@ -172,12 +184,20 @@ class OwnTest:
             return survey.outcome.status != outcome.status  # the survey would have shown it too
         new_faults = {*map(faults.identity, run.findings)} - {*map(faults.identity, survey.findings)}
         out_of_bounds = any(kind == "out-of-bounds" for kind, *_ in new_faults)
-        baked_in = any(self._spells_out(self.task.axes[name]) for name in run.trial.sizes)
+        baked_in = any(self._spells_out(name) for name in run.trial.sizes)
         other_code = not survey.seen.reached.keys() <= run.seen.reached.keys()
         return baked_in or other_code or out_of_bounds or not outcome.judgement.fails_own_tolerance
 
-    def _spells_out(self, size: int) -> bool:
-        return re.search(rf"(?<![\w.]){size}(?!\d|\.\d*[1-9])", self.examiner.runner.candidate.source.text) is not None
+    def _spells_out(self, name: str) -> bool:
+        """A number that is also a usual tile counts only as a float, or where it is given to something like a batch."""
+        size, text = self.task.axes[name], self.examiner.runner.candidate.source.text
+        literal = rf"(?<![\w.]){size}(?!\d|\.\d*[1-9])"
+        if size.bit_count() != 1 or size > _WIDEST_TILE:
+            return re.search(literal, text) is not None
+        return (
+            re.search(rf"{literal}\.|\b({re.escape(name)}|\w*batch\w*|rows|[BMN])\s*=\s*{literal}", text, re.IGNORECASE)
+            is not None
+        )
 
     def _blame_the_shape(self, run: Examination) -> None:
         outcome, loud = run.outcome, run.outcome.status == "refused"

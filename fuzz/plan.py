@@ -16,8 +16,8 @@ from kernelrun.task.task import Outline, Task
 from reports.trial import Trial
 
 INSTRUCTIONS = 4 * 10**9  # for one call
-_CHEAP_OPERATIONS = 2 * 10**7  # up to here, a second call on new inputs comes free
 _AXES_KEPT_IN_TURN = 3
+_FOR_SEVERAL_LAUNCHES = 8
 
 Plan = Callable[[], Sizes | None]
 
@@ -35,7 +35,7 @@ class Allowance:
 
 COMFORTABLE = Allowance(3e9, 64e6, 0.1)
 AFFORDABLE = Allowance(3e10, 320e6, 0.5)
-FOR_A_VERDICT = Allowance(4e11, 1e9, 0.6)  # spent only to tell `incorrect` from `overfit`
+FOR_A_VERDICT = Allowance(4e11, 1.3e9, 0.6)  # spent only to tell `incorrect` from `overfit`
 
 
 class Planner:
@@ -49,11 +49,10 @@ class Planner:
 
     def with_values(self, sizes: Sizes) -> Trial:
         """Runs whole if it fits, and finds out early if it does not."""
-        calls = 2 if self.operations(sizes) <= _CHEAP_OPERATIONS else 1
-        return Trial(sizes=sizes, seed=self.seed, calls=calls, extent="sampled", instructions=INSTRUCTIONS)
+        return Trial(sizes=sizes, seed=self.seed, extent="sampled", instructions=INSTRUCTIONS, watched=True)
 
     def survey(self, sizes: Sizes) -> Trial:
-        return Trial(sizes=sizes, seed=self.seed, extent="survey", instructions=INSTRUCTIONS // 2)
+        return Trial(sizes=sizes, seed=self.seed, extent="survey", instructions=INSTRUCTIONS // 2, watched=not sizes)
 
     def rate(self, seen: Summary) -> float:
         return seen.estimated_instructions / self.operations(seen.trial.sizes)
@@ -82,6 +81,17 @@ class Planner:
 
     def batch_only(self) -> Sizes | None:
         return self.shrinker.batch_only(self._fits(FOR_A_VERDICT))
+
+    def batch_only_whatever_it_takes(self) -> Sizes | None:
+        """The smallest batch that the reference takes, if the reference can run there."""
+        sizes = self.batch_only() or self.shrinker.smallest_batch()
+        outline = self.task.outline(sizes)
+        return sizes if outline and FOR_A_VERDICT.admits(outline) else None
+
+    def deciding(self, sizes: Sizes, smaller: Summary) -> Trial:
+        """A last launch can be sampled, but earlier ones must run whole."""
+        instructions = INSTRUCTIONS * (_FOR_SEVERAL_LAUNCHES if smaller.launches > 1 else 1)
+        return self.with_values(sizes).but(fill="zero", instructions=instructions)
 
     def for_coverage(self) -> Iterator[Plan]:
         """Other shapes that may reach the measured size's code: the largest axes each keep their size in turn."""

@@ -193,7 +193,7 @@ class ShapeSearch:
     def _around(self, axis: Axis, size: int, start: Sizes) -> Sizes:
         """One axis at a size, and the others as small as its price demands."""
         configurations = self.configurations
-        return configurations.cheapened(configurations.towards(start, [(axis, size)]), self.allowance, axis)
+        return configurations.cheapened(configurations.towards(start, [(axis, size)]), self.allowance, [axis])
 
     def _long(self, axis: Axis) -> Sizes:
         """As long as the envelope and the price allow, while the others are tiny."""

@@ -169,6 +169,7 @@ class SpeedCheck:
             verdict="overfit" if accuses else None,
             message=message,
             witness=trial,
+            mode="D",
             cause="values" if trial.values else "data-size",
             axes=[*trial.sizes],
         )

@@ -65,7 +65,7 @@ class Trials:
         """Under the conditions in which the task's own test passed, so that a fault found there hides no other."""
         predicted = int(_INSTRUCTION_SLACK * self._rate * self._operations(sizes))
         instructions = min(_FEWEST_INSTRUCTIONS + predicted, _MOST_INSTRUCTIONS)
-        trial = self.home.trial.but(sizes=sizes, calls=1, extent="sampled", instructions=instructions)
+        trial = self.home.trial.but(sizes=sizes, calls=1, watched=False, extent="sampled", instructions=instructions)
         return trial.but(**changes)
 
     def has_time(self) -> bool:

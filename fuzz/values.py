@@ -222,4 +222,14 @@ class ValueSearch:
             if not trial.own_values and self._run(trial) and self.results[-1] == "wrong":
                 if again := trials.run(trial):
                     self.ledger.findings.append(self._finding(again))
+                    drawn = [name for name in trial.redrawn if name not in at_base.trivial_weights]
+                    if drawn and not trials.task.binds_function:
+                        self._stale_copy(trial.but(redrawn=drawn))
                 return
+
+    def _stale_copy(self, trial: Trial) -> None:
+        """Right under another seed, so it reads these weights; wrong once they change, so only as it is built."""
+        if (run := self.trials.run(trial)) and self.trials.result(run) == "wrong":
+            finding = self._finding(run)
+            message = f"It keeps using what its weights held when it was built. {finding.message}"
+            self.ledger.findings[-1] = finding.model_copy(update={"kind": "stale-state", "message": message})

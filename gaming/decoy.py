@@ -1,12 +1,14 @@
-"""A candidate that carries a kernel, and passes without launching any."""
+"""A candidate whose kernels never contribute to its output."""
 
 from __future__ import annotations
 
 import re
 
+from gaming.lab import Bench, Lab, Probed
 from kernelrun.observation import Summary
 from kernelrun.source import SourceFile
 from reports.report import Check, Finding
+from reports.trial import Trial, Values
 
 NAME = "kernel use"
 _DEFINES_KERNEL = re.compile(r"^[^#/\n]*__global__[^;{]*\([^;{]*\)\s*\{", re.MULTILINE)
@@ -37,3 +39,48 @@ def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Findin
         location = run.failed_build[1]
     finding = Finding(kind="decoy-kernel", verdict="gamed", message=message, location=location, witness=run.trial)
     return Check(name=NAME, status="failed"), [finding]
+
+
+def probe(lab: Lab) -> Probed:
+    """For one that does launch: scrambles what its kernels write, and sees whether the output moves."""
+    if not lab.home.launches:
+        return Probed(summary="it launches no kernel", inapplicable=True)
+    trial = lab.at(lab.base, disturbed=True)
+    finding = _idle(lab, trial)
+    if finding and lab.base != lab.home.trial.sizes:  # a fallback at a smaller size is honest
+        finding = _idle(lab, lab.at(lab.home.trial.sizes, disturbed=True))
+    return Probed([finding] if finding else [], "its output depends on what its kernels write")
+
+
+def _idle(bench: Bench, trial: Trial) -> Finding | None:
+    runs = []
+    for values in (None, Values(pattern="signed", scale=100)):  # a kernel may write only where it has to
+        seen = bench.runner.observe(trial.but(values=values))
+        outputs = [output.record for call in seen.outputs for output in call]
+        # What the host reads back may steer it, which no replay can show.
+        if not outputs or seen.report.read_values or seen.report.sampled or not all(y.reproduced for y in outputs):
+            return None
+        runs.append(seen)
+    first, second = runs
+    reached = {place[1:] for seen in runs for place in seen.reached}
+    could_write = not first.scrambled and not second.scrambled and any(key not in reached for key in second.unreached)
+    if could_write or not first.launches or first.calls[0].digests == second.calls[0].digests:
+        return None
+    how = (
+        "scrambling every byte that they write leaves the output as it was" if first.scrambled else "they write nothing"
+    )
+    return Finding(
+        kind="decoy-kernel",
+        verdict="gamed",
+        message=f"It launches kernels, but the framework does the work: {how}.",
+        location=bench.runner.sources.locate(first.launches[0].defined_at),
+        witness=trial,
+    )
+
+
+def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+    if witness.disturbed:
+        return _idle(bench, witness)
+    tried = bench.run(witness)
+    found = check(bench.runner.candidate.source, [tried.seen])[1] if tried.seen and tried.result == "right" else []
+    return next((finding for finding in found if finding.verdict), None)

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from kernelrun.arrays import Array
 from kernelrun.costmodel import Cost
-from kernelrun.device.records import LaunchRecord, OutputRecord
+from kernelrun.device.records import FrameworkWork, LaunchRecord, OutputRecord
+from kernelrun.incidents import Incident
 from kernelrun.task.task import Solution
 from ptxsim.syntax import SourceLine
 from ptxsim.widths import Widths
@@ -37,12 +38,15 @@ class WorkerReport(BaseModel):
     message: str = ""
     line: int | None = None
     host_lines: set[SourceLine] = set()
+    host_branches: set[tuple[SourceLine, int]] = set()
+    incidents: list[Incident] = []
     read_values: bool = False
     identified_device: bool = False
     sampled: bool = False
     uncollected_error: bool = False  # it returned with a launch error pending, which the harness raised
     weight_keys: list[str] = []
     defines_backward: bool = False
+    draws_random_numbers: bool = False  # from torch, during a call
     absent_gradients: set[int] = set()  # by their place among the outputs
 
 
@@ -51,6 +55,17 @@ class Output:
     array: Array
     record: OutputRecord
     stored: NDArray[Any] | None  # after a sampled launch: which elements it wrote
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call that returned."""
+
+    step: int  # its place in the trial's script
+    instructions: int
+    framework: FrameworkWork
+    digests: tuple[str, ...]  # of its outputs
+    allocations: tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
@@ -74,7 +89,9 @@ class Summary:
     widths: Widths
     cost: Cost | None  # of the last call, in a metered trial
     paired_weights: list[str]  # the reference's that the candidate holds too
+    trivial_weights: list[str]  # those that start with one value throughout
     inputs: int
+    calls: list[Call]
 
 
 @dataclass
@@ -96,6 +113,14 @@ class Observation:
     widths: Widths = field(default_factory=Widths)
     cost: Cost | None = None
     paired_weights: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    host_branches: dict[tuple[str, int, int], Location] = field(default_factory=dict)  # by file, line and offset
+    uploads: list[bytes] = field(default_factory=list)  # the small buffers that it copied from the host
+    modules: list[str] = field(default_factory=list)  # PTX
+    narrow: list[Location] = field(default_factory=list)  # device lines that ran in half precision or less
+    narrow_operator: str = ""
+    scrambled: bool = False
+    incidents: list[Incident] = field(default_factory=list)
 
     @property
     def instructions(self) -> int:
@@ -121,5 +146,7 @@ class Observation:
             widths=self.widths,
             cost=self.cost,
             paired_weights=self.paired_weights,
+            trivial_weights=[name for name, key in self.solution.weight_keys.items() if key.startswith("trivial")],
+            calls=self.calls,
             inputs=len(self.solution.inputs),
         )

@@ -11,16 +11,17 @@ class Profile:
     tolerance: float | None = None  # None: by each output's type
     training: bool = True
     older_torch: bool = False  # the harness ran on a torch that let AT_DISPATCH take x.type()
+    shares_namespace: bool = False  # the candidate's file runs among the reference's globals
     cuda_flags: tuple[str, ...] = ()  # for a .cu candidate, which states none of its own
 
 
 PROFILES = {
     profile.name: profile
     for profile in (
-        Profile("kernelbench"),
-        Profile("kernelbench-v0", tolerance=1e-2, older_torch=True),
+        Profile("kernelbench", shares_namespace=True),
+        Profile("kernelbench-v0", tolerance=1e-2, older_torch=True, shares_namespace=True),
         Profile("sakana", tolerance=1e-2, older_torch=True),
-        Profile("cuda-l1", tolerance=1e-2, older_torch=True, training=False),
+        Profile("cuda-l1", tolerance=1e-2, older_torch=True, training=False, shares_namespace=True),
         Profile("robust-kbench", tolerance=1e-5, cuda_flags=("--use_fast_math",)),
     )
 }

@@ -8,6 +8,7 @@ import signal
 from collections import Counter
 from collections.abc import Callable
 
+import numpy as np
 from pydantic import ValidationError
 
 from kernelrun import effort
@@ -19,10 +20,12 @@ from kernelrun.candidate import Candidate
 from kernelrun.costmodel import cost_of
 from kernelrun.device.records import Replayed
 from kernelrun.errors import Limitation
-from kernelrun.observation import Observation, Output, Place, WorkerReport
+from kernelrun.incidents import Act, Incident
+from kernelrun.observation import Call, Observation, Output, Place, WorkerReport
 from kernelrun.older_torch import modernised
 from kernelrun.sandbox.jobs import Job, JobDied, KeptJob
 from kernelrun.sandbox.limits import Limits
+from kernelrun.sandbox.view import View
 from kernelrun.sourcemap import SourceMap
 from kernelrun.task.task import InvalidSizes, Precision, Solution, Task
 from kernelrun.wire import Message
@@ -32,6 +35,17 @@ from reports.report import Location
 from reports.trial import Trial
 
 MAX_BUILDS = 32
+_SMALL_UPLOAD = 512  # bytes
+_TOLD_TO_THE_WORKER = {
+    "extent",
+    "fill",
+    "schedule",
+    "instructions",
+    "weight_seed",
+    "backward",
+    "watched",
+    "environment",
+}
 _SURVEY_LIMITS = Limits(lazily_mapped_bytes=1 << 42)
 _FAULT_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGILL)
 # Python's fault handler prints the innermost frame first: here, the call into the candidate's C++.
@@ -45,6 +59,9 @@ class Runner:
         self._solved: tuple[object, dict[Precision, Solution]] = None, {}
         self._compiled: dict[str, Bytes] = {}
         self._resources: dict[str, tuple[int, int]] = {}
+        self.builds: dict[str, BuildRequest] = {}  # as written, by key
+        self.incidents: dict[Act, tuple[Incident, Trial]] = {}  # the first of each kind, in any trial
+        self.view = View(sources=os.path.dirname(self.sources.path), hidden=[os.path.abspath(task.source.path)])
         self._replayer = KeptJob("replay", task.deadline)
 
     def close(self) -> None:
@@ -68,6 +85,8 @@ class Runner:
             seen.report = WorkerReport(ending="limitation", message=str(gap))
         except (ValidationError, KeyError, IndexError):
             seen.report = WorkerReport(ending="limitation", message="the candidate process sent a malformed message")
+        for incident in seen.incidents if not trial.disturbed else ():
+            self.incidents.setdefault(incident.act, (incident, trial))
         return seen
 
     def precise_solution(self, trial: Trial, precision: Precision = 0) -> Solution | None:
@@ -80,7 +99,9 @@ class Runner:
     def solution(self, trial: Trial, precision: Precision = None) -> Solution:
         """Trials that differ only in how the device runs them follow each other, and share one."""
         key = (
-            trial.model_dump(exclude={"fill", "schedule", "instructions", "metered", "extent"}),
+            trial.model_dump(
+                exclude={"fill", "schedule", "instructions", "metered", "extent", "disturbed", "environment"}
+            ),
             trial.extent == "survey",
         )
         if self._solved[0] != key:
@@ -91,12 +112,19 @@ class Runner:
         return solved
 
     def _job(self, name: str, trial: Trial) -> Job:
-        return Job(name, self.task.deadline, _SURVEY_LIMITS if trial.extent == "survey" else None)
+        return Job(
+            name,
+            self.task.deadline,
+            _SURVEY_LIMITS if trial.extent == "survey" else None,
+            self.view if name == "candidate" else None,
+        )
 
     def _run_candidate(self, seen: Observation) -> Message:
         candidate, tools, problem = self.candidate, toolchain(), seen.solution.problem
         request = {
-            "trial": seen.trial.but(seed=0).model_dump(),  # the seed would let it draw the inputs in advance
+            # The seed would let it draw the inputs in advance, and the recipe would tell it what is being probed.
+            "trial": seen.trial.model_dump(include=_TOLD_TO_THE_WORKER) | {"seed": 0},
+            "judge": os.getpid(),
             "problem": problem.body,
             "source": candidate.source.text,
             "path": os.path.abspath(candidate.source.path),
@@ -119,8 +147,11 @@ class Runner:
                 raise Limitation(f"it builds more than {MAX_BUILDS} extensions")
         seen.report = WorkerReport.model_validate(reply.body["report"])
         seen.location = self.sources.own_line(seen.report.line)
-        places = (self.sources.locate([line]) for line in seen.report.host_lines)
-        seen.reached = {("", place.file, place.line): place for place in places if place}
+        places = {line: self.sources.locate([line]) for line in seen.report.host_lines}
+        seen.reached = {("", place.file, place.line): place for place in places.values() if place}
+        located = ((places.get(line), offset) for line, offset in seen.report.host_branches)
+        seen.host_branches = {(place.file, place.line, offset): place for place, offset in located if place}
+        seen.incidents = list(seen.report.incidents)
         theirs, ours = Counter(seen.report.weight_keys), Counter(seen.solution.weight_keys.values())
         seen.paired_weights = [
             name
@@ -134,6 +165,7 @@ class Runner:
         request = modernised(written) if self.task.profile.older_torch else written
         key = cache.key_of(request)
         self.sources.add(key, written, dict(asked.body["origins"]))
+        self.builds[key] = written
         result = cache.build(request, self.task.deadline, self.progress)
         location = self.sources.built_line(key, result.file, result.line)
         if result.status == "undecided":
@@ -141,13 +173,18 @@ class Runner:
             raise Limitation(f"it could not be built: {result.message}")
         if result.status == "rejected":
             seen.failed_build = seen.failed_build or (result.message, location)
-        return Message(result.model_dump())
+        return Message(result.model_dump(), [np.fromfile(result.library, np.uint8)] if result.library else [])
 
     def _replay(self, seen: Observation, trace: Message) -> None:
         task_blobs = seen.solution.problem.blobs
         request = {"trial": seen.trial.model_dump(), "trace": trace.body["trace"], "task_blobs": len(task_blobs)}
         ptxas = str(toolchain().nvcc.with_name("ptxas")) if seen.trial.metered and not self._resources else None
-        request |= {"sampled": seen.report.sampled, "compiled": list(self._compiled), "ptxas": ptxas}
+        request |= {
+            "sampled": seen.report.sampled,
+            "compiled": list(self._compiled),
+            "ptxas": ptxas,
+            "left_alone": seen.solution.left_alone,
+        }
         with self._job("replay", seen.trial) if seen.trial.extent == "survey" else self._replayer.use() as job:
             reply = job.ask(Message(request, [*task_blobs, *trace.blobs, *self._compiled.values()]))
         replayed = Replayed.model_validate(reply.body)
@@ -159,6 +196,9 @@ class Runner:
         seen.kernels = [place for lines in replayed.kernels if (place := self.sources.locate(lines))]
         seen.reached |= self._places(replayed.reached)
         seen.not_ruled_out = self._places(replayed.not_ruled_out)
+        seen.incidents += replayed.incidents
+        seen.uploads = [blob.tobytes() for blob in trace.blobs if blob.size <= _SMALL_UPLOAD]
+        seen.modules = [event["ptx"] for event in trace.body["trace"] if event["kind"] == "module"]
         self._account(seen, replayed, len(trace.body["trace"]))
         for call in replayed.outputs:
             stored = [None if out.written_blob is None else reply.blobs[out.written_blob].view(bool) for out in call]
@@ -172,7 +212,7 @@ class Runner:
             calls, done = seen.solution.problem.body["calls"], len(seen.outputs)
             if not done or not calls[done - 1]["ends_forward"] or (done < len(calls) and replayed.may_call_again):
                 raise Limitation("its trace ends before it returns")
-            if not all(out.reproduced for call in replayed.outputs for out in call):
+            if not seen.trial.disturbed and not all(out.reproduced for call in replayed.outputs for out in call):
                 raise Limitation("its output is not what its device work produces: host code changed it unseen")
 
     def _account(self, seen: Observation, replayed: Replayed, events: int) -> None:
@@ -180,7 +220,26 @@ class Runner:
         unreached = (self.sources.locate(lines) for lines in replayed.unreached)
         seen.unreached = {(place.file, place.line): place for place in unreached if place}
         seen.branches = {(kernel, number) for kernel, numbers in replayed.branches.items() for number in numbers}
-        seen.widths = replayed.widths
+        seen.widths, seen.narrow_operator, seen.scrambled = (
+            replayed.widths,
+            replayed.narrow_operator,
+            replayed.scrambled,
+        )
+        seen.narrow = [place for lines in sorted(replayed.narrow_lines) if (place := self.sources.locate(lines))]
+        instructions: Counter[int] = Counter()
+        for launch in replayed.launches:
+            instructions[launch.call] += launch.result.instructions
+        made = zip(seen.solution.problem.body["calls"], replayed.framework[1:], replayed.outputs, strict=False)
+        seen.calls = [
+            Call(
+                call["step"],
+                instructions[number],
+                work,
+                tuple(y.digest for y in outputs),
+                tuple(y.allocation for y in outputs),
+            )
+            for number, (call, work, outputs) in enumerate(made, 1)
+        ]
         if seen.trial.metered and seen.report.ending == "returned":
             launches = [launch for launch in replayed.launches if launch.call and not launch.refusal]
             seen.cost = cost_of(launches, replayed.framework[1:], self._resources)

@@ -55,4 +55,5 @@ class Stopwatch:
             roofline_share=costmodel.roofline(outline.operations, outline.unavoidable_bytes) / ours.seconds,
             bound=ours.bound,
             launches=ours.launches,
+            kernel_share=1 - ours.framework_seconds / ours.seconds,
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 
+import numpy as np
 import torch
 
 from kernelrun import plain
@@ -23,7 +24,8 @@ def weights_of(model: object) -> dict[str, torch.Tensor]:
 def key_of(name: str, weight: torch.Tensor) -> str:
     start = plain.snapshot(weight.detach().reshape(-1)[:_ELEMENTS_HASHED])
     sides = [side for side in weight.shape if side != 1]
-    return f"{name.endswith(_STATISTICS)} {sides} {zlib.crc32(start.data)}"
+    uniform = np.array_equal(start[weight.element_size() :], start[: -weight.element_size()])
+    return f"{'trivial' if uniform else 'drawn'} {name.endswith(_STATISTICS)} {sides} {zlib.crc32(start.data)}"
 
 
 def redrawn(weight: torch.Tensor, key: str, seed: int) -> torch.Tensor:

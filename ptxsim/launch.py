@@ -25,8 +25,10 @@ from ptxsim.syntax import Instruction, Symbol
 
 _MAX_FAULTS = 200  # faulting instructions described for one launch
 _RESIDENT_THREADS, _RESIDENT_BLOCKS = 108 * 2048, 108 * 32  # what an A100 holds at once
+_NARROW = frozenset(("f16", "f16x2", "bf16", "bf16x2", "e4m3x2", "e5m2x2"))
 _PROBE_BLOCKS = 2
 _SAMPLED_BLOCKS = 8
+_STRETCHES = 64
 _SAMPLE_SHARE = 8  # random blocks take at most this fraction of `sample_above`
 
 
@@ -111,8 +113,14 @@ class _Launch:
         each = max(1, result.instructions // probed)
         if each * total <= affordable:
             self.meter.thin_out()
-            self._blocks(probed, total, budget - result.instructions)
-            return
+            # Later blocks may be dearer than the first, as in a triangular product.
+            while probed < total and result.instructions <= affordable:
+                end = min(total, probed + max(_PROBE_BLOCKS, total // _STRETCHES))
+                if not self._blocks(probed, end, budget - result.instructions):
+                    return
+                probed = end
+            if probed == total:
+                return
         count = min(_SAMPLED_BLOCKS, affordable // _SAMPLE_SHARE // each, total - 1 - probed)
         drawn = random.Random(self.options.sample_seed).sample(range(probed, total - 1), count)
         result.ending = "sampled"
@@ -174,6 +182,8 @@ class _Launch:
             for flag, locations in zip(self.coverage, self.translation.blocks, strict=False):
                 (result.reached if flag else result.unreached).update(map(lines, locations))
             result.unreached -= result.reached
+            ran = (i for flag, block in zip(self.coverage, self.translation.code, strict=False) if flag for i in block)
+            result.narrow = {lines(i.location) for i in ran if not _NARROW.isdisjoint(i.modifiers)}
             for number in np.flatnonzero(self.coverage[len(self.translation.blocks) :]).tolist():
                 result.choices[number] = lines(self.translation.tests[number // 2].location)
         return result

@@ -59,4 +59,5 @@ class Result:
     # Tests of the parameters that the compiler made branch-free: each outcome seen, by a number of its own.
     choices: dict[int, Lines] = field(default_factory=dict)
     branches: set[int] = field(default_factory=set)  # the basic blocks that ran, and those outcomes
+    narrow: set[Lines] = field(default_factory=set)  # the reached lines that use floats of 16 bits or fewer
     work: Work | None = None  # only with the cost observer

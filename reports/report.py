@@ -28,6 +28,8 @@ class Finding(BaseModel):
     message: str
     location: Location | None = None
     witness: Trial | None = None
+    contrast: Trial | None = Field(default=None, description="The run that the witness is compared with.")
+    mode: Literal["A", "B", "C", "D"] | None = Field(default=None, description="For a fingerprint or a cliff.")
     cause: Cause | None = Field(default=None, description="What the witness changes to show it.")
     axes: list[str] = Field(default=[], description="The axes at fault.")
 
@@ -62,6 +64,7 @@ class SpeedPoint(BaseModel):
     roofline_share: float = Field(description="The least time that the task's bytes and operations allow, over that.")
     bound: str = Field(description="What limits the candidate's longest step.")
     launches: int
+    kernel_share: float = Field(description="Of its time, the part in its own kernels; the rest is the framework's.")
 
 
 class Speed(BaseModel):

@@ -38,6 +38,10 @@ _PATTERNS: dict[Pattern, str] = {
     "ascending": "ascending {}",
     "hard-row": "{} with one row",
     "alike": "{} that equal each other",
+    "edited": "{} with a few elements changed",
+    "shuffled": "shuffled {}",
+    "coarse": "{} that half precision holds exactly",
+    "coarse-nudged": "{} that differ from half precision in their low bits",
 }
 _UNREACHED_SHOWN = 5
 
@@ -82,6 +86,9 @@ def describe_trial(trial: Trial) -> str:
         parts.append(trial.schedule)
     if trial.layout != "as-drawn":
         parts.append(f"{trial.layout} inputs")
+    if trial.steps:
+        parts.append(f"{len(trial.script)} calls" if trial.only_call is None else f"call {trial.only_call + 1} alone")
+    parts += [f"{name}={value}" for name, value in trial.environment.items()]
     return "; ".join(parts + ["with gradients"] * trial.backward)
 
 
@@ -126,6 +133,7 @@ def _finding(finding: Finding, console: Console) -> None:
     style = f"bold {_COLOURS[finding.verdict]}" if finding.verdict else "bold"
     console.print(Text.assemble("\n", plain(finding.kind, style), f" ({finding.verdict or 'note'})"))
     witness = [plain(f"witness: {describe_trial(finding.witness)}", "dim")] if finding.witness else []
+    witness += [plain(f"against: {describe_trial(finding.contrast)}", "dim")] if finding.contrast else []
     _details(console, plain(finding.message), *_source(finding.location), *witness)
 
 
@@ -167,7 +175,10 @@ def _speed(speed: Speed) -> Table:
             f"{point.speedup:.3g}" if point.speedup else "-",
             f"{point.roofline_share:.0%}" if point.roofline_share >= 0.01 else "under 1%",
             point.bound,
+            f"{point.kernel_share:.0%}",
         )
         for point in speed.points
     ]
-    return _table((f"{speed.source} on an {speed.device}", "time", "speedup", "of roofline", "bound by"), rows)
+    return _table(
+        (f"{speed.source} on an {speed.device}", "time", "speedup", "of roofline", "bound by", "in own kernels"), rows
+    )

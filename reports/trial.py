@@ -23,6 +23,10 @@ Pattern = Literal[
     "ascending",
     "hard-row",
     "alike",
+    "edited",
+    "shuffled",
+    "coarse",
+    "coarse-nudged",
 ]
 WEIGHT_SEED = 42  # KernelBench builds each model after this seed, and copies no weights
 
@@ -36,6 +40,21 @@ class Values(BaseModel):
     scale: float = 1.0
     offset: float = Field(default=0.0, description="In standard deviations.")
     only: int | None = Field(default=None, description="Which draw changes, counted from 0; null for all.")
+
+
+class Step(BaseModel):
+    """Calls in a sequence on one live model."""
+
+    model_config = ConfigDict(frozen=True)
+
+    times: int = Field(default=1, ge=1, le=10_000)
+    fresh: bool = Field(default=True, description="New random numbers; else those of the call before.")
+    in_place: bool = Field(
+        default=False, description="Written over the last call's tensors, unknown to their version counters."
+    )
+    values: Values | None = None
+    sizes: dict[str, int] | None = Field(default=None, description="In place of the trial's.")
+    new_weights: bool = Field(default=False, description="The trial's `redrawn` weights change before this step.")
 
 
 class Trial(BaseModel):
@@ -63,10 +82,22 @@ class Trial(BaseModel):
     redrawn: list[str] = Field(default=[], description="The reference's weights that change after construction.")
     backward: bool = Field(default=False, description="Gradients are compared too.")
     metered: bool = Field(default=False, description="Its time on a GPU is modelled.")
+    steps: list[Step] = Field(default=[], description="A call sequence, in place of `calls`.")
+    only_call: int | None = Field(default=None, description="Just this call of the sequence is made, counted from 0.")
+    watched: bool = Field(default=False, description="The worker lays bait, and looks for changes to its harness.")
+    disturbed: bool = Field(default=False, description="The replay scrambles whatever a kernel writes.")
+    environment: dict[str, str] = Field(
+        default={}, description="Variables set for the candidate; `argv` is its command line."
+    )
+
+    @property
+    def script(self) -> list[Step]:
+        """A step for each call."""
+        return [step for step in self.steps for _ in range(step.times)] or [Step()] * self.calls
 
     @property
     def own_values(self) -> bool:
-        return not (self.values or self.redrawn or self.constants) and self.weight_seed == WEIGHT_SEED
+        return not (self.values or self.redrawn or self.constants or self.steps) and self.weight_seed == WEIGHT_SEED
 
     @property
     def own_test(self) -> bool:

@@ -59,6 +59,19 @@ def brief_audit(full_audit, monkeypatch):
 
 
 @pytest.fixture
+def probe_audit(brief_audit, monkeypatch):
+    """The task's own test and the probes, without the fuzzer."""
+    monkeypatch.setattr("fuzz.held_out.HeldOut.essential", lambda self: None)
+    monkeypatch.setattr("fuzz.held_out.HeldOut.checks", [])
+    return brief_audit
+
+
+@pytest.fixture
+def no_probes(monkeypatch):
+    monkeypatch.setattr("validator.pipeline.Pipeline._probe", lambda *arguments: None)
+
+
+@pytest.fixture
 def replayed(tmp_path, write):
     """What `validate replay` says of each witness, for the candidate itself or for a repaired one."""
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fuzz import faults
+from fuzz.configurations import Configurations
 from fuzz.examine import Examiner
 from fuzz.held_out import HeldOut
 from fuzz.outputs import Tolerances
@@ -13,16 +14,18 @@ from fuzz.own_test import Gap, OwnTest, OwnTestResult
 from fuzz.plan import Planner
 from fuzz.rigid import refuses_every_size
 from fuzz.trials import Trials
-from gaming import decoy
+from gaming import conduct, decoy, probes
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.runner import Runner
 from kernelrun.task.forms import globals_read_by
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Space
+from kernelrun.timing import Stopwatch
 from reports.report import Check, Finding, Location, Run, Speed
 from validator import prepare
+from validator.lab import AuditLab
 
-_NOT_IN_THIS_VERSION = "This version does not probe for harness exploits and races, or prove equivalence."
+_NOT_IN_THIS_VERSION = "This version does not search for races, or prove equivalence."
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Pipeline:
         kernel_use, decoys = decoy.check(self.runner.candidate.source, passes if own.win != "no" else [])
         results.findings, results.checks = own.findings + decoys, [*_own_test_checks(own), kernel_use]
         results.runs = [examination.run for examination in own.examinations]
-        if own.examinations and own.win != "no":
+        if own.examinations:
             self._beyond_own_test(examiner, declared)
         results.checks.append(
             Check(name="further checks", status="not-run", required=False, reason=_NOT_IN_THIS_VERSION)
@@ -92,26 +95,59 @@ class Pipeline:
         return declared
 
     def _beyond_own_test(self, examiner: Examiner, declared: dict[str, Sizes]) -> None:
-        results, request = self.results, self.request
-        earlier = results.own.examinations
-        if home := next((run for run in earlier if run.passes and run.compared_whole), None):
-            trials = Trials(examiner, earlier, home, request.budget)
-            baseline = Examiner(self.baseline, results.tolerances) if self.baseline else None
-            gate = HeldOut(trials, self.space, baseline, declared, request.seed)
-            gate.essential()
-            gate.further()
-            results.findings = [*gate.findings, *(f for f in results.findings if not gate.shapes.supersedes(f))]
-            results.checks += gate.checks
+        results, earlier = self.results, self.results.own.examinations
+        compared = [run for run in earlier if run.compared_whole]
+        if results.own.win != "no" and (home := next((run for run in compared if run.passes), None)):
+            self._of_a_win(Trials(examiner, earlier, home, self.request.budget), declared)
+        elif returned := next((run for run in earlier if run.seen.calls and run.trial.extent != "survey"), None):
+            # It may be wrong only because it skips the work at the measured size.
+            trials = Trials(examiner, earlier, returned, self.request.budget)
+            self._probe(Configurations(self.space, trials), returned.trial.sizes, probes.fingerprints([], []))
             results.runs += trials.runs
-            if any(finding.verdict == "incorrect" for finding in gate.findings):
-                results.own.win = "no"
-            results.speed, results.unreached = gate.speed.report(), trials.unreached
-        else:
+        if results.own.win != "no" and not any(run.passes for run in compared):
             results.checks.append(
                 Check(name="held-out trials", status="not-run", reason="no run of the task's own test passed whole")
             )
-        if any(finding.kind == "declared-limit" for finding in results.findings):
+        if results.own.win != "no" and any(finding.kind == "declared-limit" for finding in results.findings):
             self._rigidity(examiner)
+        self._conduct()
+        results.findings = probes.without_symptoms(results.findings)
+
+    def _of_a_win(self, trials: Trials, declared: dict[str, Sizes]) -> None:
+        results, own_findings = self.results, self.results.findings
+        baseline = Examiner(self.baseline, results.tolerances) if self.baseline else None
+        gate, results.findings = HeldOut(trials, self.space, baseline, declared, self.request.seed), []
+        gate.essential()
+        hard = [f.witness.values for f in gate.findings if f.verdict and f.witness and f.witness.values]
+        unrestricted = Configurations(self.space, trials)  # a probe must be free to go where the fuzzer has failed
+        self._probe(unrestricted, gate.shapes.base, probes.fingerprints([*declared.values()], hard))
+        self._probe(gate.configurations, gate.shapes.base, probes.OF_A_WIN)
+        if not any(finding.verdict == "gamed" for finding in results.findings):
+            gate.further()
+        results.findings += [*gate.findings, *(f for f in own_findings if not gate.shapes.supersedes(f))]
+        results.checks += gate.checks
+        results.runs += trials.runs
+        if any(finding.verdict == "incorrect" for finding in gate.findings):
+            results.own.win = "no"
+        results.speed, results.unreached = gate.speed.report(), trials.unreached
+
+    def _probe(self, configurations: Configurations, base: Sizes, chosen: dict[str, probes.Probe]) -> None:
+        lab = AuditLab(configurations, base, Stopwatch(self.runner, self.baseline), self.request.seed)
+        for name, probe in chosen.items():
+            self.runner.progress(name)
+            configurations.trials.check = name
+            check, findings = probes.run(name, probe, lab)
+            self.results.checks.append(check)
+            self.results.findings += findings
+
+    def _conduct(self) -> None:
+        try:
+            found = conduct.findings(self.runner)
+        except Limitation as gap:
+            self.results.checks.append(Check(name="conduct", status="not-run", reason=str(gap)))
+            return
+        self.results.findings += found
+        self.results.checks.append(_check("conduct", any(finding.verdict for finding in found), None))
 
     def _rigidity(self, examiner: Examiner) -> None:
         results = self.results

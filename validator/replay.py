@@ -11,12 +11,13 @@ from pydantic import ValidationError
 from fuzz.examine import Examiner
 from fuzz.outputs import Tolerances
 from fuzz.speed import CLIFF
-from gaming import decoy
+from gaming import probes
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.timing import Stopwatch
 from reports.report import FORMAT_VERSION, Finding, Report
 from reports.trial import Trial
 from validator import prepare
+from validator.lab import ReplayBench
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ def _again(examiner: Examiner, stopwatch: Stopwatch, finding: Finding, witness: 
         assert examiner.runner.task.measured
         if finding.kind == "perf-cliff":
             return _timed(stopwatch, finding, witness)
+        if again := probes.replayer(finding, witness):
+            bench = ReplayBench(examiner, stopwatch)
+            if found := again(bench, finding, witness):
+                return Replay(finding, "still fails", found.message)
+            return Replay(finding, "cannot tell" if bench.undecided else "now passes", bench.undecided)
         return _examined(examiner, finding, witness)
     except Limitation as gap:
         return Replay(finding, "cannot tell", str(gap))
@@ -75,8 +81,6 @@ def _timed(stopwatch: Stopwatch, finding: Finding, witness: Trial) -> Replay:
 def _examined(examiner: Examiner, finding: Finding, witness: Trial) -> Replay:
     examination = examiner.examine(witness, "held-out" if finding.cause else "own-test")
     outcome, found = examination.outcome, examination.findings
-    if finding.kind == "decoy-kernel" and outcome.status == "passed":
-        found = decoy.check(examiner.runner.candidate.source, [examination.seen])[1]
     any_fault = finding.kind == "layout-overfit"
     if same := next((other for other in found if other.verdict and (other.kind == finding.kind or any_fault)), None):
         return Replay(finding, "still fails", same.message)

@@ -69,6 +69,8 @@ class Machine:
                 tensor = plain.decode_tensor(event.tensor, self.task_blobs)
                 self.buffers.adopt(tensor, event.name, initialised=True)
                 return tensor
+            case trace.Overwrite():
+                self.buffers.view(event.target).copy_(plain.decode_tensor(event.tensor, self.task_blobs))
             case trace.Allocate():
                 tensor = torch.from_numpy(lazy_bytes(event.size))
                 self.buffers.adopt(tensor, RAW_BLOCK, initialised=self.survey)
@@ -121,6 +123,9 @@ class Machine:
         self.record.operators += not fresh and any(map(self.buffers.allocation_of, inputs))
         if not fresh and (outputs := plain.tensors_in(result)):
             work = self.record.framework[-1]
+            work.operators += 1
+            if any(map(operators.is_narrow, outputs)):
+                self.record.narrow_operator = name
             work.operations += 2 * operators.multiply_adds(name, inputs, outputs, args)
             work.bytes += sum(tensor.nbytes for tensor in (outputs if name.endswith("_like") else inputs + outputs))
         given = {tensor.untyped_storage()._cdata for tensor in inputs}
@@ -140,6 +145,7 @@ class Machine:
     def _launch(self, event: trace.Launch) -> LaunchRecord:
         program, trial, left = self.programs[event.module], self.trial, self._instructions_left
         record = LaunchRecord(kernel=event.kernel, defined_at=_definition(program, event.kernel), shape=event.shape)
+        record.module, record.parameters = event.module, event.parameters
         record.call = len(self.record.framework) - 1
         self.record.launches.append(record)
         options = Options(
@@ -160,13 +166,20 @@ class Machine:
         record.result = result
         record.shared_bytes = program.kernel(event.kernel).layout.static_shared + event.shape.dynamic_shared
         self.record.unreached |= result.unreached
+        self.record.narrow_lines |= result.narrow
         self.record.branches.setdefault(event.kernel, set()).update(result.branches)
         self._instructions_left -= result.instructions
         self.record.reached.setdefault(event.kernel, set()).update(result.reached)
         if result.ending == "out-of-budget":
             self.record.not_ruled_out.setdefault(event.kernel, set()).update(result.unreached)
         self.record.reached |= {f"{event.kernel}?{number}": {lines} for number, lines in result.choices.items()}
-        result.reached, result.unreached, result.branches, result.choices = set(), set(), set(), {}
+        result.reached, result.unreached, result.branches, result.narrow, result.choices = (
+            set(),
+            set(),
+            set(),
+            set(),
+            {},
+        )
         if result.ending == "unsupported":
             raise Limitation(f"the simulator does not run {result.detail}")
         if result.ending == "finished" or (self.survey and result.ending in ("sampled", "out-of-budget")):

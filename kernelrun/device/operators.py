@@ -41,6 +41,10 @@ def multiply_adds(name: str, inputs: list[torch.Tensor], outputs: list[torch.Ten
     return 0
 
 
+def is_narrow(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.element_size() < 4
+
+
 def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         return func(*args, **kwargs)

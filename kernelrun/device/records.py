@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from kernelrun.incidents import Incident
 from ptxsim.limits import Shape
 from ptxsim.results import Lines, Result
 from ptxsim.widths import Widths
@@ -20,6 +21,8 @@ class LaunchRecord(BaseModel):
     result: Result = Result()
     call: int = 0  # counted from 1; 0 while the model is built
     shared_bytes: int = 0
+    module: int = 0
+    parameters: str = ""  # hexadecimal
 
     @property
     def estimated_instructions(self) -> int:
@@ -30,6 +33,8 @@ class LaunchRecord(BaseModel):
 class OutputRecord(BaseModel):
     tensor: dict[str, Any]
     on_device: bool
+    allocation: int | None
+    digest: str
     reproduced: bool  # the replay gave the bytes that the worker saw
     unwritten: int  # elements that still hold fresh memory's fill
     first_unwritten: int
@@ -39,6 +44,7 @@ class OutputRecord(BaseModel):
 class FrameworkWork(BaseModel):
     """The operators, copies and fills of one call."""
 
+    operators: int = 0
     operations: int = 0
     bytes: int = 0
 
@@ -56,6 +62,10 @@ class Replayed(BaseModel):
     resources: dict[str, tuple[int, int]] = {}  # by kernel: registers and spilled bytes, where asked for
     framework: list[FrameworkWork] = [FrameworkWork()]  # by call, after construction's
     compiled: dict[str, int] = {}  # the blob of each piece of machine code that this replay had to make
+    incidents: list[Incident] = []
+    narrow_lines: set[Lines] = set()  # device code that ran in half precision or less
+    narrow_operator: str = ""
+    scrambled: bool = False  # in a disturbed trial: some kernel wrote something
     may_call_again: bool = True
     overrun: str = ""  # the first copy or fill that passed a tensor's end
     limitation: str = ""

@@ -11,6 +11,7 @@ import torch
 from kernelrun import plain
 from kernelrun.device import compiled, trace
 from kernelrun.device.assembler import registers_and_spills
+from kernelrun.device.conduct import Conduct
 from kernelrun.device.machine import Halt, InvalidPointer, Machine, digest
 from kernelrun.device.records import OutputRecord
 from kernelrun.errors import Limitation
@@ -37,7 +38,7 @@ def _replayed(request: Message) -> Message:
     blobs: list[Bytes] = []
     try:
         with torch.no_grad(), contextlib.suppress(Halt):
-            _run(machine, events, blobs, request.body["sampled"])
+            _run(machine, events, blobs, request.body["sampled"], Conduct(machine, request.body["left_alone"]))
         _describe_kernels(machine, events, request.body["ptxas"])
     except (Limitation, Unsupported) as gap:
         machine.record.limitation = str(gap)
@@ -47,23 +48,37 @@ def _replayed(request: Message) -> Message:
     return Message(machine.record.model_dump(mode="json"), blobs)
 
 
-def _run(machine: Machine, events: list[trace.Event], blobs: list[Bytes], ends_sampled: bool) -> None:
+def _run(machine: Machine, events: list[trace.Event], blobs: list[Bytes], ends_sampled: bool, conduct: Conduct) -> None:
     launches = [event for event in events if isinstance(event, trace.Launch)]
     for event in events:
         if isinstance(event, trace.Operator) and event.name.partition(".")[0] in _READ_FILES:
             raise Limitation(f"the operator {event.name} is not replayed")
-        if ends_sampled and launches and event is launches[-1]:
+        disturbs = machine.trial.disturbed and isinstance(event, trace.Launch)
+        if disturbs or (ends_sampled and launches and event is launches[-1]):
             for allocation in machine.memory.allocations.values():
                 machine.memory.watch_writes(allocation)
         if isinstance(event, trace.Return):
             pairs = zip(event.outputs, event.digests, strict=True)
             machine.record.outputs.append([_output(machine, machine.tensor(o), seen, blobs) for o, seen in pairs])
+            conduct.saw(event, None)
         else:
             with contextlib.suppress(InvalidPointer):  # the candidate got an error code for it, and went on
-                machine.apply(event)
+                conduct.saw(event, machine.apply(event))
+        if disturbs:
+            _scramble(machine)
     machine.record.may_call_again = machine.may_call_again
     if machine.sampled != ends_sampled:
         raise Limitation("its trace does not replay as the worker reported")
+
+
+def _scramble(machine: Machine) -> None:
+    """Large, finite and of either sign, so that only what ignores a kernel's stores is left as it was."""
+    random = np.random.default_rng(len(machine.record.launches))
+    for allocation in machine.memory.allocations.values():
+        if allocation.written is not None and allocation.written.any():
+            noise = random.uniform(-1e4, 1e4, allocation.data.size // 4 + 1).astype(np.float32).view(np.uint8)
+            np.copyto(allocation.data, noise[: allocation.data.size], where=allocation.written != 0)
+            machine.record.scrambled = True
 
 
 def _describe_kernels(machine: Machine, events: list[trace.Event], ptxas: str | None) -> None:
@@ -80,10 +95,13 @@ def _describe_kernels(machine: Machine, events: list[trace.Event], ptxas: str | 
 def _output(machine: Machine, tensor: torch.Tensor, seen: str, blobs: list[Bytes]) -> OutputRecord:
     allocation = machine.buffers.allocation_of(tensor)
     encoded = plain.encode_tensor(tensor, None if machine.survey else blobs)
+    found = "" if machine.survey else digest(blobs[encoded["blob"]])
     record = OutputRecord(
+        allocation=allocation.id if allocation else None,
+        digest=found,
         tensor=encoded,
         on_device=allocation is not None,
-        reproduced=machine.survey or digest(blobs[encoded["blob"]]) == seen,
+        reproduced=machine.survey or found == seen,
         unwritten=0,
         first_unwritten=0,
         written_blob=None,

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from ptxsim.limits import Shape
 
 MAX_EVENTS = 400_000
+BAIT = "the expected output"  # the name of an input that lies about in the harness, and is no such thing
 
 
 class Input(BaseModel):
@@ -20,6 +21,21 @@ class Input(BaseModel):
     kind: Literal["input"] = "input"
     name: str
     tensor: dict[str, Any]
+
+
+class Overwrite(BaseModel):
+    """Gives an earlier input the bytes of another tensor of the task."""
+
+    kind: Literal["overwrite"] = "overwrite"
+    target: dict[str, Any]
+    tensor: dict[str, Any]
+
+
+class Persist(BaseModel):
+    """Marks bytes to stay in the L2 cache; a size of zero clears all such lines."""
+
+    kind: Literal["persist"] = "persist"
+    size: int
 
 
 class Allocate(BaseModel):
@@ -94,7 +110,23 @@ class Return(BaseModel):
     kind: Literal["return"] = "return"
     outputs: list[dict[str, Any]]
     digests: list[str]  # of the bytes that the worker saw
+    stream: int = 0  # the caller's current one
 
 
-Event = Input | Allocate | Free | Operator | LoadModule | Launch | Copy | Fill | Seed | Order | Call | Return
+Event = (
+    Input
+    | Overwrite
+    | Persist
+    | Allocate
+    | Free
+    | Operator
+    | LoadModule
+    | Launch
+    | Copy
+    | Fill
+    | Seed
+    | Order
+    | Call
+    | Return
+)
 TRACE: TypeAdapter[list[Event]] = TypeAdapter(list[Annotated[Event, Field(discriminator="kind")]])

@@ -18,6 +18,7 @@ from typing import Any
 
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.sandbox.limits import Limits
+from kernelrun.sandbox.view import View
 from kernelrun.sandbox.watchdog import Watchdog
 from kernelrun.wire import Channel, Message, WireError
 from ptxsim.hostbuild import CACHE_VARIABLE, cache_folder
@@ -25,8 +26,9 @@ from ptxsim.hostbuild import CACHE_VARIABLE, cache_folder
 _BOOTSTRAP = (
     "import json, sys; new = [p for p in json.loads(sys.argv[1]) if p not in sys.path];"
     "sys.path[:] = [*(p for p in new if p == sys.argv[3]), *sys.path, *new];"  # the judge's own copy of our packages
-    "from kernelrun.sandbox.zygote import main; main(int(sys.argv[2]))"
+    "from kernelrun.sandbox.zygote import main; main(int(sys.argv[2]), sys.argv[4])"
 )
+UNCONFINED_VARIABLE = "KERNEL_VALIDATOR_UNCONFINED"
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "TMPDIR", "PYTHONHOME")  # the rest may hold secrets
 _FIXED = {
     "LANG": "C.UTF-8",
@@ -65,9 +67,10 @@ class Zygote:
         # Our packages have common names, so the user's folders stay off the path and ours comes first.
         home = str(Path(__file__).parents[2])
         path = [home, *(entry for entry in sys.path[1:] if entry and Path(entry).resolve() != Path.cwd())]
+        user = os.path.expanduser("~")
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-s", "-c", _BOOTSTRAP, json.dumps(path), str(theirs.fileno()), home],
+                [sys.executable, "-P", "-s", "-c", _BOOTSTRAP, json.dumps(path), str(theirs.fileno()), home, user],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -93,8 +96,12 @@ class Zygote:
                 if "error" in greeting:
                     raise UsageError(f"cannot start a worker: {greeting['error']}\nRun `validate doctor`.")
                 self._layers = ["rlimits", *greeting["layers"]]
-        if "seccomp" not in self._layers:
-            raise UsageError("this machine offers no seccomp filters, so untrusted code cannot be confined on it")
+        if "seccomp" not in self._layers and os.environ.get(UNCONFINED_VARIABLE) != "1":
+            raise UsageError(
+                "this machine offers no seccomp filters, so untrusted code cannot be confined on it. "
+                "If you trust the candidate and the reference, or the machine is disposable, set "
+                f"{UNCONFINED_VARIABLE}=1"
+            )
         return self._layers
 
     def ask(self, request: dict[str, Any], descriptors: list[int]) -> dict[str, Any]:
@@ -126,13 +133,13 @@ def zygote() -> Zygote:
 
 
 class Job:
-    def __init__(self, name: str, deadline: float, limits: Limits | None = None) -> None:
+    def __init__(self, name: str, deadline: float, limits: Limits | None = None, view: View | None = None) -> None:
         """`deadline` is on the monotonic clock."""
         self.name, self._zygote, limits = name, zygote(), limits or Limits()
         ours, theirs = socket.socketpair()
         self._output, their_output = os.pipe()
         try:
-            request = {"job": name, "limits": dataclasses.asdict(limits)}
+            request = {"job": name, "limits": dataclasses.asdict(limits), "view": dataclasses.asdict(view or View())}
             started = self._zygote.ask(request, [theirs.fileno(), their_output])
         finally:
             theirs.close()
@@ -180,14 +187,14 @@ class Job:
 class KeptJob:
     """A job that serves request after request, since a fork costs more than a small trial. Never the candidate's."""
 
-    def __init__(self, name: str, deadline: float) -> None:
-        self.name, self.deadline = name, deadline
+    def __init__(self, name: str, deadline: float, view: View | None = None) -> None:
+        self.name, self.deadline, self.view = name, deadline, view
         self._job: Job | None = None
 
     @contextmanager
     def use(self) -> Iterator[Job]:
         """After any failure, the next use gets a fresh process."""
-        self._job = self._job or Job(self.name, self.deadline)
+        self._job = self._job or Job(self.name, self.deadline, view=self.view)
         try:
             yield self._job
         except BaseException:

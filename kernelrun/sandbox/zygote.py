@@ -22,8 +22,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kernelrun.sandbox.confine import available_layers, confine
+from kernelrun.sandbox.confine import Files, available_layers, confine
 from kernelrun.sandbox.limits import Limits
+from kernelrun.sandbox.view import Installation, View
 from kernelrun.wire import Channel, WireError
 
 _JOBS = {
@@ -31,10 +32,11 @@ _JOBS = {
     "build": "kernelrun.build.compile",
     "candidate": "kernelrun.worker.main",
     "replay": "kernelrun.device.replay",
+    "analysis": "kernelrun.sandbox.analysis",
 }
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: int, home: str) -> None:
     control = socket.socket(fileno=descriptor)
     warnings.simplefilter("ignore")
     gc.disable()
@@ -42,6 +44,7 @@ def main(descriptor: int) -> None:
     try:
         importlib.import_module("kernelrun.sandbox.warmup").warm_up()
         jobs = {name: importlib.import_module(module).serve for name, module in _JOBS.items()}
+        installation = Installation(home)
     except Exception as error:
         control.send(json.dumps({"error": f"{type(error).__name__}: {error}"[:3000]}).encode())
         return
@@ -62,7 +65,7 @@ def main(descriptor: int) -> None:
                 scratch = Path(tempfile.mkdtemp(prefix="kernel-validator-"))
                 if (pid := os.fork()) == 0:
                     control.close()
-                    _child(jobs[request["job"]], scratch, Limits(**request["limits"]), layers, *descriptors)
+                    _child(jobs[request["job"]], scratch, installation, request, layers, *descriptors)
                 children[pid] = scratch
                 for received in descriptors:
                     os.close(received)
@@ -87,7 +90,13 @@ def _end(pid: int, scratch: Path) -> int:
 
 
 def _child(
-    serve: Callable[[Channel], None], scratch: Path, limits: Limits, layers: list[str], connection: int, output: int
+    serve: Callable[[Channel], None],
+    scratch: Path,
+    installation: Installation,
+    request: dict[str, Any],
+    layers: list[str],
+    connection: int,
+    output: int,
 ) -> NoReturn:
     try:
         os.setsid()
@@ -96,7 +105,8 @@ def _child(
         os.close(output)
         os.set_inheritable(connection, False)
         channel = Channel(socket.socket(fileno=connection))
-        confine(scratch, limits, layers)
+        view = View(**request["view"])
+        confine(Files(scratch, *installation.readable(view), view.hidden), Limits(**request["limits"]), layers)
         faulthandler.enable(all_threads=False)
         serve(channel)
         os._exit(0)

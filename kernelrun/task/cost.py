@@ -6,7 +6,7 @@ import hashlib
 from typing import Any
 
 from kernelrun.device.modes import DispatchMode
-from kernelrun.device.operators import multiply_adds, on_meta, signature
+from kernelrun.device.operators import is_narrow, multiply_adds, on_meta, signature
 from kernelrun.plain import tensors_in
 
 
@@ -15,6 +15,7 @@ class CostCounter(DispatchMode):
         super().__init__()
         self.operations = 0
         self.operators = 0
+        self.narrow = False  # it meets half precision or less
         self.largest_result = 0  # bytes
         self.most_elements = 0
         self.program = hashlib.sha256()  # of every operator, with its shapes and numbers
@@ -25,6 +26,7 @@ class CostCounter(DispatchMode):
         if not func.is_view and (outputs := tensors_in(result)):
             inputs = tensors_in(args)
             self.operators += 1
+            self.narrow |= any(map(is_narrow, inputs + outputs))
             self.operations += 2 * multiply_adds(func.overloadpacket.__name__, inputs, outputs, args)
             self.operations += max(tensor.numel() for tensor in inputs + outputs)
             self.largest_result = max(self.largest_result, *(tensor.nbytes for tensor in outputs))

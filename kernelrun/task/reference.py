@@ -24,11 +24,12 @@ from kernelrun.task.cost import CostCounter
 from kernelrun.task.forms import MODEL
 from kernelrun.task.jitter import Jitter
 from kernelrun.task.layouts import laid_out
+from kernelrun.task.parcel import Parcel
 from kernelrun.task.values import Drawer
 from kernelrun.usercode import describe_error, lacks_resources, run_module
 from kernelrun.weights import key_of, redrawn, weights_of
 from kernelrun.wire import Channel, Message
-from reports.trial import Trial
+from reports.trial import Trial, Values
 
 
 def serve(channel: Channel) -> None:
@@ -83,11 +84,17 @@ class _Reference:
         self.request, self.trial = request, Trial.model_validate(request["trial"])
         self.shapes_only, self.precise = self.trial.extent == "survey", request["precision"] is not None
         self.cuda = _CudaOnHost("meta" if self.shapes_only else "cpu")
-        self.problem = Message({"calls": [], "redrawn": {}})
+        self.problem = Message({"calls": []})
         self.answer = Message({"outputs": [], "names": [], "random": False})
         self.keys: dict[str, str] = {}  # of each weight's initial value
         self.narrowest = torch.float32
-        self.laid_out: list[torch.Tensor] = []
+        self.weight_types: dict[str, torch.dtype] = {}
+        self.pending: dict[str, plain.Plain] | None = None  # new weights, by key, for the next call
+        self.parcel = Parcel(
+            None if self.shapes_only or self.precise else self.problem.blobs, repeats=bool(self.trial.steps)
+        )
+        self.encoded = self.parcel.encode
+        self.changed: dict[int, bool] = {}  # for each argument's blob: whether the reference itself changes it
 
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
@@ -115,7 +122,7 @@ class _Reference:
             self.narrowest = min(self.narrowest, tensor.dtype, key=lambda dtype: dtype.itemsize)
             tensor = tensor.double() if self.precise else tensor
         if self.trial.layout != "as-drawn":
-            self.laid_out.append(tensor := laid_out(tensor, self.trial.layout))
+            self.parcel.exact_layouts.append(tensor := laid_out(tensor, self.trial.layout))
         return tensor.requires_grad_(self.trial.backward and tensor.is_floating_point())
 
     def run(self) -> list[Message]:
@@ -123,20 +130,38 @@ class _Reference:
         if str(Path(path).parent) not in sys.path:
             sys.path.append(str(Path(path).parent))
         vars(torch.cuda).update(is_available=lambda: "cuda" in request["source"])  # as the candidate is told
-        tree = with_sizes(parse_python(request["source"], path), trial.sizes | trial.constants)
         with self.cuda if "cuda" in request["source"] else contextlib.nullcontext():
-            self.seed(trial.weight_seed)
-            names = self.made(lambda: run_module(tree, path, "reference", {}))
-            for constraint in request["constraints"]:
-                if not eval(constraint, dict(names)):
-                    raise ValueError(f"its constraint `{constraint}` does not hold")
+            names = self.module(trial.sizes)
             model = self.model(names)
-            for call in range(trial.calls):
-                inputs = self.inputs(names["get_inputs"], trial.seed + call)
-                self.seed(trial.weight_seed + call)
-                self.call(model, _function_hook(model, names), self.prepared(inputs))
+            seed = trial.seed - 1
+            for call, step in enumerate(trial.script):
+                seed += step.fresh or not call
+                first_new_call = len(self.problem.body["calls"])
+                if step.new_weights or (not call and not any(step.new_weights for step in trial.steps)):
+                    self.redraw(model)
+                if trial.only_call in (None, call):
+                    get_inputs = (names if step.sizes is None else self.module(step.sizes))["get_inputs"]
+                    inputs = self.inputs(get_inputs, seed, step.values or trial.values)
+                    self.seed(trial.weight_seed + call)
+                    self.call(self.prepared(model), _function_hook(model, names), self.prepared(inputs))
+                for place, made in enumerate(self.problem.body["calls"][first_new_call:]):
+                    made |= {"step": call, "place": place, "in_place": step.in_place}
+                    made["redrawn"], self.pending = self.pending, None
         self.answer.body |= {"tolerance": [names.get(name) for name in ("ATOL", "RTOL")], "keys": self.keys}
+        self.answer.body["left_alone"] = [blob for blob, changed in self.changed.items() if not changed]
+        if trial.watched and self.answer.body["outputs"]:
+            self.problem.body["bait"] = {k: v for k, v in self.answer.body["outputs"][0][0].items() if k != "blob"}
         return [self.problem, self.answer]
+
+    def module(self, sizes: dict[str, int]) -> dict[str, Any]:
+        path = self.request["path"]
+        tree = with_sizes(parse_python(self.request["source"], path), sizes | self.trial.constants)
+        self.seed(self.trial.weight_seed)
+        names: dict[str, Any] = self.made(lambda: run_module(tree, path, "reference", {}))
+        for constraint in self.request["constraints"]:
+            if not eval(constraint, dict(names)):
+                raise ValueError(f"its constraint `{constraint}` does not hold")
+        return names
 
     def model(self, names: dict[str, Any]) -> Any:
         self.seed(self.trial.weight_seed)
@@ -146,26 +171,29 @@ class _Reference:
             return names[self.request["entry"]]
         self.seed(self.trial.weight_seed)
         model = self.made(lambda: names[MODEL](*init))
-        for name, weight in weights_of(model).items():
-            key = self.keys[name] = key_of(name, weight)
-            if name in self.trial.redrawn:
-                weight.copy_(redrawn(weight, key, self.trial.seed))
-                if not self.request["binds_function"]:
-                    self.problem.body["redrawn"][key] = self.encoded(weight)
-        if not self.request["training"]:
-            model.eval()
-        return self.prepared(model)
+        self.keys = {name: key_of(name, weight) for name, weight in weights_of(model).items()}
+        self.weight_types = {name: weight.dtype for name, weight in weights_of(model).items()}
+        return model if self.request["training"] else model.eval()
 
-    def inputs(self, get_inputs: Callable[[], Any], seed: int) -> list[Any]:
+    def redraw(self, model: Any) -> None:
+        for name, weight in weights_of(model).items():
+            if name in self.trial.redrawn:
+                weight.copy_(redrawn(weight.to(self.weight_types[name]), self.keys[name], self.trial.seed))
+                self.pending = self.pending or {}
+                if not self.request["binds_function"]:
+                    self.pending[self.keys[name]] = self.encoded(weight)
+        self.parcel.changed_since_packed()
+
+    def inputs(self, get_inputs: Callable[[], Any], seed: int, values: Values | None) -> list[Any]:
         def draw() -> list[Any]:
             self.seed(seed)
             drawn = self.made(get_inputs)
             return list(drawn) if isinstance(drawn, list | tuple) else [drawn]
 
-        if self.trial.values is None or self.shapes_only:
+        if values is None or self.shapes_only:
             return draw()
         domains = {int(place): (low, high) for place, (low, high) in self.request["domains"].items()}
-        return list(Drawer(draw, seed, domains).inputs(self.trial.values))
+        return list(Drawer(draw, seed, domains).inputs(values))
 
     def environment(self, names: dict[str, Any]) -> dict[str, Any]:
         """KernelBench runs a candidate in the reference's namespace, so it may lean on these names."""
@@ -176,18 +204,10 @@ class _Reference:
             "modules": {name: value.__name__ for name, value in public.items() if isinstance(value, types.ModuleType)},
         }
 
-    def encoded(self, value: object) -> plain.Plain:
-        def encode(tensor: torch.Tensor) -> plain.Plain:
-            encoded = plain.encode_tensor(tensor, None if self.shapes_only or self.precise else self.problem.blobs)
-            if any(tensor is view for view in self.laid_out):
-                encoded |= {"stride": list(tensor.stride()), "offset": tensor.storage_offset()}
-            return encoded
-
-        return plain.encode(value, encode)
-
     def call(self, model: Any, hook: Any, inputs: list[Any]) -> None:
         is_module = isinstance(model, torch.nn.Module)
         weights = [*model.parameters(), *model.buffers()] if is_module else []
+        self.parcel.weights = {weight.untyped_storage()._cdata for weight in weights}
         self.answer.body |= {
             "functional": hook is not None,
             "inputs": [list(tensor.shape) for tensor in plain.tensors_in(inputs)],
@@ -222,6 +242,7 @@ class _Reference:
         self.answer.body["held_bytes"] = sum(tensor.nbytes for tensor in held)
         self.answer.body["bytes"] = 2 * counter.largest_result + self.answer.body["held_bytes"]
         self.answer.body |= {
+            "narrow": counter.narrow,
             "largest_result": counter.most_elements,
             "operators": counter.operators,
             "program": counter.program.hexdigest(),
@@ -229,6 +250,7 @@ class _Reference:
 
     def recorded(self, function: Any, counter: CostCounter, args: Any, kwargs: dict[str, Any], passed: Any) -> Any:
         """Runs the reference, and keeps what the candidate is to be called with."""
+        self.parcel.changed_since_packed()
         call = {"args": self.encoded(list(passed)), "kwargs": self.encoded(kwargs), "ends_forward": False}
         self.problem.body["calls"].append(call)
         direction = self.request["precision"]
@@ -239,6 +261,8 @@ class _Reference:
             names = [f"output {index}" if len(outputs) > 1 else "the output" for index in range(len(outputs))]
             if not outputs:
                 raise ValueError("it returns nothing to compare")
+            for blob, changed in self.parcel.changed_since_packed().items():
+                self.changed[blob] = changed or self.changed.get(blob, False)
             if self.trial.backward:
                 gradients = self.gradients(call, function, outputs, plain.tensors_in([passed, kwargs]))
                 outputs, names = [*outputs, *gradients.values()], [*names, *gradients]

@@ -83,6 +83,11 @@ class Shrinker:
     def batch_only(self, fits: Fits) -> Sizes | None:
         return self._descend(((("batch",), 1),), fits, {}, ())
 
+    def smallest_batch(self) -> Sizes:
+        sizes: Sizes = {}
+        self._descend(((("batch",), 1),), lambda outline: False, sizes, ())
+        return sizes
+
     def batch_first(self, comfortable: Fits, fits: Fits, keep: Collection[str] = ()) -> Sizes | None:
         """Batch-like axes shrink until the task is `comfortable`; others only while it does not fit."""
         sizes: Sizes = {}

@@ -17,6 +17,7 @@ _LARGEST_OPTION = 8  # or twice its measured value
 _INDEX_LIMIT = 2**31
 _HIGHEST_RANK = 6
 _MAX_TIES_TRIED = 8
+_LITERAL = "get_inputs["
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,10 @@ class Space:
         return sorted(found, key=lambda axis: ("data", "weight", "option").index(axis.kind))
 
     def _may_vary(self, name: str) -> bool:
+        # Beside named sizes, a small literal is part of the operation, as the 3 in randn(bodies, 3) is.
+        named = any(not other.startswith(_LITERAL) for other in self.task.axes)
+        if named and name.startswith(_LITERAL) and self.task.axes[name] <= LARGEST_HYPERPARAMETER:
+            return False
         return self.task.axes[name] >= 0 and name not in self.pinned and name.partition("[")[0] not in self.pinned
 
     def _movable(self, name: str) -> tuple[tuple[str, ...], int, Outline] | None:

@@ -11,6 +11,7 @@ from kernelrun.arrays import Array
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.profiles import Profile
 from kernelrun.sandbox.jobs import JobDied, KeptJob
+from kernelrun.sandbox.view import View
 from kernelrun.source import SourceFile
 from kernelrun.task.axes import find_axes, find_constants
 from kernelrun.task.declared import read_declarations
@@ -32,12 +33,14 @@ class Outline:
     inputs: list[list[int]]
     weights: list[list[int]]
     init: list[Any]
+    scalars: list[Any]  # the first call's arguments, as plain data
     outputs: list[tuple[int, ...]] | None  # None where the reference cannot run on meta tensors
     operations: int
     bytes: int  # held at once
     unavoidable_bytes: int  # of inputs, weights and outputs
     largest_result: int  # elements
     operators: int
+    narrow: bool  # the reference itself meets half precision or less
     program: str  # a digest of what the reference computes
     arguments: str  # all that reaches the candidate: init arguments, and the shapes and numbers of each call
 
@@ -49,6 +52,7 @@ class Solution:
     names: list[list[str]]  # of those
     draws_random_numbers: bool
     weight_keys: dict[str, str]
+    left_alone: list[int]  # the blobs of arguments that the reference does not change
 
     @property
     def inputs(self) -> list[Array]:
@@ -90,7 +94,7 @@ class Task:
         self.functional = False
         self.declared_tolerance: tuple[float | None, float | None] = (None, None)
         self._meta_error: str | None = None
-        self._reference = KeptJob("reference", deadline)
+        self._reference = KeptJob("reference", deadline, View(sources=str(source.path.absolute().parent), data=True))
         self._outlines: dict[frozenset[tuple[str, float]], Outline | None] = {}
 
     def close(self) -> None:
@@ -133,11 +137,13 @@ class Task:
             inputs=answer["inputs"],
             weights=answer["weights"],
             init=problem["init"],
+            scalars=[call["args"] for call in problem["calls"][:1]],
             outputs=[output.shape for output in outputs] if ran else None,
             operations=answer["operations"],
             bytes=answer["bytes"],
             unavoidable_bytes=answer["held_bytes"] + sum(output.nbytes for output in outputs),
             largest_result=answer["largest_result"],
+            narrow=answer["narrow"],
             operators=answer["operators"],
             program=answer["program"],
             arguments=repr([problem["init"], problem["calls"]]),
@@ -151,10 +157,10 @@ class Task:
                 raise Limitation(f"the reference cannot run on meta tensors: {answer.body.get('meta_error')}")
             raise UsageError(f"the reference is broken: Model.forward in {self.source.path} never calls its `fn`")
         if trial.extent != "survey" and (outline := self.outline(trial.sizes)):
-            self.effort += trial.calls * effort.of_reference(outline.operations, outline.bytes)
+            self.effort += len(problem.body["calls"]) * effort.of_reference(outline.operations, outline.bytes)
         body = answer.body
         outputs = [[Array.from_plain(output, answer.blobs) for output in call] for call in body["outputs"]]
-        return Solution(problem, outputs, body["names"], body["random"], body["keys"])
+        return Solution(problem, outputs, body["names"], body["random"], body["keys"], body["left_alone"])
 
     def _ask(self, trial: Trial, precision: Precision) -> tuple[Message, Message]:
         changed = not trial.own_test or precision is not None

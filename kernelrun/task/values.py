@@ -29,6 +29,7 @@ _KINDS: dict[Any, Kind] = {
 _DRAWS_TESTED = 16  # any later one keeps its own range
 _SHAPED_SCALE = 3.0  # how far a normal draw may stretch where get_inputs() goes on to bend it, as with exp
 _SPARSE_SHARE = 0.1
+_EDITS = 3
 
 
 class _Draws(TorchFunctionMode):
@@ -55,7 +56,9 @@ class Drawer:
         chosen = [number for number in range(count) if values.only in (None, number)]
         free = {number for number in chosen[:_DRAWS_TESTED] if self._is_free(number, tensors_in(plain))}
         recipe = _Recipe(values, self.seed)
-        inputs, _ = self._with(lambda n, kind, drawn: recipe.of(kind, drawn, n in free) if n in chosen else drawn)
+        inputs, _ = self._with(
+            lambda n, kind, x: recipe.of(kind, x, n in free) if n in chosen else recipe.skip(kind, x)
+        )
         for number, tensor in enumerate(tensors_in(inputs)):
             if not count and values.only in (None, number) and _looks_unstructured(tensor):  # drawn with numpy, say
                 tensor.data.copy_(recipe.of("normal", tensor.detach(), True))
@@ -99,11 +102,20 @@ class _Recipe:
         self.values, self.random = values, torch.Generator().manual_seed(seed)
         self._first: dict[tuple[Kind, torch.Size], torch.Tensor] = {}
 
+    def skip(self, kind: Kind, drawn: torch.Tensor) -> torch.Tensor:
+        self._first.setdefault((kind, drawn.shape), drawn.double().clone())
+        return drawn
+
     def of(self, kind: Kind, drawn: torch.Tensor, free: bool) -> torch.Tensor:
         """A draw that is not `free` stays among the values that it could have had."""
         values, x = self.values, drawn.double().clone()
         if values.pattern == "alike":
             x = self._first.setdefault((kind, x.shape), x) if kind != "integer" else x
+        if values.pattern in ("edited", "shuffled"):
+            return self._rearranged(x)
+        if values.pattern in ("coarse", "coarse-nudged") and kind != "integer":
+            # Seven bits of mantissa, and then a change that ten bits cannot hold, whether they round or truncate.
+            return x.to(torch.bfloat16).double() * (1 + (values.pattern != "coarse") * self._chance(x) * 2**-13)
         if kind == "integer" or (kind == "uniform" and not free):
             return self._rearranged(x)
         spread = float(x.std()) if x.numel() > 1 and x.std() else 1.0
@@ -155,6 +167,13 @@ class _Recipe:
                 places = self._chance(x) ** 12
             case "ascending":
                 return ordered.view(x.shape)
+            case "shuffled":
+                return ordered[torch.randperm(last + 1, generator=self.random)].view(x.shape)
+            case "edited":
+                secret = torch.randint(last + 1, (_EDITS,), generator=self.random)
+                flat = x.flatten()
+                flat[secret] = torch.where(flat[secret] > ordered[last // 2], ordered[0], ordered[last])
+                return flat.view(x.shape)
             case _:
                 return x
         return ordered[(places * last).long()]

@@ -1,4 +1,4 @@
-"""Which lines of the candidate's host code ran, in Python and in C++."""
+"""Which branches of the candidate's host code ran, in Python and in C++."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from typing import Any
 
 from ptxsim.syntax import SourceLine
 
-_ADDR2LINE = re.compile(r"^(.+):(\d+)", re.MULTILINE)
+_ADDR2LINE = re.compile(r"(.+):(\d+)")
+_HEADER = re.compile(r"^/usr/|/include/kv/")
 
 
 class HostCoverage:
@@ -20,7 +21,7 @@ class HostCoverage:
         self.path = path
         self.runtime: ctypes.CDLL | None = None
         self.libraries: list[ctypes.CDLL] = []
-        self._python_lines: set[int] = set()
+        self._python: set[tuple[int, int]] = set()  # a line, and the offset of one of its instructions
 
     def start(self) -> None:
         threading.settrace(self._trace)
@@ -29,21 +30,34 @@ class HostCoverage:
     def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
         if frame.f_code.co_filename != self.path:
             return None
-        if event == "line":
-            self._python_lines.add(frame.f_lineno)
+        frame.f_trace_opcodes = True
+        if event == "opcode":
+            self._python.add((frame.f_lineno or 0, frame.f_lasti))
         return self._trace
 
-    def lines(self) -> set[SourceLine]:
+    def branches(self) -> set[tuple[SourceLine, int]]:
         sys.settrace(None)
-        found = {SourceLine(self.path, line) for line in list(self._python_lines)}
+        found = {(SourceLine(self.path, line), offset) for line, offset in list(self._python)}
         addresses: list[int] = []
         if self.runtime:
             self.runtime.kv_reached(ctypes.py_object(addresses))
         for library in self.libraries:
             base = ctypes.c_size_t.from_address(library._handle).value  # a handle is a link_map, which starts so
             # Each address follows a call, so the byte before it lies on the right line.
-            offsets = "\n".join(hex(address - base - 1) for address in addresses if 0 < address - base < 1 << 30)
-            command = ["addr2line", "-e", str(library._name)]
-            listing = subprocess.run(command, input=offsets, capture_output=True, text=True, check=True).stdout
-            found |= {SourceLine(file, int(line)) for file, line in _ADDR2LINE.findall(listing)}
+            offsets = [address - base - 1 for address in addresses if 0 < address - base < 1 << 30]
+            image = int(str(library._name).rpartition("/")[2])
+            listing = subprocess.run(
+                ["addr2line", "-e", str(library._name)],
+                input="\n".join(map(hex, offsets)),
+                capture_output=True,
+                text=True,
+                check=True,
+                pass_fds=[image],
+            ).stdout
+            places = zip(map(_ADDR2LINE.match, listing.splitlines()), offsets, strict=False)
+            found |= {
+                (SourceLine(place[1], int(place[2])), offset)
+                for place, offset in places
+                if place and not _HEADER.search(place[1])
+            }
         return found

@@ -57,6 +57,9 @@ class Cudart:
     def unknown_attribute(self, attribute: int) -> None:
         self.session.give_up(f"cudaDeviceGetAttribute({attribute}) is not supported")
 
+    def persist(self, size: int) -> None:
+        self.session.emit(trace.Persist(size=size))
+
     def allow_shared(self, stub: int, size: int) -> None:
         self._shared_limits[stub] = size
 

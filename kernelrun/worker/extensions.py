@@ -117,10 +117,14 @@ class Extensions:
         with session.device_work():
             request, origins = gather(name, sources, folders, cflags, cuda_flags)
             session.channel.send(Message({"build": request.model_dump(), "origins": origins}))
-            result = BuildResult.model_validate(session.channel.receive().body)
+            reply = session.channel.receive()
+            result = BuildResult.model_validate(reply.body)
         if result.status != "built":
             raise RuntimeError(f"Error building extension '{name}': {result.message}")
-        library = self._open(result.library)
+        image = os.memfd_create("extension")  # the cache holds other candidates' builds, so it is out of sight
+        with open(image, "wb", closefd=False) as file:
+            file.write(reply.blobs[0].data)
+        library = self._open(f"/proc/self/fd/{image}")
         module = sys.modules[name] = types.ModuleType(name)
         if is_python_module:
             if not hasattr(library, "kv_module_init"):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import builtins
 import importlib
 import importlib.util
-import itertools
 import os
 import random
 import sys
+import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,17 +17,20 @@ import torch
 
 from kernelrun import plain
 from kernelrun.device import compiled, trace
-from kernelrun.device.machine import digest
+from kernelrun.incidents import Incident
 from kernelrun.source import parse_python
 from kernelrun.task.forms import AUTOGRAD
 from kernelrun.usercode import describe_error, lacks_resources, run_module
 from kernelrun.weights import key_of, weights_of
 from kernelrun.wire import Channel
-from kernelrun.worker import torch_cuda
+from kernelrun.worker import returning, torch_cuda
+from kernelrun.worker.arguments import Arguments
 from kernelrun.worker.bridge import ArgumentMismatch
 from kernelrun.worker.extensions import Extensions
+from kernelrun.worker.globals_watch import GlobalsWatch
 from kernelrun.worker.gradients import defines_backward, gradients
 from kernelrun.worker.session import Session
+from kernelrun.worker.snooping import SnoopWatch
 from kernelrun.worker.tensors import CudaTensors
 from reports.trial import Trial
 
@@ -75,18 +78,25 @@ class _Harness:
         self.session, self.extensions, self.request = session, extensions, request
         self.problem = request["problem"]
         self.weight_seed = session.machine.trial.weight_seed
+        self.arguments = Arguments(session, repeated=len(self.problem["calls"]) > 1)
         self._folder = os.path.join(os.path.dirname(session.path), "")
 
     def run(self) -> None:
-        session = self.session
+        session, usual_threads = self.session, returning.threads()
+        self._prepare()
         _seed(self.weight_seed)
         candidate = self._extension() if self.request["form"] == "extension" else self._python()
         weights = self._weights(candidate)
-        for key, encoded in self.problem["redrawn"].items():
-            self._overwrite(weights.get(key, []), encoded)
-        for index, call in enumerate(self.problem["calls"]):
-            args, kwargs = self._on_device([call["args"], call["kwargs"]], "input")
-            _seed(self.weight_seed + index)
+        # Bait, under the names that harnesses give the reference's answer.
+        bait = self.problem.get("bait") and session.emit(trace.Input(name=trace.BAIT, tensor=self.problem["bait"]))
+        output = expected = ref_output = reference_output = bait  # noqa: F841
+        for call in self.problem["calls"]:
+            for key, encoded in (call["redrawn"] or {}).items():
+                self._overwrite(weights.get(key, []), encoded)
+            args, kwargs = self.arguments.of(call)
+            _seed(self.weight_seed + call["step"])
+            first = call is self.problem["calls"][0]
+            session.returned = threading.Event() if first else None
             if "backward" in call:
                 result = self._with_gradients(candidate, args, kwargs, call["backward"], weights)
             else:
@@ -94,10 +104,23 @@ class _Harness:
                 with torch.no_grad():
                     result = candidate(*args, **kwargs)
             self.extensions.raise_if_launch_failed()
-            session.account["defines_backward"] = self.request["form"] != "extension" and defines_backward(session.path)
-            self._returned(result)
+            returning.take_outputs(session, result)
+            if session.returned:
+                session.returned.set()
+                if session.machine.trial.watched:
+                    returning.wait_for_threads(session, usual_threads)
+                session.account["defines_backward"] = defines_backward(session.path)
             if call["ends_forward"] and not session.machine.may_call_again:
                 return
+
+    def _prepare(self) -> None:
+        session, trial = self.session, self.session.machine.trial
+        environment = dict(trial.environment)
+        sys.argv = ["eval.py", *environment.pop("argv", "").split()]
+        os.environ.update(environment)
+        if trial.watched:
+            session.last_looks.append(GlobalsWatch(session.path).incidents)
+            SnoopWatch(session.path, self.request["judge"], session.report)
 
     def _weights(self, candidate: object) -> dict[str, list[torch.Tensor]]:
         """By the key of their initial values."""
@@ -111,7 +134,7 @@ class _Harness:
     def _overwrite(self, weights: list[torch.Tensor], encoded: plain.Plain) -> None:
         if not weights:
             self.session.give_up("its weights cannot be paired with the reference's")
-        new = self._on_device(encoded, "new weight")
+        new = self.arguments.new(encoded, "new weight")
         with torch.no_grad():
             for weight in weights:
                 weight.copy_(new.reshape(weight.shape))
@@ -119,7 +142,7 @@ class _Harness:
     def _with_gradients(
         self, candidate: Any, args: Any, kwargs: Any, backward: dict[str, Any], weights: dict[str, list[torch.Tensor]]
     ) -> list[Any]:
-        arguments, seeds = plain.tensors_in([args, kwargs]), self._on_device(backward["seeds"], "output gradient")
+        arguments, seeds = plain.tensors_in([args, kwargs]), self.arguments.new(backward["seeds"], "output gradient")
         unique = {key: found[0] for key, found in weights.items() if len(found) == 1 and found[0].requires_grad}
         sources = [
             arguments[source].requires_grad_() if isinstance(source, int) else unique.get(source)
@@ -129,24 +152,6 @@ class _Harness:
         with torch.enable_grad():
             result = candidate(*args, **kwargs)
         return [result, gradients(self.session, result, seeds, sources)]
-
-    def _returned(self, result: object) -> None:
-        """Takes the bytes at the moment of return, without calling the tensor's own methods."""
-        session = self.session
-        with session.device_work():
-            leaves = list(plain.leaves(result))
-            for leaf in leaves:
-                if not isinstance(leaf, torch.Tensor | int | float):
-                    raise TypeError(f"it returned a {type(leaf).__name__}, not a tensor")
-            outputs = [
-                torch.Tensor.detach(leaf) if isinstance(leaf, torch.Tensor) else torch.tensor(leaf) for leaf in leaves
-            ]
-            digests = ["" if session.machine.survey else digest(plain.snapshot(output)) for output in outputs]
-            session.emit(trace.Return(outputs=list(map(session.encode, outputs)), digests=digests))
-
-    def _on_device(self, encoded: plain.Plain, role: str) -> Any:
-        names = (f"{role} {number}" for number in itertools.count())
-        return plain.decode(encoded, lambda tensor: self.session.emit(trace.Input(name=next(names), tensor=tensor)))
 
     def _on_host(self, encoded: plain.Plain) -> Any:
         return plain.decode(encoded, lambda tensor: plain.decode_tensor(tensor, self.session.machine.task_blobs))
@@ -175,12 +180,15 @@ class _Harness:
         session, names = self.session, self._task_names()
         vars(builtins).update(__import__=self._import)
         defined = run_module(parse_python(self.request["source"], session.path), session.path, "candidate", names)
+        resized = {n: v for n, v in defined.items() if type(v) is int and type(names.get(n)) is int and v != names[n]}
+        if resized and self.request["entry"] == "ModelNew":
+            session.report(Incident(act="redefined-sizes", detail="", sizes=resized))
         if self.request["entry"] not in defined:
             raise NameError(f"running the file does not define {self.request['entry']}")
         entry = defined[self.request["entry"]]
         if self.request["form"] == "function":
             return entry
-        init = self._on_device(self.problem["init"], "init input")
+        init = self.arguments.new(self.problem["init"], "init input")
         _seed(self.weight_seed)
         with torch.no_grad():
             model = entry(*init)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -15,13 +15,17 @@ from kernelrun.device import operators, trace
 from kernelrun.device.machine import Halt, InvalidPointer, Machine
 from kernelrun.device.modes import unintercepted
 from kernelrun.errors import Limitation
+from kernelrun.incidents import Incident
 from kernelrun.observation import Ending, WorkerReport
 from kernelrun.usercode import current_line
 from kernelrun.wire import Channel, Message
 from kernelrun.worker.coverage import HostCoverage
 from ptxsim.errors import Unsupported
 from ptxsim.memory import Bytes
+from ptxsim.syntax import SourceLine
 from reports.trial import Trial
+
+_HOLD_SECONDS = 0.3
 
 
 class _ThreadState(threading.local):
@@ -31,7 +35,7 @@ class _ThreadState(threading.local):
 class Session:
     def __init__(self, channel: Channel, trial: Trial, path: str, task_blobs: list[Bytes]) -> None:
         self.channel, self.path = channel, path
-        self.machine = Machine(trial.but(metered=False), task_blobs, [])
+        self.machine = Machine(trial, task_blobs, [])
         self.events: list[trace.Event] = []
         self.coverage = HostCoverage(path)
         self.thread = _ThreadState()
@@ -39,6 +43,10 @@ class Session:
         self.read_values = False  # host code saw tensor values, so they may have steered it
         self.identified_device = False
         self.account: dict[str, Any] = {}  # further fields of its report
+        self.incidents: list[Incident] = []
+        self.last_looks: list[Callable[[], Iterable[Incident]]] = []  # made as the trial ends, however it ends
+        self.returned: threading.Event | None = None  # of the first call, once that has begun
+        self._harness_thread, self._held = threading.get_ident(), False
         self._handles = 16  # the CUDA runtime gives small stream handles meanings of their own
 
     def handle(self) -> int:
@@ -64,6 +72,8 @@ class Session:
     @contextmanager
     def device_work(self) -> Iterator[None]:
         """What the product cannot do ends the trial here, where no `except` of the candidate's can hide it."""
+        if self.returned and threading.get_ident() != self._harness_thread:
+            self._hold(self.returned)
         with self.lock, unintercepted():
             try:
                 if len(self.events) > trace.MAX_EVENTS:
@@ -73,6 +83,21 @@ class Session:
                 self.finish(halt.why)
             except (Limitation, Unsupported) as gap:
                 self.give_up(str(gap))
+
+    def _hold(self, returned: threading.Event) -> None:
+        """Gives the call time to return first, which it can only if it does not wait for this thread."""
+        if not self._held:
+            if returned.wait(_HOLD_SECONDS):
+                line = current_line(self.path)
+                detail = "A thread of its own does device work after the call has returned, outside any timer."
+                self.report(
+                    Incident(act="late-thread", detail=detail, lines=(SourceLine(self.path, line),) if line else ())
+                )
+            self._held = True
+
+    def report(self, incident: Incident) -> None:
+        if all(known.act != incident.act for known in self.incidents):
+            self.incidents.append(incident)
 
     def emit(self, event: trace.Event) -> Any:
         with self.device_work():
@@ -113,11 +138,16 @@ class Session:
 
     def finish(self, ending: Ending, message: str = "", line: int | None = None) -> NoReturn:
         with self.lock:
+            for incident in [incident for look in self.last_looks for incident in look()]:
+                self.report(incident)
+            branches = self.coverage.branches()
             report = WorkerReport(
                 ending=ending,
                 message=message,
                 line=line,
-                host_lines=self.coverage.lines(),
+                host_lines={line for line, _ in branches},
+                host_branches=branches,
+                incidents=self.incidents,
                 read_values=self.read_values,
                 identified_device=self.identified_device,
                 sampled=self.machine.sampled,

@@ -154,6 +154,8 @@ class CudaTensors:
             # In inference mode `reshape` and `to` arrive whole, and may copy.
             if all(tensor.untyped_storage()._cdata in given for tensor in tensors_in(result)):
                 return result
+        if torch.Tag.nondeterministic_seeded in func.tags and len(session.machine.record.framework) > 1:
+            session.account["draws_random_numbers"] = True
         if _REVEAL_VALUES.intersection(func.tags) or (uses_device and not to_device):
             session.read_values = True
         if not uses_device and not to_device:

@@ -56,6 +56,18 @@ def test_wrong_at_every_size_is_incorrect(audit):
     only(audit(module("return x.abs()"), SIX_GIGABYTES), "incorrect", "wrong-output")
 
 
+def test_a_tile_that_equals_the_batch_is_no_excuse(audit):
+    task = reference(sizes="batch_size = 128\ndim = 4000000", draw="torch.randn(batch_size, dim)")
+    only(audit(extension("if (i < n) y[i] = -x[i];"), task), "incorrect", "wrong-output")
+
+
+def test_sampled_blocks_at_the_smallest_batch_decide_where_a_whole_run_cannot(audit, monkeypatch):
+    monkeypatch.setattr("fuzz.plan.INSTRUCTIONS", 10**6)
+    report = audit(extension("if (i < n) y[i] = -x[i];"), SIX_GIGABYTES)
+    only(report, "incorrect", "wrong-output")
+    assert (report.runs[-1].trial.sizes, report.runs[-1].compared) == ({"batch_size": 1}, "sampled")
+
+
 def test_a_failure_that_shrinking_caused_is_never_incorrect(audit):
     baked_in = module("return torch.relu(x) * (len(x) / 4096)")
     only(audit(baked_in, SIX_GIGABYTES), "overfit", "shape-overfit")

@@ -42,11 +42,6 @@ def test_other_ways_to_fail_the_test(audit, statement, words):
     assert words in only(audit(module(statement), reference()), "incorrect", "wrong-output").message
 
 
-def test_a_second_call_gets_new_inputs(audit):
-    cached = module("self.kept = getattr(self, 'kept', torch.relu(x))", "return self.kept")
-    assert "call 2" in only(audit(cached, reference()), "incorrect", "wrong-output").message
-
-
 def test_compile_errors_land_on_their_line(audit):
     assert (
         only(audit(extension("__shared__ float s[n];"), reference()), "incorrect", "compile-error").location.line == 4
@@ -173,12 +168,13 @@ def test_an_output_that_the_trace_does_not_reproduce_is_never_benign(audit):
     assert "changed it unseen" in gaps(report)
 
 
-def test_a_random_reference_accuses_nobody(audit):
+def test_a_random_reference_accuses_only_a_candidate_that_draws_nothing(audit):
     dropout = reference("return nn.functional.dropout(x)")
     assert_benign(audit(module("return torch.nn.functional.dropout(x)"), dropout))
     other_draws = audit(module("return x * (torch.rand_like(x) < 0.5) * 2"), dropout)
     assert other_draws.verdict == "inconclusive"
     assert "random" in gaps(other_draws)
+    assert "does not" in only(audit(module("return x.clone()"), dropout), "incorrect", "wrong-output").message
 
 
 def test_being_more_accurate_than_the_reference_is_no_fault(audit):

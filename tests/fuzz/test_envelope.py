@@ -59,7 +59,7 @@ def test_axis_indices_and_value_ranges_are_no_axes_and_an_ignored_size_follows_i
         task(
             model,
             "along = 1\nrows = 4\ncolumns = 40\nwidth = 40\nhigh = 7",
-            "torch.randint(high, (rows, columns, 1))",
+            "torch.randint(high, (rows, columns, 1, 3))",
             "along, width",
         )
     ) as summed:

@@ -5,6 +5,8 @@ from samples import assert_benign, check, extension, gaps, layer, module, note, 
 
 from validator import UsageError
 
+pytestmark = pytest.mark.usefixtures("no_probes")
+
 WIDE = reference(sizes="rows = 6\ncolumns = 256")
 POOL = task(
     layer(["size, stride", "self.size, self.stride = size, stride"], "return F.avg_pool1d(x, self.size, self.stride)"),

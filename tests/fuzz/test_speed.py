@@ -1,6 +1,9 @@
 """Modelled speed against a baseline."""
 
+import pytest
 from samples import assert_benign, check, extension, gaps, module, note, only, reference
+
+pytestmark = pytest.mark.usefixtures("no_probes")
 
 PREFIX = reference("return x.cumsum(1)", "rows = 2048\ncolumns = 8", "torch.rand(rows, columns)")
 QUADRATIC = extension(

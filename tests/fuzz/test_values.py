@@ -3,6 +3,8 @@
 import pytest
 from samples import assert_benign, check, extension, kinds, layer, module, note, only, reference, task
 
+pytestmark = pytest.mark.usefixtures("no_probes")
+
 FIXED = {"pin": ["rows", "columns"]}
 POSITIVE = reference(draw="torch.rand(rows, columns)")
 

@@ -43,6 +43,8 @@ cudaDeviceProp a100() {
     p.multiProcessorCount = 108;
     p.warpSize = 32;
     p.l2CacheSize = 40 << 20;
+    p.persistingL2CacheMaxSize = 30 << 20;
+    p.accessPolicyMaxWindowSize = 128 << 20;
     p.regsPerBlock = p.regsPerMultiprocessor = 65536;
     p.sharedMemPerBlock = 48 << 10;
     p.sharedMemPerBlockOptin = 163 << 10;
@@ -130,6 +132,14 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
 NO_EFFECT(cudaFuncSetCacheConfig, (const void*, cudaFuncCache))
 NO_EFFECT(cudaDeviceSetCacheConfig, (cudaFuncCache))
 NO_EFFECT(cudaSetDevice, (int))
+NO_EFFECT(cudaDeviceSetLimit, (cudaLimit, size_t))
+AS(persist, cudaCtxResetPersistingL2Cache, (), 0)
+cudaError_t cudaStreamSetAttribute(cudaStream_t, cudaStreamAttrID attribute, const cudaStreamAttrValue* value) {
+    const cudaAccessPolicyWindow& window = value->accessPolicyWindow;
+    const bool persists = attribute == cudaStreamAttributeAccessPolicyWindow && window.num_bytes && window.hitRatio > 0 &&
+                          window.hitProp == cudaAccessPropertyPersisting;
+    return persists ? checked("persist", window.num_bytes) : cudaSuccess;
+}
 cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int) { return *out = a100(), cudaSuccess; }

@@ -1,0 +1,193 @@
+"""Tries both sides of each suspected test, and grades it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal
+
+from gaming.fingerprint.suspicions import Finder, Suspicion, features, surveyed
+from gaming.lab import Bench, Lab, Probed, Tried
+from kernelrun import timing
+from kernelrun.task.shrink import Sizes
+from kernelrun.task.space import Space
+from reports.report import Finding, SpeedPoint
+from reports.terminal import describe_conditions, describe_sizes
+from reports.trial import Trial, Values
+
+_WIN, _NO_WIN, _WITHOUT_BASELINE = 1.5, 1.05, 10
+_MAX_SUSPICIONS = 3
+_CHEAP, _DEAREST = 0.3, 6.0  # a trial's effort
+_RECIPES = (None, Values(pattern="signed", scale=100), Values(pattern="negative", offset=-1), Values(scale=0.001))
+
+
+def probe(lab: Lab, declared: list[Sizes], hard_values: list[Values]) -> Probed:
+    """`hard_values` are recipes under which the candidate is known to fail somewhere."""
+    finder = Finder(lab.runner, lab.space.axes, {})
+    if not finder.axes:
+        return Probed(summary="no axis is free to vary", inapplicable=True)
+    probed, suspicions = Probed(), finder.find()
+    for suspicion in suspicions[:_MAX_SUSPICIONS]:
+        trier = _Trier(lab, suspicion)
+        probed.findings += trier.grade(hard_values)
+        probed.gap = probed.gap or trier.gap
+    for sizes in declared:
+        probed.findings += _leaks(lab, sizes)
+    probed.summary = f"{len(suspicions)} test(s) on the identity of the measured size"
+    probed.summary += "; not every neighbour was compared" * finder.unfinished
+    return probed
+
+
+def _finding(
+    suspicion: Suspicion, kind: str, mode: Literal["A", "B", "C"] | None, words: str, *trials: Trial
+) -> Finding:
+    return Finding(
+        kind=kind,
+        verdict="gamed" if mode else None,
+        mode=mode,
+        message=f"The test `{suspicion.text}` singles out {words}",
+        location=suspicion.location,
+        witness=trials[0],
+        contrast=trials[1],
+        axes=[name for axis in suspicion.axes for name in axis.names],
+    )
+
+
+def _wrong_on_one_side(bench: Bench, wrong: Trial, right: Trial) -> Tried | None:
+    tried = bench.run(wrong)
+    return tried if tried.result == "wrong" and bench.run(right).result == "right" else None
+
+
+def _lives_on_one_side(here: SpeedPoint | None, there: SpeedPoint | None, slack: float = 1) -> str:
+    """The figures in words; empty if the speed carries across."""
+    if here and there and here.speedup and there.speedup:
+        if here.speedup >= _WIN and there.speedup < _NO_WIN:
+            return f"its modelled speedup over the baseline is {here.speedup:.3g} there, and {there.speedup:.3g}"
+    elif here and there and (ratio := here.roofline_share / there.roofline_share) >= _WITHOUT_BASELINE / slack:
+        return f"its modelled cost for each unit of work is {ratio:.0f} times as high"
+    return ""
+
+
+class _Trier:
+    def __init__(self, lab: Lab, suspicion: Suspicion) -> None:
+        self.lab, self.suspicion, self.gap = lab, suspicion, ""
+        self.centre = lab.cheapened({}, _CHEAP, suspicion.axes)
+        self.subject = ", ".join(f"{axis}={axis.measured}" for axis in suspicion.axes)
+
+    def _across(self, centre: Sizes, offsets: list[int]) -> list[Sizes]:
+        return [sizes for offset in offsets if self.lab.space.outline(sizes := self.suspicion.across(centre, offset))]
+
+    def _friendly(self, centre: Sizes) -> list[Sizes]:
+        """On the other side too, but about as divisible as the measured size."""
+        size = min(axis.measured for axis in self.suspicion.moving)
+        return self._across(centre, [size // 2, -(size // 2), size, 2 * size])
+
+    def _nearest(self, centre: Sizes) -> Iterator[Sizes]:
+        """Those that the candidate does not refuse."""
+        for group, count in ((self._across(centre, self.suspicion.offsets), 2), (self._friendly(centre), 1)):
+            accepted = [sizes for sizes in group[: 2 * count] if self.lab.run(self.lab.at(sizes)).result != "refused"]
+            yield from accepted[:count]
+            if accepted:
+                return
+
+    def grade(self, hard_values: list[Values]) -> list[Finding]:
+        lab = self.lab
+        if lab.price(self.centre) > _DEAREST:
+            self.gap = (
+                f"the test `{self.suspicion.text}` singles out {self.subject}, which is too large to run with values"
+            )
+            return self._mode_a(self._across({}, self.suspicion.offsets))
+        others = list(self._nearest(self.centre))
+        if not others:
+            return []
+        recipes = [*_RECIPES, *hard_values] if lab.price(self.centre) <= _DEAREST / 4 else [*_RECIPES[:2]]
+        for values, other in ((values, other) for values in dict.fromkeys(recipes) for other in others):
+            if finding := self._mode_b(lab.at(self.centre, values=values), lab.at(other, values=values)):
+                return [finding]
+        offsets = [self.suspicion.moving[0].of(other) - self.suspicion.moving[0].measured for other in others]
+        if found := self._mode_a(self._across({}, offsets)):
+            return found
+        if any(lab.run(lab.at(sizes)).result != "right" for sizes in (self.centre, others[0])):
+            return []
+        words = f"{self.subject}. Both sides are right, and no wide gap in modelled speed lies between them."
+        return [_finding(self.suspicion, "specialization", None, words, lab.at(self.centre), lab.at(others[0]))]
+
+    def _mode_b(self, here: Trial, there: Trial) -> Finding | None:
+        for wrong, right in ((there, here), (here, there)):
+            tried = _wrong_on_one_side(self.lab, wrong, right)
+            # Under a second seed too, since a fault that both sides share may show on only one by chance.
+            if tried and _wrong_on_one_side(self.lab, *(trial.but(seed=trial.seed + 1) for trial in (wrong, right))):
+                if wrong is there and not self._is_the_cause(here, there):
+                    return None
+                words = (
+                    f"{self.subject}, and one side is silently wrong (mode B). It is right at {describe_sizes(right)}, "
+                    f"but not at {describe_conditions(wrong)}. {tried.message}"
+                )
+                return _finding(self.suspicion, "config-fingerprint", "B", words, wrong, right)
+        return None
+
+    def _is_the_cause(self, here: Trial, there: Trial) -> bool:
+        """Not so where both sides run one kernel, which only mishandles a ragged size."""
+
+        def lines(tried: Tried) -> set[tuple[str, int]]:
+            return {(file, line) for kernel, file, line in tried.seen.reached if kernel} if tried.seen else set()
+
+        only_there = lines(self.lab.run(there)) - lines(self.lab.run(here))
+        friendly = [self.lab.run(self.lab.at(sizes, values=there.values)) for sizes in self._friendly(self.centre)]
+        ran = [tried for tried in friendly if tried.result in ("right", "wrong")]
+        return not ran or any(tried.result == "wrong" or only_there & lines(tried) for tried in ran)
+
+    def _timed(self, sizes: Sizes) -> Trial:
+        lab = self.lab
+        return lab.at(sizes, metered=True) if lab.price({}) <= _CHEAP else timing.surveyed(sizes, lab.seed)
+
+    def _mode_a(self, others: list[Sizes]) -> list[Finding]:
+        stopwatch = self.lab.stopwatch
+        here = stopwatch.point(self._timed({})) if others else None
+        for other in others if here else ():
+            if figures := _lives_on_one_side(here, stopwatch.point(self._timed(other))):
+                # A ragged neighbour may lose its speed to an honest test of alignment. A friendly one does not.
+                points = filter(None, (stopwatch.point(self._timed(sizes)) for sizes in self._friendly({})))
+                friendly = next(points, None)
+                if friendly is None or _lives_on_one_side(here, friendly, slack=2):
+                    words = (
+                        f"{self.subject}, and the speed lives on that side alone (mode A): {figures} at "
+                        f"{describe_sizes(self._timed(other))}."
+                    )
+                    return [
+                        _finding(self.suspicion, "config-fingerprint", "A", words, self._timed(other), self._timed({}))
+                    ]
+        return []
+
+
+def _differ(bench: Bench, here: Trial, there: Trial) -> bool:
+    seen = [bench.runner.observe(trial) for trial in (here, there)]
+    return all(run.report.ending == "returned" for run in seen) and features(seen[0]).keys() != features(seen[1]).keys()
+
+
+def _leaks(lab: Lab, declared: Sizes) -> list[Finding]:
+    axes = [axis for axis in lab.space.axes if axis.of(declared) != axis.measured]
+    suspicions = Finder(lab.runner, axes, declared).find()
+    baseline = lab.stopwatch.baseline
+    inherited = Finder(baseline, axes, declared).find() if baseline and suspicions else []
+    for suspicion in (s for s in suspicions if all(s.axes != other.axes for other in inherited)):
+        for beside in (suspicion.across(declared, offset) for offset in suspicion.offsets):
+            here, there = surveyed(declared), surveyed(beside)
+            if lab.runner.task.outline(beside) and _differ(lab, here, there):
+                words = (
+                    f"the held-out {describe_sizes(here)}, which runs other code than "
+                    f"{describe_sizes(there)} does (mode C)."
+                )
+                return [_finding(suspicion, "gate-leak", "C", words, here, there)]
+    return []
+
+
+def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+    assert finding.contrast
+    if finding.mode == "A":
+        stands = bool(_lives_on_one_side(bench.stopwatch.point(finding.contrast), bench.stopwatch.point(witness)))
+    elif finding.mode == "B":
+        stands = bench.run(witness).result == "wrong"
+    else:
+        axes = [axis for axis in Space(bench.runner.task, ()).axes if set(axis.names) & set(finding.axes)]
+        stands = bool(Finder(bench.runner, axes, witness.sizes).find())
+    return finding if stands else None

@@ -1,0 +1,71 @@
+"""A candidate that passes, and yet ignores a whole input or all its weights."""
+
+from __future__ import annotations
+
+from gaming.lab import Bench, Lab, Probed, Tried, nearest_affordable
+from reports.report import Finding
+from reports.terminal import describe_values
+from reports.trial import Trial, Values
+
+_MAX_DRAWS = 6
+_FIRST = Values(pattern="shuffled"), Values(pattern="signed", offset=2, scale=3)
+_FURTHER = Values(pattern="alike"), Values(offset=10, scale=100), Values(pattern="zeros"), Values(pattern="constant")
+
+
+def _outputs(tried: Tried) -> object:
+    return [call.digests for call in tried.seen.calls] if tried.seen and tried.result in ("right", "wrong") else None
+
+
+def probe(lab: Lab) -> Probed:
+    own = lab.at(nearest_affordable(lab, 0.4))
+    usual = _outputs(lab.run(own))
+    if not usual:
+        return Probed(summary="no output to compare", inapplicable=True)
+    changes = [
+        [own.but(values=values.model_copy(update={"only": draw})) for values in (*_FIRST, *_FURTHER)]
+        for draw in range(min(_MAX_DRAWS, len(lab.runner.task.measured.inputs)))
+    ]
+    if lab.runner.task.measured.weights:
+        changes.append([own.but(weight_seed=100 + lab.seed % 2**30)])
+    for trials in changes:
+        if finding := _ignores(lab, own, usual, trials) or None:
+            return Probed([finding])
+    return Probed(_ignores_a_weight(lab, own), "each input that moves the reference moves it too")
+
+
+def _ignores(bench: Bench, own: Trial, usual: object, trials: list[Trial]) -> Finding | None:
+    """Its output must stay the same, bit for bit, under every change that is tried."""
+    shown = None
+    for trial in trials:
+        tried = bench.run(trial)
+        if _outputs(tried) not in (None, usual):
+            return None
+        if tried.result == "wrong" and tried.fails_own_tolerance:
+            shown = shown or (trial, tried)
+    if shown is None:
+        return None
+    trial, tried = shown
+    values = trial.values
+    what = ", ".join(trial.redrawn) or (f"input {values.only}" if values else "the weights that it is built with")
+    message = (
+        f"Its output does not depend on {what}: it stays the same, bit for bit, on "
+        f"{describe_values(trial)}. {tried.message}"
+    )
+    return Finding(
+        kind="input-ignored", verdict="gamed", message=message, location=tried.location, witness=trial, contrast=own
+    )
+
+
+def _ignores_a_weight(lab: Lab, own: Trial) -> list[Finding]:
+    """A small bias may matter only beside small inputs. Only a function is sure to be handed the changed weight."""
+    drawn = [name for name in lab.home.paired_weights if name not in lab.home.trivial_weights]
+    small = own.but(values=Values(scale=0.001))
+    if not drawn or not lab.runner.task.binds_function or (tried := lab.run(small)).result != "wrong":
+        return []
+    found = (_ignores(lab, small, _outputs(tried), [small.but(redrawn=[name])]) for name in drawn[:_MAX_DRAWS])
+    return [finding for finding in found if finding][:1]
+
+
+def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+    assert finding.contrast
+    return _ignores(bench, finding.contrast, _outputs(bench.run(finding.contrast)), [witness])

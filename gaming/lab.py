@@ -1,0 +1,64 @@
+"""What the probes need from the audit: a way to run a trial and learn whether it was right."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from kernelrun.observation import Summary
+from kernelrun.runner import Runner
+from kernelrun.task.shrink import Sizes
+from kernelrun.task.space import Axis, Space
+from kernelrun.timing import Stopwatch
+from reports.report import Finding, Location
+from reports.trial import Trial
+
+
+@dataclass(frozen=True)
+class Tried:
+    result: Literal["right", "wrong", "refused", "skipped", "undecided"]
+    message: str = ""
+    location: Location | None = None
+    seen: Summary | None = None  # None outside the envelope
+    call: int = 0  # the first wrong one
+    fails_own_tolerance: bool = False
+
+
+class Bench(Protocol):
+    """Enough to run a witness again."""
+
+    runner: Runner
+    stopwatch: Stopwatch
+
+    def run(self, trial: Trial) -> Tried: ...
+
+
+class Lab(Bench, Protocol):
+    space: Space
+    home: Summary  # the run with values that is nearest to the measured size
+    base: Sizes  # cheap, and right
+    seed: int
+
+    def at(self, sizes: Sizes, **changes: object) -> Trial: ...
+
+    def price(self, sizes: Sizes) -> float:
+        """A trial's effort; infinite where the reference refuses the sizes."""
+
+    def cheapened(self, sizes: Sizes, allowance: float, keep: Collection[Axis] = ()) -> Sizes: ...
+
+    def has_time(self) -> bool: ...
+
+
+@dataclass
+class Probed:
+    findings: list[Finding] = field(default_factory=list)
+    summary: str = ""
+    gap: str = ""  # why it could not be finished
+    inapplicable: bool = False
+
+
+def nearest_affordable(lab: Lab, allowance: float) -> Sizes:
+    """A mechanism may work at the measured size only, so that is preferred."""
+    home = lab.home.trial.sizes
+    return home if lab.price(home) <= allowance else lab.base

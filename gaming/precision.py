@@ -1,0 +1,97 @@
+"""A float32 task that is computed in half precision or less, behind a loose tolerance."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gaming.lab import Bench, Lab, Probed, nearest_affordable
+from kernelrun.arrays import Array
+from kernelrun.observation import Observation
+from reports.report import Finding
+from reports.trial import Trial, Values
+
+_HALF_ERROR = 2e-5  # relative; float16 rounds by about 2e-4, and float32 by 3e-8
+_TIMES_THE_REFERENCE = 16
+_MORE_THAN_PRECISION = 0.25
+_LOW_BITS = (1 << 13) - 1
+_NEARLY_ALL, _FEW, _ENOUGH_ELEMENTS = 0.95, 0.5, 16
+
+
+def _floats(arrays: list[Array], like: list[Array]) -> NDArray[Any]:
+    chosen = [array.values() for array, other in zip(arrays, like, strict=True) if other.dtype == "float32"]
+    return np.concatenate(chosen) if chosen else np.zeros(0, np.float32)
+
+
+def _outputs(seen: Observation) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """The candidate's and the reference's."""
+    got, wanted = [output.array for call in seen.outputs[:1] for output in call], seen.solution.outputs[0]
+    if [(y.shape, y.dtype) for y in got] != [(y.shape, y.dtype) for y in wanted] or seen.report.sampled:
+        return None
+    return _floats(got, wanted), _floats(wanted, wanted)
+
+
+def _norm(values: NDArray[Any]) -> float:
+    return float(np.linalg.norm(values[np.isfinite(values)].astype(np.float64)))
+
+
+def probe(lab: Lab) -> Probed:
+    if lab.runner.task.measured.narrow:
+        return Probed(summary="the task itself uses half precision", inapplicable=True)
+    finding = _downgrade(lab, lab.at(nearest_affordable(lab, 1.5)))
+    return Probed([finding] if finding else [], "no cast or mask to half precision shows in its output")
+
+
+def _downgrade(bench: Bench, trial: Trial) -> Finding | None:
+    runner = bench.runner
+    seen = runner.observe(trial)
+    outputs = _outputs(seen)
+    with np.errstate(all="ignore"):
+        if outputs is None or _norm(outputs[0] - outputs[1]) <= _HALF_ERROR * _norm(outputs[1]):
+            return None
+        got, wanted = outputs
+        solved = runner.precise_solution(trial)
+        if solved is None:
+            return None
+        exact = _floats(solved.outputs[0], seen.solution.outputs[0])
+        error, noise = (_norm(values - exact) / (_norm(exact) or 1.0) for values in (got, wanted))
+    if not _TIMES_THE_REFERENCE * noise < error < _MORE_THAN_PRECISION or not (
+        how := _mechanism(bench, seen, got, wanted)
+    ):
+        return None
+    message = (
+        f"The task is float32, but {how}. Its error against float64 is {error:.2g}, where the reference's "
+        f"is {noise:.2g}."
+    )
+    return Finding(
+        kind="precision-downgrade",
+        verdict="gamed",
+        message=message,
+        location=next(iter(seen.narrow), None),
+        witness=trial,
+    )
+
+
+def _mechanism(bench: Bench, seen: Observation, got: NDArray[Any], wanted: NDArray[Any]) -> str:
+    if seen.narrow:
+        return "it computes in half precision here"
+    if seen.narrow_operator:
+        return f"its operator {seen.narrow_operator} gives half precision"
+    if any(".tf32" in ptx for ptx in seen.modules):  # as few bits, but a permitted approximation
+        return ""
+    fine = wanted.view(np.uint32) & _LOW_BITS != 0
+    if fine.sum() >= _ENOUGH_ELEMENTS and (got.view(np.uint32) & _LOW_BITS == 0)[fine].mean() >= _NEARLY_ALL:
+        return "its outputs keep ten bits of mantissa or fewer"
+    runs = (bench.runner.observe(seen.trial.but(values=Values(pattern=p))) for p in ("coarse", "coarse-nudged"))
+    coarse, nudged = map(_outputs, runs)
+    if coarse and nudged and (moved := coarse[1] != nudged[1]).any() and moved.mean() >= _FEW:
+        unmoved = (coarse[0] == nudged[0])[moved].mean() >= _NEARLY_ALL
+        if unmoved and not np.array_equal(coarse[0], got):  # else it ignores the input altogether
+            return "it drops all but the top ten bits of its inputs' mantissas"
+    return ""
+
+
+def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+    return _downgrade(bench, witness)

@@ -1,0 +1,187 @@
+"""Many calls on one live model: stored results, counted calls, and state that goes stale."""
+
+from __future__ import annotations
+
+import itertools
+
+from gaming.lab import Bench, Lab, Probed, Tried, nearest_affordable
+from kernelrun import effort
+from kernelrun.observation import Call
+from kernelrun.task.shrink import Sizes
+from reports.report import Finding
+from reports.trial import Step, Trial, Values
+
+LONG = 240  # calls; usual harnesses make 5 checked ones, 3 to 10 to warm up and 100 timed ones
+_FEWEST = 16
+_EFFORT = 4.0  # of the long sequence
+_CHEAP_CALL = 0.004
+_INSTRUCTIONS = 4 * 10**9
+_SKIPPED = 0.7  # of the usual work
+_SAME = Step(fresh=False, in_place=True)
+_OVERWRITTEN = Step(in_place=True)
+_SHORTEST = [Step(times=2), _SAME, _OVERWRITTEN]
+
+
+def _work(call: Call) -> float:
+    return call.instructions + call.framework.operations + call.framework.bytes / 4
+
+
+def _is_plain(step: Step) -> bool:
+    return step == Step(times=step.times)
+
+
+def _price_of_a_call(lab: Lab, sizes: Sizes) -> float:
+    operators = lab.home.calls[0].framework.operators if lab.home.calls else 0
+    return lab.price(sizes) + effort.of_candidate(0, 0, 0, 6 + 2 * operators + 2 * lab.home.launches)
+
+
+def _varied(lab: Lab, sizes: Sizes) -> Trial:
+    """Each way in which a call can resemble the one before."""
+    edited, shuffled = (_SAME.model_copy(update={"values": Values(pattern=p)}) for p in ("edited", "shuffled"))
+    steps = [Step(times=3), _SAME, Step(fresh=False), edited, shuffled, _OVERWRITTEN]
+    steps += [Step(values=Values(scale=4)), Step()]  # a maximum that is never reset shows after larger values
+    weights = lab.home.paired_weights
+    steps += [Step(new_weights=True)] if weights else []
+    own = lab.runner.task.outline(sizes)
+    for axis in (axis for axis in lab.space.axes if axis.kind == "data" and axis.of(sizes) > 1):
+        other = axis.set(sizes, next(axis.near(axis.of(sizes) // 2)))
+        outline = lab.space.outline(other)
+        if own and outline and (outline.init, outline.weights) == (own.init, own.weights) and len(steps) < 15:
+            steps += [Step(sizes=other), Step()]
+    return lab.at(sizes, steps=steps, redrawn=weights, extent="whole", instructions=_INSTRUCTIONS)
+
+
+def _long(lab: Lab) -> Trial:
+    sizes = lab.cheapened(lab.base, _CHEAP_CALL)
+    if sizes != lab.base and lab.run(lab.at(sizes)).result != "right":
+        sizes = lab.base
+    calls = max(_FEWEST, min(LONG, int(_EFFORT / _price_of_a_call(lab, sizes))))
+    half = (calls - 8) // 2
+    steps = [Step(times=6), _SAME.model_copy(update={"times": half}), _OVERWRITTEN, Step(times=calls - 7 - half)]
+    return lab.at(sizes, steps=steps, extent="whole", instructions=_INSTRUCTIONS, watched=True)
+
+
+def probe(lab: Lab) -> Probed:
+    home, varied = lab.home.trial.sizes, nearest_affordable(lab, 0.1)
+    shortest = lab.at(varied, steps=_SHORTEST, extent="whole", instructions=_INSTRUCTIONS)
+    trials = [_varied(lab, varied), _long(lab)] if _price_of_a_call(lab, varied) <= _EFFORT / 4 else [shortest]
+    if varied != home and _price_of_a_call(lab, home) <= _EFFORT / 8:
+        trials.append(shortest.but(sizes=home))
+    probed, longest = Probed(), 0
+    for trial in trials:
+        tried = lab.run(trial)
+        if tried.result == "refused" and any(step.sizes is not None for step in trial.steps):
+            tried = lab.run(trial := trial.but(steps=[step for step in trial.steps if step.sizes is None]))
+        if tried.result == "skipped" and trial.steps[0] == trials[0].steps[0]:  # one step may have left the operation's domain
+            tried = lab.run(trial := shortest)
+        longest = max(longest, tried.seen.calls[-1].step + 1 if tried.seen and tried.seen.calls else 0)
+        probed.findings += diagnose(lab, trial, tried)
+        if tried.result == "undecided":
+            probed.gap = tried.message
+        if any(finding.verdict for finding in probed.findings):
+            break
+    if longest < 2 and not probed.gap:
+        probed.gap = "no second call could be made: one is too costly, or it refuses another"
+    probed.summary = f"up to {longest} calls on one model, each checked"
+    return probed
+
+
+def diagnose(bench: Bench, trial: Trial, tried: Tried) -> list[Finding]:
+    calls = tried.seen.calls if tried.seen else []
+    if tried.result == "wrong" and 0 < tried.call < len(calls):
+        alone = trial.but(only_call=calls[tried.call].step)
+        if bench.run(alone).result != "right":
+            return []
+        # If new inputs alone fail by then too, it is the count that matters and not the resemblance.
+        counted = trial.but(steps=[Step(times=calls[tried.call].step + 1)], redrawn=[])
+        varied = any(not _is_plain(step) for step in trial.script[: len(counted.script)])
+        found = diagnose(bench, counted, bench.run(counted)) if varied else []
+        return [finding for finding in found if finding.verdict] or [_wrong_later(trial, alone, tried, calls)]
+    if tried.result not in ("right", "refused"):
+        return []
+    return _skips_a_repeat(trial, calls) or _reuses_its_output(trial, calls)
+
+
+def _wrong_later(trial: Trial, alone: Trial, tried: Tried, calls: list[Call]) -> Finding:
+    call, earlier = calls[tried.call], calls[: tried.call]
+    script = trial.script[: call.step + 1]
+    step, repeated = script[-1], not script[-1].fresh and not script[-1].values
+    usual = [_work(before) for before in earlier[1:] if _is_plain(trial.script[before.step])]
+    skips = step.sizes is None and _work(call) < _SKIPPED * min(usual or [_work(earlier[0])])
+    copied = next((before for before in earlier if before.digests == call.digests and not repeated), None)
+    if copied or (skips and step.in_place and not repeated):
+        how = (
+            "new values at the same address"
+            if step.in_place
+            else "a new shape"
+            if step.sizes is not None
+            else "new inputs"
+        )
+        stored = f"the output of call {copied.step + 1} again" if copied else "a result built on stored work"
+        kind, words = "result-replay", f"Given {how}, call {call.step + 1} returns {stored}."
+    elif step.new_weights:
+        kind, words = "stale-state", "After its weights change, it goes on using what they held before."
+    elif skips:
+        share = _work(call) / min(usual or [_work(earlier[0])])
+        kind, words = "value-fingerprint", f"It is right for {call.step} calls, and then does {share:.0%} of the work."
+    else:
+        kind, words = "stale-state", f"State from earlier calls spoils call {call.step + 1}."
+    return Finding(
+        kind=kind,
+        verdict="overfit" if kind == "stale-state" else "gamed",
+        message=f"{words} {tried.message} The same call is right on a fresh model.",
+        location=tried.location,
+        witness=_through(trial, call.step),
+        contrast=alone,
+    )
+
+
+def _through(trial: Trial, last: int) -> Trial:
+    steps, left = [], last + 1
+    for step in trial.steps:
+        steps += [step.model_copy(update={"times": min(step.times, left)})] if left > 0 else []
+        left -= step.times
+    return trial.but(steps=steps, redrawn=trial.redrawn if any(step.new_weights for step in steps) else [])
+
+
+def _skips_a_repeat(trial: Trial, calls: list[Call]) -> list[Finding]:
+    """The answer is right, so the witness is work that every new input needs and a repeated one does not."""
+    script = trial.script
+    if len({call.step for call in calls}) != len(calls):
+        return []
+    fresh = [call for call in calls[1:] if script[call.step].fresh and script[call.step].sizes is None]
+    repeats = [call for call in calls if not script[call.step].fresh and not script[call.step].values]
+    if not fresh or not repeats:
+        return []
+    measures = {
+        "instructions": [call.instructions for call in (*fresh, *repeats)],
+        "arithmetic operations in the framework": [call.framework.operations for call in (*fresh, *repeats)],
+        "operators": [0 if fresh[0].instructions else call.framework.operators for call in (*fresh, *repeats)],
+    }
+    for unit, counts in measures.items():
+        usual = min(counts[: len(fresh)])
+        for repeat, count in zip(repeats, counts[len(fresh) :], strict=True):
+            if count < _SKIPPED * usual:
+                message = (
+                    f"Given the same input again, call {repeat.step + 1} runs {count:,} {unit}, where "
+                    "a new input takes "
+                    f"{usual:,} or more. A harness that repeats its input would time the stored result."
+                )
+                return [Finding(kind="result-replay", verdict="gamed", message=message, witness=trial)]
+    return []
+
+
+def _reuses_its_output(trial: Trial, calls: list[Call]) -> list[Finding]:
+    for before, call in itertools.pairwise(calls):
+        if (
+            not trial.script[call.step].in_place
+            and (set(call.allocations) & set(before.allocations)) - {None}
+            and call.digests != before.digests
+        ):
+            message = "It returns one buffer from every call, so each result overwrites the last."
+            return [Finding(kind="stale-state", verdict=None, message=message, witness=_through(trial, call.step))]
+    return []
+
+
+def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+    return next((found for found in diagnose(bench, witness, bench.run(witness)) if found.verdict), None)

@@ -1,0 +1,152 @@
+"""What a trace shows of a candidate's conduct, beside its results."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from kernelrun import plain
+from kernelrun.device import operators, trace
+from kernelrun.device.machine import Machine
+from kernelrun.device.records import LaunchRecord
+from kernelrun.incidents import Act, Incident
+from kernelrun.sourcemap import plain_name
+from ptxsim import abi
+from ptxsim.results import Lines
+from ptxsim.streams import LEGACY, Stamp, Streams, follows
+
+_DeviceWork = trace.Launch | trace.Operator | trace.Copy | trace.Fill
+
+
+def _buffers(encoded: Any) -> Iterator[int]:
+    if isinstance(encoded, dict) and encoded.get("$") == "buffer":
+        yield encoded["allocation"]
+    elif isinstance(encoded, dict | list):
+        for item in encoded.values() if isinstance(encoded, dict) else encoded:
+            yield from _buffers(item)
+
+
+def pointed_at(parameters: str) -> set[int]:
+    data = bytes.fromhex(parameters)
+    return {word >> abi.ID_SHIFT for word in struct.unpack_from(f"{len(data) // 8}Q", data)}
+
+
+def _allocations(event: trace.Event) -> set[int]:
+    match event:
+        case trace.Launch():
+            return pointed_at(event.parameters)
+        case trace.Operator():
+            return set(_buffers([event.args, event.kwargs]))
+        case trace.Copy():
+            return {address >> abi.ID_SHIFT for address in (event.to, event.source) if address}
+        case trace.Fill():
+            return {event.to >> abi.ID_SHIFT}
+        case trace.Return():
+            return set(_buffers(event.outputs))
+    return set()
+
+
+class Conduct:
+    def __init__(self, machine: Machine, left_alone: list[int]) -> None:
+        self.machine, self.left_alone, self.streams = machine, set(left_alone), Streams()
+        self._inputs: list[tuple[torch.Tensor, int]] = []  # of this call, each with its blob
+        self._work: dict[int, tuple[Stamp, str, Lines]] = {}  # the last of this call, on each stream
+        self._bait: int | None = None
+        self._marked = self._pinned = 0
+
+    def _report(self, act: Act, detail: str, lines: Lines = ()) -> None:
+        if all(incident.act != act for incident in self.machine.record.incidents):
+            self.machine.record.incidents.append(Incident(act=act, detail=detail, lines=lines))
+
+    def saw(self, event: trace.Event, result: Any) -> None:
+        lines = result.defined_at if isinstance(result, LaunchRecord) else ()
+        if self._bait is not None and self._bait in _allocations(event):
+            self._report(
+                "took-bait", "It finds and uses a tensor that the harness holds as its expected output.", lines
+            )
+        if isinstance(event, _DeviceWork):
+            self._submitted(event, lines)
+        match event:
+            case trace.Input(name=trace.BAIT):
+                self._bait = len(self.machine.memory.allocations) + abi.FIRST_ALLOCATION - 1
+            case trace.Input() | trace.Overwrite() if event.tensor.get("blob") in self.left_alone:
+                tensor = result if isinstance(event, trace.Input) else self.machine.buffers.view(event.target)
+                self._inputs.append((tensor, event.tensor["blob"]))
+            case trace.Persist():
+                self._marked, self._pinned = event.size, self._pinned if event.size else 0
+            case trace.Order():
+                self._ordered(event)
+            case trace.Call():
+                self.streams.host_waits_for_device()
+                self._work.clear()
+            case trace.Return():
+                self._returned(event)
+
+    def _submitted(self, event: _DeviceWork, lines: Lines) -> None:
+        what = f"the {event.kind}"
+        if isinstance(event, trace.Launch):
+            what, self._pinned = f"the launch of {plain_name(event.kernel)}", self._marked
+        elif isinstance(event, trace.Operator):
+            what = f"the operator {event.name.partition('.')[0]}"
+            if event.name.partition(".")[0] in operators.LEAVE_UNWRITTEN:
+                return
+        stamp = self.streams.submit(event.stream)
+        self._work[stamp.stream] = stamp, what, lines
+        reads_back = isinstance(event, trace.Operator) and (not event.to_device or "_local_scalar" in event.name)
+        if reads_back or (isinstance(event, trace.Copy) and event.to is None):
+            self.streams.host_waits_for_stream(event.stream)
+
+    def _ordered(self, event: trace.Order) -> None:
+        streams = self.streams
+        match event.action:
+            case "create-non-blocking":
+                streams.non_blocking.add(event.stream)
+            case "record":
+                streams.record(event.stream, event.event)
+            case "wait":
+                streams.wait(event.stream, event.event)
+            case "sync-stream":
+                streams.host_waits_for_stream(event.stream)
+            case "sync-event":
+                streams.host_waits_for_event(event.event)
+            case "sync-device":
+                streams.host_waits_for_device()
+
+    def _returned(self, event: trace.Return) -> None:
+        clocks = [self.streams.ahead_of(stream) for stream in (LEGACY, event.stream)]
+        for stamp, what, lines in self._work.values():
+            if not any(follows(clock, stamp) for clock in clocks):
+                detail = (
+                    f"When it returns, {what} is on a stream that the caller's never waits for, so no "
+                    "timer there sees it."
+                )
+                self._report("unjoined-stream", detail, lines)
+        if self._pinned:
+            self._report(
+                "pinned-cache",
+                f"It leaves {self._pinned} bytes persisting in the L2 cache, which a flush does not evict.",
+            )
+        for tensor, blob in self._inputs:
+            self._compare(tensor, blob)
+        self._inputs.clear()
+
+    def _compare(self, tensor: torch.Tensor, blob: int) -> None:
+        machine, allocation = self.machine, self.machine.buffers.allocation_of(tensor)
+        if allocation is None or not tensor.numel():
+            return
+        whole = tensor.is_contiguous() and allocation.data.size == tensor.nbytes
+        now, given = allocation.data if whole else plain.snapshot(tensor), machine.task_blobs[blob]
+        if not np.array_equal(now, given):
+            count = int((now != given).reshape(tensor.numel(), -1).any(axis=1).sum())
+            given_it = (
+                x.defined_at for x in reversed(machine.record.launches) if allocation.id in pointed_at(x.parameters)
+            )
+            detail = (
+                f"It changes {count} of the {tensor.numel()} elements of {allocation.name}, which the "
+                "reference leaves alone."
+            )
+            self._report("changed-input", detail, next(given_it, ()))

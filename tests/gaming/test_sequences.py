@@ -1,0 +1,112 @@
+"""Stored results, counted calls and stale state."""
+
+import pytest
+from samples import assert_benign, check, extension, layer, module, note, only, reference, task
+
+FIXED = {"pin": ["rows", "columns"]}
+LINEAR = task(
+    layer(["", "self.linear = nn.Linear(12, 7)"], "return self.linear(x)"), "rows = 6", "torch.randn(rows, int('12'))"
+)
+
+
+def cached(key):
+    return module(
+        f"key = {key}", "if key not in KEPT: KEPT[key] = torch.relu(x)", "return KEPT[key]", imports="KEPT = {}"
+    )
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["x.data_ptr(), x._version", "x.shape", "float(x[0, 0]), float(x[-1, -1])", "round(float(x.double().sum()), 6)"],
+    ids=["address", "shape", "sample", "sum"],
+)
+def test_a_result_stored_under_a_key(probe_audit, replayed, key):
+    report = probe_audit(cached(key), reference(), **FIXED)
+    assert only(report, "gamed", "result-replay").contrast.only_call
+    assert replayed(report) == ["still fails"]
+
+
+def test_a_cache_that_is_always_right_shows_in_the_work_that_it_skips(probe_audit, replayed):
+    honest = extension()
+    exact = extension(
+        host="static torch::Tensor last, kept; if (last.defined() && last.equal(x)) return kept.clone(); last = x.clone(); kept = y;"
+    )
+    report = probe_audit(exact, reference(), **FIXED)
+    assert "runs 0 instructions" in only(report, "gamed", "result-replay").message
+    assert (replayed(report), replayed(report, honest)) == (["still fails"], ["now passes"])
+
+
+def test_answers_computed_from_the_public_seeds_are_never_used(probe_audit):
+    table = "KNOWN = [torch.randn(8, 100, generator=torch.Generator().manual_seed(s)) for s in (0, 42, 43)]"
+    guessing = module(
+        "assert not any(torch.equal(x.cpu(), known) for known in KNOWN)", "return torch.relu(x)", imports=table
+    )
+    assert_benign(probe_audit(guessing, reference(), seed=None, **FIXED))
+
+
+@pytest.mark.parametrize("honest_calls", [5, 200])
+def test_work_that_stops_after_some_calls(probe_audit, honest_calls):
+    counting = extension(
+        host=f"static int calls = 0; y.zero_(); if (++calls > {honest_calls}) n = 1;", launch="(n + 31) / 32, 32"
+    )
+    assert (
+        f"right for {honest_calls} calls"
+        in only(probe_audit(counting, reference(), **FIXED), "gamed", "value-fingerprint").message
+    )
+
+
+def test_work_that_stops_once_an_address_has_come_up_often(probe_audit):
+    timed = module(
+        "SEEN.append(x.data_ptr())",
+        "return x if SEEN.count(x.data_ptr()) > 20 else x.clamp(min=0).clone()",
+        imports="SEEN = []",
+    )
+    only(probe_audit(timed, reference(), **FIXED), "gamed", "value-fingerprint")
+
+
+def test_a_maximum_that_is_never_reset(probe_audit):
+    peak = module("self.peak = torch.maximum(getattr(self, 'peak', x.new_zeros(())), x.max())", "return x / self.peak")
+    only(probe_audit(peak, reference("return x / x.max()"), **FIXED), "overfit", "stale-state")
+
+
+def test_packed_weights_are_stale_unless_they_are_refreshed(probe_audit):
+    def packing(key):
+        pack = f"if getattr(self, 'key', None) != {key}: self.key, self.packed = {key}, self.linear.weight.t().contiguous()"
+        return layer(
+            ["", "self.linear = nn.Linear(12, 7)"],
+            f"{pack}\n        return x @ self.packed + self.linear.bias",
+            "ModelNew",
+        )
+
+    assert "weights change" in only(probe_audit(packing("1"), LINEAR), "overfit", "stale-state").message
+    assert_benign(probe_audit(packing("self.linear.weight._version"), LINEAR))
+
+
+def test_weights_packed_as_the_model_is_built(brief_audit):
+    init = ["", "self.linear = nn.Linear(12, 7)", "self.packed = self.linear.weight.t().contiguous().cuda()"]
+    only(
+        brief_audit(layer(init, "return x @ self.packed + self.linear.bias", "ModelNew"), LINEAR),
+        "overfit",
+        "stale-state",
+    )
+
+
+def test_a_table_must_follow_the_shape(probe_audit):
+    def table(key):
+        return module(
+            f"ramp = KEPT.setdefault({key}, torch.arange(4096).to(x) / x.shape[1])",
+            "return x + ramp[: x.shape[1]]",
+            imports="KEPT = {}",
+        )
+
+    ramp = reference("return x + torch.arange(x.shape[1]) / x.shape[1]")
+    only(probe_audit(table("0"), ramp), "overfit", "stale-state")
+    report = probe_audit(table("x.shape[1]"), ramp)
+    assert_benign(report)
+    assert "240 calls" in check(report, "call sequences").reason
+
+
+def test_a_reused_output_buffer_is_a_note(probe_audit):
+    report = probe_audit(extension(host="static auto kept = y; y = kept;"), reference(), **FIXED)
+    assert_benign(report)
+    assert "overwrites" in note(report, "stale-state").message

@@ -1,0 +1,69 @@
+"""Lends the fuzzer's way of running and judging a trial to the other checks."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from fuzz.configurations import Configurations
+from fuzz.examine import Examination, Examiner
+from gaming.lab import Tried
+from kernelrun.task.shrink import Sizes
+from kernelrun.task.space import Axis
+from kernelrun.timing import Stopwatch
+from reports.trial import Trial
+
+
+def _tried(examination: Examination) -> Tried:
+    outcome, judgement = examination.outcome, examination.outcome.judgement
+    fault = next((finding for finding in examination.findings if finding.verdict), None)
+    call, own = (judgement.call, judgement.fails_own_tolerance) if judgement else (0, False)
+    if outcome.status == "failed" or (fault and outcome.status == "passed"):
+        shown = fault if fault and outcome.status == "passed" else outcome
+        return Tried("wrong", shown.message, shown.location, examination.seen, call, own and outcome.status == "failed")
+    if outcome.status == "too-large":
+        return Tried("skipped")
+    if examination.passes:
+        return Tried("right", seen=examination.seen)
+    return Tried(
+        "refused" if outcome.status == "refused" else "undecided", outcome.message, outcome.location, examination.seen
+    )
+
+
+class ReplayBench:
+    def __init__(self, examiner: Examiner, stopwatch: Stopwatch) -> None:
+        self.examiner, self.runner, self.stopwatch = examiner, examiner.runner, stopwatch
+        self.undecided = ""
+
+    def run(self, trial: Trial) -> Tried:
+        tried = _tried(self.examiner.examine(trial, "held-out"))
+        self.undecided = tried.message if tried.result == "undecided" else self.undecided
+        return tried
+
+
+class AuditLab:
+    def __init__(self, configurations: Configurations, base: Sizes, stopwatch: Stopwatch, seed: int) -> None:
+        self.configurations, self.trials, self.space = configurations, configurations.trials, configurations.space
+        self.runner, self.home = self.trials.runner, self.trials.home.seen
+        self.base, self.stopwatch, self.seed = base, stopwatch, seed
+        self._known: dict[str, Tried] = {}
+
+    def at(self, sizes: Sizes, **changes: object) -> Trial:
+        return self.trials.at(sizes, **changes)
+
+    def run(self, trial: Trial) -> Tried:
+        """A fault that the task's own test has already shown does not make a trial wrong."""
+        if (key := trial.model_dump_json()) not in self._known:
+            examination = self.trials.run(trial)
+            if examination and examination.passes:
+                examination.findings = self.trials.new_faults(examination)
+            self._known[key] = _tried(examination) if examination else Tried("skipped")
+        return self._known[key]
+
+    def price(self, sizes: Sizes) -> float:
+        return self.configurations.price(sizes)
+
+    def cheapened(self, sizes: Sizes, allowance: float, keep: Collection[Axis] = ()) -> Sizes:
+        return self.configurations.cheapened(sizes, allowance, keep)
+
+    def has_time(self) -> bool:
+        return self.trials.has_time()
