@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from kernelrun.incidents import Incident
 from ptxsim.limits import Shape
@@ -18,7 +18,7 @@ class LaunchRecord(BaseModel):
     shape: Shape
     refusal: str = ""  # why a device would not start it
     unbuildable: bool = False  # a real build would have stopped at that
-    result: Result = Result()
+    result: Result = Field(default_factory=Result)
     call: int = 0  # counted from 1; 0 while the model is built
     shared_bytes: int = 0
     module: int = 0

@@ -97,7 +97,7 @@ class _Reference:
         self.changed: dict[int, bool] = {}  # for each argument's blob: whether the reference itself changes it
 
     def seed(self, seed: int) -> None:
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         self.cuda.random.seed(seed)
         random.seed(seed)
         np.random.seed(seed % 2**32)

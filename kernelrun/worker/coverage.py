@@ -28,7 +28,7 @@ class HostCoverage:
         sys.settrace(self._trace)
 
     def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
-        if frame.f_code.co_filename != self.path:
+        if frame.f_globals.get("__file__") != self.path:  # reading f_code would call every audit hook
             return None
         frame.f_trace_opcodes = True
         if event == "opcode":

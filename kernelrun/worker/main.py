@@ -68,7 +68,8 @@ def serve(channel: Channel) -> NoReturn:
 
 
 def _seed(seed: int) -> None:
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed() formats a stack for each absent back end
+    torch.cuda.manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed)
 
