@@ -74,6 +74,8 @@ def _sandbox() -> str:
     layers = zygote().layers
     if "landlock" not in layers and "namespaces" not in layers:
         raise _Weak(f"{', '.join(layers)}; file writes are not confined. Use Linux 5.13 or later, or a container.")
+    if "landlock" not in layers:
+        raise _Weak(f"{', '.join(layers)}; a candidate can read your files. Use Linux 5.13 or later, or a container.")
     return ", ".join(layers)
 
 
