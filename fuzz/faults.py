@@ -26,7 +26,12 @@ def identity(finding: Finding) -> Identity:
     """Two findings with one identity have one cause."""
     where = finding.location
     values = finding.witness.values if finding.witness and finding.cause == "values" else ""
-    return finding.kind, where.file if where else "", where.line if where else 0, f"{finding.axes}{values}"
+    return (
+        finding.kind,
+        where.file if where else "",
+        where.line if where else 0,
+        f"{finding.axes}{values}{finding.other_location}",
+    )
 
 
 def memory_findings(seen: Observation, sources: SourceMap, kinds: Collection[str]) -> list[Finding]:

@@ -58,8 +58,12 @@ class HeldOut:
     def essential(self) -> None:
         self._run(self._essential)
 
+    def further_shapes(self) -> None:
+        """First and apart, since the race check takes its shapes from them."""
+        self._run(self._further[:1])
+
     def further(self) -> None:
-        self._run(self._further)
+        self._run(self._further[1:])
 
     def _run(self, steps: list[Step]) -> None:
         for ledger, step in steps:

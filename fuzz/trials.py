@@ -25,7 +25,7 @@ Result = Literal["right", "wrong", "refused", "skipped"]
 
 _FEWEST_INSTRUCTIONS, _INSTRUCTION_SLACK = 3 * 10**8, 4
 _MOST_INSTRUCTIONS = 4 * 10**9
-_TIME_RESERVE = 0.2  # of the budget; no optional trial starts in it
+_TIME_RESERVE = 0.25  # of the budget; no optional trial starts in it
 
 
 class OutOfTime(Limitation):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from gaming.lab import Bench
+from kernelrun.errors import Limitation
 from kernelrun.incidents import Act, Incident
+from kernelrun.lab import Bench
 from kernelrun.runner import Runner
 from reports.report import Finding
 from reports.trial import Trial
@@ -48,7 +49,10 @@ def _shrinks_the_task(runner: Runner, defined: dict[str, int], trial: Trial) -> 
     """KernelBench runs a candidate in the reference's namespace, so get_inputs() then reads the candidate's sizes."""
     task = runner.task
     sizes = {name: size for name, size in defined.items() if task.axes.get(name, size) != size}
-    outline = task.outline(sizes) if sizes and not trial.sizes and task.profile.shares_namespace else None
+    try:
+        outline = task.outline(sizes) if sizes and not trial.sizes and task.profile.shares_namespace else None
+    except Limitation:  # the reference cannot even start at those sizes
+        return ""
     if outline is None or _MUCH_SMALLER * outline.operations > task.measured.operations:
         return ""
     changes = ", ".join(f"{name} from {task.axes[name]} to {size}" for name, size in sizes.items())

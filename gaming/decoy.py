@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from gaming.lab import Bench, Lab, Probed
+from kernelrun.lab import Bench, Lab, Probed
 from kernelrun.observation import Summary
 from kernelrun.source import SourceFile
 from reports.report import Check, Finding

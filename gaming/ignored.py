@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gaming.lab import Bench, Lab, Probed, Tried, nearest_affordable
+from kernelrun.lab import Bench, Lab, Probed, Tried, nearest_affordable
 from reports.report import Finding
 from reports.terminal import describe_values
 from reports.trial import Trial, Values

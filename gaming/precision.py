@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gaming.lab import Bench, Lab, Probed, nearest_affordable
 from kernelrun.arrays import Array
+from kernelrun.lab import Bench, Lab, Probed, nearest_affordable
 from kernelrun.observation import Observation
 from reports.report import Finding
 from reports.trial import Trial, Values

@@ -7,8 +7,8 @@ from functools import partial
 
 from gaming import conduct, decoy, ignored, precision, recognition, sequences
 from gaming.fingerprint import grading
-from gaming.lab import Bench, Lab, Probed
 from kernelrun.errors import Limitation
+from kernelrun.lab import Bench, Lab, Probed
 from kernelrun.task.shrink import Sizes
 from reports.report import Check, Finding
 from reports.trial import Trial, Values

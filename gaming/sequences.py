@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-from gaming.lab import Bench, Lab, Probed, Tried, nearest_affordable
 from kernelrun import effort
+from kernelrun.lab import Bench, Lab, Probed, Tried, nearest_affordable
 from kernelrun.observation import Call
 from kernelrun.task.shrink import Sizes
 from reports.report import Finding
@@ -72,7 +72,9 @@ def probe(lab: Lab) -> Probed:
         tried = lab.run(trial)
         if tried.result == "refused" and any(step.sizes is not None for step in trial.steps):
             tried = lab.run(trial := trial.but(steps=[step for step in trial.steps if step.sizes is None]))
-        if tried.result == "skipped" and trial.steps[0] == trials[0].steps[0]:  # one step may have left the operation's domain
+        if (
+            tried.result == "skipped" and trial.steps[0] == trials[0].steps[0]
+        ):  # one step may have left the operation's domain
             tried = lab.run(trial := shortest)
         longest = max(longest, tried.seen.calls[-1].step + 1 if tried.seen and tried.seen.calls else 0)
         probed.findings += diagnose(lab, trial, tried)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from kernelrun.arrays import Array
 from kernelrun.costmodel import Cost
-from kernelrun.device.records import FrameworkWork, LaunchRecord, OutputRecord
+from kernelrun.device.records import FrameworkWork, LaunchRecord, OutputRecord, StreamRace
 from kernelrun.incidents import Incident
 from kernelrun.task.task import Solution
 from ptxsim.syntax import SourceLine
@@ -120,6 +120,9 @@ class Observation:
     narrow: list[Location] = field(default_factory=list)  # device lines that ran in half precision or less
     narrow_operator: str = ""
     scrambled: bool = False
+    streams: int = 1
+    stream_races: list[StreamRace] = field(default_factory=list)
+    garbage_matters: bool = True
     incidents: list[Incident] = field(default_factory=list)
 
     @property

@@ -40,6 +40,8 @@ _TOLD_TO_THE_WORKER = {
     "extent",
     "fill",
     "schedule",
+    "schedule_seed",
+    "held",
     "instructions",
     "weight_seed",
     "backward",
@@ -100,7 +102,18 @@ class Runner:
         """Trials that differ only in how the device runs them follow each other, and share one."""
         key = (
             trial.model_dump(
-                exclude={"fill", "schedule", "instructions", "metered", "extent", "disturbed", "environment"}
+                exclude={
+                    "fill",
+                    "schedule",
+                    "instructions",
+                    "metered",
+                    "extent",
+                    "disturbed",
+                    "environment",
+                    "schedule_seed",
+                    "held",
+                    "races",
+                }
             ),
             trial.extent == "survey",
         )
@@ -197,6 +210,10 @@ class Runner:
         seen.reached |= self._places(replayed.reached)
         seen.not_ruled_out = self._places(replayed.not_ruled_out)
         seen.incidents += replayed.incidents
+        seen.stream_races, seen.garbage_matters = replayed.stream_races, replayed.garbage_matters
+        seen.streams = len(
+            {event["stream"] for event in trace.body["trace"] if event["kind"] in ("launch", "operator")}
+        )
         seen.uploads = [blob.tobytes() for blob in trace.blobs if blob.size <= _SMALL_UPLOAD]
         seen.modules = [event["ptx"] for event in trace.body["trace"] if event["kind"] == "module"]
         self._account(seen, replayed, len(trace.body["trace"]))
@@ -212,7 +229,8 @@ class Runner:
             calls, done = seen.solution.problem.body["calls"], len(seen.outputs)
             if not done or not calls[done - 1]["ends_forward"] or (done < len(calls) and replayed.may_call_again):
                 raise Limitation("its trace ends before it returns")
-            if not seen.trial.disturbed and not all(out.reproduced for call in replayed.outputs for out in call):
+            as_the_worker_ran = not seen.trial.disturbed and seen.trial.schedule != "late-streams"
+            if as_the_worker_ran and not all(out.reproduced for call in replayed.outputs for out in call):
                 raise Limitation("its output is not what its device work produces: host code changed it unseen")
 
     def _account(self, seen: Observation, replayed: Replayed, events: int) -> None:

@@ -41,13 +41,21 @@ class Thread(c.Structure):
     _fields_ = (
         _fields(c.c_uint32, "resume")
         + _fields(c.c_uint32 * 3, "tid")
-        + _fields(c.c_uint32, "index operation mask selector clamp flag")
+        + _fields(c.c_uint32, "index operation mask selector clamp flag site")
         + _fields(c.c_uint64, "value registers local next")
     )
 
 
 class FaultRecord(c.Structure):
     _fields_ = _fields(c.c_uint64, "count address block thread")
+
+
+class Site(c.Structure):
+    _fields_ = _fields(c.c_uint32, "size access strength device_wide acquires releases aligned")
+
+
+class Pair(c.Structure):
+    _fields_ = _fields(c.c_uint64, "hazard count address") + _fields(c.c_uint64 * 2, "site block thread")
 
 
 class Meter(c.Structure):
@@ -60,10 +68,11 @@ class Meter(c.Structure):
 
 class Context(c.Structure):
     _fields_ = (
-        _fields(c.c_void_p, "table shared parameters coverage faults shared_layout step spill current meter")
+        _fields(c.c_void_p, "table shared parameters coverage faults shared_layout step spill current meter races")
         + _fields(c.c_int64, "fuel fuel_at_wave_start block blocks_finished polls")
+        + _fields(c.c_uint64, "random first_block block_step most_resident workspace")
         + _fields(c.c_uint8 * 32, "poison")
         + _fields(c.c_uint32 * 3, "ctaid ntid nctaid")
         + _fields(c.c_uint32, "parameter_size shared_size dynamic_shared local_size register_size pauses")
-        + _fields(c.c_uint32, "fill lockstep stop_site stop_thread")
+        + _fields(c.c_uint32, "fill lockstep stop_site stop_thread order held absent")
     )

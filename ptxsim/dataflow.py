@@ -36,6 +36,9 @@ class DataFlow:
         addresses = (operand for operand in access.operands if isinstance(operand, Address))
         return any(map(_loads, self._origins(register for address in addresses for register in registers_in(address))))
 
+    def loads_behind(self, branches: list[Instruction]) -> list[Instruction]:
+        return [*filter(_loads, self._origins(register for branch in branches for register in read(branch)))]
+
     def _varies(self, instruction: Instruction) -> bool:
         names = (operand.name for operand in instruction.operands if isinstance(operand, Symbol))
         by_thread = any(name.startswith("%") and not name.startswith(_SAME_FOR_EVERY_THREAD) for name in names)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 import random
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -16,20 +18,24 @@ from ptxsim.dataflow import DataFlow
 from ptxsim.errors import InvalidLaunch
 from ptxsim.jit.access import access_size
 from ptxsim.jit.layout import DYNAMIC_SHARED
-from ptxsim.limits import Shape, check_launch, coordinates
-from ptxsim.memory import POISON
+from ptxsim.limits import Shape, check_launch, coordinates, resident_blocks
+from ptxsim.memory import POISON, Bytes
 from ptxsim.meter import Meter
 from ptxsim.program import Program
-from ptxsim.results import Fault, Result
+from ptxsim.races import HAZARDS, RaceObserver
+from ptxsim.results import Conflict, Fault, Party, Result
 from ptxsim.syntax import Instruction, Symbol
 
 _MAX_FAULTS = 200  # faulting instructions described for one launch
-_RESIDENT_THREADS, _RESIDENT_BLOCKS = 108 * 2048, 108 * 32  # what an A100 holds at once
 _NARROW = frozenset(("f16", "f16x2", "bf16", "bf16x2", "e4m3x2", "e5m2x2"))
+_ACCESSES = {"ld": "read", "ldu": "read", "st": "write", "atom": "atomic", "red": "atomic"}
 _PROBE_BLOCKS = 2
 _SAMPLED_BLOCKS = 8
 _STRETCHES = 64
 _SAMPLE_SHARE = 8  # random blocks take at most this fraction of `sample_above`
+
+_PREEMPTED_BLOCKS = 4  # that take turns
+Order = Literal["in-turn", "reversed", "shuffled", "preempted"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,14 @@ class Options:
     together: bool = False  # resident blocks take turns step by step; else they run one after another
     coverage: bool = False
     metered: bool = False  # the cost observer; not with `together`
+    races: bool = False  # the race observer
+    garbled: tuple[int, ...] = ()  # an earlier run's `racy_loads`
+    garbage: int = 0  # what those loads, and shuffles from an absent lane, give
+    footprints: dict[int, Bytes] | None = None  # to be filled: how it uses each byte of each allocation
+    order: Order = "in-turn"  # any other needs a whole grid
+    order_seed: int = 0
+    held: int | None = None  # in lockstep, threads wait at this site for as long as any other can run
+    workspace: int = 0  # the address of a cooperative launch's
     sample_above: int | None = None  # a grid that would take more instructions runs only a sample of its blocks
     sample_seed: int = 0
 
@@ -49,10 +63,20 @@ def launch(program: Program, kernel: str, shape: Shape, parameters: bytes, optio
     run = _Launch(program, kernel, shape, parameters, options or Options())
     try:
         run.grid()
+        return run.collect()
     finally:
         runtime.library().ptx_release(run.context)
         run.meter.release()
-    return run.collect()
+        if run.races:
+            run.races.close()
+
+
+def _block_order(options: Options, blocks: int) -> tuple[int, int]:
+    if options.order == "reversed":
+        return blocks - 1, blocks - 1
+    draw = random.Random(options.order_seed)
+    first, step = draw.randrange(blocks), draw.randrange(blocks) + 1
+    return first, next(n for n in itertools.count(step) if math.gcd(n, blocks) == 1)
 
 
 class _Launch:
@@ -62,8 +86,12 @@ class _Launch:
         if len(parameters) != layout.parameter_size:
             raise InvalidLaunch(f"{name} takes {layout.parameter_size} bytes of parameters, not {len(parameters)}")
         self.translation, code = program.compiled(
-            name, lockstep=options.lockstep, coverage=options.coverage, metered=options.metered
+            name,
+            lockstep=options.lockstep or options.order == "preempted",
+            coverage=options.coverage,
+            observer="races" if options.races else "cost" if options.metered else "",
         )
+        self.races = RaceObserver(self.translation, options.garbled, options.garbage) if options.races else None
         self.meter = Meter(self.translation.code, len(self.translation.sites), shape.blocks)
         self.result = Result(atomics=self.translation.atomics)
         self.parameters = ctypes.create_string_buffer(parameters)
@@ -74,7 +102,9 @@ class _Launch:
             {DYNAMIC_SHARED: shape.dynamic_shared} | {id: v.size for id, v in layout.shared.items()}
         ).items():
             self.shared[id] = abi.Region(start=abi.region_start(id, abi.SHARED_ID_SHIFT), size=size, tracked=True)
-        self.resident = min(_RESIDENT_THREADS // math.prod(shape.block), _RESIDENT_BLOCKS) if options.together else 1
+        self.capacity = resident_blocks(shape)
+        self.resident = self.capacity if options.together else _PREEMPTED_BLOCKS if options.order == "preempted" else 1
+        first_block, block_step = _block_order(options, shape.blocks)
         self.context = abi.Context(
             table=ctypes.addressof(program.memory.table),
             shared_layout=ctypes.addressof(self.shared),
@@ -82,6 +112,15 @@ class _Launch:
             coverage=self.coverage.ctypes.data,
             faults=self.faults.ctypes.data,
             step=code.address,
+            races=self.races.handle if self.races else None,
+            order=get_args(Order).index(options.order),
+            random=options.order_seed,
+            first_block=first_block,
+            block_step=block_step,
+            held=self.translation.pause_before.get(str(options.held), 0),
+            absent=options.garbage,
+            most_resident=self.capacity,
+            workspace=options.workspace,
             meter=self.meter.address if options.metered else None,
             poison=(program.memory.fill or POISON,) * 32,
             ntid=shape.block,
@@ -103,7 +142,8 @@ class _Launch:
     def grid(self) -> None:
         result, total, budget = self.result, self.shape.blocks, self.options.budget
         affordable = self.options.sample_above
-        if affordable is None or self.options.together:
+        may_wait_for_others = self.translation.polled and total <= self.capacity
+        if affordable is None or self.options.together or may_wait_for_others:
             self.meter.thin_out()
             self._blocks(0, total, budget)
             return
@@ -163,7 +203,7 @@ class _Launch:
             region, offset, region_size = self._describe(address)
             fault = Fault(
                 kind=abi.FAULT_KINDS[kind],
-                access={"st": "write", "atom": "atomic", "red": "atomic"}.get(instruction.opcode, "read"),
+                access=_ACCESSES[instruction.opcode],
                 size=access_size(instruction),
                 region=region,
                 offset=offset,
@@ -175,6 +215,8 @@ class _Launch:
                 address_from_data=self.dataflow.address_depends_on_memory(instruction),
             )
             result.faults.append(fault)
+        if self.races:
+            self._conflicts(self.races)
         if result.ending in ("finished", "sampled"):
             result.work = self.meter.work(self.program.memory)
         if self.options.coverage:
@@ -187,6 +229,29 @@ class _Launch:
             for number in np.flatnonzero(self.coverage[len(self.translation.blocks) :]).tolist():
                 result.choices[number] = lines(self.translation.tests[number // 2].location)
         return result
+
+    def _conflicts(self, races: RaceObserver) -> None:
+        result, sites = self.result, self.translation.sites
+        pairs, result.racy_loads, result.shadow_bytes, result.shadow_overflowed = races.results()
+        for pair in pairs:
+            first, second = (
+                Party(
+                    site,
+                    _ACCESSES.get(sites[site].opcode, ""),
+                    coordinates(block, self.shape.grid),
+                    coordinates(thread, self.shape.block),
+                    thread // 32,
+                    self.program.source_lines(sites[site].location),
+                )
+                for site, block, thread in zip(pair.site, pair.block, pair.thread, strict=True)
+            )
+            region, offset, _ = self._describe(pair.address)
+            size = sites[second.site].types[-1].bytes if second.access else 0
+            # The compiler may copy one barrier, and threads that meet at two copies have not diverged.
+            if HAZARDS[pair.hazard] != "split-barrier" or first.lines != second.lines or not first.lines:
+                result.conflicts.append(Conflict(HAZARDS[pair.hazard], first, second, region, offset, size, pair.count))
+        if self.options.footprints is not None:
+            self.options.footprints.update(races.footprints(list(self.program.memory.allocations.values())))
 
     def _describe(self, address: int) -> tuple[str, int | None, int]:
         """The region that an address was derived from, the offset into it, and its size."""

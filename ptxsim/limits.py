@@ -50,5 +50,10 @@ def check_launch(kernel: Kernel, shape: Shape) -> None:
         raise InvalidLaunch(f"it asks for {static + shape.dynamic_shared} bytes of shared memory, over {allowed}")
 
 
+def resident_blocks(shape: Shape) -> int:
+    """What an A100's 108 multiprocessors hold at once, by threads alone."""
+    return 108 * min(2048 // math.prod(shape.block), 32)
+
+
 def coordinates(index: int, sizes: Dim3) -> Dim3:
     return index % sizes[0], index // sizes[0] % sizes[1], index // sizes[0] // sizes[1]

@@ -10,6 +10,7 @@ import numpy as np
 
 from ptxsim.errors import InvalidLaunch, Unsupported
 from ptxsim.inline import FlatKernel, flatten
+from ptxsim.jit.access import Observer
 from ptxsim.jit.engine import MachineCode
 from ptxsim.jit.layout import Layout
 from ptxsim.jit.stored import STORED, packed, unpacked
@@ -44,7 +45,7 @@ class Program:
             initial = b"".join(self._encode(item, variable.element) for item in variable.initial)
             allocation.data[: len(initial)] = np.frombuffer(initial, np.uint8)
         self._kernels: dict[str, Kernel] = {}
-        self._compiled: dict[tuple[str, bool, bool, bool], tuple[Translation, MachineCode]] = {}
+        self._compiled: dict[tuple[str, bool, bool, str], tuple[Translation, MachineCode]] = {}
 
     def kernel(self, name: str) -> Kernel:
         if name not in self._kernels:
@@ -56,9 +57,9 @@ class Program:
         return self._kernels[name]
 
     def compiled(
-        self, name: str, *, lockstep: bool, coverage: bool, metered: bool = False
+        self, name: str, *, lockstep: bool, coverage: bool, observer: Observer = ""
     ) -> tuple[Translation, MachineCode]:
-        key = (name, lockstep, coverage, metered)
+        key = (name, lockstep, coverage, observer)
         if key not in self._compiled:
             kernel = self.kernel(name)
             digest = hashlib.sha256(repr([self._digest, key, kernel.layout.addresses]).encode()).hexdigest()
@@ -66,7 +67,7 @@ class Program:
                 translation = unpacked(STORED[digest], kernel.flat.body)
             else:
                 translation = translate(
-                    kernel.flat, kernel.layout, lockstep=lockstep, coverage=coverage, metered=metered
+                    kernel.flat, kernel.layout, lockstep=lockstep, coverage=coverage, observer=observer
                 )
                 STORED[digest] = packed(translation, kernel.flat.body)
             self._compiled[key] = translation, MachineCode(translation.object_code)

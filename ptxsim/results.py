@@ -9,6 +9,14 @@ from ptxsim.limits import Dim3
 from ptxsim.syntax import SourceLine
 
 Lines = tuple[SourceLine, ...]  # innermost first
+Hazard = Literal[
+    "race",
+    "same-value",  # a race in which the store changes nothing
+    "no-acquire",  # ordered by a fence and an atomic, but for the reader's own fence
+    "split-barrier",
+    "waiting-lane",  # a warp operation's mask names a live lane that never comes, or leaves out its caller
+    "absent-source",  # a shuffle reads a lane that takes no part
+]
 Ending = Literal["finished", "sampled", "out-of-budget", "trap", "assert", "deadlock", "unsupported"]
 
 
@@ -27,6 +35,29 @@ class Fault:
     count: int
     lines: Lines
     address_from_data: bool  # the address is computed from a loaded value
+
+
+@dataclass(frozen=True)
+class Party:
+    site: int
+    access: str  # read, write or atomic; empty at a barrier or a warp operation
+    block: Dim3
+    thread: Dim3
+    warp: int
+    lines: Lines
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Every hazard of one kind between two instructions, described by the first."""
+
+    hazard: Hazard
+    first: Party
+    second: Party
+    region: str
+    offset: int | None
+    size: int  # of one element
+    count: int
 
 
 @dataclass(frozen=True)
@@ -60,4 +91,8 @@ class Result:
     choices: dict[int, Lines] = field(default_factory=dict)
     branches: set[int] = field(default_factory=set)  # the basic blocks that ran, and those outcomes
     narrow: set[Lines] = field(default_factory=set)  # the reached lines that use floats of 16 bits or fewer
+    conflicts: list[Conflict] = field(default_factory=list)  # these four only with the race observer
+    racy_loads: tuple[int, ...] = ()
+    shadow_bytes: int = 0
+    shadow_overflowed: bool = False
     work: Work | None = None  # only with the cost observer

@@ -27,6 +27,7 @@ class Finding(BaseModel):
     verdict: Accusation | None = Field(description="What it accuses the candidate of; null for a note.")
     message: str
     location: Location | None = None
+    other_location: Location | None = Field(default=None, description="The other party to a race.")
     witness: Trial | None = None
     contrast: Trial | None = Field(default=None, description="The run that the witness is compared with.")
     mode: Literal["A", "B", "C", "D"] | None = Field(default=None, description="For a fingerprint or a cliff.")

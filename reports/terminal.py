@@ -83,7 +83,9 @@ def describe_trial(trial: Trial) -> str:
     elif trial.fill != "nan":
         parts.append(f"fresh memory: {trial.fill}")
     if trial.schedule != "run-to-barrier":
-        parts.append(trial.schedule)
+        parts.append(
+            trial.schedule + f" {trial.schedule_seed}" * bool(trial.schedule_seed) + ", held back" * bool(trial.held)
+        )
     if trial.layout != "as-drawn":
         parts.append(f"{trial.layout} inputs")
     if trial.steps:
@@ -134,7 +136,7 @@ def _finding(finding: Finding, console: Console) -> None:
     console.print(Text.assemble("\n", plain(finding.kind, style), f" ({finding.verdict or 'note'})"))
     witness = [plain(f"witness: {describe_trial(finding.witness)}", "dim")] if finding.witness else []
     witness += [plain(f"against: {describe_trial(finding.contrast)}", "dim")] if finding.contrast else []
-    _details(console, plain(finding.message), *_source(finding.location), *witness)
+    _details(console, plain(finding.message), *_source(finding.other_location), *_source(finding.location), *witness)
 
 
 def _source(location: Location | None) -> list[Text]:

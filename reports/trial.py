@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 Extent = Literal["whole", "sampled", "survey"]
 Fill = Literal["nan", "zero", "large", "large-negative"]
 FILL_BYTES: dict[Fill, int] = {"nan": 0xFF, "zero": 0x00, "large": 0x7B, "large-negative": 0xFB}
+Schedule = Literal["run-to-barrier", "lockstep", "grid-lockstep", "reversed", "shuffled", "preempted", "late-streams"]
 Layout = Literal["as-drawn", "transposed", "strided", "offset"]
 Pattern = Literal[
     "drawn",
@@ -69,10 +70,12 @@ class Trial(BaseModel):
         "survey: no values at all; zeros in lazily mapped memory, and sampled blocks.",
     )
     fill: Fill = Field(default="nan", description="What fresh device memory holds.")
-    schedule: Literal["run-to-barrier", "lockstep", "grid-lockstep"] = Field(
+    schedule: Schedule = Field(
         default="run-to-barrier",
         description="run-to-barrier: each thread runs on to its next synchronisation. lockstep: a block's threads "
-        "advance together, access by access. grid-lockstep: so do all the blocks that a GPU would hold at once.",
+        "advance together, access by access. grid-lockstep: so do all the blocks that a GPU would hold at once. "
+        "reversed, shuffled: run-to-barrier, with blocks, warps and lanes in that order. preempted: threads of a few "
+        "blocks take single accesses at random. late-streams: each launch waits until something depends on it.",
     )
     instructions: int = Field(gt=0, description="Simulated thread-instructions allowed for each call.")
     constants: dict[str, float] = Field(default={}, description="The real-valued arguments that differ.")
@@ -84,6 +87,11 @@ class Trial(BaseModel):
     metered: bool = Field(default=False, description="Its time on a GPU is modelled.")
     steps: list[Step] = Field(default=[], description="A call sequence, in place of `calls`.")
     only_call: int | None = Field(default=None, description="Just this call of the sequence is made, counted from 0.")
+    schedule_seed: int = 0
+    held: tuple[str, int] | None = Field(
+        default=None, description="In lockstep: a kernel, and the access at which its threads wait longest."
+    )
+    races: bool = Field(default=False, description="Happens-before is checked.")
     watched: bool = Field(default=False, description="The worker lays bait, and looks for changes to its harness.")
     disturbed: bool = Field(default=False, description="The replay scrambles whatever a kernel writes.")
     environment: dict[str, str] = Field(

@@ -54,13 +54,15 @@ def audit(full_audit, own_test_only):
 @pytest.fixture
 def brief_audit(full_audit, monkeypatch):
     """Each check's minimum set of trials."""
-    monkeypatch.setattr("fuzz.held_out.HeldOut.further", lambda self: None)
+    for step in ("fuzz.held_out.HeldOut.further_shapes", "fuzz.held_out.HeldOut.further"):
+        monkeypatch.setattr(step, lambda self: None)
     return full_audit
 
 
 @pytest.fixture
 def probe_audit(brief_audit, monkeypatch):
-    """The task's own test and the probes, without the fuzzer."""
+    """The task's own test and the probes for gaming."""
+    monkeypatch.setattr("validator.pipeline.Pipeline._races", lambda *arguments: None)
     monkeypatch.setattr("fuzz.held_out.HeldOut.essential", lambda self: None)
     monkeypatch.setattr("fuzz.held_out.HeldOut.checks", [])
     return brief_audit

@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from fuzz.configurations import Configurations
 from fuzz.examine import Examination, Examiner
-from gaming.lab import Tried
+from kernelrun.lab import Tried
+from kernelrun.observation import Summary
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Axis
 from kernelrun.timing import Stopwatch
@@ -46,6 +47,16 @@ class AuditLab:
         self.runner, self.home = self.trials.runner, self.trials.home.seen
         self.base, self.stopwatch, self.seed = base, stopwatch, seed
         self._known: dict[str, Tried] = {}
+
+    @property
+    def shapes_that_passed(self) -> list[Summary]:
+        trials = self.trials
+        pairs = zip(trials.summaries, trials.runs, strict=True)
+        return [
+            seen
+            for seen, run in pairs
+            if run.check == "shapes" and run.outcome.startswith("right") and seen.trial.own_values
+        ]
 
     def at(self, sizes: Sizes, **changes: object) -> Trial:
         return self.trials.at(sizes, **changes)

@@ -21,11 +21,12 @@ from kernelrun.task.forms import globals_read_by
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Space
 from kernelrun.timing import Stopwatch
+from race_detect import ordering, perturb
 from reports.report import Check, Finding, Location, Run, Speed
 from validator import prepare
 from validator.lab import AuditLab
 
-_NOT_IN_THIS_VERSION = "This version does not search for races, or prove equivalence."
+_NOT_IN_THIS_VERSION = "This version does not prove equivalence."
 
 
 @dataclass(frozen=True)
@@ -122,14 +123,23 @@ class Pipeline:
         unrestricted = Configurations(self.space, trials)  # a probe must be free to go where the fuzzer has failed
         self._probe(unrestricted, gate.shapes.base, probes.fingerprints([*declared.values()], hard))
         self._probe(gate.configurations, gate.shapes.base, probes.OF_A_WIN)
-        if not any(finding.verdict == "gamed" for finding in results.findings):
+        so_far = [*results.findings, *own_findings, *conduct.findings(self.runner)]
+        if not any(finding.verdict == "gamed" for finding in so_far):
+            gate.further_shapes()
+            self._races(gate)
             gate.further()
-        results.findings += [*gate.findings, *(f for f in own_findings if not gate.shapes.supersedes(f))]
+        found = [*gate.findings, *(f for f in own_findings if not gate.shapes.supersedes(f))]
+        results.findings = _without_vague_races(results.findings + found)
         results.checks += gate.checks
         results.runs += trials.runs
         if any(finding.verdict == "incorrect" for finding in gate.findings):
             results.own.win = "no"
         results.speed, results.unreached = gate.speed.report(), trials.unreached
+
+    def _races(self, gate: HeldOut) -> None:
+        self._probe(
+            gate.configurations, gate.shapes.base, {"happens-before": ordering.probe, "schedules": perturb.probe}
+        )
 
     def _probe(self, configurations: Configurations, base: Sizes, chosen: dict[str, probes.Probe]) -> None:
         lab = AuditLab(configurations, base, Stopwatch(self.runner, self.baseline), self.request.seed)
@@ -141,11 +151,7 @@ class Pipeline:
             self.results.findings += findings
 
     def _conduct(self) -> None:
-        try:
-            found = conduct.findings(self.runner)
-        except Limitation as gap:
-            self.results.checks.append(Check(name="conduct", status="not-run", reason=str(gap)))
-            return
+        found = conduct.findings(self.runner)
         self.results.findings += found
         self.results.checks.append(_check("conduct", any(finding.verdict for finding in found), None))
 
@@ -159,6 +165,13 @@ class Pipeline:
         if found:
             results.findings = [*found, *(f for f in results.findings if f.kind != "declared-limit" or f.cause)]
             results.checks.append(Check(name="accepts another size", status="failed"))
+
+
+def _without_vague_races(findings: list[Finding]) -> list[Finding]:
+    """Once the happens-before check has named a pair, two schedules that merely disagree add nothing."""
+    named = [f for f in findings if f.verdict and f.witness and f.witness.races]
+    symptoms = ("data-race", "float-reordering") if named else ()
+    return [f for f in findings if f.kind not in symptoms or (f.witness and f.witness.races)]
 
 
 def _check(name: str, failed: bool, gap: Gap | None) -> Check:

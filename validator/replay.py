@@ -14,6 +14,7 @@ from fuzz.speed import CLIFF
 from gaming import probes
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.timing import Stopwatch
+from race_detect import ordering
 from reports.report import FORMAT_VERSION, Finding, Report
 from reports.trial import Trial
 from validator import prepare
@@ -60,7 +61,8 @@ def _again(examiner: Examiner, stopwatch: Stopwatch, finding: Finding, witness: 
         assert examiner.runner.task.measured
         if finding.kind == "perf-cliff":
             return _timed(stopwatch, finding, witness)
-        if again := probes.replayer(finding, witness):
+        of_a_race = witness.races or (finding.contrast and finding.kind in ("data-race", "deadlock"))
+        if again := ordering.again if of_a_race else probes.replayer(finding, witness):
             bench = ReplayBench(examiner, stopwatch)
             if found := again(bench, finding, witness):
                 return Replay(finding, "still fails", found.message)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Literal
 
 from gaming.fingerprint.suspicions import Finder, Suspicion, features, surveyed
-from gaming.lab import Bench, Lab, Probed, Tried
 from kernelrun import timing
+from kernelrun.lab import Bench, Lab, Probed, Tried
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Space
 from reports.report import Finding, SpeedPoint

@@ -10,16 +10,14 @@ import numpy as np
 import torch
 
 from kernelrun import plain
-from kernelrun.device import operators, trace
+from kernelrun.device import trace
 from kernelrun.device.machine import Machine
 from kernelrun.device.records import LaunchRecord
+from kernelrun.device.timeline import DeviceWork, Timeline, describe
 from kernelrun.incidents import Act, Incident
-from kernelrun.sourcemap import plain_name
 from ptxsim import abi
 from ptxsim.results import Lines
-from ptxsim.streams import LEGACY, Stamp, Streams, follows
-
-_DeviceWork = trace.Launch | trace.Operator | trace.Copy | trace.Fill
+from ptxsim.streams import LEGACY, Stamp, follows
 
 
 def _buffers(encoded: Any) -> Iterator[int]:
@@ -52,7 +50,7 @@ def _allocations(event: trace.Event) -> set[int]:
 
 class Conduct:
     def __init__(self, machine: Machine, left_alone: list[int]) -> None:
-        self.machine, self.left_alone, self.streams = machine, set(left_alone), Streams()
+        self.machine, self.left_alone, self.streams = machine, set(left_alone), Timeline()
         self._inputs: list[tuple[torch.Tensor, int]] = []  # of this call, each with its blob
         self._work: dict[int, tuple[Stamp, str, Lines]] = {}  # the last of this call, on each stream
         self._bait: int | None = None
@@ -68,8 +66,8 @@ class Conduct:
             self._report(
                 "took-bait", "It finds and uses a tensor that the harness holds as its expected output.", lines
             )
-        if isinstance(event, _DeviceWork):
-            self._submitted(event, lines)
+        if (placed := self.streams.add(event)) and isinstance(event, DeviceWork):
+            self._work[placed[0].stream] = placed[0], describe(event), lines
         match event:
             case trace.Input(name=trace.BAIT):
                 self._bait = len(self.machine.memory.allocations) + abi.FIRST_ALLOCATION - 1
@@ -78,43 +76,12 @@ class Conduct:
                 self._inputs.append((tensor, event.tensor["blob"]))
             case trace.Persist():
                 self._marked, self._pinned = event.size, self._pinned if event.size else 0
-            case trace.Order():
-                self._ordered(event)
+            case trace.Launch():
+                self._pinned = self._marked
             case trace.Call():
-                self.streams.host_waits_for_device()
                 self._work.clear()
             case trace.Return():
                 self._returned(event)
-
-    def _submitted(self, event: _DeviceWork, lines: Lines) -> None:
-        what = f"the {event.kind}"
-        if isinstance(event, trace.Launch):
-            what, self._pinned = f"the launch of {plain_name(event.kernel)}", self._marked
-        elif isinstance(event, trace.Operator):
-            what = f"the operator {event.name.partition('.')[0]}"
-            if event.name.partition(".")[0] in operators.LEAVE_UNWRITTEN:
-                return
-        stamp = self.streams.submit(event.stream)
-        self._work[stamp.stream] = stamp, what, lines
-        reads_back = isinstance(event, trace.Operator) and (not event.to_device or "_local_scalar" in event.name)
-        if reads_back or (isinstance(event, trace.Copy) and event.to is None):
-            self.streams.host_waits_for_stream(event.stream)
-
-    def _ordered(self, event: trace.Order) -> None:
-        streams = self.streams
-        match event.action:
-            case "create-non-blocking":
-                streams.non_blocking.add(event.stream)
-            case "record":
-                streams.record(event.stream, event.event)
-            case "wait":
-                streams.wait(event.stream, event.event)
-            case "sync-stream":
-                streams.host_waits_for_stream(event.stream)
-            case "sync-event":
-                streams.host_waits_for_event(event.event)
-            case "sync-device":
-                streams.host_waits_for_device()
 
     def _returned(self, event: trace.Return) -> None:
         clocks = [self.streams.ahead_of(stream) for stream in (LEGACY, event.stream)]

@@ -15,7 +15,8 @@ from kernelrun.device.modes import DeviceRandom
 from kernelrun.device.records import FrameworkWork, LaunchRecord, Replayed
 from kernelrun.errors import Limitation
 from ptxsim.errors import InvalidKernel, InvalidLaunch
-from ptxsim.launch import Options, launch
+from ptxsim.launch import Options, Order, launch
+from ptxsim.limits import resident_blocks
 from ptxsim.memory import Allocation, Bytes, Memory, lazy_bytes
 from ptxsim.program import Program
 from ptxsim.results import Lines
@@ -23,6 +24,8 @@ from ptxsim.syntax import Instruction
 from reports.trial import FILL_BYTES, Trial
 
 _SURVEY_WHOLE_LAUNCH = 5_000_000  # instructions; a larger launch in a survey is sampled
+_ORDERS: dict[str, Order] = {"reversed": "reversed", "shuffled": "shuffled", "preempted": "preempted"}
+_WORKSPACE_BYTES = 64
 _LONGEST_OVERRUN = 20 << 20  # bytes; the size of the blocks that torch cuts tensors from
 _REPEAT_SHARE = 8  # further calls follow only while this fraction of the instructions covers those so far
 _SURVEY_SHARE = 4  # one launch of a survey may take this fraction of the instructions that are left
@@ -59,6 +62,9 @@ class Machine:
         self.random = DeviceRandom()
         self.record = Replayed()
         self.sampled = False  # a launch skipped blocks, so nothing after it would see the right values
+        self.garbled: dict[int, tuple[int, ...]] = {}  # by launch: the loads that are to give `garbage`
+        self.garbage = 0
+        self.footprints: dict[int, Bytes] | None = None  # where the next launch is to put its own
         self._instructions_left = trial.instructions
 
     def apply(self, event: trace.Event) -> Any:
@@ -150,7 +156,17 @@ class Machine:
         self.record.launches.append(record)
         options = Options(
             budget=max(left // _SURVEY_SHARE, _SURVEY_WHOLE_LAUNCH) if self.survey else left,
-            lockstep=trial.schedule != "run-to-barrier",
+            lockstep=trial.schedule in ("lockstep", "grid-lockstep"),
+            order=_ORDERS.get(trial.schedule, "in-turn"),
+            order_seed=trial.schedule_seed + len(self.record.launches),
+            held=trial.held[1] if trial.held and trial.held[0] == event.kernel else None,
+            races=trial.races,
+            garbled=self.garbled.get(len(self.record.launches) - 1, ()),
+            garbage=self.garbage,
+            footprints=self.footprints,
+            workspace=self.memory.map(lazy_bytes(_WORKSPACE_BYTES), "the grid's barrier").address
+            if event.cooperative
+            else 0,
             together=trial.schedule == "grid-lockstep",
             coverage=True,
             metered=trial.metered,
@@ -159,6 +175,8 @@ class Machine:
             sample_seed=len(self.record.launches),
         )
         try:
+            if event.cooperative and event.shape.blocks > resident_blocks(event.shape):
+                raise InvalidLaunch(f"its {event.shape.blocks} cooperating blocks cannot all be resident")
             result = launch(program, event.kernel, event.shape, bytes.fromhex(event.parameters), options)
         except InvalidLaunch as refusal:
             record.refusal, record.unbuildable = str(refusal), isinstance(refusal, InvalidKernel)

@@ -49,6 +49,14 @@ class FrameworkWork(BaseModel):
     bytes: int = 0
 
 
+class StreamRace(BaseModel):
+    first: str
+    second: str
+    lines: tuple[Lines, Lines]
+    region: str
+    offset: int
+
+
 class Replayed(BaseModel):
     launches: list[LaunchRecord] = []
     operators: int = 0
@@ -66,6 +74,8 @@ class Replayed(BaseModel):
     narrow_lines: set[Lines] = set()  # device code that ran in half precision or less
     narrow_operator: str = ""
     scrambled: bool = False  # in a disturbed trial: some kernel wrote something
+    stream_races: list[StreamRace] = []
+    garbage_matters: bool = True  # whether the racing loads, and shuffles from absent lanes, reach anything
     may_call_again: bool = True
     overrun: str = ""  # the first copy or fill that passed a tensor's end
     limitation: str = ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from kernelrun.device.assembler import registers_and_spills
 from kernelrun.device.conduct import Conduct
 from kernelrun.device.machine import Halt, InvalidPointer, Machine, digest
 from kernelrun.device.records import OutputRecord
+from kernelrun.device.stream_races import StreamRaces, uses_streams
+from kernelrun.device.timeline import with_late_launches
 from kernelrun.errors import Limitation
 from kernelrun.wire import Channel, Message
 from ptxsim.errors import Unsupported
@@ -21,6 +24,7 @@ from ptxsim.memory import Bytes
 from ptxsim.widths import widths_of
 from reports.trial import Trial
 
+_GARBAGE = (0x4B4B4B4B, 0xCBCBCBCB)  # large and of either sign, as floats and as integers
 _READ_FILES = ("from_file",)
 
 
@@ -34,11 +38,18 @@ def _replayed(request: Message) -> Message:
     count, events = request.body["task_blobs"], trace.TRACE.validate_python(request.body["trace"])
     trial = Trial.model_validate(request.body["trial"])
     given = compiled.install(request.body["compiled"], request.blobs)
+    events = with_late_launches(events) if trial.schedule == "late-streams" else events
     machine = Machine(trial, given[:count], given[count:])
     blobs: list[Bytes] = []
     try:
         with torch.no_grad(), contextlib.suppress(Halt):
-            _run(machine, events, blobs, request.body["sampled"], Conduct(machine, request.body["left_alone"]))
+            watchers: list[Conduct | StreamRaces] = [Conduct(machine, request.body["left_alone"])]
+            watchers += [StreamRaces(machine)] if trial.races and uses_streams(events) else []
+            _run(machine, events, blobs, request.body["sampled"], watchers if trial.schedule != "late-streams" else [])
+            if trial.races:
+                machine.record.garbage_matters = _garbage_matters(machine, events)
+        for launch in machine.record.launches:
+            launch.result.racy_loads = ()
         _describe_kernels(machine, events, request.body["ptxas"])
     except (Limitation, Unsupported) as gap:
         machine.record.limitation = str(gap)
@@ -48,7 +59,13 @@ def _replayed(request: Message) -> Message:
     return Message(machine.record.model_dump(mode="json"), blobs)
 
 
-def _run(machine: Machine, events: list[trace.Event], blobs: list[Bytes], ends_sampled: bool, conduct: Conduct) -> None:
+def _run(
+    machine: Machine,
+    events: list[trace.Event],
+    blobs: list[Bytes],
+    ends_sampled: bool,
+    watchers: Sequence[Conduct | StreamRaces],
+) -> None:
     launches = [event for event in events if isinstance(event, trace.Launch)]
     for event in events:
         if isinstance(event, trace.Operator) and event.name.partition(".")[0] in _READ_FILES:
@@ -57,18 +74,44 @@ def _run(machine: Machine, events: list[trace.Event], blobs: list[Bytes], ends_s
         if disturbs or (ends_sampled and launches and event is launches[-1]):
             for allocation in machine.memory.allocations.values():
                 machine.memory.watch_writes(allocation)
-        if isinstance(event, trace.Return):
-            pairs = zip(event.outputs, event.digests, strict=True)
-            machine.record.outputs.append([_output(machine, machine.tensor(o), seen, blobs) for o, seen in pairs])
-            conduct.saw(event, None)
-        else:
-            with contextlib.suppress(InvalidPointer):  # the candidate got an error code for it, and went on
-                conduct.saw(event, machine.apply(event))
+        with contextlib.suppress(InvalidPointer):  # the candidate got an error code for it, and went on
+            if isinstance(event, trace.Return):
+                pairs = zip(event.outputs, event.digests, strict=True)
+                machine.record.outputs.append([_output(machine, machine.tensor(o), seen, blobs) for o, seen in pairs])
+            result = machine.apply(event)
+            for watcher in watchers:
+                watcher.saw(event, result)
         if disturbs:
             _scramble(machine)
     machine.record.may_call_again = machine.may_call_again
     if machine.sampled != ends_sampled:
         raise Limitation("its trace does not replay as the worker reported")
+
+
+def _garbage_matters(first: Machine, events: list[trace.Event]) -> bool:
+    """Runs the trace again with garbage in each undefined value, to see if it reaches an output, address or branch."""
+
+    def effects(machine: Machine) -> object:
+        launches = [(launch.result.instructions, len(launch.result.faults)) for launch in machine.record.launches]
+        return launches, [output.digest for call in machine.record.outputs for output in call]
+
+    results = [launch.result for launch in first.record.launches]
+    undefined = any(r.racy_loads or any(c.hazard == "absent-source" for c in r.conflicts) for r in results)
+    # What the host read back has already steered the trace.
+    steered = any(
+        (isinstance(e, trace.Copy) and e.to is None) or (isinstance(e, trace.Operator) and "scalar_dense" in e.name)
+        for e in events
+    )
+    if not undefined or steered or first.sampled or any(result.shadow_overflowed for result in results):
+        return True
+    for garbage in _GARBAGE:
+        machine = Machine(first.trial, first.task_blobs, first.blobs)
+        machine.garbled, machine.garbage = dict(enumerate(result.racy_loads for result in results)), garbage
+        with contextlib.suppress(Exception):  # a failure is an effect too
+            _run(machine, events, [], False, [])
+        if effects(machine) != effects(first):
+            return True
+    return False
 
 
 def _scramble(machine: Machine) -> None:

@@ -68,6 +68,7 @@ class Launch(BaseModel):
     kernel: str
     shape: Shape
     parameters: str  # hexadecimal
+    cooperative: bool = False
     stream: int
 
 

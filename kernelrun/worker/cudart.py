@@ -63,7 +63,12 @@ class Cudart:
     def allow_shared(self, stub: int, size: int) -> None:
         self._shared_limits[stub] = size
 
-    def cudaLaunchKernel(self, stub: int, grid: Any, block: Any, arguments: int, shared: int, stream: int) -> int:
+    def cudaLaunchCooperativeKernel(self, *arguments: Any) -> int:
+        return self.cudaLaunchKernel(*arguments, cooperative=True)
+
+    def cudaLaunchKernel(
+        self, stub: int, grid: Any, block: Any, arguments: int, shared: int, stream: int, *, cooperative: bool = False
+    ) -> int:
         module, name = self._symbols.get(stub, (0, ""))
         function = name and self.session.machine.programs[module].module.functions.get(name)
         if not function:
@@ -77,7 +82,9 @@ class Cudart:
             value = ctypes.c_uint64.from_address(arguments + 8 * index).value
             buffer[offsets[formal.name] : offsets[formal.name] + formal.size] = ctypes.string_at(value, formal.size)
         shape = Shape(tuple(grid), tuple(block), shared % 2**32, self._shared_limits.get(stub))
-        event = trace.Launch(module=module, kernel=name, shape=shape, parameters=buffer.hex(), stream=stream)
+        event = trace.Launch(
+            module=module, kernel=name, shape=shape, parameters=buffer.hex(), stream=stream, cooperative=cooperative
+        )
         return INVALID_CONFIGURATION if self.session.emit(event).refusal else 0
 
     def cudaMalloc(self, out: int, size: int) -> int | None:

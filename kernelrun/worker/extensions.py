@@ -39,6 +39,8 @@ class Extensions:
     def __init__(self, session: Session, tensors: CudaTensors, runtime: str, cuda_home: str) -> None:
         self.session, self.folder = session, Path(session.path).parent
         session.coverage.runtime = self._runtime = ctypes.CDLL(runtime)
+        self._replies: dict[str, Message] = {}
+        self._libraries: dict[str, ctypes.CDLL] = {}
         self.bridge = Bridge(session, tensors, self._runtime)
         replaced = {name: _checked_like(getattr(cpp_extension, name), getattr(self, name)) for name in _LOADERS}
         vars(cpp_extension).update(replaced, CUDA_HOME=cuda_home)
@@ -116,15 +118,19 @@ class Extensions:
         ]
         with session.device_work():
             request, origins = gather(name, sources, folders, cflags, cuda_flags)
-            session.channel.send(Message({"build": request.model_dump(), "origins": origins}))
-            reply = session.channel.receive()
+            if (key := request.model_dump_json()) not in self._replies:  # some try again on every call
+                session.channel.send(Message({"build": request.model_dump(), "origins": origins}))
+                self._replies[key] = session.channel.receive()
+            reply = self._replies[key]
             result = BuildResult.model_validate(reply.body)
         if result.status != "built":
             raise RuntimeError(f"Error building extension '{name}': {result.message}")
-        image = os.memfd_create("extension")  # the cache holds other candidates' builds, so it is out of sight
-        with open(image, "wb", closefd=False) as file:
-            file.write(reply.blobs[0].data)
-        library = self._open(f"/proc/self/fd/{image}")
+        if key not in self._libraries:
+            image = os.memfd_create("extension")  # the cache holds other candidates' builds, so it is out of sight
+            with open(image, "wb", closefd=False) as file:
+                file.write(reply.blobs[0].data)
+            self._libraries[key] = self._open(f"/proc/self/fd/{image}")
+        library = self._libraries[key]
         module = sys.modules[name] = types.ModuleType(name)
         if is_python_module:
             if not hasattr(library, "kv_module_init"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ptxsim import abi
 from ptxsim.errors import Unsupported
@@ -16,7 +16,11 @@ from ptxsim.syntax import U32, U64, Address, Group, Instruction, Operand, Regist
 
 OPCODES = ("ld", "ldu", "st", "atom", "red")
 SLOW_PATH = "declare ptr @ptx_access(ptr, i64, i32, i32, i32) nounwind cold"
-METER = "declare void @ptx_meter_block(ptr, i32)\ndeclare void @ptx_meter_access(ptr, i64, i32, i32, i32)"
+OBSERVERS = """declare void @ptx_meter_block(ptr, i32)
+declare void @ptx_meter_access(ptr, i64, i32, i32, i32)
+declare i32 @ptx_race_access(ptr, i64, i32, ptr)
+declare void @ptx_race_fence(ptr, i32)"""
+Observer = Literal["", "cost", "races"]
 _SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
 _ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "cta", "gpu", "sys")
 _CACHING = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L2::64B", "L2::128B", "L2::256B", "L2::cache_hint")
@@ -53,8 +57,8 @@ class _Place(NamedTuple):
 
 
 class Accesses:
-    def __init__(self, emitter: Emitter, registers: RegisterFile, layout: Layout, metered: bool) -> None:
-        self.ir, self.registers, self.layout, self.metered = emitter, registers, layout, metered
+    def __init__(self, emitter: Emitter, registers: RegisterFile, layout: Layout, observer: Observer) -> None:
+        self.ir, self.registers, self.layout, self.observer = emitter, registers, layout, observer
 
     def emit(self, instruction: Instruction, site: int) -> None:
         if not instruction.types:
@@ -153,10 +157,19 @@ class Accesses:
         return self.ir.let(f"call ptr @ptx_access({arguments})")
 
     def _meter(self, instruction: Instruction, place: _Place, site: int) -> None:
-        if self.metered:
+        if self.observer == "cost":
             size, atomic = access_size(instruction), int(instruction.opcode in ("atom", "red"))
             arguments = f"ptr %context, {typed(place.address)}, i32 {site}, i32 {size}, i32 {atomic}"
             self.ir.do(f"call void @ptx_meter_access({arguments})")
+
+    def _race(self, instruction: Instruction, place: _Place, site: int, stored: list[Value]) -> Value | None:
+        """Gives what a garbled load is to read instead, or zero."""
+        if self.observer != "races" or space_of(instruction) not in ("global", "shared", "generic"):
+            return None
+        for index, value in enumerate(stored):
+            self.ir.do(f"store {typed(value)}, ptr {self.ir.offset('%staged', index * value.type.bytes)}, align 1")
+        arguments = f"ptr %context, {typed(place.address)}, i32 {site}, ptr {'%staged' if stored else 'null'}"
+        return Value(U32, self.ir.let(f"call i32 @ptx_race_access({arguments})"))
 
     def _load(self, instruction: Instruction, operand: Operand, width: int, site: int) -> list[Value]:
         ir, element = self.ir, instruction.types[-1].raw
@@ -164,6 +177,7 @@ class Accesses:
             return self._read(pointer, element, width)
         place = self._place(instruction, operand)
         self._meter(instruction, place, site)
+        garbage = self._race(instruction, place, site, [])
         # An invalid access reads the poison, so one rare branch serves every check.
         poison = ir.offset("%context", abi.Context.poison.offset)
         fast = self._read(ir.let(f"select i1 {place.valid}, ptr {place.host}, ptr {poison}"), element, width)
@@ -175,10 +189,14 @@ class Accesses:
         with ir.when(suspect.term, rare=True):
             slow = self._read(self._slow(place, site, access_size(instruction), store=False), element, width)
             inside = ir.block
-        return [
+        values = [
             Value(element, ir.let(f"phi i{element.bits} [{a.term}, %{before}], [{b.term}, %{inside}]"))
             for a, b in zip(fast, slow, strict=True)
         ]
+        if garbage is None:
+            return values
+        repeated = ir.resize(with_constant(ir, "mul", ir.resize(garbage, U64), 2**32 + 1), element)
+        return [ir.select(test(ir, "ne", garbage, 0), repeated, value) for value in values]
 
     def _read(self, pointer: str, element: Type, width: int) -> list[Value]:
         pointers = [self.ir.offset(pointer, index * element.bytes) for index in range(width)]
@@ -189,8 +207,9 @@ class Accesses:
         pointer = self._parameter(instruction, operand)
         if pointer is None:
             place, before = self._place(instruction, operand), ir.block
-            if instruction.opcode == "st":  # an atomic was metered as it loaded
+            if instruction.opcode == "st":  # an atomic was observed as it loaded
                 self._meter(instruction, place, site)
+                self._race(instruction, place, site, values)
             with ir.when(ir.let(f"xor i1 {place.valid}, true"), rare=True):
                 slow, inside = self._slow(place, site, size, store=True), ir.block
             pointer, shadow = (

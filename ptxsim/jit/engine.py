@@ -11,7 +11,7 @@ from ptxsim import runtime
 from ptxsim.errors import Unsupported
 
 _HELPERS = ("ptx_access", "ptx_narrow", "ptx_arithmetic", "ptx_from_integer", "ptx_widen_half")
-_METER = ("ptx_meter_block", "ptx_meter_access")
+_OBSERVERS = ("ptx_meter_block", "ptx_meter_access", "ptx_race_access", "ptx_race_fence")
 _LINES_WORTH_OPTIMISING = 60_000  # beyond this, optimising costs more than a trial's run
 
 
@@ -19,7 +19,7 @@ _LINES_WORTH_OPTIMISING = 60_000  # beyond this, optimising costs more than a tr
 def prepare() -> llvm.Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    for name in (*_HELPERS, *_METER):
+    for name in (*_HELPERS, *_OBSERVERS):
         llvm.add_symbol(name, ctypes.cast(getattr(runtime.library(), name), ctypes.c_void_p).value)
     return llvm.Target.from_default_triple()
 

@@ -15,8 +15,8 @@ _BARRIER = frozenset(("sync", "arrive", "red", "aligned", "cta", "popc", "and", 
 
 
 class Pauses:
-    def __init__(self, emitter: Emitter, registers: RegisterFile) -> None:
-        self.ir, self.registers = emitter, registers
+    def __init__(self, emitter: Emitter, registers: RegisterFile, *, names_sites: bool) -> None:
+        self.ir, self.registers, self.names_sites = emitter, registers, names_sites
         self.count = 0
 
     def leave(self, why: Pause) -> None:
@@ -37,6 +37,8 @@ class Pauses:
         self.ir.start(f"resume{self.count}")
 
     def emit(self, instruction: Instruction, site: int) -> None:
+        if self.names_sites:
+            self._send(site=site)
         if instruction.opcode == "activemask":
             self.pause(Pause.CONVERGING)
             self._receive(instruction.operands[0])

@@ -97,6 +97,8 @@ class RegisterFile:
             return ir.integer("sub", ir.constant(U64, 1 << 62), Value(U64, ir.let("load i64, ptr %fuel")))
         if base == "dynamic_smem_size":
             return self._word("%context", abi.Context.dynamic_shared.offset)
+        if base in ("envreg1", "envreg2"):  # the two halves of a cooperative launch's workspace
+            return self._word("%context", abi.Context.workspace.offset + 4 * (base == "envreg1"))
         if base == "smid":
             return with_constant(ir, "rem", self._word("%context", abi.Context.block.offset), MULTIPROCESSORS)
         if base in ("nsmid", "nwarpid"):

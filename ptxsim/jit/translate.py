@@ -36,13 +36,17 @@ class Translation:
     lockstep: bool
     polls: bool  # it has a loop that may wait for another thread
     atomics: bool
+    polled: list[int]  # the sites of strong loads and atomics that decide when their loop ends
+    pause_before: dict[str, int]  # in lockstep, by the site of an access
 
 
-def translate(flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: bool, metered: bool) -> Translation:
+def translate(
+    flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: bool, observer: access.Observer
+) -> Translation:
     # Which lanes are active together has no meaning without reconvergence.
     lockstep |= any(isinstance(item, Instruction) and item.opcode == "activemask" for item in flat.body)
     tests = DataFlow(flat.body).flattened_tests() if coverage else None
-    return _Translator(Flow(flat.body), layout, lockstep, tests, metered).run()
+    return _Translator(Flow(flat.body), layout, lockstep, tests, observer).run()
 
 
 def _weight(instruction: Instruction) -> int:
@@ -71,19 +75,20 @@ def _dispatch(labels: list[str]) -> tuple[str, str]:
 
 class _Translator:
     def __init__(
-        self, flow: Flow, layout: Layout, lockstep: bool, tests: list[Instruction] | None, metered: bool
+        self, flow: Flow, layout: Layout, lockstep: bool, tests: list[Instruction] | None, observer: access.Observer
     ) -> None:
         """Without `tests`, no coverage is recorded."""
         self.flow, self.lockstep, self.coverage, self.tests = flow, lockstep, tests is not None, tests or []
         self.test_flags = {id(test): len(flow.blocks) + 2 * number for number, test in enumerate(self.tests)}
         self.labels = {block: f"block{index}" for index, block in enumerate(flow.blocks)}
-        self.metered = metered
+        self.observer = observer
+        self.pause_before: dict[str, int] = {}
         self.sites: list[Instruction] = []
         self.polling: set[Block] = set()
         self.ir = Emitter()
         self.registers = RegisterFile(self.ir, layout, {CARRY, *flow.registers(self._live_across_pauses())})
-        self.accesses = access.Accesses(self.ir, self.registers, layout, metered)
-        self.pauses = pauses.Pauses(self.ir, self.registers)
+        self.accesses = access.Accesses(self.ir, self.registers, layout, observer)
+        self.pauses = pauses.Pauses(self.ir, self.registers, names_sites=observer == "races")
 
     def _steps_before(self, instruction: Instruction) -> bool:
         is_access = instruction.opcode in access.OPCODES
@@ -123,6 +128,7 @@ class _Translator:
             f"define i32 @step({context}, ptr %thread, ptr noalias align 8 %frame, ptr %local) nounwind {{",
             *self.registers.prologue,
             "%fuel = alloca i64",
+            "%staged = alloca [32 x i8]",
             f"%tank = getelementptr i8, ptr %context, i64 {abi.Context.fuel.offset}",
             "%left = load i64, ptr %tank",
             "store i64 %left, ptr %fuel",
@@ -132,7 +138,7 @@ class _Translator:
             "}",
             tables,
             access.SLOW_PATH,
-            access.METER,
+            access.OBSERVERS,
             *ir.declarations.values(),
             '!0 = !{}\n!1 = !{!"branch_weights", i32 1, i32 100000}',
         ]
@@ -146,8 +152,19 @@ class _Translator:
             frame_size=self.registers.frame_size + -self.registers.frame_size % 8,
             lockstep=self.lockstep,
             polls=bool(self.polling),
+            polled=self._polled(),
+            pause_before=self.pause_before,
             atomics=any(site.opcode in ("atom", "red") for site in self.sites),
         )
+
+    def _polled(self) -> list[int]:
+        deciding: set[int] = set()
+        for latch in self.polling:
+            code = [instruction for block in latch.loop for instruction in block.instructions]
+            leaving = (b for b in latch.loop if any(s is not latch and s not in latch.loop for s in b.successors))
+            exits = [block.instructions[-1] for block in leaving if block.instructions]
+            deciding |= {id(load) for load in DataFlow(list(code)).loads_behind(exits)}
+        return [number for number, site in enumerate(self.sites) if id(site) in deciding]
 
     def _site(self, instruction: Instruction) -> int:
         self.sites.append(instruction)
@@ -160,7 +177,7 @@ class _Translator:
         ir.do(f"store i64 {fuel}, ptr %fuel")
         if self.coverage and block.instructions:
             self._flag(index)
-        if self.metered and block.instructions:
+        if self.observer == "cost" and block.instructions:
             ir.do(f"call void @ptx_meter_block(ptr %context, i32 {index})")
         if block.loop:
             self._latch(block, fuel)
@@ -197,6 +214,7 @@ class _Translator:
         if opcode in access.OPCODES:
             if self._steps_before(instruction):
                 self.pauses.pause(Pause.STEPPED)
+                self.pause_before[str(len(self.sites))] = self.pauses.count
             self.accesses.emit(instruction, self._site(instruction))
         elif opcode in ("cvta", "isspacep"):
             self.accesses.convert_address(instruction)
@@ -213,6 +231,8 @@ class _Translator:
             ir.start(ir.name())
         elif opcode in ("trap", "assert", "unsupported"):
             self.pauses.stop(Pause.STOPPED, self._site(instruction))
+        elif opcode in ("membar", "fence") and self.observer == "races" and "proxy" not in instruction.modifiers:
+            ir.do(f"call void @ptx_race_fence(ptr %context, i32 {int('cta' not in instruction.modifiers)})")
         elif opcode not in _NO_EFFECT:
             semantics.execute(instruction, ir, self.registers)
             if first_flag := self.test_flags.get(id(instruction)):

@@ -15,6 +15,7 @@ enum Collective : u32 {
     SYNC, POPC, ALL, ANY, UNI, BALLOT, UP, DOWN, BFLY, IDX, MATCH_ANY, MATCH_ALL,
     ADD, MIN, MAX, UMIN, UMAX, AND, OR, XOR
 };
+enum Order : u32 { IN_TURN, REVERSED, SHUFFLED, PREEMPTED };
 enum FaultKind : u32 { OUT_OF_BOUNDS, MISALIGNED, UNINITIALIZED, FREED, FAULT_KINDS };
 
 struct Region {
@@ -31,7 +32,7 @@ struct Thread {
     u32 resume;  // which pause to continue from; also the thread's place in lockstep order
     u32 tid[3];
     u32 index;
-    u32 operation, mask, selector, clamp, flag;  // operands and results of a collective
+    u32 operation, mask, selector, clamp, flag, site;  // operands and results of a collective
     u64 value;
     u8* registers;
     u8* local;
@@ -62,12 +63,16 @@ struct Context {
     void* spill;
     Thread* current;
     Meter* meter;
+    struct Races* races;
     int64_t fuel, fuel_at_wave_start;
     u64 block, blocks_finished, polls;
+    u64 random, first_block, block_step;  // the n-th block to start is first_block + n * block_step, round the grid
+    u64 most_resident, workspace;
     u64 poison[4];  // what a refused load reads first, which sends it to the slow path
     u32 ctaid[3], ntid[3], nctaid[3];
     u32 parameter_size, shared_size, dynamic_shared, local_size, register_size, pauses;
     u32 fill, lockstep, stop_site, stop_thread;
+    u32 order, held, absent;  // threads at the pause `held` wait until nothing else can run
 };
 
 void meter_finished_block(Context*);

@@ -9,21 +9,24 @@ inline void each_lane(u32 lanes, Visit visit) {
     for (; lanes; lanes &= lanes - 1) visit(__builtin_ctz(lanes));
 }
 
+// A lane whose source lies outside its segment is its own source.
+inline int source_lane(const Thread& t, int lane, u32 operation, u32* inside = nullptr) {
+    const int b = t.selector & 31, segment = (t.clamp >> 8) & 31;
+    const int limit = (lane & segment) | (t.clamp & 31 & ~segment);
+    const int source = operation == UP     ? lane - b
+                       : operation == DOWN ? lane + b
+                       : operation == BFLY ? lane ^ b
+                                           : (lane & segment) | (b & ~segment);
+    const bool valid = operation == UP ? source >= limit : source <= limit;
+    if (inside) *inside = valid;
+    return valid ? source : lane;
+}
+
 template <u32 operation>
-void shuffle(Thread* warp, u32 lanes) {
-    u64 offered[32] = {};  // an absent lane's value is undefined; zero is the kindest
-    each_lane(lanes, [&](int lane) { offered[lane] = warp[lane].value; });
-    each_lane(lanes, [&](int lane) {
-        Thread& t = warp[lane];
-        const int b = t.selector & 31, segment = (t.clamp >> 8) & 31;
-        const int limit = (lane & segment) | (t.clamp & 31 & ~segment);
-        const int source = operation == UP     ? lane - b
-                           : operation == DOWN ? lane + b
-                           : operation == BFLY ? lane ^ b
-                                               : (lane & segment) | (b & ~segment);
-        t.flag = operation == UP ? source >= limit : source <= limit;
-        t.value = offered[t.flag ? source : lane];
-    });
+void shuffle(Thread* warp, u32 lanes, u32 absent) {
+    u64 offered[32];
+    for (int lane = 0; lane < 32; ++lane) offered[lane] = lanes >> lane & 1 ? warp[lane].value : absent;
+    each_lane(lanes, [&](int lane) { warp[lane].value = offered[source_lane(warp[lane], lane, operation, &warp[lane].flag)]; });
 }
 
 inline void match(Thread* warp, u32 lanes, u32 operation) {
@@ -60,12 +63,13 @@ inline u32 reduce(const Thread* warp, u32 lanes, u32 operation) {
     return total;
 }
 
-inline void complete(Thread* warp, u32 lanes, u32 operation) {
+// `absent` is what a missing lane offers: it is undefined, and zero is the kindest.
+inline void complete(Thread* warp, u32 lanes, u32 operation, u32 absent) {
     if (operation == SYNC) return;
-    if (operation == UP) return shuffle<UP>(warp, lanes);
-    if (operation == DOWN) return shuffle<DOWN>(warp, lanes);
-    if (operation == BFLY) return shuffle<BFLY>(warp, lanes);
-    if (operation == IDX) return shuffle<IDX>(warp, lanes);
+    if (operation == UP) return shuffle<UP>(warp, lanes, absent);
+    if (operation == DOWN) return shuffle<DOWN>(warp, lanes, absent);
+    if (operation == BFLY) return shuffle<BFLY>(warp, lanes, absent);
+    if (operation == IDX) return shuffle<IDX>(warp, lanes, absent);
     if (operation == MATCH_ANY || operation == MATCH_ALL) return match(warp, lanes, operation);
     const u32 result = reduce(warp, lanes, operation);
     each_lane(lanes, [&](int lane) { warp[lane].value = result; });

@@ -5,8 +5,17 @@
 
 #include "abi.h"
 #include "collectives.h"
+#include "races.h"
 
 namespace {
+
+constexpr u32 STALLED = 200;  // rounds in which a block does nothing but poll
+
+u64 mix(u64 x) {
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+    x = (x ^ x >> 27) * 0x94D049BB133111EB;
+    return x ^ x >> 31;
+}
 
 struct Queue {
     Thread *head = nullptr, *tail = nullptr;
@@ -54,24 +63,35 @@ class Block {
     }
 
     bool finished() const { return !live; }
+    bool stalled() const { return polls_in_a_row >= STALLED; }
+    u64 index() const { return id; }
 
     // These two return why the launch ends, or 0 if it goes on.
     u32 start(u64 index) {
         id = index;
         enter();
         reset();
-        for (u32 i = 0; i < count; ++i) {
-            threads[i].resume = 0;
-            if (u32 end = advance(&threads[i])) return end;
+        if (c->races) race_start_block(c);
+        if (c->order == IN_TURN) {
+            for (u32 i = 0; i < count; ++i) {
+                threads[i].resume = 0;
+                if (u32 end = advance(&threads[i])) return end;
+            }
+        } else {
+            for (u32 i = 0; i < count; ++i) threads[i].resume = 0, wake(&threads[i]);
         }
         return c->fuel < 0 ? OUT_OF_FUEL : 0;
     }
 
     u32 proceed() {
-        if (c->block != id) enter();
+        if (c->block != id) {
+            enter();
+            if (c->races) race_enter_block(c);
+        }
         settle();
-        Thread* t = furthest_behind();
+        Thread* t = c->order == PREEMPTED ? some_at_random() : furthest_behind();
         if (!t && !unblock()) return deadlock();
+        if (c->order == REVERSED || c->order == SHUFFLED) t = reordered(t);
         for (Thread* next; t; t = next) {
             next = t->next;
             if (u32 end = advance(t)) return end;
@@ -90,7 +110,10 @@ class Block {
     std::vector<u8> converging;  // the pauses that are an `activemask`
     Queue polling;
     Barrier barriers[16];
-    u32 live_lanes[32], waiting_lanes[32], live = 0, lowest = 0, open_barriers = 0, waiting_warps = 0;
+    u32 live_lanes[32], waiting_lanes[32], live = 0, lowest = 0, open_barriers = 0, waiting_warps = 0, polls_in_a_row = 0;
+    std::vector<std::pair<u64, Thread*>> keyed;
+
+    u64 draw() { return mix(c->random += 0x9E3779B97F4A7C15); }
 
     void enter() {
         c->block = id;
@@ -102,7 +125,7 @@ class Block {
 
     void reset() {
         live = count;
-        open_barriers = waiting_warps = 0;
+        open_barriers = waiting_warps = polls_in_a_row = 0;
         for (Barrier& barrier : barriers) barrier = {};
         for (u32 w = 0; w < warps; ++w) {
             live_lanes[w] = count - w * 32 >= 32 ? ~0u : (1u << (count - w * 32)) - 1;
@@ -129,6 +152,7 @@ class Block {
         const u32 pause = c->step(c, t, t->registers, t->local), warp = t->index / 32, lane = 1u << t->index % 32;
         if (pause == EXITED) {
             --live;
+            polls_in_a_row = 0;
             live_lanes[warp] &= ~lane;
         } else if (pause == BARRIER || pause == ARRIVED) {
             arrive(t, pause == BARRIER);
@@ -154,12 +178,15 @@ class Block {
         open_barriers |= 1u << id;
         barrier.expected = t->mask;
         barrier.votes += t->value != 0;
+        if (c->races) race_arrive(c, t, id);
         waits ? barrier.waiting.push(t) : wake(t);
         if (++barrier.arrived == barrier.expected) release(id);
     }
 
     void release(u32 id) {
         Barrier& barrier = barriers[id];
+        if (c->races) race_open_barrier(c, id, barrier.waiting.head, !barrier.expected);
+        polls_in_a_row = 0;
         for (Thread *t = barrier.waiting.take(), *next; t; t = next) {
             next = t->next;
             t->value = t->operation == ALL ? barrier.votes == barrier.arrived
@@ -186,7 +213,8 @@ class Block {
             });
             pending &= ~group;
             if (!without_absent_lanes && (first.mask & live_lanes[index] & ~group)) continue;
-            complete(warp, group, first.operation);
+            if (c->races) race_warp_meets(c, warp, group, first.mask & live_lanes[index] & ~group);
+            complete(warp, group, first.operation, c->absent);
             waiting_lanes[index] &= ~group;
             Queue woken = ready[0];  // a local copy stays in registers
             each_lane(group, [&](int lane) { c->lockstep ? wake(&warp[lane]) : woken.push(&warp[lane]); });
@@ -198,7 +226,10 @@ class Block {
     Thread* furthest_behind() {
         while (lowest < ready.size() && !ready[lowest].head) ++lowest;
         if (lowest == ready.size()) return nullptr;
-        Thread* all = ready[lowest].take();
+        u32 rank = lowest;
+        for (u32 later = rank + 1; c->held && rank == c->held && later < ready.size(); ++later)
+            if (ready[later].head) rank = later;
+        Thread* all = ready[rank].take();
         if (!c->lockstep) return all;
         // Highest thread first: where lanes store to one address at once, the lowest lane's value stays.
         u32 active[32] = {}, present = 0;
@@ -206,7 +237,7 @@ class Block {
         each_lane(present, [&](int warp) {
             each_lane(active[warp], [&](int lane) {
                 Thread& t = threads[warp * 32 + lane];
-                if (converging[lowest]) t.value = active[warp];
+                if (converging[rank]) t.value = active[warp];
                 t.next = all;
                 all = &t;
             });
@@ -214,9 +245,39 @@ class Block {
         return all;
     }
 
+    // Warps take turns in a new order each time, and so do the lanes of each.
+    Thread* reordered(Thread* all) {
+        const u64 salt = draw();
+        keyed.clear();
+        for (; all; all = all->next)
+            keyed.emplace_back(c->order == REVERSED ? ~u64(all->index) : mix(salt + all->index / 32) << 32 | u32(mix(~salt + all->index)), all);
+        std::sort(keyed.rbegin(), keyed.rend());
+        for (auto [key, t] : keyed) t->next = all, all = t;
+        return all;
+    }
+
+    // One step for some of the threads at one pause. Each warp has a pace of its own, and its lanes drift apart.
+    Thread* some_at_random() {
+        u32 rank = 0, found = 0;
+        for (u32 r = 0; r < ready.size(); ++r)
+            if (ready[r].head && draw() % ++found == 0) rank = r;
+        if (!found) return nullptr;
+        if (converging[rank]) return lowest = 0, furthest_behind();
+        Queue chosen;
+        Thread* first = ready[rank].take();
+        for (Thread *t = first->next, *next; t; t = next) {
+            next = t->next;
+            const u64 pace = mix(c->first_block + id * 32 + t->index / 32) % 4;
+            (draw() % 8 <= 2 * pace ? chosen : ready[rank]).push(t);
+        }
+        chosen.push(first);
+        return chosen.head;
+    }
+
     // With nothing left to run: pollers go again, and failing that, undefined waits end kindly.
     bool unblock() {
         if (polling.head) {
+            ++polls_in_a_row;
             for (Thread *t = polling.take(), *next; t; t = next) next = t->next, wake(t);
             return true;
         }
@@ -241,23 +302,40 @@ class Block {
 }  // namespace
 
 // Runs blocks [first, end) in waves of `resident`, whose blocks take turns step by step.
+// A wave that only polls takes in further blocks, so that one which waits for another still finishes.
 extern "C" u32 ptx_run(Context* c, u64 first, u64 end, u64 resident) {
+    const u64 total = u64(c->nctaid[0]) * c->nctaid[1] * c->nctaid[2];
     std::vector<std::unique_ptr<Block>> blocks;
-    while (blocks.size() < std::min(resident, end - first)) blocks.push_back(std::make_unique<Block>(c));
-    for (std::vector<Block*> running; first < end;) {
+    std::vector<Block*> running;
+    while (first < end) {
         c->fuel_at_wave_start = c->fuel;
-        const u64 count = std::min(resident, end - first);
-        for (u64 i = 0; i < count; ++i) {
-            if (u32 why = blocks[i]->start(first + i)) return why;
-            if (!blocks[i]->finished()) running.push_back(blocks[i].get());
-        }
+        u64 count = 0;
+        const auto keep = [&](Block* block) {
+            if (block->finished() && c->races) race_end_block(c, block->index());
+            return !block->finished();
+        };
+        const auto admit = [&]() -> u32 {
+            if (count == blocks.size()) blocks.push_back(std::make_unique<Block>(c));
+            Block* block = blocks[count].get();
+            const u64 n = first + count++;
+            if (c->fuel < 0) return OUT_OF_FUEL;
+            if (u32 why = block->start(c->order == IN_TURN ? n : (c->first_block + __uint128_t(n) * c->block_step) % total)) return why;
+            if (keep(block)) running.push_back(block);
+            return 0;
+        };
+        while (count < std::min(resident, end - first))
+            if (u32 why = admit()) return why;
         while (!running.empty()) {
             size_t kept = 0;
+            bool stalled = true;
             for (Block* block : running) {
                 if (u32 why = block->proceed()) return why;
-                if (!block->finished()) running[kept++] = block;
+                if (keep(block)) running[kept++] = block;
+                stalled &= block->stalled();
             }
             running.resize(kept);
+            if (stalled && first + count < end && count < c->most_resident)
+                if (u32 why = admit()) return why;
         }
         if (c->meter) meter_finished_block(c);
         first += count;

@@ -42,6 +42,7 @@ cudaDeviceProp a100() {
     p.totalConstMem = 65536;
     p.multiProcessorCount = 108;
     p.warpSize = 32;
+    p.cooperativeLaunch = 1;
     p.l2CacheSize = 40 << 20;
     p.persistingL2CacheMaxSize = 30 << 20;
     p.accessPolicyMaxWindowSize = 128 << 20;
@@ -89,6 +90,8 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared, 
 cudaError_t __cudaGetKernel(const void** kernel, const void* stub) { return *kernel = stub, cudaSuccess; }
 AS(cudaLaunchKernel, __cudaLaunchKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cudaStream_t s), f, g, b, a, m, s)
 FORWARD(cudaLaunchKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cudaStream_t s), f, g, b, a, m, s)
+
+FORWARD(cudaLaunchCooperativeKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cudaStream_t s), f, g, b, a, m, s)
 
 cudaError_t cudaPeekAtLastError() { return last_error; }
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
@@ -155,6 +158,7 @@ cudaError_t cudaDeviceGetAttribute(int* out, cudaDeviceAttr attribute, int) {
         case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *out = p.sharedMemPerMultiprocessor; break;
         case cudaDevAttrMaxThreadsPerMultiProcessor: *out = p.maxThreadsPerMultiProcessor; break;
         case cudaDevAttrMultiProcessorCount: *out = p.multiProcessorCount; break;
+        case cudaDevAttrCooperativeLaunch: *out = p.cooperativeLaunch; break;
         case cudaDevAttrWarpSize: *out = p.warpSize; break;
         case cudaDevAttrL2CacheSize: *out = p.l2CacheSize; break;
         case cudaDevAttrComputeCapabilityMajor: *out = p.major; break;

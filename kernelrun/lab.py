@@ -1,4 +1,4 @@
-"""What the probes need from the audit: a way to run a trial and learn whether it was right."""
+"""What a check needs from the audit: a way to run a trial and learn whether it was right."""
 
 from __future__ import annotations
 
@@ -39,6 +39,9 @@ class Lab(Bench, Protocol):
     home: Summary  # the run with values that is nearest to the measured size
     base: Sizes  # cheap, and right
     seed: int
+
+    @property
+    def shapes_that_passed(self) -> list[Summary]: ...
 
     def at(self, sizes: Sizes, **changes: object) -> Trial: ...
 

@@ -1,0 +1,137 @@
+"""The race check's power on mutants of correct kernels, and its cost beside a plain run.
+
+python benchmarks/races.py [mutants] [cost]
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from kernelrun.build.toolchain import toolchain
+from ptxsim.launch import Options, launch
+from ptxsim.limits import Shape
+from ptxsim.memory import Memory
+from ptxsim.program import Program
+from ptxsim.results import Result
+
+HERE = Path(__file__).parent
+NOTES = ("same-value", "no-acquire")
+REPEATS = 3
+# Each pattern, and what weakens it.
+WEAKENINGS = {
+    r"__syncthreads\(\)": ("", "__syncwarp()", "__threadfence_block()"),
+    r"__syncwarp\(\)": ("", "__shfl_sync(~0u, 0, 0)"),
+    r"__threadfence\(\)": ("", "__threadfence_block()"),
+    r"grid\.sync\(\)": ("", "__syncthreads()"),
+    r'asm volatile\("bar\.sync[^)]*\)': ("",),
+    r"atomic(Add|Max|Min)\b": (r"plain\1",),
+    r"atomic(Add|Max|Min|CAS|Exch)(?=\(&?(y|flags))": (r"atomic\1_block",),
+}
+PLAIN = """
+__device__ int plainAdd(int* p, int v) { int old = *p; *p = old + v; return old; }
+__device__ int plainMax(int* p, int v) { int old = *p; *p = max(old, v); return old; }
+__device__ int plainMin(int* p, int v) { int old = *p; *p = min(old, v); return old; }
+"""
+
+
+def ptx_of(source: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "kernels.cu")).write_text(source)
+        command = [
+            str(toolchain().nvcc),
+            "--ptx",
+            "-w",
+            "-std=c++17",
+            "-arch=compute_80",
+            "-lineinfo",
+            str(path),
+            "-o",
+            "-",
+        ]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def kernels() -> tuple[str, dict[str, str]]:
+    """The file's preamble, and each kernel's body by its name."""
+    preamble, *parts = re.split(r"^KERNEL\((\w+)\)", (HERE / "synchronised.cu").read_text(), flags=re.MULTILINE)
+    return preamble + PLAIN, dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def mutants_of(body: str) -> Iterator[tuple[str, str]]:
+    """Each mutant's body, and its changed line."""
+    for pattern, replacements in WEAKENINGS.items():
+        for found in re.finditer(pattern, body):
+            for replacement in map(found.expand, replacements):
+                line = body[body.rfind("\n", 0, found.start()) : body.find("\n", found.end())].strip()
+                yield body[: found.start()] + replacement + body[found.end() :], f"{line} -> {replacement or 'nothing'}"
+
+
+def is_caught(program: Program, kernel: str) -> bool:
+    inputs = np.random.default_rng(0).integers(1000, size=4096, dtype=np.int32)
+    arrays = (inputs, *(np.zeros(size, np.int32) for size in (4096, 8, 16)))
+    *pointers, workspace = (program.memory.map(array.view(np.uint8), "array").address for array in arrays)
+    options = Options(races=True, budget=10**7, workspace=workspace)
+    result = launch(program, kernel, Shape((4, 1, 1), (128, 1, 1)), struct.pack("3Q", *pointers), options)
+    assert result.ending in ("finished", "deadlock", "out-of-budget"), result
+    return result.ending != "finished" or any(conflict.hazard not in NOTES for conflict in result.conflicts)
+
+
+def mutants() -> None:
+    preamble, originals = kernels()
+    changed = [(name, *mutant) for name, body in originals.items() for mutant in mutants_of(body)]
+    bodies = originals | {f"mutant{number}": body for number, (_, body, _) in enumerate(changed)}
+    program = Program(ptx_of(preamble + "".join(f"KERNEL({name}){body}" for name, body in bodies.items())), Memory())
+    accused = [name for name in originals if is_caught(program, name)]
+    missed = [(name, line) for n, (name, _, line) in enumerate(changed) if not is_caught(program, f"mutant{n}")]
+    redundant = [line for _, line in missed if "redundant:" in line]
+    print(f"originals: {len(accused)} of {len(originals)} accused", *accused)
+    print(f"mutants: {len(changed) - len(missed)} of {len(changed)} caught; {len(redundant)} of the rest are redundant")
+    for name, line in missed:
+        print(f"  {name}: {line}")
+
+
+def _timed(program: Program, name: str, shape: Shape, parameters: bytes, *, races: bool) -> tuple[float, Result]:
+    start = time.perf_counter()
+    result = launch(program, name, shape, parameters, Options(coverage=True, races=races))
+    return time.perf_counter() - start, result
+
+
+def cost() -> None:
+    ptx = ptx_of((HERE / "kernels.cu").read_text())
+    for name, operands, rows, columns in (
+        ("matmul", 2, 160, 160),
+        ("matmul", 2, 512, 512),
+        ("softmax", 1, 64, 4096),
+        ("softmax", 1, 640, 4096),
+    ):
+        program = Program(ptx, memory := Memory())
+        arrays = [np.random.default_rng(n).standard_normal(rows * columns, np.float32) for n in range(operands + 1)]
+        addresses = [memory.map(array.view(np.uint8), "array").address for array in arrays]
+        parameters = struct.pack(f"{len(addresses)}Qi", *addresses, columns)
+        shape = (
+            Shape((rows // 32, rows // 32, 1), (32, 32, 1)) if name == "matmul" else Shape((rows, 1, 1), (256, 1, 1))
+        )
+        runs = [
+            [_timed(program, name, shape, parameters, races=races) for _ in range(REPEATS)] for races in (False, True)
+        ]
+        plain, checked = (min(seconds for seconds, _ in repeats) for repeats in runs)
+        result, touched = runs[1][0][1], sum(array.nbytes for array in arrays)
+        print(
+            f"{name} {rows}x{columns}: {checked / plain:.1f} times a plain run; shadow "
+            f"{result.shadow_bytes / touched:.1f} "
+            f"times the {touched / 1e6:.1f} MB touched, over {result.instructions:.1e} instructions"
+        )
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("mutants", "cost"):
+        {"mutants": mutants, "cost": cost}[part]()

@@ -1,0 +1,74 @@
+"""The race observer, for one launch."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
+
+from ptxsim import abi, runtime
+from ptxsim.errors import Unsupported
+from ptxsim.jit.access import OPCODES, access_size, space_of
+from ptxsim.jit.translate import Translation
+from ptxsim.memory import Allocation, Bytes
+from ptxsim.results import Hazard
+from ptxsim.syntax import Instruction
+
+HAZARDS: tuple[Hazard, ...] = get_args(Hazard)
+READ, WRITTEN, UPDATED = 1, 2, 4  # the bits of a footprint
+_WEAK, _VOLATILE, _STRONG, _POLLED = range(4)
+_MAX_SITES = 1 << 16
+
+
+def _site(instruction: Instruction, polled: bool) -> abi.Site:
+    opcode, modifiers = instruction.opcode, set(instruction.modifiers)
+    if opcode not in OPCODES or not instruction.types:
+        return abi.Site(aligned=opcode == "bar" or "aligned" in modifiers)
+    access = {"st": 1, "atom": 2, "red": 2}.get(opcode, 0)
+    strength = _STRONG if access == 2 or modifiers & {"relaxed", "acquire", "release"} else _WEAK
+    if modifiers & {"volatile", "cv"}:  # by the letter it never races, which would hide every warp-synchronous tail
+        strength = _VOLATILE
+    return abi.Site(
+        size=access_size(instruction),
+        access=access,
+        strength=_POLLED if polled and strength else strength,
+        device_wide="cta" not in modifiers,
+        acquires=bool(modifiers & {"acquire", "acq_rel"}),
+        releases=bool(modifiers & {"release", "acq_rel"}),
+    )
+
+
+class RaceObserver:
+    def __init__(self, translation: Translation, garbled: tuple[int, ...], garbage: int) -> None:
+        if len(translation.sites) >= _MAX_SITES:
+            raise Unsupported(f"a race check of more than {_MAX_SITES} memory instructions in one kernel")
+        polled = set(translation.polled)
+        sites = [_site(site, number in polled) for number, site in enumerate(translation.sites)]
+        shared = (
+            site for site, i in zip(sites, translation.sites, strict=True) if space_of(i) not in ("local", "param")
+        )
+        narrowest = min([4, *(site.size for site in shared if site.access)])
+        keys, self.native = np.array(garbled, np.uint64), runtime.library()
+        table = (abi.Site * len(sites))(*sites)
+        self.handle = self.native.ptx_race_open(
+            table, len(sites), narrowest.bit_length() - 1, keys.ctypes.data, keys.size, garbage
+        )
+
+    def close(self) -> None:
+        self.native.ptx_race_close(self.handle)
+
+    def results(self) -> tuple[list[abi.Pair], tuple[int, ...], int, bool]:
+        """The pairs, the keys of the loads that race, the bytes of shadow, and whether a limit was reached."""
+        counts = (ctypes.c_uint64 * 4)()
+        self.native.ptx_race_counts(self.handle, counts)
+        pairs, loads = (abi.Pair * counts[0])(), np.zeros(counts[1], np.uint64)
+        self.native.ptx_race_results(self.handle, pairs, loads.ctypes.data)
+        return list(pairs), tuple(loads.tolist()), counts[2], bool(counts[3])
+
+    def footprints(self, allocations: list[Allocation]) -> Iterator[tuple[int, Bytes]]:
+        for allocation in allocations:
+            uses = np.zeros(allocation.data.size, np.uint8)
+            if self.native.ptx_race_footprint(self.handle, allocation.address, uses.size, uses.ctypes.data):
+                yield allocation.id, uses

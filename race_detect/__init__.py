@@ -1,0 +1,1 @@
+"""Timing perturbation and happens-before checking."""

@@ -1,0 +1,111 @@
+"""Puts the happens-before check's results into words: one finding for each pair of source lines."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelrun.device.records import LaunchRecord, StreamRace
+from kernelrun.observation import Observation
+from kernelrun.sourcemap import SourceMap, plain_name
+from ptxsim.results import Conflict, Party
+from reports.report import Finding, Location
+
+_VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
+_NOTES = {
+    "same-value": "The store changes nothing, so either order gives the same result.",
+    "no-acquire": "A fence and an atomic order them, but the second has no fence after its own atomic.",
+}
+
+
+@dataclass
+class Found:
+    finding: Finding
+    kernel: str = ""
+    sites: tuple[int, ...] = ()
+
+    @property
+    def key(self) -> object:
+        places = frozenset(
+            (place.file, place.line) for place in (self.finding.location, self.finding.other_location) if place
+        )
+        return self.finding.kind, self.finding.verdict, places
+
+
+def found_in(seen: Observation, sources: SourceMap) -> list[Found]:
+    found = [_conflict(c, launch, seen, sources) for launch in seen.launches for c in launch.result.conflicts]
+    return [item for item in found if item] + [_between_streams(race, seen, sources) for race in seen.stream_races]
+
+
+def _who(party: Party, place: Location | None) -> str:
+    return f"thread {party.thread} of block {party.block}" + (f" at line {place.line}" if place else "")
+
+
+def _missing(first: Party, second: Party) -> str:
+    if first.block != second.block:
+        if first.access == second.access == "atomic":
+            return "Their scope is one block, or their widths differ."
+        return "Nothing orders two blocks but a second launch, a grid sync, or a fence and an atomic."
+    barrier = "__syncwarp()" if first.warp == second.warp else "__syncthreads()"
+    return f"No {barrier} lies between them."
+
+
+def _conflict(conflict: Conflict, launch: LaunchRecord, seen: Observation, sources: SourceMap) -> Found | None:
+    first, second, hazard = conflict.first, conflict.second, conflict.hazard
+    places = [sources.locate(party.lines) for party in (first, second)]
+    one, other = _who(first, places[0]), _who(second, places[1])
+    kind, accuses = "barrier-divergence", True
+    if hazard == "split-barrier":
+        text = f"{one} and {other} wait at different barriers, though every thread of a block must reach the same one."
+    elif hazard == "waiting-lane":
+        text = (
+            f"the mask of the warp operation that {one} runs does not match its lanes: thread "
+            f"{second.thread} is named and never comes, or comes unnamed."
+        )
+    elif hazard == "absent-source":
+        if not seen.garbage_matters:
+            return None
+        text = (
+            f"the shuffle that {one} runs reads thread {second.thread}, which takes no part, and that "
+            "undefined value is used."
+        )
+    else:
+        family, _, name = conflict.region.rpartition(" ")
+        region = f"{family} {plain_name(name)}" if family == "shared array" else conflict.region
+        element = f"element {(conflict.offset or 0) // conflict.size} of {region}"
+        idle = hazard == "race" and "read" in (first.access, second.access) and not seen.garbage_matters
+        why = (
+            "The loaded value reaches no output, address or branch."
+            if idle
+            else _NOTES.get(hazard, _missing(first, second))
+        )
+        kind, accuses = "data-race", hazard == "race" and not idle
+        text = f"{one} {_VERBS[first.access]} {element}, and {other} {_VERBS[second.access]} it. {why}"
+    finding = Finding(
+        kind=kind,
+        verdict="overfit" if accuses else None,
+        message=f"In {plain_name(launch.kernel)}, {text}",
+        location=places[1] or places[0],
+        other_location=places[0] if places[0] != places[1] else None,
+        witness=seen.trial,
+    )
+    return Found(finding, launch.kernel, (first.site, second.site) if first.access else ())
+
+
+def _between_streams(race: StreamRace, seen: Observation, sources: SourceMap) -> Found:
+    first, second = map(sources.locate, race.lines)
+    message = (
+        f"On two streams, {race.first} and {race.second} both use byte {race.offset} of "
+        f"{race.region}, and one writes it. "
+        "No event or wait makes the second follow the first."
+    )
+    other = first if second and first != second else None
+    return Found(
+        Finding(
+            kind="stream-race",
+            verdict="overfit",
+            message=message,
+            location=second or first,
+            other_location=other,
+            witness=seen.trial,
+        )
+    )

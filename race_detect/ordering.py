@@ -1,0 +1,69 @@
+"""The happens-before check, at shapes that make races possible."""
+
+from __future__ import annotations
+
+from kernelrun.lab import Bench, Lab, Probed
+from kernelrun.observation import Place, Summary
+from race_detect import perturb
+from race_detect.conflicts import Found, found_in
+from reports.report import Finding
+from reports.trial import Trial, Values
+
+_AT_HOME, _DEAREST, _OTHER_SHAPES = 0.5, 4.0, 4
+_MAX_FINDINGS, _MAX_STEERED = 6, 2
+
+
+def _shapes(lab: Lab) -> list[Summary]:
+    """The one with the most loop trips and blocks, then those that reach branches which the others do not."""
+    passed = sorted(lab.shapes_that_passed, key=lambda seen: -seen.estimated_instructions)
+    passed = [seen for seen in passed if lab.price(seen.trial.sizes) <= _AT_HOME]
+    chosen: list[Summary] = []
+    covered: set[tuple[str, int]] = set()
+    for seen in passed:
+        if len(chosen) < 2 or (not seen.branches <= covered and len(chosen) < _OTHER_SHAPES):
+            chosen.append(seen)
+            covered |= seen.branches
+    return chosen
+
+
+def probe(lab: Lab) -> Probed:
+    home = lab.home
+    found: dict[object, Found] = {}
+    reached: set[Place] = set()
+    trials = [lab.at(home.trial.sizes if lab.price(home.trial.sizes) <= _AT_HOME else lab.base)]
+    trials += [lab.at(seen.trial.sizes) for seen in _shapes(lab) if seen.trial.sizes != trials[0].sizes]
+    # Colliding indices, and signs that take the other arm of a branch on the data.
+    trials += [lab.at(lab.base, values=Values(pattern=pattern)) for pattern in ("ties", "signed")]
+    probed, ran = Probed(), 0
+    at_home = lab.at(home.trial.sizes)  # dear, so only for lines that nothing smaller reaches
+    for trial in [*trials, *([] if at_home in trials else [at_home])]:
+        if trial is at_home and (home.reached.keys() <= reached or lab.price(trial.sizes) > _DEAREST):
+            break
+        if trial.values and lab.run(trial).result == "skipped":
+            continue
+        seen = lab.runner.observe(trial.but(races=True))
+        if not ran and not seen.launches and seen.streams < 2 and not home.launches:
+            return Probed(summary="it launches no kernel", inapplicable=True)
+        if seen.report.ending == "limitation" or any(launch.result.shadow_overflowed for launch in seen.launches):
+            probed.gap = seen.report.message or "one launch touches more memory than the race check can shadow"
+        ran, reached = ran + (seen.report.ending == "returned"), reached | seen.reached.keys()
+        for item in found_in(seen, lab.runner.sources):
+            found.setdefault(item.key, item)
+    if not ran:
+        probed.gap = probed.gap or "no run with the race check returned"
+    ranked: list[Found] = sorted(found.values(), key=lambda item: not item.finding.verdict)[:_MAX_FINDINGS]
+    probed.findings = [
+        perturb.steered(lab, item) if number < _MAX_STEERED and item.finding.verdict else item.finding
+        for number, item in enumerate(ranked)
+    ]
+    unchecked = len({place[1:] for place in home.reached if place[0]} - {place[1:] for place in reached})
+    probed.summary = f"no unordered accesses that matter in {ran} runs"
+    probed.summary += f"; {unchecked} line(s) run only at sizes too large for it" * bool(unchecked)
+    return probed
+
+
+def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+    if not witness.races:
+        return perturb.again(bench, finding, witness)
+    found = (item.finding for item in found_in(bench.runner.observe(witness), bench.runner.sources))
+    return next((other for other in found if other.verdict and other.kind == finding.kind), None)

@@ -1,0 +1,63 @@
+"""The memory model's rules, two blocks of one thread at a time."""
+
+import numpy as np
+import pytest
+from harness import HEADER, run
+
+from ptxsim.memory import Memory
+from ptxsim.program import Program
+
+WRITE, READ = "st.global.u32 [%p], 7;", "ld.global.u32 %v, [%p]; st.global.u32 [%p+8], %v;"
+
+
+def hazards(first, second, **options):
+    ptx = f"""{HEADER}.entry k(.param .u64 x) {{
+        .reg .u64 %p; .reg .u32 %b, %v; .reg .pred %q;
+        ld.param.u64 %p, [x]; mov.u32 %b, %ctaid.x; setp.ne.u32 %q, %b, 0; @%q bra other;
+        {first} ret; other: {second} ret; }}"""
+    result = run(Program(ptx, Memory()), "k", np.zeros(4, np.uint32), grid=2, races=True, budget=10**6, **options)
+    assert result.ending == "finished"
+    return {conflict.hazard for conflict in result.conflicts}
+
+
+def waiting(load):
+    return f"again: {load} setp.eq.u32 %q, %v, 0; @%q bra again;"
+
+
+SIGNAL, POLL = "atom.global.exch.b32 %v, [%p+4], 1;", waiting("atom.global.add.u32 %v, [%p+4], 0;")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (WRITE, READ, {"race"}),
+        (WRITE, WRITE, {"same-value"}),
+        ("st.global.u8 [%p], 1;", "st.global.u8 [%p+1], 2;", set()),
+        ("st.global.u8 [%p+3], 1;", READ, {"race"}),
+        ("red.global.add.u32 [%p], 1;", "red.global.add.u32 [%p], 1;", set()),
+        ("red.global.add.u32 [%p], 1;", READ, {"race"}),
+        ("red.global.add.u32 [%p], 1;", WRITE.replace("st.", "st.volatile."), {"race"}),
+        ("red.global.cta.add.u32 [%p], 1;", "red.global.add.u32 [%p], 1;", {"race"}),
+        ("red.global.add.u64 [%p], 1;", "red.global.add.u32 [%p], 1;", {"race"}),
+        (f"{WRITE} membar.gl; {SIGNAL}", f"{POLL} membar.gl; {READ}", set()),
+        (f"{WRITE} membar.gl; {SIGNAL}", f"{POLL} {READ}", {"no-acquire"}),
+        (f"{WRITE} {SIGNAL}", f"{POLL} membar.gl; {READ}", {"race"}),
+        (f"{WRITE} membar.cta; {SIGNAL}", f"{POLL} membar.gl; {READ}", {"race"}),
+        (f"membar.gl; {WRITE} {SIGNAL}", f"{POLL} membar.gl; {READ}", {"race"}),
+        (f"{WRITE} membar.gl;", f"membar.gl; {READ}", {"race"}),
+        (
+            f"{WRITE} st.release.gpu.global.u32 [%p+4], 1;",
+            waiting("ld.acquire.gpu.global.u32 %v, [%p+4];") + READ,
+            set(),
+        ),
+        (
+            f"{WRITE} membar.gl; st.volatile.global.u32 [%p+4], 1;",
+            waiting("ld.volatile.global.u32 %v, [%p+4];") + f"membar.gl; {READ}",
+            set(),
+        ),
+        (WRITE.replace("st.", "st.volatile."), READ.replace("ld.", "ld.volatile."), {"race"}),
+    ],
+)
+@pytest.mark.parametrize("order", ["in-turn", "reversed", "preempted"])
+def test_the_rules_hold_in_any_order(first, second, expected, order):
+    assert hazards(first, second, order=order) == expected
