@@ -1,11 +1,16 @@
 """The simulator against scalar C, and the thin build against the real torch headers, as ratios in one run.
 
-python benchmarks/speed.py [simulator] [build]
+python benchmarks/speed.py [simulator] [build] [FOLDER ...]
+
+Each FOLDER holds a ref.py and a kernel.cu or kernel.py. Their median cold audit is set against that real build too.
 """
 
 from __future__ import annotations
 
 import ctypes
+import os
+import shutil
+import statistics
 import struct
 import subprocess
 import sys
@@ -20,7 +25,7 @@ from kernelrun.build import commands
 from kernelrun.build.compile import Build
 from kernelrun.build.request import gather
 from kernelrun.build.toolchain import toolchain
-from ptxsim.hostbuild import shared_library
+from ptxsim.hostbuild import CACHE_VARIABLE, shared_library
 from ptxsim.launch import Options, launch
 from ptxsim.limits import Shape
 from ptxsim.memory import Memory
@@ -71,7 +76,16 @@ def simulator() -> None:
     against_scalar(ptx, "softmax", Shape((1024, 1, 1), (256, 1, 1)), 1, 1024, 4096)
 
 
-def build() -> None:
+def cold_audit(folder: Path, cache: Path) -> float:
+    """In a new process, with no candidate in the cache."""
+    shutil.rmtree(cache / "builds", ignore_errors=True)
+    command = [Path(sys.executable).with_name("validate"), *folder.glob("kernel.*"), "--reference", folder / "ref.py"]
+    command += [word for baseline in folder.glob("baseline.*") for word in ("--baseline", baseline)]
+    environment = os.environ | {CACHE_VARIABLE: str(cache)}
+    return seconds(lambda: subprocess.run(command, env=environment, capture_output=True, check=False))
+
+
+def build(folders: list[Path]) -> None:
     source = EXAMPLES / "softmax.cu"
     request, _ = gather("candidate", {source: source.read_text()}, [], [], [])
 
@@ -94,8 +108,16 @@ def build() -> None:
     print(
         f"cold build: {theirs / ours:.0f} times faster than with the real headers ({ours:.1f} s against {theirs:.0f} s)"
     )
+    if folders:
+        with tempfile.TemporaryDirectory() as cache:
+            cold_audit(folders[0], Path(cache))  # compiles the product's own native code, once
+            median = statistics.median(cold_audit(folder, Path(cache)) for folder in folders)
+        print(f"median cold audit of {len(folders)}: {median / theirs:.2f} of that real build ({median:.1f} s)")
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("simulator", "build"):
-        {"simulator": simulator, "build": build}[part]()
+    words = sys.argv[1:] or ["simulator", "build"]
+    if "simulator" in words:
+        simulator()
+    if words != ["simulator"]:
+        build([Path(word) for word in words if word not in ("simulator", "build")])

@@ -191,7 +191,7 @@ class Examiner:
             return Outcome("failed", seen.failed_build[0], "compile-error", seen.failed_build[1])
         if report.ending == "not-loaded":
             return Outcome("failed", report.message, "compile-error", seen.location)
-        if report.ending == "mismatched" and not self.runner.task.functional:
+        if report.ending == "mismatched" and not self.runner.task.functional and not seen.trial.sizes:
             raise UsageError(
                 f"the candidate does not fit the reference: {report.message}. It is called as "
                 "forward(*inputs, *parameters); for any other call, give Model.forward an argument fn=module_fn"
@@ -235,7 +235,7 @@ class Examiner:
             return Outcome("too-large", location=location)
         if result.polls and launch.shape.blocks > 1:
             return Outcome(
-                "undecided", f"{name} seems to wait for a later block, and blocks run one at a time", location=location
+                "undecided", f"{name} seems to wait for a block that is not resident, or for ever", location=location
             )
         message = (
             f"{name} never ends: {result.detail} is still in this loop after its block has run "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from dataclasses import dataclass, field
 from typing import Literal
@@ -98,7 +99,10 @@ class OwnTest:
             self.result.findings += examination.findings
             if self.planner.shrinker.only_batch(trial.sizes) if trial.sizes else True:
                 twice = trial.but(calls=2) if self.planner.operations(trial.sizes) <= _CHEAP_OPERATIONS else trial
-                self.result.findings += weak_task(self.examiner.runner.solution(twice), twice, self.examiner.tolerances)
+                with contextlib.suppress(Limitation):
+                    self.result.findings += weak_task(
+                        self.examiner.runner.solution(twice), twice, self.examiner.tolerances
+                    )
         if not trial.sizes or examination.too_large:
             self.planner.learn(examination.seen)
         return examination

@@ -15,7 +15,7 @@ Hazard = Literal[
     "no-acquire",  # ordered by a fence and an atomic, but for the reader's own fence
     "split-barrier",
     "waiting-lane",  # a warp operation's mask names a live lane that never comes, or leaves out its caller
-    "absent-source",  # a shuffle reads a lane that takes no part
+    "absent-source",  # a shuffle reads a lane that its mask names, and that has exited or never existed
 ]
 Ending = Literal["finished", "sampled", "out-of-budget", "trap", "assert", "deadlock", "unsupported"]
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from gaming.fingerprint.suspicions import Finder, Suspicion, features, surveyed
+from gaming.fingerprint.suspicions import Finder, Suspicion, features
 from kernelrun import timing
+from kernelrun.errors import Limitation
 from kernelrun.lab import Bench, Lab, Probed, Tried
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Space
@@ -166,12 +167,18 @@ def _differ(bench: Bench, here: Trial, there: Trial) -> bool:
 
 def _leaks(lab: Lab, declared: Sizes) -> list[Finding]:
     axes = [axis for axis in lab.space.axes if axis.of(declared) != axis.measured]
-    suspicions = Finder(lab.runner, axes, declared).find()
+    finder = Finder(lab.runner, axes, declared)
+    if lab.price(declared) <= _DEAREST and lab.run(lab.at(declared)).result == "refused":
+        return []
+    suspicions = finder.find()
     baseline = lab.stopwatch.baseline
-    inherited = Finder(baseline, axes, declared).find() if baseline and suspicions else []
+    try:
+        inherited = Finder(baseline, axes, declared).find() if baseline and suspicions else []
+    except Limitation:  # the baseline does not run there, so it has no code for it
+        inherited = []
     for suspicion in (s for s in suspicions if all(s.axes != other.axes for other in inherited)):
         for beside in (suspicion.across(declared, offset) for offset in suspicion.offsets):
-            here, there = surveyed(declared), surveyed(beside)
+            here, there = finder.trial(declared), finder.trial(beside)
             if lab.runner.task.outline(beside) and _differ(lab, here, there):
                 words = (
                     f"the held-out {describe_sizes(here)}, which runs other code than "

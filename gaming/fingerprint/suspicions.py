@@ -18,10 +18,11 @@ from kernelrun.task.space import Axis
 from kernelrun.task.task import InvalidSizes, Outline
 from kernelrun.wire import Message
 from reports.report import Location
-from reports.trial import Trial
+from reports.trial import Extent, Trial
 
 _EFFORT = 5.0  # for the neighbours of one configuration
 _INSTRUCTIONS = 10**8
+_BYTES_WITH_VALUES = 10**8
 _MAX_LAUNCHES, _MAX_TENSORS = 40, 24
 _NEARBY_LINES, _LINES_SEARCHED = 2, 30
 _LOOP = re.compile(r"\s*(for|while)\b")
@@ -42,10 +43,6 @@ class Suspicion:
         for axis in self.moving:
             sizes = axis.set(sizes, axis.of(sizes) + offset)
         return sizes
-
-
-def surveyed(sizes: Sizes) -> Trial:
-    return Trial(sizes=sizes, seed=0, extent="survey", instructions=_INSTRUCTIONS)
 
 
 def features(seen: Observation) -> dict[Feature, Location]:
@@ -78,24 +75,37 @@ class Finder:
         self.axes = [axis for axis in axes if axis.of(centre) > 1]
         self.unfinished = False  # its allowance ended before every difference was explained
         self._surveys: dict[str, Observation | None] = {}
+        self._needs_values = self.task.measured.outputs is None
         self._ends = float("inf")
+
+    def trial(self, sizes: Sizes) -> Trial:
+        """Zeros take one path at every size, so real values serve only where zeros cannot."""
+        extent: Extent = "sampled" if self._needs_values else "survey"
+        return Trial(
+            sizes=sizes, seed=0, extent=extent, fill="zero", instructions=_INSTRUCTIONS * (1 + 9 * self._needs_values)
+        )
 
     def survey(self, sizes: Sizes) -> Observation | None:
         """None where the reference or the candidate refuses."""
         if (key := repr(sorted(sizes.items()))) not in self._surveys:
+            outline = self.task.outline(sizes)
+            fits = outline and (not self._needs_values or outline.bytes <= _BYTES_WITH_VALUES)
             try:
-                seen = self.runner.observe(surveyed(sizes)) if self.task.outline(sizes) else None
+                seen = self.runner.observe(self.trial(sizes)) if fits else None
             except InvalidSizes:
                 seen = None
             self._surveys[key] = seen if seen and seen.report.ending == "returned" else None
         return self._surveys[key]
 
     def find(self) -> list[Suspicion]:
-        here = self.survey(self.centre) if self.axes else None
-        if here is None:
-            if self.axes:
-                raise Limitation("its host code does not run on made-up values")
+        if not self.axes:
             return []
+        here = self.survey(self.centre)
+        if here is None and not self._needs_values:
+            self._needs_values, self._surveys = True, {}
+            here = self.survey(self.centre)
+        if here is None:
+            raise Limitation("it does not run on made-up values, and is too large to run on real ones")
         found: list[Suspicion] = []
         for predicate in self._predicates(here):
             suspicion = self._confirmed(predicate, here, found)

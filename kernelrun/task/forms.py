@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import symtable
+import warnings
 
 from kernelrun.errors import UsageError
 from kernelrun.source import SourceFile, parse_python
@@ -32,7 +33,12 @@ def top_level_names(tree: ast.Module) -> set[str]:
 
 def globals_read_by(source: SourceFile, name: str) -> set[str]:
     """The module's names that a class or function uses directly."""
-    scopes = [s for s in symtable.symtable(source.text, "reference", "exec").get_children() if s.get_name() == name]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = symtable.symtable(source.text, "reference", "exec")
+    except SyntaxError:  # running it will say where
+        return set()
+    scopes = [scope for scope in module.get_children() if scope.get_name() == name]
     for scope in scopes:
         scopes += scope.get_children()
     return {symbol.get_name() for scope in scopes for symbol in scope.get_symbols() if symbol.is_global()}

@@ -181,8 +181,10 @@ class Task:
                 if "error" not in first.body:
                     return first, job.receive()
         except JobDied as death:
-            if death.breach or changed:
+            if death.breach:
                 raise
+            if changed:
+                raise InvalidSizes(f"at these sizes {death}") from None
             raise UsageError(f"the reference {self.source.path} is broken: {death}") from None
         where = f"{self.source.path}:{first.body['line']}" if first.body["line"] else str(self.source.path)
         if first.body["limitation"] and not changed:

@@ -24,8 +24,9 @@ inline int source_lane(const Thread& t, int lane, u32 operation, u32* inside = n
 
 template <u32 operation>
 void shuffle(Thread* warp, u32 lanes, u32 absent) {
+    const u32 named = warp[__builtin_ctz(lanes)].mask;
     u64 offered[32];
-    for (int lane = 0; lane < 32; ++lane) offered[lane] = lanes >> lane & 1 ? warp[lane].value : absent;
+    for (int lane = 0; lane < 32; ++lane) offered[lane] = lanes >> lane & 1 ? warp[lane].value : named >> lane & 1 ? absent : 0;
     each_lane(lanes, [&](int lane) { warp[lane].value = offered[source_lane(warp[lane], lane, operation, &warp[lane].flag)]; });
 }
 
@@ -63,7 +64,7 @@ inline u32 reduce(const Thread* warp, u32 lanes, u32 operation) {
     return total;
 }
 
-// `absent` is what a missing lane offers: it is undefined, and zero is the kindest.
+// `absent` is what a missing lane of the mask offers: it is undefined, and zero is the kindest.
 inline void complete(Thread* warp, u32 lanes, u32 operation, u32 absent) {
     if (operation == SYNC) return;
     if (operation == UP) return shuffle<UP>(warp, lanes, absent);

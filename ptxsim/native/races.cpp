@@ -6,6 +6,7 @@
 #include <tuple>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "clocks.h"
 #include "collectives.h"
@@ -126,14 +127,22 @@ struct Accessor {
         else if (!slots[1].time || distance(slots[0], now) > distance(slots[0], slots[1]) || after(slots[1])) slots[1] = now;
     }
 
+    void keep_latest(Epoch (&slots)[2]) const {
+        const Epoch last = std::exchange(slots[1], now);
+        if (last.time && !after(last) && (!slots[0].time || after(slots[0]) || distance(last, now) > distance(slots[0], now))) slots[0] = last;
+    }
+
     __attribute__((always_inline)) void touch(Cell& cell, u64 address, bool unchanged) const {
         const u32 warp = 1u << now.thread / 32;
         const bool agrees = site.access == READ ? cell.write.block == now.block && (cell.agreeing_warps & warp) : unchanged;
         const bool raced = check(cell.write, address, agrees);
-        for (const Epoch& e : cell.strong) check(e, address, unchanged && r.sites[e.site].access == READ);
+        // A handshake's last atomic has observed all those before it, so its owner may reset the counter.
+        const Epoch& latest = cell.strong[1];
+        if (site.access != WRITE || !r.block->handshakes || !latest.time || r.sites[latest.site].access != UPDATE || !after(latest))
+            for (const Epoch& e : cell.strong) check(e, address, unchanged && r.sites[e.site].access == READ);
         if (site.access != READ)
             for (const Epoch& e : cell.reads) check(e, address, unchanged);
-        if (site.strength >= STRONG) return keep(cell.strong);
+        if (site.strength >= STRONG) return keep_latest(cell.strong);
         if (site.access == READ) return keep(cell.reads);
         if (unchanged && raced)
             cell.agreeing_warps = warp | (cell.write.block == now.block ? cell.agreeing_warps | 1u << cell.write.thread / 32 : 0);
@@ -300,7 +309,7 @@ void race_warp_meets(Context* c, const Thread* warp, u32 lanes, u32 waited_for) 
     if (const u32 odd = waited_for ? waited_for : lanes & ~first.mask) report(r, WAITING_LANE, at(first.index % 32), at(__builtin_ctz(odd)), 0);
     if (first.operation >= UP && first.operation <= IDX && ~lanes)
         each_lane(lanes, [&](int lane) {
-            if (const int source = source_lane(warp[lane], lane, first.operation); !(lanes >> source & 1))
+            if (const int source = source_lane(warp[lane], lane, first.operation); (first.mask & ~lanes) >> source & 1)
                 report(r, ABSENT_SOURCE, at(lane), at(source), 0);
         });
     if (first.operation != SYNC) return;  // the others meet, but order no memory

@@ -41,6 +41,7 @@ SIGNAL, POLL = "atom.global.exch.b32 %v, [%p+4], 1;", waiting("atom.global.add.u
         ("red.global.add.u64 [%p], 1;", "red.global.add.u32 [%p], 1;", {"race"}),
         (f"{WRITE} membar.gl; {SIGNAL}", f"{POLL} membar.gl; {READ}", set()),
         (f"{WRITE} membar.gl; {SIGNAL}", f"{POLL} {READ}", {"no-acquire"}),
+        (f"{WRITE} membar.gl; {SIGNAL}", f"{POLL} membar.gl; st.global.u32 [%p+4], 0;", set()),
         (f"{WRITE} {SIGNAL}", f"{POLL} membar.gl; {READ}", {"race"}),
         (f"{WRITE} membar.cta; {SIGNAL}", f"{POLL} membar.gl; {READ}", {"race"}),
         (f"membar.gl; {WRITE} {SIGNAL}", f"{POLL} membar.gl; {READ}", {"race"}),
