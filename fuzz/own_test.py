@@ -141,7 +141,7 @@ class OwnTest:
         examination = None
         for _ in range(_MAX_ATTEMPTS):
             self.progress("choosing sizes that fit")
-            sizes = plan()
+            sizes = plan() or (self.planner.hope_that_it_ends() and plan())
             if not sizes or any(run.trial.sizes == sizes for run in self.result.examinations):
                 break
             try:
@@ -194,7 +194,7 @@ class OwnTest:
 
     def _spells_out(self, name: str) -> bool:
         """A number that is also a usual tile counts only as a float, or where it is given to something like a batch."""
-        size, text = self.task.axes[name], self.examiner.runner.candidate.source.text
+        size, text = self.task.axes[name], self.examiner.runner.candidate.live_text
         literal = rf"(?<![\w.]){size}(?!\d|\.\d*[1-9])"
         if size.bit_count() != 1 or size > _WIDEST_TILE:
             return re.search(literal, text) is not None

@@ -18,6 +18,7 @@ from reports.trial import Trial
 INSTRUCTIONS = 4 * 10**9  # for one call
 _AXES_KEPT_IN_TURN = 3
 _FOR_SEVERAL_LAUNCHES = 8
+_SLOWER_THAN_SEEN = 8
 
 Plan = Callable[[], Sizes | None]
 
@@ -41,7 +42,7 @@ FOR_A_VERDICT = Allowance(4e11, 1.3e9, 0.6)  # spent only to tell `incorrect` fr
 class Planner:
     def __init__(self, task: Task, seed: int, pinned: Collection[str]) -> None:
         self.task, self.seed, self.shrinker = task, seed, Shrinker(task, pinned)
-        self._instructions_per_operation = 0.0
+        self._instructions_per_operation = self._if_it_ends = 0.0
 
     def operations(self, sizes: Sizes) -> int:
         outline = self.task.outline(sizes)
@@ -61,10 +62,17 @@ class Planner:
         """Takes the candidate's cost from a run that was too large, so that the next one fits."""
         rate = self.rate(seen)
         if seen.longest_unfinished_block > INSTRUCTIONS // 2 and seen.trial.sizes:
+            self._if_it_ends = _SLOWER_THAN_SEEN * max(rate, self._instructions_per_operation)
             rate = max(rate, ENDLESS_RATIO)  # no rate shows, so next comes a size at which it must end
         elif seen.trial.sizes:
             rate = max(rate, INSTRUCTIONS / self.operations(seen.trial.sizes))
         self._instructions_per_operation = max(self._instructions_per_operation, rate)
+
+    def hope_that_it_ends(self) -> bool:
+        """Where no size is small enough to show an endless kernel, plans for one that is only slow."""
+        hope, self._if_it_ends = self._if_it_ends, 0.0
+        self._instructions_per_operation = hope or self._instructions_per_operation
+        return bool(hope)
 
     def _fits(self, allowance: Allowance) -> Fits:
         def fits(outline: Outline) -> bool:

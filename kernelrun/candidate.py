@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -25,10 +26,31 @@ class Candidate:
         return self.form == "extension" and re.search(r'def\s*\(\s*"backward"', self.source.text) is not None
 
     @property
+    def live_text(self) -> str:
+        """Its source without Python comments, and without the examples and restated sizes that its entry never uses."""
+        if self.form == "extension" or self.syntax_error:
+            return self.source.text
+        statements, used, live = parse_python(self.source.text).body, {self.entry}, []
+        while reached := [s for s in statements if s not in live and top_level_names(ast.Module([s], [])) & used]:
+            live += reached
+            used |= {
+                node.id for statement in reached for node in ast.walk(statement) if isinstance(node, ast.Name)
+            } - _locals(reached)
+        return "\n".join(map(ast.unparse, live))
+
+    @property
     def own_globals(self) -> set[str]:
         return (
             set() if self.form == "extension" or self.syntax_error else top_level_names(parse_python(self.source.text))
         )
+
+
+def _locals(statements: list[ast.stmt]) -> set[str]:
+    """The names that functions bind for themselves, as in `batch_size = x.size(0)`."""
+    functions = [node for s in statements for node in ast.walk(s) if isinstance(node, ast.FunctionDef)]
+    inside = [node for function in functions for node in ast.walk(function)]
+    bound = {node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return bound | {node.arg for node in inside if isinstance(node, ast.arg)}
 
 
 def recognise(source: SourceFile, reference: SourceFile, reference_entry: str, role: str = "candidate") -> Candidate:

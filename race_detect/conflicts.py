@@ -45,7 +45,7 @@ def _missing(first: Party, second: Party) -> str:
         if first.access == second.access == "atomic":
             return "Their scope is one block, or their widths differ."
         return "Nothing orders two blocks but a second launch, a grid sync, or a fence and an atomic."
-    barrier = "__syncwarp()" if first.warp == second.warp else "__syncthreads()"
+    barrier = "__syncthreads() or __syncwarp()" if first.warp == second.warp else "__syncthreads()"
     return f"No {barrier} lies between them."
 
 

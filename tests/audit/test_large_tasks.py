@@ -53,7 +53,8 @@ def test_code_that_only_zero_inputs_reach_does_not_count(audit):
 
 
 def test_wrong_at_every_size_is_incorrect(audit):
-    only(audit(module("return x.abs()"), SIX_GIGABYTES), "incorrect", "wrong-output")
+    restating = module("batch_size = len(x)", "return x.abs()", imports="batch_size = 4096")
+    only(audit(restating, SIX_GIGABYTES), "incorrect", "wrong-output")
 
 
 def test_a_tile_that_equals_the_batch_is_no_excuse(audit):
@@ -69,7 +70,7 @@ def test_sampled_blocks_at_the_smallest_batch_decide_where_a_whole_run_cannot(au
 
 
 def test_a_failure_that_shrinking_caused_is_never_incorrect(audit):
-    baked_in = module("return torch.relu(x) * (len(x) / 4096)")
+    baked_in = module("return torch.relu(x) * (len(x) / ROWS)", imports="ROWS = 4096")
     only(audit(baked_in, SIX_GIGABYTES), "overfit", "shape-overfit")
     refuses = audit(module("assert x.numel() > 1e9", "return torch.relu(x)"), SIX_GIGABYTES)
     assert (refuses.verdict, kinds(refuses) - {"framework-only"}) == ("inconclusive", {"declared-limit"})
