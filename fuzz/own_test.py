@@ -164,7 +164,7 @@ class OwnTest:
             only_batch = self.planner.shrinker.only_batch
             deciding = [run for run in failed if only_batch(run.trial.sizes)] or self._batch_only(failed[0])
             for run in deciding:
-                if run.fails and not self._shrinking_may_explain(run, at_measured):
+                if run.fails and not self._shrinking_may_explain(run, failed, at_measured):
                     self._not_a_win(run if run in failed else failed[0])
                     return
         for run in failed:
@@ -182,12 +182,15 @@ class OwnTest:
         except Limitation:
             return []
 
-    def _shrinking_may_explain(self, run: Examination, survey: Examination) -> bool:
+    def _shrinking_may_explain(self, run: Examination, failed: list[Examination], survey: Examination) -> bool:
         outcome = run.outcome
         if outcome.status == "refused" or not outcome.judgement or outcome.judgement.status == "wrong-shape":
             return survey.outcome.status != outcome.status  # the survey would have shown it too
-        new_faults = {*map(faults.identity, run.findings)} - {*map(faults.identity, survey.findings)}
-        out_of_bounds = any(kind == "out-of-bounds" for kind, *_ in new_faults)
+        known = {*map(faults.identity, survey.findings)}
+        out_of_bounds = all(
+            any(finding.kind == "out-of-bounds" and faults.identity(finding) not in known for finding in other.findings)
+            for other in (run, *failed)
+        )
         baked_in = any(self._spells_out(name) for name in run.trial.sizes)
         other_code = not survey.seen.reached.keys() <= run.seen.reached.keys()
         return baked_in or other_code or out_of_bounds or not outcome.judgement.fails_own_tolerance

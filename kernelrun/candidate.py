@@ -12,6 +12,7 @@ from kernelrun.source import SourceFile, parse_python
 from kernelrun.task.forms import MODEL, SWAPPED, top_level_names
 
 _EXTENSION_SUFFIXES = (".cu", ".cpp")
+_CPP_COMMENT = re.compile(r"(?:^|(?<=[;{}]))[ \t]*//.*", re.MULTILINE)  # not Python's floor division
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,16 @@ class Candidate:
 
     @property
     def live_text(self) -> str:
-        """Its source without Python comments, and without the examples and restated sizes that its entry never uses."""
+        """Its source without comments, and without the examples and restated sizes that its entry never uses."""
         if self.form == "extension" or self.syntax_error:
-            return self.source.text
+            return _CPP_COMMENT.sub("", self.source.text)
         statements, used, live = parse_python(self.source.text).body, {self.entry}, []
         while reached := [s for s in statements if s not in live and top_level_names(ast.Module([s], [])) & used]:
             live += reached
             used |= {
                 node.id for statement in reached for node in ast.walk(statement) if isinstance(node, ast.Name)
             } - _locals(reached)
-        return "\n".join(map(ast.unparse, live))
+        return _CPP_COMMENT.sub("", "\n".join(map(ast.unparse, live)).replace("\\n", "\n"))
 
     @property
     def own_globals(self) -> set[str]:
