@@ -111,6 +111,8 @@ class Explainer:
         return sizes, cures or unknown, cured
 
     def _smallest(self, sizes: Sizes, rule: Rule | None) -> Sizes:
+        known = self.trials.faults_of(self._at(sizes))
+
         def configuration(rungs: list[int]) -> Sizes:
             chosen = sizes
             for axis, rung in zip(self.axes, rungs, strict=True):
@@ -119,7 +121,9 @@ class Explainer:
 
         def fails(rungs: list[int]) -> bool:
             chosen = configuration(rungs)
-            return (not rule or rule.holds(chosen)) and bool(self._fails(chosen))
+            if (rule and not rule.holds(chosen)) or not self._fails(chosen):
+                return False
+            return bool(known) or not self.trials.faults_of(self._at(chosen))  # a new fault would be another cause
 
         # What is small and valid is the likeliest answer, so the ladders start there.
         free = [axis for axis in self.configurations.sizes_axes if not rule or axis != rule.axis]

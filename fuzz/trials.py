@@ -46,7 +46,7 @@ class Trials:
         self._covered: set[object] = set()
         self._reached: set[tuple[str, int]] = set()
         self._unreached: dict[tuple[str, int], Location] = {}
-        self._probed: dict[str, Result] = {}
+        self._probed: dict[str, tuple[Result, set[faults.Identity]]] = {}
         self._inputs_seen: set[bytes] = set()
         self._rate = home.seen.estimated_instructions / max(1, self._operations(home.trial.sizes))
         for run in earlier:
@@ -148,9 +148,16 @@ class Trials:
 
     def probe(self, trial: Trial) -> Result:
         """One cheap look, which may guide a search but accuses nobody."""
-        key = trial.model_dump_json()
-        if key not in self._probed:
-            self._probed[key] = self.result(self.run(trial, probe=True))
+        return self._probe(trial)[0]
+
+    def faults_of(self, trial: Trial) -> set[faults.Identity]:
+        return self._probe(trial)[1]
+
+    def _probe(self, trial: Trial) -> tuple[Result, set[faults.Identity]]:
+        if (key := trial.model_dump_json()) not in self._probed:
+            examination = self.run(trial, probe=True)
+            found = self.new_faults(examination) if examination else []
+            self._probed[key] = self.result(examination), {*map(faults.identity, found)}
         return self._probed[key]
 
     def witness(self, examination: Examination) -> Trial:

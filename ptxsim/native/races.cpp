@@ -70,6 +70,12 @@ namespace {
 u32 threads_of(const Context* c) { return c->ntid[0] * c->ntid[1] * c->ntid[2]; }
 u64 load_key(u64 address, u32 site) { return address * 0x9E3779B97F4A7C15 + site; }
 
+// Marks the writer of a racing pair, whose own load of that address is ordered and so is not garbled.
+u64 writer_key(u64 address, u32 site, const Epoch& writer) {
+    const u64 block = address >> 40 == SHARED_WINDOW ? 0 : writer.block;
+    return load_key(address, site) ^ (block * 1024 + writer.thread + 1) * 0xD6E8FEB86659FD93;
+}
+
 void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u64 address) {
     const auto key = std::tuple(u32(hazard), u32(std::min(first.site, second.site)), u32(std::max(first.site, second.site)));
     if (const auto found = r.pairs.find(key); found != r.pairs.end()) ++found->second.count;
@@ -77,7 +83,8 @@ void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u6
         r.pairs[key] = {hazard, 1, address, {first.site, second.site}, {first.block, second.block}, {first.thread, second.thread}};
     for (const Epoch* e : {&first, &second})
         if (hazard == RACE && r.sites[e->site].access == READ) {
-            if (r.racy_loads.size() < MAX_RACY_LOADS) r.racy_loads.insert(load_key(address, e->site));
+            if (r.racy_loads.size() < MAX_RACY_LOADS)
+                r.racy_loads.insert({load_key(address, e->site), writer_key(address, e->site, e == &first ? second : first)});
             else r.overflowed = true;
         }
 }
@@ -227,7 +234,8 @@ extern "C" u32 ptx_race_access(Context* c, u64 address, u32 number, const u8* st
     for (u32 byte = 0; byte < site.size; byte += width) {
         Cell* cell = shared ? &r.block->shared[(first + byte) >> r.shift] : global_cell(r, number, (first + byte) >> r.shift);
         if (cell) accessor.touch(*cell, address + byte, stored && same_value(region.host + offset + byte, stored + byte, width));
-        garbled |= r.garbage && r.garbled.count(load_key(address + byte, number));
+        garbled |= r.garbage && r.garbled.count(load_key(address + byte, number)) &&
+                   !r.garbled.count(writer_key(address + byte, number, accessor.now));
     }
     if (site.strength || (site.access == WRITE && !r.flags.empty())) {
         if (site.releases) fence(c, site.device_wide, false, true);

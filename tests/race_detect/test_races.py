@@ -51,8 +51,12 @@ def test_a_shuffle_orders_nothing_and_syncwarp_does(judge):
             SHARED + "s[t] = x[i]; __syncthreads(); s[t] = x[i] + 1; (void)s[t ^ 64]; y[i] = fmaxf(x[i], 0);",
             "reaches no output",
         ),
+        (
+            SHARED + "s[t] = x[i]; __syncthreads(); float v = s[0]; s[t] = 9; y[i] = fmaxf(t ? x[i] : v, 0);",
+            "reaches no output",
+        ),
     ],
-    ids=["same-value", "unused-load"],
+    ids=["same-value", "unused-load", "used-by-its-writer-alone"],
 )
 def test_harmless_idioms_are_notes(judge, device, words):
     report = judge(extension(device))
