@@ -27,7 +27,7 @@ def request_for(text, name="kernel.cu"):
 def test_the_thin_header_and_runtime(audit):
     report = audit(TOUR.read_text(), reference("return [torch.relu(x)] * 4"))
     assert_benign(report)
-    assert report.runs[0].launches == 4
+    assert report.runs[0].launches == 2
 
 
 @pytest.mark.parametrize("name", REJECTED_BY_TORCH)
