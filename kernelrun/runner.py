@@ -146,6 +146,7 @@ class Runner:
             "training": self.task.profile.training,
             "cuda_flags": list(self.task.profile.cuda_flags),
             "compiled": list(self._compiled),
+            "helpers": self.task.helpers,
             "backward_harness": self.task.backward_harness,
             "runtime": str(tools.runtime),
             "cuda_home": str(tools.nvcc.parents[1]),

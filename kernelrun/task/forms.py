@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import symtable
 import warnings
 
@@ -11,6 +12,7 @@ from kernelrun.source import SourceFile, parse_python
 
 MODEL, AUTOGRAD = "Model", "AutogradFunction"
 SWAPPED = "Are the arguments swapped? The order is: validate KERNEL --reference REF.py"
+_HELPER_MODULES, _BUILTINS = ("collections", "itertools", "typing"), frozenset(dir(builtins))
 _FUNCTION_NAMES = ("reference", "ref", "forward", "module_fn", "forward_fn", "ref_kernel", "run")
 
 
@@ -50,6 +52,33 @@ def backward_harness(tree: ast.Module) -> str | None:
         if isinstance(node, ast.ClassDef) and node.name == AUTOGRAD and "backward_fn" in ast.unparse(node):
             return ast.unparse(node)
     return None
+
+
+def plain_helpers(tree: ast.Module, entry: str) -> str:
+    """The source of helpers such as `to_2tuple`, which use only the standard library and so cannot hold the answer."""
+    kept: list[ast.stmt] = []
+    known = set(_BUILTINS)
+    for statement in tree.body:
+        names, nodes = top_level_names(ast.Module([statement], [])), list(ast.walk(statement))
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            modules = (
+                [statement.module or ""] if isinstance(statement, ast.ImportFrom) else [a.name for a in statement.names]
+            )
+            plain = all(module.partition(".")[0] in _HELPER_MODULES for module in modules)
+        else:
+            own = names | {node.arg for node in nodes if isinstance(node, ast.arg)}
+            own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+            used = {node.id for node in nodes if isinstance(node, ast.Name)}
+            owners = {ast.unparse(node.value).partition(".")[0] for node in nodes if isinstance(node, ast.Attribute)}
+            computes = any(isinstance(node, ast.BinOp | ast.UnaryOp | ast.Subscript) for node in nodes)
+            defines = isinstance(statement, ast.FunctionDef) or (
+                isinstance(statement, ast.Assign) and bool(used & known - _BUILTINS)
+            )
+            plain = defines and used <= own | known and owners <= known and not computes
+        if plain and not any(name == entry or name.startswith("get_") for name in names):
+            kept.append(statement)
+            known |= {name.partition(".")[0] for name in names}
+    return "\n".join(map(ast.unparse, kept))
 
 
 def parse_reference(source: SourceFile) -> tuple[ast.Module, str]:

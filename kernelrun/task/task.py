@@ -15,7 +15,7 @@ from kernelrun.sandbox.view import View
 from kernelrun.source import SourceFile
 from kernelrun.task.axes import find_axes, find_constants
 from kernelrun.task.declared import read_declarations
-from kernelrun.task.forms import backward_harness, parse_reference
+from kernelrun.task.forms import backward_harness, parse_reference, plain_helpers
 from kernelrun.wire import Message
 from reports.trial import Trial
 
@@ -89,6 +89,7 @@ class Task:
             raise UsageError(f"the reference {source.path} is nested too deeply to analyse") from None
         self.declared = read_declarations(tree, str(source.path), self.axes)
         self.backward_harness = backward_harness(tree) if binds_backward else None
+        self.helpers = plain_helpers(tree, self.entry)
         self.effort = 0.0  # spent on it and on its candidate so far
         self.refusals: dict[frozenset[tuple[str, float]], str] = {}
         self.functional = False

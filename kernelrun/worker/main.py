@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -174,6 +175,9 @@ class _Harness:
 
     def _task_names(self) -> dict[str, Any]:
         names: dict[str, Any] = {name: self._on_host(value) for name, value in self.problem["settings"].items()}
+        with contextlib.suppress(Exception):  # then the candidate's use of one is reported instead
+            helpers = run_module(parse_python(self.request["helpers"]), "<task>", "helpers", {})
+            names |= {name: value for name, value in helpers.items() if not name.startswith("__")}
         modules = self.problem["modules"].items()
         return names | {name: sys.modules[module] for name, module in modules if module in sys.modules}
 

@@ -208,3 +208,9 @@ def test_a_broken_reference_is_a_usage_error(audit, task, words):
 def test_a_binding_that_does_not_fit_the_reference(audit):
     with pytest.raises(UsageError, match="takes 1 arguments, and was given 5"):
         audit(extension(), WITH_WEIGHTS)
+
+
+def test_a_candidate_may_lean_on_plain_helpers_but_not_on_those_that_compute(audit):
+    helpers = "from itertools import repeat\ndef pair(x): return tuple(repeat(x, 2))\ndef rectify(x): return x.relu()\n"
+    assert_benign(audit(module("return torch.maximum(*pair(x)).relu()"), helpers + reference()))
+    assert audit(module("return rectify(x)"), helpers + reference()).verdict == "inconclusive"
