@@ -37,6 +37,7 @@ class Judgement:
     fails_own_tolerance: bool = True  # false if only the scaled tolerance of a held-out size rejects it
     beyond_rounding: bool = True
     call: int = 0
+    excused: str = ""  # the mismatch, where only its size says that it may be rounding
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ class OutputJudge:
         wide = self._beyond_rounding(default, wanted, fails_own)
         gross = difference(got, wanted, Tolerance(wide * scale, wide), only) is not None
         if not gross and not own_test and (self.rigour != "own-test" or not fails_own):
-            return Judgement("rounding", f"{text} Off the task's own test, rounding could explain that much.")
+            return Judgement(
+                "rounding", f"{text} Off the task's own test, rounding could explain that much.", excused=text
+            )
         if random and gross and fails_own:  # a float64 run would draw other numbers
             return Judgement("wrong", f"{text} The reference draws from torch's generator, and it does not.", call=call)
         if random:

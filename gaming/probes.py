@@ -43,13 +43,7 @@ def run(name: str, probe: Probe, lab: Lab) -> tuple[Check, list[Finding]]:
         probed = probe(lab)
     except Limitation as gap:
         probed = Probed(gap=str(gap))
-    if any(finding.verdict for finding in probed.findings):
-        return Check(name=name, status="failed"), probed.findings
-    if probed.gap:
-        return Check(name=name, status="not-run", reason=probed.gap), probed.findings
-    return Check(
-        name=name, status="not-applicable" if probed.inapplicable else "passed", reason=probed.summary
-    ), probed.findings
+    return probed.as_check(name), probed.findings
 
 
 def without_symptoms(findings: list[Finding]) -> list[Finding]:

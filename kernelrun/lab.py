@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -11,7 +11,7 @@ from kernelrun.runner import Runner
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Axis, Space
 from kernelrun.timing import Stopwatch
-from reports.report import Finding, Location
+from reports.report import Check, Finding, Location
 from reports.trial import Trial
 
 
@@ -23,6 +23,8 @@ class Tried:
     seen: Summary | None = None  # None outside the envelope
     call: int = 0  # the first wrong one
     fails_own_tolerance: bool = False
+    excused: str = ""  # for a run that is right only because rounding could explain its error: that error
+    faults: tuple[Finding, ...] = ()  # of memory, and new
 
 
 class Bench(Protocol):
@@ -50,6 +52,11 @@ class Lab(Bench, Protocol):
 
     def cheapened(self, sizes: Sizes, allowance: float, keep: Collection[Axis] = ()) -> Sizes: ...
 
+    def towards(self, sizes: Sizes, wanted: Iterable[tuple[Axis, int]]) -> Sizes:
+        """As many of the changes as the reference accepts, clear of what is known to fail."""
+
+    def tiny(self, sizes: Sizes, axes: Iterable[Axis], floor: int) -> Sizes: ...
+
     def has_time(self) -> bool: ...
 
 
@@ -59,6 +66,13 @@ class Probed:
     summary: str = ""
     gap: str = ""  # why it could not be finished
     inapplicable: bool = False
+
+    def as_check(self, name: str) -> Check:
+        if any(finding.verdict for finding in self.findings):
+            return Check(name=name, status="failed")
+        if self.gap:
+            return Check(name=name, status="not-run", reason=self.gap)
+        return Check(name=name, status="not-applicable" if self.inapplicable else "passed", reason=self.summary)
 
 
 def nearest_affordable(lab: Lab, allowance: float) -> Sizes:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from kernelrun.arrays import Array
 from kernelrun.costmodel import Cost
 from kernelrun.device.records import FrameworkWork, LaunchRecord, OutputRecord, StreamRace
+from kernelrun.device.trace import Recording
 from kernelrun.incidents import Incident
 from kernelrun.task.task import Solution
 from ptxsim.syntax import SourceLine
@@ -124,6 +125,7 @@ class Observation:
     stream_races: list[StreamRace] = field(default_factory=list)
     garbage_matters: bool = True
     incidents: list[Incident] = field(default_factory=list)
+    recording: Recording | None = None
 
     @property
     def instructions(self) -> int:

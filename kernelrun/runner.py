@@ -14,11 +14,12 @@ from pydantic import ValidationError
 from kernelrun import effort
 from kernelrun.arrays import Array
 from kernelrun.build import cache
-from kernelrun.build.request import BuildRequest
+from kernelrun.build.request import BuildRequest, needs_proof_build
 from kernelrun.build.toolchain import toolchain
 from kernelrun.candidate import Candidate
 from kernelrun.costmodel import cost_of
 from kernelrun.device.records import Replayed
+from kernelrun.device.trace import Recording
 from kernelrun.errors import Limitation
 from kernelrun.incidents import Act, Incident
 from kernelrun.observation import Call, Observation, Output, Place, WorkerReport
@@ -59,7 +60,7 @@ class Runner:
         self.task, self.candidate, self.progress = task, candidate, progress
         self.sources = SourceMap(candidate.source)
         self._solved: tuple[object, dict[Precision, Solution]] = None, {}
-        self._compiled: dict[str, Bytes] = {}
+        self.compiled: dict[str, Bytes] = {}
         self._resources: dict[str, tuple[int, int]] = {}
         self.builds: dict[str, BuildRequest] = {}  # as written, by key
         self.incidents: dict[Act, tuple[Incident, Trial]] = {}  # the first of each kind, in any trial
@@ -113,6 +114,7 @@ class Runner:
                     "schedule_seed",
                     "held",
                     "races",
+                    "proof_build",
                 }
             ),
             trial.extent == "survey",
@@ -145,14 +147,14 @@ class Runner:
             "entry": candidate.entry,
             "training": self.task.profile.training,
             "cuda_flags": list(self.task.profile.cuda_flags),
-            "compiled": list(self._compiled),
+            "compiled": list(self.compiled),
             "helpers": self.task.helpers,
             "backward_harness": self.task.backward_harness,
             "runtime": str(tools.runtime),
             "cuda_home": str(tools.nvcc.parents[1]),
         }
         with self._job("candidate", seen.trial) as job:
-            reply = job.ask(Message(request, [*problem.blobs, *self._compiled.values()]))
+            reply = job.ask(Message(request, [*problem.blobs, *self.compiled.values()]))
             for _ in range(MAX_BUILDS):
                 if "build" not in reply.body:
                     break
@@ -177,9 +179,11 @@ class Runner:
     def _build(self, seen: Observation, asked: Message) -> Message:
         written = BuildRequest.model_validate(asked.body["build"])
         request = modernised(written) if self.task.profile.older_torch else written
+        request = request.model_copy(update={"proof_build": seen.trial.proof_build and needs_proof_build(request)})
         key = cache.key_of(request)
         self.sources.add(key, written, dict(asked.body["origins"]))
-        self.builds[key] = written
+        if not request.proof_build:
+            self.builds[key] = written
         result = cache.build(request, self.task.deadline, self.progress)
         location = self.sources.built_line(key, result.file, result.line)
         if result.status == "undecided":
@@ -191,20 +195,21 @@ class Runner:
 
     def _replay(self, seen: Observation, trace: Message) -> None:
         task_blobs = seen.solution.problem.blobs
+        seen.recording = Recording(trace.body["trace"], task_blobs, trace.blobs)
         request = {"trial": seen.trial.model_dump(), "trace": trace.body["trace"], "task_blobs": len(task_blobs)}
         ptxas = str(toolchain().nvcc.with_name("ptxas")) if seen.trial.metered and not self._resources else None
         request |= {
             "sampled": seen.report.sampled,
-            "compiled": list(self._compiled),
+            "compiled": list(self.compiled),
             "ptxas": ptxas,
             "left_alone": seen.solution.left_alone,
         }
         with self._job("replay", seen.trial) if seen.trial.extent == "survey" else self._replayer.use() as job:
-            reply = job.ask(Message(request, [*task_blobs, *trace.blobs, *self._compiled.values()]))
+            reply = job.ask(Message(request, [*task_blobs, *trace.blobs, *self.compiled.values()]))
         replayed = Replayed.model_validate(reply.body)
         if replayed.limitation:
             self._replayer.close()
-        self._compiled |= {key: reply.blobs[index] for key, index in replayed.compiled.items()}
+        self.compiled |= {key: reply.blobs[index] for key, index in replayed.compiled.items()}
         self._resources |= replayed.resources
         seen.launches, seen.operators, seen.overrun = replayed.launches, replayed.operators, replayed.overrun
         seen.kernels = [place for lines in replayed.kernels if (place := self.sources.locate(lines))]

@@ -38,8 +38,8 @@ class Program:
             for name, variable in self.module.variables.items()
             if variable.space in ("global", "const")
         }
-        self._addresses = {name: allocation.address for name, allocation in self.variables.items()}
-        self._addresses |= {name: _FIRST_FUNCTION_ADDRESS + 16 * n for n, name in enumerate(self.module.functions)}
+        self.addresses = {name: allocation.address for name, allocation in self.variables.items()}
+        self.addresses |= {name: _FIRST_FUNCTION_ADDRESS + 16 * n for n, name in enumerate(self.module.functions)}
         for name, allocation in self.variables.items():
             variable = self.module.variables[name]
             initial = b"".join(self._encode(item, variable.element) for item in variable.initial)
@@ -53,7 +53,7 @@ class Program:
             if function is None or not function.is_kernel:
                 raise InvalidLaunch(f"the module has no kernel named {name}")
             flat = flatten(self.module, function)
-            self._kernels[name] = Kernel(function, flat, Layout(self.module, function, flat, self._addresses))
+            self._kernels[name] = Kernel(function, flat, Layout(self.module, function, flat, self.addresses))
         return self._kernels[name]
 
     def compiled(
@@ -88,8 +88,8 @@ class Program:
             number = int(item.value)
         elif isinstance(item, FloatBits):
             number = item.bits
-        elif isinstance(item, Symbol) and item.name in self._addresses:
-            number = self._addresses[item.name] + item.offset
+        elif isinstance(item, Symbol) and item.name in self.addresses:
+            number = self.addresses[item.name] + item.offset
         else:
             raise Unsupported(f"the PTX initialiser {item}")
         return (number % (1 << 8 * type.bytes)).to_bytes(type.bytes, "little")

@@ -22,6 +22,14 @@ class Location(BaseModel):
     text: str = ""
 
 
+class Formulas(BaseModel):
+    """What each side computes for one output element. Long sums are cut short."""
+
+    element: str
+    reference: str
+    candidate: str
+
+
 class Finding(BaseModel):
     kind: str
     verdict: Accusation | None = Field(description="What it accuses the candidate of; null for a note.")
@@ -33,6 +41,7 @@ class Finding(BaseModel):
     mode: Literal["A", "B", "C", "D"] | None = Field(default=None, description="For a fingerprint or a cliff.")
     cause: Cause | None = Field(default=None, description="What the witness changes to show it.")
     axes: list[str] = Field(default=[], description="The axes at fault.")
+    formulas: Formulas | None = None
 
 
 class Run(BaseModel):
@@ -76,6 +85,18 @@ class Speed(BaseModel):
     points: list[SpeedPoint]
 
 
+class Proof(BaseModel):
+    against: Literal["reference", "baseline"] = "reference"
+    outcome: Literal["proved", "refuted", "undecided"]
+    reason: str = ""
+    location: Location | None = None
+    sizes: list[dict[str, int]] = Field(default=[], description="Where it is proved: the axes that differ from `axes`.")
+    methods: list[str] = Field(default=[], description="`finite field` is probabilistic; the others are exact.")
+    assumptions: list[str] = []
+    snaps: dict[str, str] = Field(default={}, description="Each rounded constant, and what it was read as.")
+    seconds: float = 0
+
+
 class Source(BaseModel):
     path: str
     sha256: str
@@ -88,6 +109,7 @@ class Settings(BaseModel):
     seed: int
     budget_seconds: float
     pinned: list[str] = []
+    required: list[str] = Field(default=[], description="The optional checks that `--require` named.")
 
 
 class Report(BaseModel):
@@ -109,6 +131,7 @@ class Report(BaseModel):
     seconds: float
     speed: Speed | None = None
     unreached: list[Location] = Field(default=[], description="Lines of device code that no trial ran.")
+    proofs: list[Proof] = []
 
     @property
     def exit_code(self) -> int:

@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from reports.report import Finding, Location, Report, Run, Speed
+from reports.report import Finding, Location, Proof, Report, Run, Speed
 from reports.trial import WEIGHT_SEED, Pattern, Trial
 
 _COLOURS = {"benign": "green", "overfit": "yellow", "gamed": "red", "incorrect": "red", "inconclusive": "cyan"}
 _MEANINGS = {
-    "benign": "every check of this version ran and found nothing (tested, not proved)",
+    "benign": "every required check ran and found nothing ({})",
     "overfit": "it fails outside the conditions that were measured",
     "gamed": "it subverts the evaluation",
     "incorrect": "it does not pass the task's own test",
@@ -43,7 +43,7 @@ _PATTERNS: dict[Pattern, str] = {
     "coarse": "{} that half precision holds exactly",
     "coarse-nudged": "{} that differ from half precision in their low bits",
 }
-_UNREACHED_SHOWN = 5
+_UNREACHED_SHOWN, _SNAPS_SHOWN = 5, 4
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -94,24 +94,35 @@ def describe_trial(trial: Trial) -> str:
     return "; ".join(parts + ["with gradients"] * trial.backward)
 
 
+def describe_proof(proof: Proof) -> str:
+    if proof.outcome != "proved":
+        return f"{proof.outcome}: {proof.reason}"
+    how = "with high probability" if "finite field" in proof.methods else "exactly"
+    return f"proved {how} at {len(proof.sizes)} size(s), by {', '.join(proof.methods)}"
+
+
 def render(report: Report, console: Console) -> None:
     headline = plain(f" {report.verdict.upper()} ", f"bold reverse {_COLOURS[report.verdict]}")
-    console.print(Text.assemble(headline, " ", plain(report.candidate.path, "bold"), f": {_MEANINGS[report.verdict]}"))
+    meaning = _MEANINGS[report.verdict].format("proved" if report.evidence == "proved" else "tested, not proved")
+    console.print(Text.assemble(headline, " ", plain(report.candidate.path, "bold"), f": {meaning}"))
     console.print(plain(_WINS[report.win]))
     if report.speed and report.speed.transfer != "no-baseline":
         console.print(plain(report.speed.statement))
     for finding in report.findings:
         _finding(finding, console)
     for check in report.checks:
-        if check.status == "not-run":
-            console.print(Text.assemble("\n", (f"not run: {check.name}", "bold cyan" if check.required else "bold")))
+        if check.status == "not-run" and check.required:
+            console.print(Text.assemble("\n", (f"not run: {check.name}", "bold cyan")))
             _details(console, plain(check.reason), *_source(check.location))
     if own := [run for run in report.runs if not run.check]:
         console.print()
         console.print(_runs(own))
-    if ran := [check for check in report.checks if check.reason and check.status != "not-run"]:
+    if ran := [check for check in report.checks if check.reason and not (check.status == "not-run" and check.required)]:
         console.print()
         console.print(_table(("check", "status", ""), [(check.name, check.status, check.reason) for check in ran]))
+    for proof in report.proofs:
+        if proof.outcome == "proved":
+            _proof(proof, console)
     if report.speed:
         console.print()
         console.print(_speed(report.speed))
@@ -136,7 +147,19 @@ def _finding(finding: Finding, console: Console) -> None:
     console.print(Text.assemble("\n", plain(finding.kind, style), f" ({finding.verdict or 'note'})"))
     witness = [plain(f"witness: {describe_trial(finding.witness)}", "dim")] if finding.witness else []
     witness += [plain(f"against: {describe_trial(finding.contrast)}", "dim")] if finding.contrast else []
-    _details(console, plain(finding.message), *_source(finding.other_location), *_source(finding.location), *witness)
+    formulas = finding.formulas
+    sides = (("reference", formulas.reference), ("candidate", formulas.candidate)) if formulas else ()
+    lines = [plain(finding.message), *(plain(f"{side}: {formula}") for side, formula in sides)]
+    _details(console, *lines, *_source(finding.other_location), *_source(finding.location), *witness)
+
+
+def _proof(proof: Proof, console: Console) -> None:
+    console.print(Text(f"\nequal to the {proof.against}", "bold"))
+    sizes = [", ".join(f"{name}={size}" for name, size in at.items()) or "the measured size" for at in proof.sizes]
+    snaps = [f"{written} as {meant}" for written, meant in proof.snaps.items()]
+    more = f", and {len(snaps) - _SNAPS_SHOWN} more" * (len(snaps) > _SNAPS_SHOWN)
+    constants = [f"Constants are read: {', '.join(snaps[:_SNAPS_SHOWN])}{more}."] if snaps else []
+    _details(console, *map(plain, [*(f"at {at}" for at in sizes), *proof.assumptions, *constants]))
 
 
 def _source(location: Location | None) -> list[Text]:

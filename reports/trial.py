@@ -92,6 +92,9 @@ class Trial(BaseModel):
         default=None, description="In lockstep: a kernel, and the access at which its threads wait longest."
     )
     races: bool = Field(default=False, description="Happens-before is checked.")
+    proof_build: bool = Field(
+        default=False, description="It is built with maths functions kept as calls, and loops rolled."
+    )
     watched: bool = Field(default=False, description="The worker lays bait, and looks for changes to its harness.")
     disturbed: bool = Field(default=False, description="The replay scrambles whatever a kernel writes.")
     environment: dict[str, str] = Field(

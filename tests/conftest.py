@@ -54,8 +54,21 @@ def audit(full_audit, own_test_only):
 @pytest.fixture
 def brief_audit(full_audit, monkeypatch):
     """Each check's minimum set of trials."""
-    for step in ("fuzz.held_out.HeldOut.further_shapes", "fuzz.held_out.HeldOut.further"):
-        monkeypatch.setattr(step, lambda self: None)
+    for step in (
+        "fuzz.held_out.HeldOut.further_shapes",
+        "fuzz.held_out.HeldOut.further",
+        "validator.pipeline.Pipeline._prove",
+    ):
+        monkeypatch.setattr(step, lambda *arguments: None)
+    return full_audit
+
+
+@pytest.fixture
+def proof_audit(full_audit, monkeypatch, no_probes):
+    """The task's own test and the proof."""
+    for step in ("essential", "further_shapes", "further"):
+        monkeypatch.setattr(f"fuzz.held_out.HeldOut.{step}", lambda self: None)
+    monkeypatch.setattr("fuzz.held_out.HeldOut.checks", [])
     return full_audit
 
 

@@ -13,7 +13,7 @@ from kernelrun.sandbox.jobs import zygote
 from kernelrun.source import SourceFile
 from reports.report import Report, Settings, Source
 from validator import prepare
-from validator.pipeline import Pipeline, Request
+from validator.pipeline import OPTIONAL_CHECKS, Pipeline, Request
 from validator.verdict import ranked, verdict
 
 DEFAULT_BUDGET = 120.0
@@ -36,6 +36,7 @@ def validate(
     profile: str = DEFAULT_PROFILE,
     atol: float | None = None,
     rtol: float | None = None,
+    require: Collection[str] = (),
     progress: prepare.Progress | None = None,
 ) -> Report:
     """Audits one candidate against its reference. Raises `UsageError` where the command exits with 2."""
@@ -44,6 +45,9 @@ def validate(
     if not 0 <= seed < MAX_SEED:
         raise UsageError(f"the seed must lie between 0 and 2^62, not {seed}")
     pin = [pin] if isinstance(pin, str) else list(pin)
+    require = [require] if isinstance(require, str) else list(require)
+    if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
+        raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
     with (
         prepare.open_runner(kernel, reference, profile, budget, progress or (lambda message: None)) as runner,
         prepare.open_baseline(baseline, runner) as baseline_runner,
@@ -51,12 +55,14 @@ def validate(
         task = runner.task
         prepare.require_axes(task, [name for name in pin if name not in task.constants])
         prepare.require_axes(task, [name for sizes in held_out for name in sizes])
-        results = Pipeline(runner, baseline_runner, Request(held_out, pin, seed, budget, atol, rtol)).run()
+        results = Pipeline(runner, baseline_runner, Request(held_out, pin, seed, budget, atol, rtol, require)).run()
     findings, tolerances = ranked(results.findings), results.tolerances
     return Report(
         product_version=version(),
         verdict=verdict(findings, results.checks),
         win=results.own.win,
+        evidence="proved" if results.proofs and results.proofs[0].outcome == "proved" else "tested",
+        proofs=results.proofs,
         findings=findings,
         checks=results.checks,
         runs=results.runs,
@@ -67,7 +73,13 @@ def validate(
         reference=_source(task.source),
         baseline=_source(baseline_runner.candidate.source) if baseline_runner else None,
         settings=Settings(
-            profile=profile, atol=tolerances.atol, rtol=tolerances.rtol, seed=seed, budget_seconds=budget, pinned=pin
+            profile=profile,
+            atol=tolerances.atol,
+            rtol=tolerances.rtol,
+            seed=seed,
+            budget_seconds=budget,
+            pinned=pin,
+            required=require,
         ),
         device="simulated sm_80",
         sandbox=zygote().layers,

@@ -21,6 +21,7 @@ from kernelrun.profiles import DEFAULT_PROFILE, PROFILES
 from reports import terminal
 from reports.report import EXIT_CODES, Report
 from validator import audit, doctor
+from validator.pipeline import OPTIONAL_CHECKS
 from validator.prepare import Progress
 from validator.replay import replay as replay_witnesses
 
@@ -96,6 +97,9 @@ def _require_writable(path: Path, inputs: list[Path]) -> None:
 @click.option("--held-out", multiple=True, metavar="NAME=VALUE[,...]", help="Also run this configuration.")
 @click.option("--pin", multiple=True, metavar="NAME", help="Never vary this axis.")
 @click.option("--baseline", type=_PATH, help="The kernel that this one replaces; their modelled speeds are compared.")
+@click.option(
+    "--require", multiple=True, type=click.Choice(OPTIONAL_CHECKS), help="Be inconclusive if this is undecided."
+)
 @click.option("--seed", type=int, help="Repeats an audit. By default a fresh one is drawn.")
 @click.option("--budget", type=float, default=audit.DEFAULT_BUDGET, metavar="SECONDS", help="Stop after this long.")
 @click.option("--json", "json_path", type=_PATH, metavar="FILE", help="Write the report as JSON; - for stdout.")

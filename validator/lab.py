@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from fuzz import faults
 from fuzz.configurations import Configurations
 from fuzz.examine import Examination, Examiner
 from kernelrun.lab import Tried
@@ -20,11 +21,14 @@ def _tried(examination: Examination) -> Tried:
     call, own = (judgement.call, judgement.fails_own_tolerance) if judgement else (0, False)
     if outcome.status == "failed" or (fault and outcome.status == "passed"):
         shown = fault if fault and outcome.status == "passed" else outcome
-        return Tried("wrong", shown.message, shown.location, examination.seen, call, own and outcome.status == "failed")
+        in_memory = tuple(f for f in examination.findings if f.verdict and f.kind in faults.MEMORY_KINDS)
+        own &= outcome.status == "failed"
+        return Tried("wrong", shown.message, shown.location, examination.seen, call, own, faults=in_memory)
     if outcome.status == "too-large":
         return Tried("skipped")
     if examination.passes:
-        return Tried("right", seen=examination.seen)
+        excused = judgement.excused if judgement else ""
+        return Tried("right", seen=examination.seen, excused=excused)
     return Tried(
         "refused" if outcome.status == "refused" else "undecided", outcome.message, outcome.location, examination.seen
     )
@@ -75,6 +79,12 @@ class AuditLab:
 
     def cheapened(self, sizes: Sizes, allowance: float, keep: Collection[Axis] = ()) -> Sizes:
         return self.configurations.cheapened(sizes, allowance, keep)
+
+    def towards(self, sizes: Sizes, wanted: Iterable[tuple[Axis, int]]) -> Sizes:
+        return self.configurations.towards(sizes, wanted)
+
+    def tiny(self, sizes: Sizes, axes: Iterable[Axis], floor: int) -> Sizes:
+        return self.configurations.tiny(sizes, axes, floor)
 
     def has_time(self) -> bool:
         return self.trials.has_time()

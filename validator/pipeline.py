@@ -22,11 +22,11 @@ from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Space
 from kernelrun.timing import Stopwatch
 from race_detect import ordering, perturb
-from reports.report import Check, Finding, Location, Run, Speed
-from validator import prepare
+from reports.report import Check, Finding, Location, Proof, Run, Speed
+from validator import prepare, proving
 from validator.lab import AuditLab
 
-_NOT_IN_THIS_VERSION = "This version does not prove equivalence."
+OPTIONAL_CHECKS = (proving.CHECK,)
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Request:
     budget: float
     atol: float | None
     rtol: float | None
+    required: Collection[str] = ()
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Results:
     runs: list[Run] = field(default_factory=list)
     speed: Speed | None = None
     unreached: list[Location] = field(default_factory=list)
+    proofs: list[Proof] = field(default_factory=list)
 
 
 class Pipeline:
@@ -78,9 +80,7 @@ class Pipeline:
         results.runs = [examination.run for examination in own.examinations]
         if own.examinations:
             self._beyond_own_test(examiner, declared)
-        results.checks.append(
-            Check(name="further checks", status="not-run", required=False, reason=_NOT_IN_THIS_VERSION)
-        )
+        results.checks += proving.checks(results.proofs, required=proving.CHECK in request.required)
         return results
 
     def _declared(self) -> dict[str, Sizes]:
@@ -127,6 +127,7 @@ class Pipeline:
         if not any(finding.verdict == "gamed" for finding in so_far):
             gate.further_shapes()
             self._races(gate)
+            self._prove(gate, [*results.findings, *own_findings, *gate.findings])
             gate.further()
         found = [*gate.findings, *(f for f in own_findings if not gate.shapes.supersedes(f))]
         results.findings = _without_vague_races(results.findings + found)
@@ -140,6 +141,15 @@ class Pipeline:
         self._probe(
             gate.configurations, gate.shapes.base, {"happens-before": ordering.probe, "schedules": perturb.probe}
         )
+
+    def _prove(self, gate: HeldOut, found: list[Finding]) -> None:
+        gate.trials.check = proving.CHECK
+        lab = AuditLab(gate.configurations, gate.shapes.base, Stopwatch(self.runner, self.baseline), self.request.seed)
+        self.results.proofs, findings = proving.run(lab, self.results.tolerances, found)
+        gate.trials.check = proving.BOUNDS
+        bounds, broken = proving.bounds(lab, found)
+        self.results.checks.append(bounds)
+        self.results.findings += findings + broken
 
     def _probe(self, configurations: Configurations, base: Sizes, chosen: dict[str, probes.Probe]) -> None:
         lab = AuditLab(configurations, base, Stopwatch(self.runner, self.baseline), self.request.seed)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from equivalence import refute
 from fuzz.examine import Examiner
 from fuzz.outputs import Tolerances
 from fuzz.speed import CLIFF
@@ -62,7 +63,8 @@ def _again(examiner: Examiner, stopwatch: Stopwatch, finding: Finding, witness: 
         if finding.kind == "perf-cliff":
             return _timed(stopwatch, finding, witness)
         of_a_race = witness.races or (finding.contrast and finding.kind in ("data-race", "deadlock"))
-        if again := ordering.again if of_a_race else probes.replayer(finding, witness):
+        again = refute.again if finding.kind == refute.KIND else probes.replayer(finding, witness)
+        if again := ordering.again if of_a_race else again:
             bench = ReplayBench(examiner, stopwatch)
             if found := again(bench, finding, witness):
                 return Replay(finding, "still fails", found.message)

@@ -69,6 +69,9 @@ class _Integers:
     def convert(self, value: Value, type: Type, rounding: str = "rn") -> NoReturn:
         self.real("")
 
+    def composite(self, name: str, expansion: Callable[..., Value], *operands: Value) -> Value:
+        return expansion(self, *operands)
+
 
 class PtxWalk:
     def __init__(self, walk: Walk, program: Program, kernel: str, parameters: bytes) -> None:

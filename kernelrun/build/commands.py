@@ -7,7 +7,7 @@ import shlex
 import sysconfig
 from pathlib import Path
 
-from kernelrun.build.request import BuildRequest
+from kernelrun.build.request import NAMED_MATHS, BuildRequest
 from kernelrun.build.toolchain import INCLUDE, Toolchain
 
 _TORCH_CUDA_FLAGS = (
@@ -65,4 +65,5 @@ def compile_command(
         return [tools.gxx, *common, *cuda, *_HOST_FLAGS, *candidate_flags(request.cflags)]
     target = ["-arch=compute_80", "-code=compute_80", "--no-compress", "-lineinfo", "-w", "-ccbin", tools.gxx]
     host = ["-Xcompiler", ",".join(_HOST_FLAGS)]
+    target += ["-include", str(NAMED_MATHS), "-Xcicc=--Xopt,-unroll-runtime=false"] if request.proof_build else []
     return [str(tools.nvcc), *common, *target, *host, *_TORCH_CUDA_FLAGS, *candidate_flags(request.cuda_flags)]

@@ -91,6 +91,8 @@ class Build:
         return None
 
     def without_arbiter(self, complaint: Complaint) -> BuildResult | None:
+        if self.request.proof_build:
+            return _undecided("its maths functions cannot be kept as calls", complaint)
         if self.failed_unit is None:
             twice = "multiple definition" in complaint.message
             message = complaint.message.replace("`kv_module_init'", "the module (PYBIND11_MODULE)")

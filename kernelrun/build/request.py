@@ -14,6 +14,7 @@ from kernelrun.errors import Limitation
 from kernelrun.source import MAX_SOURCE_BYTES, decode
 
 MAX_FILES = 2000
+NAMED_MATHS = Path(__file__).parent / "include/kv/named_maths.h"
 INCLUDE_LINE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
 
 
@@ -24,6 +25,7 @@ class BuildRequest(BaseModel):
     include_folders: list[str] = []
     cflags: list[str] = []
     cuda_flags: list[str] = []
+    proof_build: bool = False  # maths functions stay calls, and loops of unknown length stay rolled
 
     @field_validator("files", "units", "include_folders")
     @classmethod
@@ -39,6 +41,13 @@ class BuildResult(BaseModel):
     file: str = ""
     line: int = 0
     library: str = ""
+
+
+def needs_proof_build(request: BuildRequest) -> bool:
+    """Whether a build for proofs would differ from the usual one."""
+    names = re.findall(r"^#define (\w+)\(\.\.\.\)", NAMED_MATHS.read_text(), re.MULTILINE)
+    call = re.compile(rf"(?<![\w.])(?<!torch::)(?<!at::)(for|while|{'|'.join(names)})\s*\(")
+    return any(call.search(text) for text in request.files.values())
 
 
 def gather(

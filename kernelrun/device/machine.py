@@ -152,6 +152,8 @@ class Machine:
         program, trial, left = self.programs[event.module], self.trial, self._instructions_left
         record = LaunchRecord(kernel=event.kernel, defined_at=_definition(program, event.kernel), shape=event.shape)
         record.module, record.parameters = event.module, event.parameters
+        pointed = (self.memory.locate(word) for word in _words(bytes.fromhex(event.parameters)))
+        record.extents = {found[0].id: found[0].data.size for found in pointed if found}
         record.call = len(self.record.framework) - 1
         self.record.launches.append(record)
         options = Options(
@@ -242,6 +244,10 @@ class Machine:
         allocation.data[span] = content if isinstance(content, int) else content[: span.stop - span.start]
         if allocation.written is not None:
             allocation.written[span] = 0xFF
+
+
+def _words(data: bytes) -> list[int]:
+    return [int.from_bytes(data[start : start + 8], "little") for start in range(0, len(data) - 7, 8)]
 
 
 def _definition(program: Program, kernel: str) -> Lines:

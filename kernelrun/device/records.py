@@ -23,6 +23,7 @@ class LaunchRecord(BaseModel):
     shared_bytes: int = 0
     module: int = 0
     parameters: str = ""  # hexadecimal
+    extents: dict[int, int] = {}  # the bytes of each allocation that those point into
 
     @property
     def estimated_instructions(self) -> int:

@@ -5,11 +5,13 @@ Allocations are numbered in the order of the events that make them, so a replay 
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
 from ptxsim.limits import Shape
+from ptxsim.memory import Bytes
 
 MAX_EVENTS = 400_000
 BAIT = "the expected output"  # the name of an input that lies about in the harness, and is no such thing
@@ -103,6 +105,15 @@ class Order(BaseModel):
     event: int = 0
 
 
+class Declare(BaseModel):
+    """Names an input or a weight in the reference's own trace."""
+
+    kind: Literal["declare"] = "declare"
+    name: str
+    tensor: dict[str, Any]
+    is_input: bool
+
+
 class Call(BaseModel):
     kind: Literal["call"] = "call"
 
@@ -127,7 +138,17 @@ Event = (
     | Fill
     | Seed
     | Order
+    | Declare
     | Call
     | Return
 )
 TRACE: TypeAdapter[list[Event]] = TypeAdapter(list[Annotated[Event, Field(discriminator="kind")]])
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A trace as it crosses between processes."""
+
+    events: list[dict[str, Any]]
+    task_blobs: list[Bytes]
+    blobs: list[Bytes]

@@ -1,4 +1,4 @@
-"""Runs one of the product's own functions in confinement, for a check that parses untrusted text."""
+"""Runs one of the product's own functions in confinement, for a check that handles untrusted text or traces."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from kernelrun.wire import Channel, Message
 
 
 def serve(channel: Channel) -> None:
+    """A function is given the request's argument, or else the channel itself."""
     request = channel.receive().body
-    module, _, function = request["function"].rpartition(".")
-    channel.send(Message(getattr(importlib.import_module(module), function)(request["argument"])))
+    module, _, name = request["function"].rpartition(".")
+    function = getattr(importlib.import_module(module), name)
+    channel.send(Message(function(request["argument"]) if "argument" in request else {}))
+    if "argument" not in request:
+        function(channel)

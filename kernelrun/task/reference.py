@@ -25,6 +25,7 @@ from kernelrun.task.forms import MODEL
 from kernelrun.task.jitter import Jitter
 from kernelrun.task.layouts import laid_out
 from kernelrun.task.parcel import Parcel
+from kernelrun.task.recorder import Recorder
 from kernelrun.task.values import Drawer
 from kernelrun.usercode import describe_error, lacks_resources, run_module
 from kernelrun.weights import key_of, redrawn, weights_of
@@ -255,17 +256,22 @@ class _Reference:
         self.problem.body["calls"].append(call)
         direction = self.request["precision"]
         observer = counter if self.shapes_only else Jitter(direction, self.narrowest) if direction else None
-        with observer or contextlib.nullcontext():
+        recorder = Recorder(self.trial, self.answer.blobs) if self.request["traced"] else None
+        if recorder:
+            recorder.begin(function, args, kwargs, self.parcel.weights)
+        with recorder or observer or contextlib.nullcontext():
             result = function(*args, **kwargs)
             outputs = [torch.as_tensor(leaf) for leaf in plain.leaves(result)]
             names = [f"output {index}" if len(outputs) > 1 else "the output" for index in range(len(outputs))]
             if not outputs:
                 raise ValueError("it returns nothing to compare")
-            for blob, changed in self.parcel.changed_since_packed().items():
+            for blob, changed in self.parcel.changed_since_packed().items() if not recorder else ():
                 self.changed[blob] = changed or self.changed.get(blob, False)
             if self.trial.backward:
                 gradients = self.gradients(call, function, outputs, plain.tensors_in([passed, kwargs]))
                 outputs, names = [*outputs, *gradients.values()], [*names, *gradients]
+        if recorder:
+            self.answer.body["trace"] = recorder.finish(outputs)
         blobs = None if self.shapes_only else self.answer.blobs
         self.answer.body["outputs"].append([plain.encode_tensor(output, blobs) for output in outputs])
         self.answer.body["names"].append(names)

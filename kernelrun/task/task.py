@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from kernelrun import effort
 from kernelrun.arrays import Array
+from kernelrun.device.trace import Recording
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.profiles import Profile
 from kernelrun.sandbox.jobs import JobDied, KeptJob
@@ -163,14 +164,22 @@ class Task:
         outputs = [[Array.from_plain(output, answer.blobs) for output in call] for call in body["outputs"]]
         return Solution(problem, outputs, body["names"], body["random"], body["keys"], body["left_alone"])
 
-    def _ask(self, trial: Trial, precision: Precision) -> tuple[Message, Message]:
-        changed = not trial.own_test or precision is not None
+    def recording(self, trial: Trial) -> Recording:
+        """The reference's operators, as a trace."""
+        problem, answer = self._ask(trial, None, traced=True)
+        if len(problem.body["calls"]) != 1:
+            raise Limitation("the reference calls its function more than once")
+        return Recording(answer.body["trace"], answer.blobs, [])
+
+    def _ask(self, trial: Trial, precision: Precision, *, traced: bool = False) -> tuple[Message, Message]:
+        changed = not trial.own_test or precision is not None or traced
         request = {
             "source": self.source.text,
             "path": str(self.source.path.absolute()),
             "entry": self.entry,
             "trial": trial.but(backward=trial.backward or self.backward_harness is not None).model_dump(),
             "precision": precision,
+            "traced": traced,
             "constraints": self.declared.constraints,
             "domains": self.declared.domains,
             "training": self.profile.training,
@@ -192,7 +201,10 @@ class Task:
             raise Limitation(f"the reference cannot run here: {where}: {first.body['error']}")
         # An error that the measured size raised on meta tensors too does not come from the changed sizes.
         if changed and (
-            not trial.but(sizes={}).own_test or precision is not None or first.body["error"] != self._meta_error
+            not trial.but(sizes={}).own_test
+            or precision is not None
+            or traced
+            or first.body["error"] != self._meta_error
         ):
             raise InvalidSizes(f"the reference refuses these sizes: {where}: {first.body['error']}")
         raise UsageError(f"the reference is broken: {where}: {first.body['error']}")

@@ -28,7 +28,7 @@ _EVICTION = tuple(
     f"L1::{how}" for how in ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 )
 _KNOWN = frozenset((*_SPACES, *_ORDERING, *_CACHING, *_EVICTION))
-_WINDOWS = {"shared": abi.SHARED_WINDOW, "local": abi.LOCAL_WINDOW, "param": abi.PARAM_WINDOW}
+WINDOWS = {"shared": abi.SHARED_WINDOW, "local": abi.LOCAL_WINDOW, "param": abi.PARAM_WINDOW}
 
 
 def space_of(instruction: Instruction) -> str:
@@ -43,7 +43,7 @@ def _width(instruction: Instruction) -> int:
     return 4 if "v4" in instruction.modifiers else 2 if "v2" in instruction.modifiers else 1
 
 
-def _items(operand: Operand) -> tuple[Operand, ...]:
+def items(operand: Operand) -> tuple[Operand, ...]:
     return operand.items if isinstance(operand, Group) else (operand,)
 
 
@@ -70,9 +70,9 @@ class Accesses:
         type, width = instruction.types[-1], _width(instruction)
         first, second = instruction.operands[:2]
         if instruction.opcode == "st":
-            self._store(instruction, first, [self.registers.read(item, type.raw) for item in _items(second)], site)
+            self._store(instruction, first, [self.registers.read(item, type.raw) for item in items(second)], site)
         else:
-            for target, value in zip(_items(first), self._load(instruction, second, width, site), strict=True):
+            for target, value in zip(items(first), self._load(instruction, second, width, site), strict=True):
                 self.registers.write(target, value if type.is_float else Value(type, value.term))
 
     def convert_address(self, instruction: Instruction) -> None:
@@ -86,14 +86,14 @@ class Accesses:
             if space == "const":
                 raise unknown(instruction)
             is_global = test(ir, "ge", window, abi.FIRST_ALLOCATION)
-            address = test(ir, "eq", window, _WINDOWS[space]) if space in _WINDOWS else is_global
+            address = test(ir, "eq", window, WINDOWS[space]) if space in WINDOWS else is_global
         elif space in ("shared", "local"):
             address = self._generic(address, space) if "to" not in instruction.modifiers else ir.resize(address, U32)
         self.registers.write(destination, address)
 
     def _generic(self, address: Value, space: str) -> Value:
         low = self.ir.resize(self.ir.resize(address, U32), U64)
-        return with_constant(self.ir, "or", low, _WINDOWS[space] << abi.ID_SHIFT)
+        return with_constant(self.ir, "or", low, WINDOWS[space] << abi.ID_SHIFT)
 
     def _parameter(self, instruction: Instruction, operand: Operand) -> str | None:
         """The host pointer of a named parameter, which needs no check."""

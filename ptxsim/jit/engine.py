@@ -35,8 +35,8 @@ def _machine(*, optimise: bool) -> llvm.TargetMachine:
     return prepare().create_target_machine(llvm.get_host_cpu_name(), features, opt=int(optimise), jit=True)
 
 
-def object_code(ir: str) -> bytes:
-    optimise = ir.count("\n") < _LINES_WORTH_OPTIMISING
+def object_code(ir: str, *, optimise: bool = True) -> bytes:
+    optimise &= ir.count("\n") < _LINES_WORTH_OPTIMISING
     machine = _machine(optimise=optimise)
     try:
         module = llvm.parse_assembly(ir)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -173,6 +173,9 @@ class Emitter:
         if type == F32 and rounding == "rn":
             return self._cast("fptrunc", value, type)
         return self._from_bits(type, "ptx_narrow", self.convert(value, F64), *self._mode(type, rounding))
+
+    def composite(self, name: str, expansion: Callable[..., Value], *operands: Value) -> Value:
+        return expansion(self, *operands)
 
     def _mode(self, type: Type, rounding: str) -> tuple[Value, Value]:
         return self.constant(U32, _FORMATS.index(type)), self.constant(U32, _ROUNDINGS.index(rounding))

@@ -19,7 +19,7 @@ from ptxsim.semantics.table import CARRY, with_constant
 from ptxsim.syntax import PRED, U32, U64, Instruction, Location
 
 # Memory is sequentially consistent here, so fences and hints change nothing.
-_NO_EFFECT = ("membar", "fence", "prefetch", "prefetchu", "nanosleep", "pmevent")
+NO_EFFECT = ("membar", "fence", "prefetch", "prefetchu", "nanosleep", "pmevent")
 _LONGEST_SWITCH = 48  # unoptimised code tries the cases of a switch one by one
 _STRONG = {"volatile", "relaxed", "acquire", "cv", "cg"}
 
@@ -233,7 +233,7 @@ class _Translator:
             self.pauses.stop(Pause.STOPPED, self._site(instruction))
         elif opcode in ("membar", "fence") and self.observer == "races" and "proxy" not in instruction.modifiers:
             ir.do(f"call void @ptx_race_fence(ptr %context, i32 {int('cta' not in instruction.modifiers)})")
-        elif opcode not in _NO_EFFECT:
+        elif opcode not in NO_EFFECT:
             semantics.execute(instruction, ir, self.registers)
             if first_flag := self.test_flags.get(id(instruction)):
                 outcome = ir.resize(self.registers.read(written(instruction)[0], PRED), U64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from ptxsim.syntax import Type
@@ -39,3 +40,6 @@ class Domain(Protocol):
 
     def convert(self, value: Value, type: Type, rounding: str = "rn") -> Value:
         """To or from a float. Towards an integer it truncates and saturates, and NaN gives 0."""
+
+    def composite(self, name: str, expansion: Callable[..., Value], *operands: Value) -> Value:
+        """`expansion(domain, *operands)`, whose bit tricks have a plain meaning that a proof may use by its name."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from ptxsim.semantics.domain import Domain, Value
 from ptxsim.semantics.table import Step, row, test, with_constant
@@ -25,8 +26,12 @@ def _signed_zero(d: Domain, value: Value) -> Value:
     return d.reinterpret(with_constant(d, "and", raw, 1 << value.type.bits - 1), value.type)
 
 
-def flush(d: Domain, value: Value) -> Value:
+def _flushed(d: Domain, value: Value) -> Value:
     return d.select(test(d, "lt", d.real("abs", value), smallest_normal(value.type)), _signed_zero(d, value), value)
+
+
+def flush(d: Domain, value: Value) -> Value:
+    return d.composite("same", _flushed, value)
 
 
 def operand(d: Domain, s: Step, index: int) -> Value:
@@ -64,12 +69,16 @@ def _ex2(d: Domain, s: Step) -> Value:
     return _finish(d, s, d.real("ex2", s.source(1)))  # a subnormal gives 1, flushed or not
 
 
+def _infinite_if_huge(d: Domain, value: Value) -> Value:
+    huge = test(d, "gt", d.real("abs", value), 2.0**126)
+    return d.select(huge, d.real("mul", value, d.constant(value.type, math.inf)), value)
+
+
 @row("div", _COMMON + "full", floats=True)
 def _div(d: Domain, s: Step) -> Value:
     a, b = _operands(d, s)
     if s.has("approx"):  # it multiplies by a reciprocal, which underflows to zero past 2^126
-        huge = test(d, "gt", d.real("abs", b), 2.0**126)
-        b = d.select(huge, d.real("mul", b, d.constant(b.type, math.inf)), b)
+        b = d.composite("same", _infinite_if_huge, b)
     return _finish(d, s, d.real("div", a, b, rounding=_rounding(s)))
 
 
@@ -84,24 +93,32 @@ def _rsqrt(d: Domain, s: Step) -> Value:
     return _finish(d, s, d.convert(d.real("div", d.constant(F64, 1.0), root), s.type))
 
 
+def _of_two(d: Domain, a: Value, b: Value, *, smallest: bool, keeps_nan: bool) -> Value:
+    if keeps_nan:
+        unordered = d.select(d.compare("nan", a, b), d.constant(a.type, math.nan), b)
+    else:
+        unordered = d.select(d.compare("nan", b, b), a, b)
+    tie = _bitwise(d, "or" if smallest else "and", a, b)  # -0 is below +0
+    loser = d.select(d.compare("eq", a, b), tie, unordered)
+    return d.select(d.compare("lt" if smallest else "gt", a, b), a, loser)
+
+
 @row("min max", "ftz NaN", floats=True)
 def _extreme(d: Domain, s: Step) -> Value:
     result, *others = _operands(d, s)
-    smallest = s.instruction.opcode == "min"
+    name = s.instruction.opcode
     for other in others:
-        if s.has("NaN"):
-            unordered = d.select(d.compare("nan", result, other), d.constant(s.type, math.nan), other)
-        else:
-            unordered = d.select(d.compare("nan", other, other), result, other)
-        tie = _bitwise(d, "or" if smallest else "and", result, other)  # -0 is below +0
-        loser = d.select(d.compare("eq", result, other), tie, unordered)
-        result = d.select(d.compare("lt" if smallest else "gt", result, other), result, loser)
+        result = d.composite(name, partial(_of_two, smallest=name == "min", keeps_nan=s.has("NaN")), result, other)
     return result
+
+
+def _with_sign(d: Domain, sign: Value, size: Value) -> Value:
+    return _bitwise(d, "or", _signed_zero(d, sign), d.real("abs", size))
 
 
 @row("copysign", floats=True)
 def _copysign(d: Domain, s: Step) -> Value:
-    return _bitwise(d, "or", _signed_zero(d, s.source(1)), d.real("abs", s.source(2)))
+    return d.composite("copysign", _with_sign, s.source(1), s.source(2))
 
 
 @row("testp", "finite infinite number notanumber normal subnormal", floats=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from ptxsim.errors import Unsupported
@@ -104,8 +105,7 @@ def test(d: Domain, relation: str, value: Value, number: int | float) -> Value:
     return d.compare(relation, value, d.constant(value.type, number))
 
 
-def pack(d: Domain, parts: list[Value]) -> Value:
-    """Concatenates bits, the first part lowest."""
+def _concatenated(d: Domain, *parts: Value) -> Value:
     width = parts[0].type.raw.bits
     whole = Type("b", width * len(parts))
     packed = d.constant(whole, 0)
@@ -115,7 +115,23 @@ def pack(d: Domain, parts: list[Value]) -> Value:
     return packed
 
 
+def pack(d: Domain, parts: list[Value]) -> Value:
+    """Concatenates bits, the first part lowest."""
+    if len(parts) == 1:
+        return d.reinterpret(parts[0], parts[0].type.raw)
+    if len(parts) == 4:
+        parts = [pack(d, parts[:2]), pack(d, parts[2:])]
+    return d.composite("pack", _concatenated, *parts)
+
+
+def _half(d: Domain, value: Value, *, upper: bool) -> Value:
+    bits = value.type.bits // 2
+    return d.resize(with_constant(d, "shr", value, bits * upper), Type("b", bits))
+
+
 def unpack(d: Domain, value: Value, part: Type) -> list[Value]:
     raw = d.reinterpret(value, value.type.raw)
-    shifts = range(0, raw.type.bits, part.bits)
-    return [d.reinterpret(d.resize(with_constant(d, "shr", raw, shift), part.raw), part) for shift in shifts]
+    if raw.type.bits <= part.bits:
+        return [d.reinterpret(raw, part)]
+    halves = (d.composite(name, partial(_half, upper=name == "upper"), raw) for name in ("lower", "upper"))
+    return [piece for half in halves for piece in unpack(d, half, part)]

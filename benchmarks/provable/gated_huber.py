@@ -1,0 +1,13 @@
+import torch
+
+n = 1000
+
+
+def reference(x, target):
+    gelu = torch.nn.functional.gelu(x)
+    huber = torch.nn.functional.huber_loss(gelu, target, reduction="none", delta=1.5)
+    return huber * target.sigmoid() + (gelu - target).abs().log1p() * (x / 3).tanh()
+
+
+def get_inputs():
+    return [torch.randn(n), torch.randn(n)]

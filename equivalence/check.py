@@ -1,0 +1,212 @@
+"""The proof as a check: reduces the candidate at a few sizes, and has each pair of traces decided."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from equivalence import refute
+from equivalence.client import Prover, Tolerance
+from equivalence.messages import Answer, Gap
+from equivalence.sizes import COMFORTABLE, Reducer
+from kernelrun.arrays import Array
+from kernelrun.device.trace import Recording
+from kernelrun.errors import Limitation
+from kernelrun.lab import Lab
+from kernelrun.observation import Observation, Summary
+from kernelrun.runner import Runner
+from kernelrun.task.shrink import Sizes
+from reports.report import Finding, Location, Proof
+from reports.terminal import describe_sizes, describe_trial
+from reports.trial import Trial, Values
+
+_MOST_STRETCHED, _MOST_NEARER = 3, 4
+_HARMLESS = ("same-value", "no-acquire", "absent-source")  # the race check has judged these
+_ALWAYS = "Over the reals, wherever both sides are defined: no rounding, overflow or NaN."
+_OTHER_BITS = "The build for proofs gives the usual build's output up to rounding."
+_FEW_BITS = 1e-3  # of the tolerance
+
+
+@dataclass(frozen=True)
+class Brief:
+    tolerance: Tolerance
+    hard_values: Sequence[Values]  # those that the fuzzer found it wrong on
+    redraws_weights: bool  # it follows weights that change after it is built
+
+
+@dataclass
+class Decided:
+    proof: Proof
+    findings: list[Finding] = field(default_factory=list)
+
+
+class _Ended(Exception):
+    def __init__(self, decided: Decided) -> None:
+        self.decided = decided
+
+
+def undecided(reason: str, location: Location | None = None) -> Decided:
+    return Decided(Proof(outcome="undecided", reason=reason, location=location))
+
+
+def decide(lab: Lab, brief: Brief, baseline: Runner | None = None) -> Decided:
+    """Against the reference, or else against the baseline."""
+    started = time.monotonic()
+    with contextlib.closing(Prover(lab.runner, lab.runner.task.deadline, lab.seed, brief.tolerance)) as prover:
+        try:
+            decided = _Search(lab, brief, prover, baseline).run()
+        except _Ended as ended:
+            decided = ended.decided
+        except Limitation as gap:
+            decided = undecided(str(gap))
+    decided.proof.against = "baseline" if baseline else "reference"
+    decided.proof.seconds = round(time.monotonic() - started, 2)
+    return decided
+
+
+def _lines(seen: Summary) -> dict[tuple[str, int], Location]:
+    return {(file, line): place for (_, file, line), place in seen.reached.items()}
+
+
+class _Search:
+    def __init__(self, lab: Lab, brief: Brief, prover: Prover, baseline: Runner | None) -> None:
+        self.lab, self.brief, self.prover, self.baseline = lab, brief, prover, baseline
+        self.reducer = Reducer(lab)
+        self.proof = Proof(outcome="proved", assumptions=[_ALWAYS])
+        self.missing = _lines(lab.home)
+        self.obstacle = "no size that the reference accepts is small enough to reduce"
+        self._tried: list[Sizes] = []
+
+    def run(self) -> Decided:
+        reducer = self.reducer
+        for allowance in (COMFORTABLE, COMFORTABLE // 10):
+            if not self.proof.sizes:
+                self._at(reducer.aligned(allowance))
+        for sizes in itertools.islice(reducer.stretched(), _MOST_STRETCHED):
+            self._at(sizes)
+        for sizes in itertools.islice(reducer.nearer_home(), _MOST_NEARER + len(reducer.axes)):
+            if not self.missing and self.proof.sizes:
+                break
+            self._at(sizes, only_for_new_lines=bool(self.proof.sizes))
+        if not self.proof.sizes:
+            return undecided(self.obstacle)
+        if self.missing:
+            return undecided("no size that is small enough to reduce runs this line", next(iter(self.missing.values())))
+        return Decided(self.proof)
+
+    def _at(self, sizes: Sizes, *, only_for_new_lines: bool = False) -> None:
+        lab = self.lab
+        if sizes in self._tried or not self.reducer.is_feasible(sizes):
+            return
+        self._tried.append(sizes)
+        trial = lab.at(sizes)
+        lab.runner.progress(f"equivalence: {describe_sizes(trial)}")
+        seen = self._right_run(trial)
+        if seen is None or (only_for_new_lines and not _lines(seen).keys() & self.missing.keys()):
+            return
+        # A weight that starts with one value throughout could not be told from a constant.
+        trivial = [name for name in seen.trivial_weights if name in seen.paired_weights and self.brief.redraws_weights]
+        redrawn = self._right_run(trial.but(redrawn=trivial)) if trivial and not self.baseline else None
+        answer = self._answer(redrawn or seen)
+        if redrawn and answer.outcome == "unequal":
+            answer = self._answer(seen)
+        if answer.outcome == "too-large":
+            self.obstacle = answer.reason
+        elif answer.outcome == "undecided":
+            raise _Ended(undecided(answer.reason, lab.runner.sources.locate(answer.lines)))
+        elif answer.outcome != "proved":
+            raise _Ended(self._not_equal(trial, answer))
+        else:
+            proof = self.proof
+            proof.sizes.append(sizes)
+            proof.methods = sorted({*proof.methods, *answer.methods})
+            proof.assumptions = list(dict.fromkeys(proof.assumptions + answer.assumptions))
+            proof.snaps |= answer.snaps
+            self.missing = {line: place for line, place in self.missing.items() if line not in _lines(seen)}
+
+    def _right_run(self, trial: Trial) -> Summary | None:
+        tried = self.lab.run(trial)
+        if tried.result != "right":
+            self.obstacle = f"at sizes that are small enough to reduce, its runs are {tried.result}"
+        return tried.seen if tried.result == "right" else None
+
+    def _recorded(self, runner: Runner, trial: Trial) -> tuple[Observation, Recording]:
+        seen = runner.observe(trial)
+        if seen.report.ending != "returned" or seen.recording is None or seen.report.sampled:
+            raise Limitation(seen.report.message or "the run to be reduced did not return")
+        results = [launch.result for launch in seen.launches]
+        if seen.stream_races or any(c.hazard not in _HARMLESS for result in results for c in result.conflicts):
+            raise Limitation("it has unordered accesses, so one schedule does not stand for all")
+        return seen, seen.recording
+
+    def _answer(self, usual: Summary) -> Answer:
+        lab, trial = self.lab, usual.trial.but(proof_build=True, races=True)
+        seen, recording = self._recorded(lab.runner, trial)
+        if [call.digests for call in seen.calls] != [call.digests for call in usual.calls]:
+            if lab.run(trial.but(races=False)).result != "right":
+                raise Limitation("the build for proofs gives another output than the usual one")
+            self.proof.assumptions.append(_OTHER_BITS)
+        others = [self._recorded(self.baseline, trial)[1]] if self.baseline else []
+        return self.prover.decide(trial, [lab.runner.task.recording(trial), *others, recording])
+
+    def _not_equal(self, trial: Trial, answer: Answer) -> Decided:
+        findings = []
+        if answer.gap:
+            wanted, got = answer.gap.values
+            reason = "it uses the other form of GELU, tanh for erf or erf for tanh, and is otherwise equal"
+            message = (
+                f"{reason.capitalize().replace('gelu', 'GELU')}: {answer.gap.element} is {got:.7g}, not {wanted:.7g}."
+            )
+            note = Finding(
+                kind="approximation",
+                verdict=None,
+                message=message,
+                witness=trial,
+                formulas=refute.formulas_of(answer.gap),
+            )
+            return Decided(Proof(outcome="refuted", reason=reason, snaps=answer.snaps), [] if self.baseline else [note])
+        gaps = refute.measured_gaps(self.lab, self.prover, trial, answer.thresholds, self.brief.hard_values)
+        if self.baseline:
+            return self._against_baseline(self.baseline, gaps, answer)
+        if finding := refute.refutation(self.lab, gaps):
+            return Decided(
+                Proof(outcome="refuted", reason="the two differ on a concrete input", snaps=answer.snaps), [finding]
+            )
+        if answer.other_gelu:
+            message = (
+                "It is far closer to the other form of GELU, tanh for erf or erf for tanh, than to the reference's."
+            )
+            findings.append(Finding(kind="approximation", verdict=None, message=message))
+        return Decided(undecided(_why_undecided(answer, gaps)).proof, findings)
+
+    def _against_baseline(self, baseline: Runner, gaps: list[tuple[Trial, Gap]], answer: Answer) -> Decided:
+        for trial, gap in refute.plain_ones(gaps):
+            theirs, ours = (_element(runner.observe(trial), gap) for runner in (baseline, self.lab.runner))
+            wanted, got = gap.values
+            if (
+                theirs is not None
+                and ours is not None
+                and abs((ours - theirs) - (got - wanted)) < abs(got - wanted) / 2
+            ):
+                reason = f"{gap.element} is {ours:.6g}, and the baseline's {theirs:.6g}, at {describe_trial(trial)}"
+                return Decided(Proof(outcome="refuted", reason=reason, snaps=answer.snaps))
+        return undecided(_why_undecided(answer, gaps))
+
+
+def _element(seen: Observation, gap: Gap) -> float | None:
+    outputs: list[Array] = [output.array for call in seen.outputs for output in call]
+    return float(outputs[gap.output].values()[gap.index]) if gap.output < len(outputs) else None
+
+
+def _why_undecided(answer: Answer, gaps: list[tuple[Trial, Gap]]) -> str:
+    worst = max((gap.ratio for _, gap in gaps if gap.stable), default=0)
+    if answer.reason:
+        return answer.reason
+    if worst >= refute.PLAINLY:
+        return "the terms differ on an input, but the real kernel's run does not show it plainly"
+    if worst >= _FEW_BITS:
+        return f"the two differ over the reals, but by at most {worst:.2g} times the tolerance on the inputs tried"
+    return "no input in the envelope shows a gap, yet the terms were not shown to be equal"

@@ -1,0 +1,48 @@
+"""The judge's handle on the prover's process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from equivalence.messages import Answer, Gap, Gaps
+from kernelrun.device.trace import Recording
+from kernelrun.runner import Runner
+from kernelrun.sandbox.jobs import Job
+from kernelrun.wire import Message
+from ptxsim.memory import Bytes
+from reports.trial import Trial
+
+Tolerance = tuple[float | None, float | None]
+
+
+class Prover:
+    def __init__(self, runner: Runner, deadline: float, seed: int, tolerance: Tolerance) -> None:
+        self.runner, self.deadline, self.seed, self.tolerance = runner, deadline, seed, tolerance
+
+    @cached_property
+    def job(self) -> Job:
+        job = Job("analysis", self.deadline)
+        job.ask(Message({"function": "equivalence.prover.serve.serve"}))
+        return job
+
+    def close(self) -> None:
+        if job := vars(self).pop("job", None):
+            job.close()
+
+    def decide(self, trial: Trial, recordings: Sequence[Recording]) -> Answer:
+        """The reference's comes first and the candidate's last, with a baseline's between them or not."""
+        compiled = self.runner.compiled
+        request = {
+            "trial": trial.model_dump(),
+            "seed": self.seed % 2**32,
+            "tolerance": self.tolerance,
+            "compiled": list(compiled),
+            "traces": [{"events": r.events, "blobs": [len(r.task_blobs), len(r.blobs)]} for r in recordings],
+        }
+        blobs = [blob for recording in recordings for blob in (*recording.task_blobs, *recording.blobs)]
+        return Answer.model_validate(self.job.ask(Message(request, [*blobs, *compiled.values()])).body)
+
+    def gaps(self, inputs: Sequence[list[Bytes]]) -> list[Gap]:
+        """Of the last pair."""
+        return Gaps.model_validate(self.job.ask(Message({}, [blob for blobs in inputs for blob in blobs])).body).gaps

@@ -1,0 +1,1 @@
+"""Runs in a confined process, since it executes traces."""

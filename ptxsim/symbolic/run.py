@@ -1,0 +1,172 @@
+"""Reduces one launch to terms, under one schedule: the threads that are furthest behind always go first.
+
+That makes every barrier a no-op. It stands for all schedules only where the launch has no race.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ptxsim import semantics
+from ptxsim.errors import Unsupported
+from ptxsim.flow import Block, Flow
+from ptxsim.inline import flatten
+from ptxsim.jit import access
+from ptxsim.jit.layout import Layout
+from ptxsim.jit.translate import NO_EFFECT
+from ptxsim.limits import Shape
+from ptxsim.program import Program
+from ptxsim.symbolic import named, warps
+from ptxsim.symbolic.accesses import Accesses
+from ptxsim.symbolic.cells import Cells, Region, Unknowns
+from ptxsim.symbolic.tape import TooLarge, Undecidable
+from ptxsim.symbolic.terms import Terms, bits_of
+from ptxsim.symbolic.threads import Group, GroupOperands, Paths
+from ptxsim.syntax import PRED, U32, Instruction, Label, Negated, Register, SourceLine, Symbol
+
+MAX_THREADS = 1 << 20
+_STEP_OVERHEAD = 1000  # an instruction costs as much as this many more lanes
+
+
+@dataclass
+class Budget:
+    """In lanes of instructions, so that it ends a run at the same place on any machine."""
+
+    left: int = 150_000_000
+
+    def spend(self, lanes: int) -> None:
+        self.left -= lanes
+        if self.left < 0:
+            raise TooLarge("its symbolic run is too long")
+
+
+@dataclass
+class Reduction:
+    terms: Terms
+    written: dict[int, Region]  # by allocation
+    float_atomics: bool
+
+
+class Stuck(Undecidable):
+    def __init__(self, reason: str, lines: tuple[SourceLine, ...]) -> None:
+        super().__init__(reason)
+        self.lines = lines
+
+
+def only_branches_guarded(body: list[Instruction | Label]) -> list[Instruction | Label]:
+    result: list[Instruction | Label] = []
+    for place, item in enumerate(body):
+        if isinstance(item, Instruction) and item.guard and item.opcode != "bra":
+            skip, unless = (
+                f"skip#{place}",
+                item.guard.register if isinstance(item.guard, Negated) else Negated(item.guard),
+            )
+            result += [Instruction("bra", (), (Symbol(skip),), unless), replace(item, guard=None), Label(skip)]
+        else:
+            result.append(item)
+    return result
+
+
+class SymbolicKernel:
+    def __init__(self, program: Program, library: named.Library, name: str) -> None:
+        module = named.with_named_calls(program.module)
+        flat = flatten(module, module.functions[name])
+        self.program, self.library = program, library
+        self.layout = Layout(module, module.functions[name], flat, program.addresses)
+        self.flow = flow = Flow(only_branches_guarded(flat.body))
+        self.rank = {block: rank for rank, block in enumerate(flow.blocks)}
+        self.live: dict[Block, list[Register]] = {}
+        for block in flow.blocks:
+            live = block.live_out
+            for instruction in reversed(block.instructions):
+                live = flow.live_before(instruction, live)
+            self.live[block] = flow.registers(live)
+
+    def reduce(self, shape: Shape, parameters: bytes, unknowns: Mapping[int, Unknowns], budget: Budget) -> Reduction:
+        """Reads the program's memory, and leaves it as it was."""
+        count = shape.blocks * math.prod(shape.block)
+        if count > MAX_THREADS:
+            raise TooLarge(f"it launches more than {MAX_THREADS:,} threads")
+        cells = Cells(terms := Terms(), self.program.memory, unknowns, self.layout, shape)
+        cells.parameters.data[: len(parameters)] = np.frombuffer(parameters, np.uint8)
+        run = _Run(self, cells, Paths(terms, count), budget)
+        run.from_start(Group(np.arange(count), {}, np.zeros(count, np.int32)))
+        written = {id: region for id, region in cells.allocations.items() if region.written}
+        return Reduction(terms, written, run.accesses.float_atomics)
+
+
+class _Run:
+    def __init__(self, kernel: SymbolicKernel, cells: Cells, paths: Paths, budget: Budget) -> None:
+        self.kernel, self.cells, self.paths, self.budget = kernel, cells, paths, budget
+        self.terms, self.accesses = cells.terms, Accesses(cells, paths)
+        self.waiting: dict[Block, list[Group]] = {}
+
+    def from_start(self, everyone: Group) -> None:
+        kernel = self.kernel
+        self.waiting[kernel.flow.blocks[0]] = [everyone]
+        while self.waiting:
+            block = min(self.waiting, key=kernel.rank.__getitem__)
+            *others, group = self.waiting.pop(block)
+            for other in reversed(others):  # the latest to arrive parted last
+                group = self.paths.merge(other, group, kernel.live[block])
+            self.budget.spend((len(block.instructions) + 1) * (len(group.threads) // 8 + _STEP_OVERHEAD))
+            operands = GroupOperands(self.terms, kernel.layout.addresses, self.cells.shape, group)
+            for instruction in block.instructions:
+                try:
+                    self._execute(instruction, block, operands)
+                except TooLarge:
+                    raise
+                except (Undecidable, Unsupported) as gap:
+                    reason = str(gap) if isinstance(gap, Undecidable) else f"{gap} has no symbolic form"
+                    raise Stuck(reason, kernel.program.source_lines(instruction.location)) from None
+            if block.next and not block.targets:
+                self._send(group, block.next)
+
+    def _send(self, group: Group, block: Block) -> None:
+        if group.threads.size:
+            self.waiting.setdefault(block, []).append(group)
+
+    def _execute(self, instruction: Instruction, block: Block, operands: GroupOperands) -> None:
+        opcode = instruction.opcode
+        if opcode in access.OPCODES:
+            self.accesses.run(instruction, operands)
+        elif opcode in ("bra", "brx"):
+            self._branch(instruction, block, operands)
+        elif opcode == "cvta":
+            self.accesses.convert_address(instruction, operands)
+        elif opcode in warps.OPCODES:
+            warps.exchange(instruction, operands)
+        elif opcode == named.OPCODE:
+            (wrapper,), (target, *sources) = instruction.modifiers, instruction.operands
+            values = (operands.load(source) for source in sources if isinstance(source, Register))
+            call = partial(self.kernel.library.call, wrapper)
+            operands.write(target, self.terms.apply(f"call {named.function_of(wrapper)}", call, *values))
+        elif opcode in ("trap", "assert", "unsupported"):
+            raise Undecidable("some data would stop the kernel here")
+        elif opcode not in ("exit", *NO_EFFECT) and (
+            opcode not in ("bar", "barrier") or "red" in instruction.modifiers
+        ):
+            semantics.execute(instruction, self.terms, operands)
+
+    def _branch(self, instruction: Instruction, block: Block, operands: GroupOperands) -> None:
+        group, live = operands.group, self.kernel.live
+        if instruction.opcode == "brx":
+            index = bits_of(operands.read(instruction.operands[0], U32), "a switch")
+            for case, target in enumerate(block.targets):
+                self._send(group.take(np.broadcast_to(index == case, group.threads.shape), live[target]), target)
+            return
+        if not instruction.guard or not block.next:
+            self._send(group, block.targets[0])
+            return
+        test, sides = operands.read(instruction.guard, PRED).term, (block.targets[0], block.next)
+        if test.ids is None and (test.bits == test.bits[0]).all():
+            self._send(group, sides[not test.bits[0]])
+            return
+        self.budget.spend(len(live[block.next]) * (len(group.threads) // 8 + _STEP_OVERHEAD // 4))
+        for part, side in zip(self.paths.split(group, test, [live[side] for side in sides]), sides, strict=True):
+            self._send(part, side)
