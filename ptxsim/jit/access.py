@@ -12,7 +12,7 @@ from ptxsim.jit.layout import Layout
 from ptxsim.jit.registers import RegisterFile
 from ptxsim.semantics import Value, atomic
 from ptxsim.semantics.table import require_known, test, unknown, with_constant
-from ptxsim.syntax import U32, U64, Address, Group, Instruction, Operand, Register, Symbol, Type
+from ptxsim.syntax import PRED, U32, U64, Address, Group, Instruction, Operand, Register, Symbol, Type
 
 OPCODES = ("ld", "ldu", "st", "atom", "red")
 SLOW_PATH = "declare ptr @ptx_access(ptr, i64, i32, i32, i32) nounwind cold"
@@ -169,7 +169,30 @@ class Accesses:
         for index, value in enumerate(stored):
             self.ir.do(f"store {typed(value)}, ptr {self.ir.offset('%staged', index * value.type.bytes)}, align 1")
         arguments = f"ptr %context, {typed(place.address)}, i32 {site}, ptr {'%staged' if stored else 'null'}"
-        return Value(U32, self.ir.let(f"call i32 @ptx_race_access({arguments})"))
+        call, ir = f"call i32 @ptx_race_access({arguments})", self.ir
+        if stored or not (settled := self._settled(instruction, place)):
+            return Value(U32, ir.let(call))
+        before = ir.block
+        with ir.when(ir.let(f"xor i1 {settled}, true")):
+            garbage, inside = ir.let(call), ir.block
+        return Value(U32, ir.let(f"phi i32 [0, %{before}], [{garbage}, %{inside}]"))
+
+    def _settled(self, instruction: Instruction, place: _Place) -> str:
+        """Whether the race observer's stamps say that it has nothing to learn from this load."""
+        ir, size, plain = self.ir, access_size(instruction), set(_ORDERING).isdisjoint(instruction.modifiers)
+        if instruction.opcode != "ld" or space_of(instruction) != "shared" or size < 4 or not plain:
+            return ""
+        generation = Value(U32, ir.field("%context", abi.Context.generation.offset, "i32"))
+        warp = with_constant(ir, "add", self.registers.read(Symbol("%warpid"), U32), 1)
+        stamps = ir.offset(place.host, ir.field("%context", abi.Context.stamps.offset, "i64", fixed=True))
+        stamps = ir.let(
+            f"select i1 {place.valid}, ptr {stamps}, ptr {ir.offset('%context', abi.Context.poison.offset)}"
+        )
+        settled = Value(PRED, place.valid)
+        for stamp in self._read(stamps, U32, size // 4):
+            own = ir.compare("eq", stamp, ir.integer("add", generation, warp))
+            settled = ir.integer("and", settled, ir.integer("or", ir.compare("eq", stamp, generation), own))
+        return str(settled.term)
 
     def _load(self, instruction: Instruction, operand: Operand, width: int, site: int) -> list[Value]:
         ir, element = self.ir, instruction.types[-1].raw

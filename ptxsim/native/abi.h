@@ -68,11 +68,13 @@ struct Context {
     u64 block, blocks_finished, polls;
     u64 random, first_block, block_step;  // the n-th block to start is first_block + n * block_step, round the grid
     u64 most_resident, workspace;
+    u64 stamps;     // added to a shared word's host address, it gives that of its stamp: see races.cpp
     u64 poison[4];  // what a refused load reads first, which sends it to the slow path
     u32 ctaid[3], ntid[3], nctaid[3];
     u32 parameter_size, shared_size, dynamic_shared, local_size, register_size, pauses;
     u32 fill, lockstep, stop_site, stop_thread;
     u32 order, held, absent;  // threads at the pause `held` wait until nothing else can run
+    u32 generation;
 };
 
 void meter_finished_block(Context*);

@@ -26,6 +26,7 @@ struct Cell {
 
 struct ThreadState {
     u32 time = 1;
+    bool waits = false;  // at a barrier of the whole block
     Knowledge knows[2];
     GridClock seen_in_block, seen_on_device;        // by strong loads, and acquired at the next fence
     GridClock for_block[2], for_device[2];          // as of the last fence, and released by the next strong store
@@ -39,6 +40,8 @@ struct BarrierState {
 struct BlockState {
     std::vector<ThreadState> threads;
     std::vector<Cell> shared;
+    std::vector<u32> stamps;  // by word
+    BlockClock known_to_all;
     BarrierState barriers[16];
     bool handshakes = false;  // some thread knows of other blocks, or the two rules differ
 };
@@ -158,6 +161,31 @@ struct Accessor {
     }
 };
 
+// Compiled code skips a plain load of a shared word whose stamp is the current generation, or that plus the
+// warp's number from 1: such a load could neither race nor take a slot. Every synchronisation starts a generation.
+constexpr u32 GENERATION = 64, LAST_GENERATION = ~u32(0) - GENERATION + 1;
+
+void new_generation(Context* c) { c->generation += c->generation == LAST_GENERATION ? 0 : GENERATION; }
+
+u32 stamp_of(const Context* c, const Cell& cell) {
+    const BlockState& block = *c->races->block;
+    // Nobody can know of a thread's latest stretch, nor of the one that it ends by waiting for the whole block.
+    const auto current = [&](const Epoch& e) {
+        const ThreadState& owner = block.threads[e.thread];
+        return e.time && e.time + owner.waits == owner.time;
+    };
+    const auto &[first, second] = cell.reads;
+    if (!current(second) || !current(first) || first.thread == second.thread || cell.strong[1].time) return 0;
+    if (cell.write.time && (!block.known_to_all || (*block.known_to_all)[cell.write.thread] < cell.write.time)) return 0;
+    if (c->generation == LAST_GENERATION || c->races->garbage) return 0;
+    return c->generation + (first.thread / 32 == second.thread / 32 ? first.thread / 32 + 1 : 0);
+}
+
+void use_block(Context* c, BlockState* block) {
+    c->races->block = block;
+    c->stamps = u64(block->stamps.data()) - u64(c->shared[0].host);
+}
+
 Cell* global_cell(Races& r, u32 site, u64 index) {
     auto& [number, page] = r.last_page[site];
     if (number != index / PAGE) {
@@ -172,6 +200,7 @@ Cell* global_cell(Races& r, u32 site, u64 index) {
 void fence(Context* c, bool device_wide, bool acquires, bool releases) {
     BlockState& block = *c->races->block;
     ThreadState& self = block.threads[c->current->index];
+    new_generation(c);
     if (acquires) {
         self.knows[STRICT].learn(self.seen_in_block, c->block);
         if (device_wide) self.knows[STRICT].learn(self.seen_on_device, c->block), self.seen_on_device = nullptr;
@@ -234,6 +263,7 @@ extern "C" u32 ptx_race_access(Context* c, u64 address, u32 number, const u8* st
     for (u32 byte = 0; byte < site.size; byte += width) {
         Cell* cell = shared ? &r.block->shared[(first + byte) >> r.shift] : global_cell(r, number, (first + byte) >> r.shift);
         if (cell) accessor.touch(*cell, address + byte, stored && same_value(region.host + offset + byte, stored + byte, width));
+        if (shared && r.shift == 2) r.block->stamps[(first + byte) / 4] = site.access == READ ? stamp_of(c, *cell) : 0;
         garbled |= r.garbage && r.garbled.count(load_key(address + byte, number)) &&
                    !r.garbled.count(writer_key(address + byte, number, accessor.now));
     }
@@ -255,10 +285,13 @@ void race_start_block(Context* c) {
     block->shared.assign((c->shared_size >> r.shift) + 1, {});
     block->handshakes = false;
     for (BarrierState& barrier : block->barriers) barrier.first = nullptr, barrier.arrived.clear();
-    r.block = block.get();
+    block->stamps.assign(c->shared_size / 4 + 8, 0);
+    block->known_to_all = nullptr;
+    new_generation(c);
+    use_block(c, block.get());
 }
 
-void race_enter_block(Context* c) { c->races->block = c->races->blocks[c->block].get(); }
+void race_enter_block(Context* c) { use_block(c, c->races->blocks[c->block].get()); }
 
 void race_end_block(Context* c, u64 id) {
     Races& r = *c->races;
@@ -275,8 +308,11 @@ void race_arrive(Context* c, const Thread* t, u32 id) {
         report(r, SPLIT_BARRIER, {u32(c->block), 1, uint16_t(first->index), uint16_t(first->clamp)},
                {u32(c->block), 1, uint16_t(t->index), uint16_t(t->clamp)}, 0);
     if (!first) barrier.first = t;
+    if (t->mask) new_generation(c);
+    else r.block->threads[t->index].waits = true;
     // One that only arrives runs on, so its time is taken now.
-    barrier.arrived.insert(barrier.arrived.end(), {t->index, r.block->threads[t->index].time++});
+    barrier.arrived.push_back(t->index);
+    barrier.arrived.push_back(r.block->threads[t->index].time++);
 }
 
 void race_open_barrier(Context* c, u32 id, const Thread* waiting, bool whole_block) {
@@ -290,6 +326,8 @@ void race_open_barrier(Context* c, u32 id, const Thread* waiting, bool whole_blo
     for (size_t i = 0; !whole_block && i < barrier.arrived.size(); i += 2)
         for (u32 t = barrier.arrived[i], lane = 0; lane < 32 && (t & ~31) + lane < count; ++lane)
             (*times)[(t & ~31) + lane] = std::max((*times)[(t & ~31) + lane], block.threads[t].knows[LENIENT].warp[lane]);
+    new_generation(c);
+    if (whole_block) block.known_to_all = times;
     for (Rule rule : {LENIENT, STRICT}) {
         BlockClock local = times;
         GridClock grid;
@@ -301,6 +339,7 @@ void race_open_barrier(Context* c, u32 id, const Thread* waiting, bool whole_blo
         }
         for (const Thread* t = waiting; t; t = t->next) {
             Knowledge& knows = block.threads[t->index].knows[rule];
+            block.threads[t->index].waits = false;
             knows.block = local;
             if (grid) knows.grid = grid;
         }
@@ -321,6 +360,7 @@ void race_warp_meets(Context* c, const Thread* warp, u32 lanes, u32 waited_for) 
                 report(r, ABSENT_SOURCE, at(lane), at(source), 0);
         });
     if (first.operation != SYNC) return;  // the others meet, but order no memory
+    new_generation(c);
     ThreadState* states = &r.block->threads[warp->index];
     for (Rule rule : {LENIENT, STRICT}) {
         Knowledge all = states[first.index % 32].knows[rule];
