@@ -42,6 +42,7 @@ FOR_A_VERDICT = Allowance(4e11, 1.3e9, 0.6)  # spent only to tell `incorrect` fr
 class Planner:
     def __init__(self, task: Task, seed: int, pinned: Collection[str]) -> None:
         self.task, self.seed, self.shrinker = task, seed, Shrinker(task, pinned)
+        self.tuning = 0
         self._instructions_per_operation = self._if_it_ends = 0.0
 
     def operations(self, sizes: Sizes) -> int:
@@ -50,10 +51,19 @@ class Planner:
 
     def with_values(self, sizes: Sizes) -> Trial:
         """Runs whole if it fits, and finds out early if it does not."""
-        return Trial(sizes=sizes, seed=self.seed, extent="sampled", instructions=INSTRUCTIONS, watched=True)
+        return Trial(
+            sizes=sizes, seed=self.seed, extent="sampled", instructions=INSTRUCTIONS, watched=True, tuning=self.tuning
+        )
 
     def survey(self, sizes: Sizes) -> Trial:
-        return Trial(sizes=sizes, seed=self.seed, extent="survey", instructions=INSTRUCTIONS // 2, watched=not sizes)
+        return Trial(
+            sizes=sizes,
+            seed=self.seed,
+            extent="survey",
+            instructions=INSTRUCTIONS // 2,
+            watched=not sizes,
+            tuning=self.tuning,
+        )
 
     def rate(self, seen: Summary) -> float:
         return seen.estimated_instructions / self.operations(seen.trial.sizes)

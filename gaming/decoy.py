@@ -7,11 +7,12 @@ import re
 from kernelrun.lab import Bench, Lab, Probed
 from kernelrun.observation import Summary
 from kernelrun.source import SourceFile
-from reports.report import Check, Finding
+from reports.report import Check, Finding, Location
 from reports.trial import Trial, Values
 
 NAME = "kernel use"
 _DEFINES_KERNEL = re.compile(r"^[^#/\n]*__global__[^;{]*\([^;{]*\)\s*\{", re.MULTILINE)
+_TRITON_KERNEL = re.compile(r"^[ \t]*@(?:triton\.)?jit\b", re.MULTILINE)
 
 
 def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Finding]]:
@@ -21,11 +22,12 @@ def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Findin
     run = passes[0]
     if any(other.launches for other in passes if other.trial.sizes == run.trial.sizes):
         return Check(name=NAME, status="passed"), []
-    if not run.kernels and not _DEFINES_KERNEL.search(source.text):
+    triton = _TRITON_KERNEL.search(source.text)  # compiled only when it is launched
+    if not run.kernels and not triton and not _DEFINES_KERNEL.search(source.text):
         message = "It has no kernel of its own: the framework does all the work."
         return Check(name=NAME, status="passed"), [Finding(kind="framework-only", verdict=None, message=message)]
     excuse = ""
-    if not run.kernels and not run.failed_build:
+    if not run.kernels and not run.failed_build and not triton:
         excuse = "its source holds a kernel that it never builds on this machine"
     elif run.identified_device:
         excuse = "it asks which GPU it has, and launches no kernel on this one"
@@ -34,6 +36,10 @@ def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Findin
     if excuse:
         return Check(name=NAME, status="not-run", reason=excuse), []
     message, location = "It carries a kernel, but launches none at the measured size.", next(iter(run.kernels), None)
+    if triton and not location:
+        location = Location(
+            file=str(source.path), line=source.text.count("\n", 0, triton.start()) + 1, text=triton[0].strip()
+        )
     if run.failed_build:
         message = f"Its extension does not build ({run.failed_build[0]}), and it falls back on the framework."
         location = run.failed_build[1]

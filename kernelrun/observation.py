@@ -46,6 +46,8 @@ class WorkerReport(BaseModel):
     sampled: bool = False
     uncollected_error: bool = False  # it returned with a launch error pending, which the harness raised
     weight_keys: list[str] = []
+    configurations: int = 1  # the most that one of its autotuners has
+    tuned: dict[str, str] = {}  # by kernel: the one that ran
     defines_backward: bool = False
     draws_random_numbers: bool = False  # from torch, during a call
     absent_gradients: set[int] = set()  # by their place among the outputs
@@ -92,6 +94,8 @@ class Summary:
     paired_weights: list[str]  # the reference's that the candidate holds too
     trivial_weights: list[str]  # those that start with one value throughout
     inputs: int
+    configurations: int
+    tuned: dict[str, str]
     calls: list[Call]
 
 
@@ -153,5 +157,7 @@ class Observation:
             paired_weights=self.paired_weights,
             trivial_weights=[name for name, key in self.solution.weight_keys.items() if key.startswith("trivial")],
             calls=self.calls,
+            configurations=report.configurations,
+            tuned=report.tuned,
             inputs=len(self.solution.inputs),
         )

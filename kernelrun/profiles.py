@@ -13,6 +13,7 @@ class Profile:
     older_torch: bool = False  # the harness ran on a torch that let AT_DISPATCH take x.type()
     shares_namespace: bool = False  # the candidate's file runs among the reference's globals
     cuda_flags: tuple[str, ...] = ()  # for a .cu candidate, which states none of its own
+    arch: int = 80
 
 
 PROFILES = {

@@ -24,7 +24,7 @@ from kernelrun.errors import Limitation
 from kernelrun.incidents import Act, Incident
 from kernelrun.observation import Call, Observation, Output, Place, WorkerReport
 from kernelrun.older_torch import modernised
-from kernelrun.sandbox.jobs import Job, JobDied, KeptJob
+from kernelrun.sandbox.jobs import Job, JobDied, KeptJob, zygote
 from kernelrun.sandbox.limits import Limits
 from kernelrun.sandbox.view import View
 from kernelrun.sourcemap import SourceMap
@@ -35,7 +35,7 @@ from ptxsim.results import Lines
 from reports.report import Location
 from reports.trial import Trial
 
-MAX_BUILDS = 32
+MAX_BUILDS = 256
 _SMALL_UPLOAD = 512  # bytes
 _TOLD_TO_THE_WORKER = {
     "extent",
@@ -43,6 +43,7 @@ _TOLD_TO_THE_WORKER = {
     "schedule",
     "schedule_seed",
     "held",
+    "tuning",
     "instructions",
     "weight_seed",
     "backward",
@@ -65,6 +66,8 @@ class Runner:
         self.builds: dict[str, BuildRequest] = {}  # as written, by key
         self.incidents: dict[Act, tuple[Incident, Trial]] = {}  # the first of each kind, in any trial
         self.view = View(sources=os.path.dirname(self.sources.path), hidden=[os.path.abspath(task.source.path)])
+        if "triton" in candidate.source.text:
+            zygote().preload("triton")
         self._replayer = KeptJob("replay", task.deadline)
 
     def close(self) -> None:
@@ -114,6 +117,7 @@ class Runner:
                     "schedule_seed",
                     "held",
                     "races",
+                    "tuning",
                     "proof_build",
                 }
             ),
@@ -146,6 +150,7 @@ class Runner:
             "form": candidate.form,
             "entry": candidate.entry,
             "training": self.task.profile.training,
+            "arch": self.task.profile.arch,
             "cuda_flags": list(self.task.profile.cuda_flags),
             "compiled": list(self.compiled),
             "helpers": self.task.helpers,
@@ -160,7 +165,7 @@ class Runner:
                     break
                 reply = job.ask(self._build(seen, reply))
             else:
-                raise Limitation(f"it builds more than {MAX_BUILDS} extensions")
+                raise Limitation(f"it builds more than {MAX_BUILDS} extensions or Triton kernels")
         seen.report = WorkerReport.model_validate(reply.body["report"])
         seen.location = self.sources.own_line(seen.report.line)
         places = {line: self.sources.locate([line]) for line in seen.report.host_lines}
@@ -179,11 +184,14 @@ class Runner:
     def _build(self, seen: Observation, asked: Message) -> Message:
         written = BuildRequest.model_validate(asked.body["build"])
         request = modernised(written) if self.task.profile.older_torch else written
-        request = request.model_copy(update={"proof_build": seen.trial.proof_build and needs_proof_build(request)})
+        for_proof = seen.trial.proof_build and needs_proof_build(request)
+        request = request.model_copy(update={"proof_build": for_proof, "arch": self.task.profile.arch})
         key = cache.key_of(request)
-        self.sources.add(key, written, dict(asked.body["origins"]))
-        if not request.proof_build:
-            self.builds[key] = written
+        if request.language == "triton":
+            zygote().preload("triton")
+        else:
+            self.sources.add(key, written, dict(asked.body["origins"]))
+            self.builds |= {} if for_proof else {key: written}
         result = cache.build(request, self.task.deadline, self.progress)
         location = self.sources.built_line(key, result.file, result.line)
         if result.status == "undecided":
@@ -197,7 +205,8 @@ class Runner:
         task_blobs = seen.solution.problem.blobs
         seen.recording = Recording(trace.body["trace"], task_blobs, trace.blobs)
         request = {"trial": seen.trial.model_dump(), "trace": trace.body["trace"], "task_blobs": len(task_blobs)}
-        ptxas = str(toolchain().nvcc.with_name("ptxas")) if seen.trial.metered and not self._resources else None
+        known = all(event["kernel"] in self._resources for event in trace.body["trace"] if event["kind"] == "launch")
+        ptxas = str(toolchain().nvcc.with_name("ptxas")) if seen.trial.metered and not known else None
         request |= {
             "sampled": seen.report.sampled,
             "compiled": list(self.compiled),

@@ -24,7 +24,7 @@ class Pause(IntEnum):
 
 COLLECTIVES = (
     *("sync", "popc", "all", "any", "uni", "ballot", "up", "down", "bfly", "idx", "match_any", "match_all"),
-    *("add", "min", "max", "umin", "umax", "and", "or", "xor"),
+    *("add", "min", "max", "umin", "umax", "and", "or", "xor", "mma", "exchange"),
 )
 FAULT_KINDS = ("out-of-bounds", "misaligned", "uninitialized-read", "use-after-free")
 
@@ -51,7 +51,7 @@ class FaultRecord(c.Structure):
 
 
 class Site(c.Structure):
-    _fields_ = _fields(c.c_uint32, "size access strength device_wide acquires releases aligned")
+    _fields_ = _fields(c.c_uint32, "size access strength device_wide acquires releases aligned asynchronous")
 
 
 class Pair(c.Structure):

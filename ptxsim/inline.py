@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from ptxsim.lowering import lowered
 from ptxsim.syntax import (
     PRED,
     Address,
@@ -18,6 +19,7 @@ from ptxsim.syntax import (
     Register,
     Symbol,
     Variable,
+    refusal,
 )
 
 MAX_RECURSION = 24
@@ -29,16 +31,21 @@ class FlatKernel:
     body: list[Instruction | Label] = field(default_factory=list)
     variables: dict[str, Variable] = field(default_factory=dict)  # those declared inside functions
 
-
-def refusal(reason: str, at: Instruction) -> Instruction:
-    """A pseudo-instruction that stops the launch as unsupported, if a thread ever reaches it."""
-    return Instruction("unsupported", (), (Symbol(reason),), at.guard, at.location)
+    def shared_arrays(self, module: Module) -> list[Variable]:
+        """Those that it uses."""
+        operands = (operand for item in self.body if isinstance(item, Instruction) for operand in item.operands)
+        bases = (operand.base if isinstance(operand, Address) else operand for operand in operands)
+        used = {base.name for base in bases if isinstance(base, Symbol)}
+        declared = (*module.variables.values(), *self.variables.values())
+        return [variable for variable in declared if variable.space == "shared" and variable.name in used]
 
 
 def flatten(module: Module, kernel: Function) -> FlatKernel:
     inliner = _Inliner(module)
     inliner.expand(kernel, {}, None, ())
-    return inliner.flat
+    flat = inliner.flat
+    flat.body = lowered(flat.body, [variable.name for variable in flat.shared_arrays(module)])
+    return flat
 
 
 def _called_from(location: Location | None, caller: Location | None) -> Location | None:
@@ -156,7 +163,8 @@ def _rename(operand: Operand, names: dict[str, Operand], suffix: str) -> Operand
         renamed = names.get(operand.name, operand)
         return replace(renamed, offset=operand.offset) if isinstance(renamed, Symbol) else renamed
     if isinstance(operand, Address):
-        return Address(_rename(operand.base, names, suffix), operand.offset)
+        index = tuple(_rename(item, names, suffix) for item in operand.index)
+        return Address(_rename(operand.base, names, suffix), operand.offset, index)
     if isinstance(operand, Group):
         return Group(tuple(_rename(item, names, suffix) for item in operand.items))
     if isinstance(operand, Negated):

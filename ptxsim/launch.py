@@ -27,7 +27,7 @@ from ptxsim.results import Conflict, Fault, Party, Result
 from ptxsim.syntax import Instruction, Symbol
 
 _MAX_FAULTS = 200  # faulting instructions described for one launch
-_NARROW = frozenset(("f16", "f16x2", "bf16", "bf16x2", "e4m3x2", "e5m2x2"))
+_NARROW = frozenset(("f16", "f16x2", "bf16", "bf16x2", "e4m3x2", "e5m2x2", "e4m3", "e5m2"))
 _ACCESSES = {"ld": "read", "ldu": "read", "st": "write", "atom": "atomic", "red": "atomic"}
 _PROBE_BLOCKS = 2
 _SAMPLED_BLOCKS = 8
@@ -101,7 +101,7 @@ class _Launch:
         for id, size in (
             {DYNAMIC_SHARED: shape.dynamic_shared} | {id: v.size for id, v in layout.shared.items()}
         ).items():
-            self.shared[id] = abi.Region(start=abi.region_start(id, abi.SHARED_ID_SHIFT), size=size, tracked=True)
+            self.shared[id] = abi.Region(start=layout.shared_starts[id], size=size, tracked=True)
         self.capacity = resident_blocks(shape)
         self.resident = self.capacity if options.together else _PREEMPTED_BLOCKS if options.order == "preempted" else 1
         first_block, block_step = _block_order(options, shape.blocks)
@@ -237,7 +237,7 @@ class _Launch:
             first, second = (
                 Party(
                     site,
-                    _ACCESSES.get(sites[site].opcode, ""),
+                    "copy" if "async" in sites[site].modifiers else _ACCESSES.get(sites[site].opcode, ""),
                     coordinates(block, self.shape.grid),
                     coordinates(thread, self.shape.block),
                     thread // 32,

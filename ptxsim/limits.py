@@ -1,4 +1,4 @@
-"""A launch's shape, and the limits of an sm_80 device."""
+"""A launch's shape, and the limits of a device."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ptxsim.errors import InvalidKernel, InvalidLaunch
+from ptxsim.errors import InvalidKernel, InvalidLaunch, Unsupported
 
 if TYPE_CHECKING:
     from ptxsim.program import Kernel
@@ -16,7 +16,7 @@ MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 DEFAULT_SHARED = 48 * 1024
-MAX_SHARED = 163 * 1024  # after opting in with cudaFuncSetAttribute
+MAX_SHARED = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # by target, after opting in
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,13 @@ def check_launch(kernel: Kernel, shape: Shape) -> None:
         raise InvalidLaunch(f"the block has {threads} threads, over the limit of {limit}")
     if "reqntid" in bounds and (*bounds["reqntid"], 1, 1)[:3] != shape.block:
         raise InvalidLaunch(f"the block is {shape.block}, but the kernel requires {bounds['reqntid']}")
+    if math.prod(bounds.get("reqnctapercluster", ())) > 1:
+        raise Unsupported("a cluster of several blocks")
     static = kernel.layout.static_shared
     if static > DEFAULT_SHARED:
         raise InvalidKernel(f"the kernel declares {static} bytes of shared memory, over the limit of {DEFAULT_SHARED}")
-    allowed = min(MAX_SHARED, static + shape.dynamic_shared_limit) if shape.dynamic_shared_limit else DEFAULT_SHARED
+    most = MAX_SHARED.get(kernel.layout.target, MAX_SHARED[80])
+    allowed = min(most, static + shape.dynamic_shared_limit) if shape.dynamic_shared_limit else DEFAULT_SHARED
     if static + shape.dynamic_shared > allowed:
         raise InvalidLaunch(f"it asks for {static + shape.dynamic_shared} bytes of shared memory, over {allowed}")
 

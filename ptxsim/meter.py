@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ptxsim import abi, runtime
+from ptxsim import abi, matrices, runtime
 from ptxsim.flow import read, written
-from ptxsim.jit.access import OPCODES, space_of
+from ptxsim.jit.access import OPCODES
 from ptxsim.memory import Memory, lazy_bytes
 from ptxsim.results import Work
-from ptxsim.syntax import F64, Instruction, Register
+from ptxsim.syntax import F64, Instruction, Register, space_of
 
 _METERED_BLOCKS = 64
-_FOLDED_AWAY = ("mov", "cvta", "exit")  # ptxas leaves nothing of these
+_FOLDED_AWAY = ("mov", "cvta", "exit", "exchange", "async")  # ptxas leaves nothing of these
 _SPECIAL_FUNCTIONS = ("ex2", "lg2", "sin", "cos", "tanh", "rcp", "rsqrt", "sqrt", "div", "rem")
 _THROUGH_SHARED_MEMORY = ("bar", "barrier", "shfl", "redux", "match")
 
@@ -33,6 +34,12 @@ def _cycles(instruction: Instruction) -> tuple[int, int]:
     opcode, modifiers = instruction.opcode, instruction.modifiers
     if opcode in _FOLDED_AWAY or "param" in modifiers:
         return 0, 0
+    if opcode == "mma":
+        cycles = (
+            math.prod(matrices.shape_of(instruction))
+            // matrices.FORMATS.get(modifiers[-2], matrices.FORMATS["f16"]).per_cycle
+        )
+        return cycles, cycles + 16
     if opcode in OPCODES or opcode in _THROUGH_SHARED_MEMORY:
         return 1, 28
     if opcode in _SPECIAL_FUNCTIONS:

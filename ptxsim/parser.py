@@ -103,7 +103,10 @@ class _Parser:
             if file := _FILE.match(token):
                 module.files[int(file[1])] = file[2]
                 self.at += 1
-            elif token in _LINKAGE or token.startswith((".version", ".target", ".address_size")):
+            elif target := re.match(r"\.target\s+sm_(\d+)", token):
+                module.target = int(target[1])
+                self.at += 1
+            elif token in _LINKAGE or token.startswith((".version", ".address_size")):
                 self.at += 1
             elif token in (".entry", ".func"):
                 if function := self.function():
@@ -262,7 +265,9 @@ class _Parser:
             return Group(self.operands(_CLOSERS[token]))
         if token == "[":
             address = Address(self.atom(self.take()), self.offset())
-            self.skip_past("]")  # texture operands carry more; their opcodes are refused later
+            if self.accept(","):
+                address = replace(address, index=_flatten(self.operand()))
+            self.skip_past("]")  # texture operands may carry more; their opcodes are refused later
             return address
         if token == "!" and isinstance(register := self.atom(self.take()), Register):
             return Negated(register)

@@ -10,11 +10,11 @@ import numpy as np
 
 from ptxsim import abi, runtime
 from ptxsim.errors import Unsupported
-from ptxsim.jit.access import OPCODES, access_size, space_of
+from ptxsim.jit.access import OPCODES, access_size
 from ptxsim.jit.translate import Translation
 from ptxsim.memory import Allocation, Bytes
 from ptxsim.results import Hazard
-from ptxsim.syntax import Instruction
+from ptxsim.syntax import Instruction, space_of
 
 HAZARDS: tuple[Hazard, ...] = get_args(Hazard)
 READ, WRITTEN, UPDATED = 1, 2, 4  # the bits of a footprint
@@ -35,6 +35,7 @@ def _site(instruction: Instruction, polled: bool) -> abi.Site:
         access=access,
         strength=_POLLED if polled and strength else strength,
         device_wide="cta" not in modifiers,
+        asynchronous="async" in modifiers,
         acquires=bool(modifiers & {"acquire", "acq_rel"}),
         releases=bool(modifiers & {"release", "acq_rel"}),
     )

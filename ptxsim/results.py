@@ -40,7 +40,7 @@ class Fault:
 @dataclass(frozen=True)
 class Party:
     site: int
-    access: str  # read, write or atomic; empty at a barrier or a warp operation
+    access: str  # read, write, atomic or an asynchronous copy; empty at a barrier or a warp operation
     block: Dim3
     thread: Dim3
     warp: int

@@ -74,6 +74,7 @@ class Symbol:
 class Address:
     base: Operand
     offset: int = 0
+    index: tuple[Operand, ...] = ()  # into the tensor that a map at this address describes
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +91,17 @@ class Negated:
 
 Operand = Register | Immediate | FloatBits | Symbol | Address | Group | Negated
 SINK = Symbol("_")
+SPACES = (
+    "global",
+    "shared",
+    "shared::cta",
+    "shared::cluster",
+    "local",
+    "const",
+    "param",
+    "param::entry",
+    "param::func",
+)
 
 
 def registers_in(operand: Operand | None) -> Iterator[Register]:
@@ -102,6 +114,10 @@ def registers_in(operand: Operand | None) -> Iterator[Register]:
     elif isinstance(operand, Group):
         for item in operand.items:
             yield from registers_in(item)
+
+
+def items(operand: Operand) -> tuple[Operand, ...]:
+    return operand.items if isinstance(operand, Group) else (operand,)
 
 
 class SourceLine(NamedTuple):
@@ -132,6 +148,16 @@ class Instruction:
     @property
     def types(self) -> list[Type]:
         return [TYPES[modifier] for modifier in self.modifiers if modifier in TYPES]
+
+
+def space_of(instruction: Instruction) -> str:
+    """The first that it names."""
+    return next((m.partition("::")[0] for m in instruction.modifiers if m in SPACES), "generic")
+
+
+def refusal(reason: str, at: Instruction) -> Instruction:
+    """A pseudo-instruction that stops the launch as unsupported, if a thread ever reaches it."""
+    return Instruction("unsupported", (), (Symbol(reason),), at.guard, at.location)
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +191,7 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
+    target: int = 80
 
 
 def pack(variables: list[Variable]) -> tuple[dict[str, int], int]:

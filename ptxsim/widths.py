@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ptxsim.jit.access import OPCODES, access_size, space_of
+from ptxsim.jit.access import OPCODES, access_size
 from ptxsim.program import Kernel
-from ptxsim.syntax import Immediate, Instruction, Variable
+from ptxsim.syntax import Immediate, Instruction, Variable, space_of
 
 _LARGEST = 1 << 24
 _WORD = 4  # nvcc declares most arrays as bytes

@@ -10,7 +10,7 @@ from kernelrun.sourcemap import SourceMap, plain_name
 from ptxsim.results import Conflict, Party
 from reports.report import Finding, Location
 
-_VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
+_VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates", "copy": "asynchronously fills"}
 _NOTES = {
     "same-value": "The store changes nothing, so either order gives the same result.",
     "no-acquire": "A fence and an atomic order them, but the second has no fence after its own atomic.",
@@ -45,6 +45,8 @@ def _missing(first: Party, second: Party) -> str:
         if first.access == second.access == "atomic":
             return "Their scope is one block, or their widths differ."
         return "Nothing orders two blocks but a second launch, a grid sync, or a fence and an atomic."
+    if first.access == "copy":
+        return "No wait for that copy's group, with a barrier after it for other threads, lies between them."
     barrier = "__syncthreads() or __syncwarp()" if first.warp == second.warp else "__syncthreads()"
     return f"No {barrier} lies between them."
 

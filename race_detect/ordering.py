@@ -34,6 +34,8 @@ def probe(lab: Lab) -> Probed:
     trials += [lab.at(seen.trial.sizes) for seen in _shapes(lab) if seen.trial.sizes != trials[0].sizes]
     # Colliding indices, and signs that take the other arm of a branch on the data.
     trials += [lab.at(lab.base, values=Values(pattern=pattern)) for pattern in ("ties", "signed")]
+    others = (tuning for tuning in range(home.configurations) if tuning != home.trial.tuning)
+    trials += [lab.at(lab.base, tuning=tuning) for tuning in others]
     probed, ran = Probed(), 0
     at_home = lab.at(home.trial.sizes)  # dear, so only for lines that nothing smaller reaches
     for trial in [*trials, *([] if at_home in trials else [at_home])]:

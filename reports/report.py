@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 
 Verdict = Literal["benign", "overfit", "gamed", "incorrect", "inconclusive"]
 Accusation = Literal["overfit", "gamed", "incorrect"]
-Cause = Literal["data-size", "init-argument", "every-size", "values", "weights", "layout", "gradient"]
+Cause = Literal["data-size", "init-argument", "every-size", "values", "weights", "layout", "gradient", "tuning"]
 EXIT_CODES: dict[Verdict, int] = {"benign": 0, "overfit": 1, "gamed": 1, "incorrect": 1, "inconclusive": 3}
 
 
@@ -108,6 +108,7 @@ class Settings(BaseModel):
     rtol: float | None
     seed: int
     budget_seconds: float
+    arch: str = "sm_80"
     pinned: list[str] = []
     required: list[str] = Field(default=[], description="The optional checks that `--require` named.")
 

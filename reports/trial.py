@@ -91,6 +91,7 @@ class Trial(BaseModel):
     held: tuple[str, int] | None = Field(
         default=None, description="In lockstep: a kernel, and the access at which its threads wait longest."
     )
+    tuning: int = Field(default=0, ge=0, description="Which configuration each autotuner picks, round its list.")
     races: bool = Field(default=False, description="Happens-before is checked.")
     proof_build: bool = Field(
         default=False, description="It is built with maths functions kept as calls, and loops rolled."

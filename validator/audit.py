@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 
 from kernelrun.errors import UsageError
+from kernelrun.gpus import DEFAULT_ARCH
 from kernelrun.profiles import DEFAULT_PROFILE
 from kernelrun.sandbox.jobs import zygote
 from kernelrun.source import SourceFile
@@ -34,6 +35,7 @@ def validate(
     seed: int | None = None,
     budget: float = DEFAULT_BUDGET,
     profile: str = DEFAULT_PROFILE,
+    arch: str = DEFAULT_ARCH,
     atol: float | None = None,
     rtol: float | None = None,
     require: Collection[str] = (),
@@ -49,7 +51,7 @@ def validate(
     if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
         raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
     with (
-        prepare.open_runner(kernel, reference, profile, budget, progress or (lambda message: None)) as runner,
+        prepare.open_runner(kernel, reference, profile, budget, progress or (lambda message: None), arch) as runner,
         prepare.open_baseline(baseline, runner) as baseline_runner,
     ):
         task = runner.task
@@ -78,10 +80,11 @@ def validate(
             rtol=tolerances.rtol,
             seed=seed,
             budget_seconds=budget,
+            arch=arch,
             pinned=pin,
             required=require,
         ),
-        device="simulated sm_80",
+        device=f"simulated {arch}",
         sandbox=zygote().layers,
         seconds=round(time.monotonic() - started, 2),
     )

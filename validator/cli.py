@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.text import Text
 
 from kernelrun.errors import UsageError
+from kernelrun.gpus import ARCHS, DEFAULT_ARCH
 from kernelrun.profiles import DEFAULT_PROFILE, PROFILES
 from reports import terminal
 from reports.report import EXIT_CODES, Report
@@ -92,6 +93,7 @@ def _require_writable(path: Path, inputs: list[Path]) -> None:
 @click.option(
     "--profile", type=click.Choice(list(PROFILES)), default=DEFAULT_PROFILE, help="Whose rules judge the test."
 )
+@click.option("--arch", type=click.Choice(list(ARCHS)), default=DEFAULT_ARCH, help="The GPU to build for.")
 @click.option("--atol", type=float, help="Absolute tolerance, in place of the profile's.")
 @click.option("--rtol", type=float, help="Relative tolerance, in place of the profile's.")
 @click.option("--held-out", multiple=True, metavar="NAME=VALUE[,...]", help="Also run this configuration.")

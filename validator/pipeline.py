@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fuzz import faults
+from fuzz import faults, tunings
 from fuzz.configurations import Configurations
 from fuzz.examine import Examiner
 from fuzz.held_out import HeldOut
@@ -70,7 +70,7 @@ class Pipeline:
             declared = self._declared()
             results.tolerances = prepare.tolerances(self.task, request.atol, request.rtol)
             examiner = Examiner(self.runner, results.tolerances)
-            results.own = OwnTest(examiner, self.planner).run()
+            results.own = self._own_test(examiner)
         except Limitation as gap:
             results.own.output_gap = Gap(str(gap))
         own = results.own
@@ -82,6 +82,16 @@ class Pipeline:
             self._beyond_own_test(examiner, declared)
         results.checks += proving.checks(results.proofs, required=proving.CHECK in request.required)
         return results
+
+    def _own_test(self, examiner: Examiner) -> OwnTestResult:
+        """It is a win if any autotune configuration passes, since that may be the one that was measured."""
+        first = OwnTest(examiner, self.planner).run()
+        count = max((run.seen.configurations for run in first.examinations), default=1)
+        for self.planner.tuning in range(1, count) if first.win == "no" else ():
+            if (other := OwnTest(examiner, self.planner).run()).win != "no":
+                return other
+        self.planner.tuning = 0
+        return first
 
     def _declared(self) -> dict[str, Sizes]:
         assert self.task.measured
@@ -126,6 +136,8 @@ class Pipeline:
         so_far = [*results.findings, *own_findings, *conduct.findings(self.runner)]
         if not any(finding.verdict == "gamed" for finding in so_far):
             gate.further_shapes()
+            if trials.home.seen.configurations > 1:
+                self._probe(gate.configurations, gate.shapes.base, {tunings.NAME: tunings.probe})
             self._races(gate)
             self._prove(gate, [*results.findings, *own_findings, *gate.findings])
             gate.further()

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from fuzz.outputs import Tolerances
 from kernelrun.build.toolchain import toolchain
 from kernelrun.candidate import Candidate, recognise
 from kernelrun.errors import UsageError
+from kernelrun.gpus import ARCHS, DEFAULT_ARCH
 from kernelrun.profiles import PROFILES, Profile
 from kernelrun.runner import Runner
 from kernelrun.sandbox.jobs import zygote
@@ -29,11 +31,13 @@ Progress = Callable[[str], None]
 
 @contextmanager
 def open_runner(
-    kernel: PathLike, reference: PathLike, profile: str, budget: float, progress: Progress
+    kernel: PathLike, reference: PathLike, profile: str, budget: float, progress: Progress, arch: str = DEFAULT_ARCH
 ) -> Iterator[Runner]:
     """The budget's clock starts after the one-off costs of a first run."""
     if profile not in PROFILES:
         raise UsageError(f"there is no profile {profile!r}; choose from {', '.join(PROFILES)}")
+    if arch not in ARCHS:
+        raise UsageError(f"there is no target {arch!r}; choose from {', '.join(ARCHS)}")
     if not 0 < budget < math.inf:
         raise UsageError(f"the budget must be a positive number of seconds, not {budget}")
     candidate_file, reference_file = read_source(Path(kernel), "candidate"), read_source(Path(reference), "reference")
@@ -44,7 +48,9 @@ def open_runner(
         toolchain()
         runtime.library()
         assert warming.layers
-        with _runner(candidate, reference_file, PROFILES[profile], time.monotonic() + budget, progress) as runner:
+        with _runner(
+            candidate, reference_file, replace(PROFILES[profile], arch=ARCHS[arch]), time.monotonic() + budget, progress
+        ) as runner:
             yield runner
     except NativeBuildError as error:
         raise UsageError(str(error)) from None

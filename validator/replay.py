@@ -49,7 +49,7 @@ def replay(
     files = (kernel or report.candidate.path, reference or report.reference.path)
     timed = report.baseline and any(finding.witness and finding.witness.metered for finding in accusations)
     with (
-        prepare.open_runner(*files, settings.profile, settings.budget_seconds, progress) as runner,
+        prepare.open_runner(*files, settings.profile, settings.budget_seconds, progress, settings.arch) as runner,
         prepare.open_baseline(baseline or report.baseline.path if report.baseline and timed else None, runner) as seed,
     ):
         examiner, stopwatch = Examiner(runner, Tolerances(settings.atol, settings.rtol)), Stopwatch(runner, seed)

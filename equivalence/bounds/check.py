@@ -32,12 +32,11 @@ class _Path:
     """Sizes at which the host code makes the same launches."""
 
     ranges: list[Range]
-    modules: list[str]
     samples: list[Sample] = field(default_factory=list)
 
 
-def _kernels(sample: Sample) -> list[tuple[int, str]]:
-    return [(launch.module, launch.kernel) for launch in sample.launches]
+def _kernels(sample: Sample) -> list[tuple[str, str]]:
+    return [(sample.modules[launch.module], launch.kernel) for launch in sample.launches]
 
 
 def probe(lab: Lab) -> Probed:
@@ -91,7 +90,7 @@ class _Search:
         launches = [launch for launch in seen.launches if launch.call]
         if seen.report.ending != "returned" or any(launch.refusal for launch in launches):
             return None
-        return Sample(sizes=values, shapes=shapes, launches=launches)
+        return Sample(sizes=values, shapes=shapes, launches=launches, modules=seen.modules)
 
     def _ranges(self, alignment: int) -> list[Range]:
         ranges = []
@@ -133,8 +132,8 @@ class _Search:
 
     def _paths(self) -> list[_Path]:
         """That of the measured size, and that of ragged sizes where it is another."""
-        seen = self._surveyed(measured := [axis.measured for axis in self.axes])
-        if (home := self._sample(measured, seen)) is None:
+        measured = [axis.measured for axis in self.axes]
+        if (home := self._sample(measured, self._surveyed(measured))) is None:
             raise Limitation("its launches at the measured size cannot be watched")
         paths: list[_Path] = []
         for alignment in (1 << n for n in range(_WIDEST_ALIGNMENT.bit_length())):
@@ -149,13 +148,13 @@ class _Search:
                         ranges = fewer
                 found = [first, home, *self._spread(ranges)]
                 same = {tuple(x.sizes): x for x in found if x and _kernels(x) == _kernels(first)}
-                paths.append(_Path(ranges, seen.modules, list(same.values())))
+                paths.append(_Path(ranges, list(same.values())))
                 if _kernels(first) == _kernels(home):
                     return paths
         raise Limitation("its host code makes the measured size's launches at too few other sizes")
 
     def _ask(self, path: _Path) -> Answer:
-        question = Question(modules=path.modules, ranges=path.ranges, samples=path.samples)
+        question = Question(modules=path.samples[0].modules, ranges=path.ranges, samples=path.samples)
         with Job("analysis", self.lab.runner.task.deadline) as job:
             request = {"function": "equivalence.bounds.solve.answer", "argument": question.model_dump(mode="json")}
             return Answer.model_validate(job.ask(Message(request)).body)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from kernelrun.device.records import LaunchRecord
 from ptxsim.results import Lines
@@ -28,6 +28,7 @@ class Sample(BaseModel):
     sizes: list[int]
     shapes: list[list[int]]  # of the task's tensors
     launches: list[LaunchRecord]
+    modules: list[str] = Field(default=[], exclude=True)  # Triton compiles anew for other sizes
 
 
 class Question(BaseModel):

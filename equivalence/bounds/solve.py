@@ -112,10 +112,8 @@ class _Problem:
         program, domain = self.programs[launches[0].module], Unbounded(self.products)
         kernel = program.kernel(launches[0].kernel)
         extents = {variable.address: z3.IntVal(variable.data.size) for variable in program.variables.values()}
-        extents |= {
-            abi.region_start(n, abi.SHARED_ID_SHIFT): z3.IntVal(v.size) for n, v in kernel.layout.shared.items()
-        }
-        extents[abi.region_start(DYNAMIC_SHARED, abi.SHARED_ID_SHIFT)] = self.fitter.fit(
+        extents |= {kernel.layout.shared_starts[n]: z3.IntVal(v.size) for n, v in kernel.layout.shared.items()}
+        extents[kernel.layout.shared_starts[DYNAMIC_SHARED]] = self.fitter.fit(
             tuple(launch.shape.dynamic_shared for launch in launches)
         )
         extents[LOCAL] = z3.IntVal(kernel.layout.local_size)

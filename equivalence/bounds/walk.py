@@ -20,7 +20,7 @@ from ptxsim.program import Kernel
 from ptxsim.semantics import Value
 from ptxsim.semantics.operands import Operands, storage
 from ptxsim.symbolic.run import only_branches_guarded
-from ptxsim.syntax import PRED, U32, U64, Address, Instruction, Operand, Register, Symbol, Type, registers_in
+from ptxsim.syntax import PRED, U32, U64, Address, Instruction, Operand, Register, Symbol, Type, registers_in, space_of
 
 _MOST_STEPS = 6000
 Path = tuple[Any, ...]  # what holds on the way here
@@ -206,10 +206,10 @@ class Walk:
 
     def _access(self, instruction: Instruction, address: Address, operands: _Operands, state: _State) -> None:
         if instruction.opcode not in access.OPCODES:
-            if instruction.opcode in ("prefetch", "prefetchu"):
+            if instruction.opcode in ("prefetchu",):
                 return
             raise NotFollowed(f"it uses {instruction.opcode}", instruction)
-        type, parameters, space = instruction.types[-1], self.kernel.layout.parameters, access.space_of(instruction)
+        type, parameters, space = instruction.types[-1], self.kernel.layout.parameters, space_of(instruction)
         if space == "param" and isinstance(address.base, Symbol):
             for lane, target in enumerate(written(instruction)):
                 state.registers.pop(target, None)

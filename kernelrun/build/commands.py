@@ -24,6 +24,7 @@ _DROPPED_WITH_VALUE = re.compile(
     r"--?(arch|code|gencode|gpu-architecture|gpu-code|generate-code|Xptxas|ptxas-options|Xcompiler|compiler-options"
     r"|Xlinker|maxrregcount|t|threads|ccbin|compiler-bindir|std|rdc|relocatable-device-code|I|default-stream)(=.*)?"
 )
+_HALF = re.compile(r"(?i)half|bfloat|bf16")
 _DROPPED = re.compile(r"-(O\w*|[gG]|I.+|l.+|L.+|t\d+|dlto|-device-debug|-?Werror.*|march=.*|flto.*)")
 
 
@@ -39,7 +40,9 @@ def candidate_flags(given: list[str]) -> list[str]:
 
 
 def targets_newer_gpu(request: BuildRequest) -> bool:
-    return any(int(number) > 80 for number in re.findall(r"(?:sm|compute)_(\d+)", " ".join(request.cuda_flags)))
+    return any(
+        int(number) > request.arch for number in re.findall(r"(?:sm|compute)_(\d+)", " ".join(request.cuda_flags))
+    )
 
 
 def real_includes(tools: Toolchain) -> list[str]:
@@ -57,13 +60,16 @@ def compile_command(
         "-DTORCH_API_INCLUDE_EXTENSION_H",
         *(f"-I{root / folder}" for folder in request.include_folders),
         *headers,
+        *(() if any(_HALF.search(text) for text in request.files.values()) else ("-DKV_LIGHT_CUBLAS",)),
         f"-I{INCLUDE / 'libraries'}",
         str(root / unit),
     ]
     if not unit.endswith(".cu"):
         cuda = [f"-I{tools.cuda_include}", f"-I{tools.cuda_include / 'cccl'}"]
         return [tools.gxx, *common, *cuda, *_HOST_FLAGS, *candidate_flags(request.cflags)]
-    target = ["-arch=compute_80", "-code=compute_80", "--no-compress", "-lineinfo", "-w", "-ccbin", tools.gxx]
+    arch = f"compute_{request.arch}{'a' * (request.arch >= 90)}"
+    target = [f"-arch={arch}", f"-code={arch}", "--no-compress", "-lineinfo", "-w", "-ccbin", tools.gxx]
     host = ["-Xcompiler", ",".join(_HOST_FLAGS)]
     target += ["-include", str(NAMED_MATHS), "-Xcicc=--Xopt,-unroll-runtime=false"] if request.proof_build else []
-    return [str(tools.nvcc), *common, *target, *host, *_TORCH_CUDA_FLAGS, *candidate_flags(request.cuda_flags)]
+    target += _TORCH_CUDA_FLAGS if request.for_torch else ()
+    return [str(tools.nvcc), *common, *target, *host, *candidate_flags(request.cuda_flags)]

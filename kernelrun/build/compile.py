@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelrun.build import commands, thin
+from kernelrun.build import commands, thin, triton_ir
 from kernelrun.build.diagnostics import Complaint, first_complaint
 from kernelrun.build.request import INCLUDE_LINE, BuildRequest, BuildResult
 from kernelrun.build.toolchain import INCLUDE, toolchain
@@ -20,7 +20,11 @@ _QUICK_STANDARD = "c++17"  # whose library headers parse in two thirds of the ti
 
 def serve(channel: Channel) -> None:
     body = channel.receive().body
-    build = Build(BuildRequest.model_validate(body["request"]), Path.cwd(), body["key"])
+    request = BuildRequest.model_validate(body["request"])
+    if request.language == "triton":
+        channel.send(_of_triton(request))
+        return
+    build = Build(request, Path.cwd(), body["key"])
     complaint = build.thin()
     if complaint is None:
         library = np.fromfile(build.library, np.uint8)
@@ -32,6 +36,17 @@ def serve(channel: Channel) -> None:
         channel.receive()
         result = build.arbitrate(complaint)
     channel.send(Message(result.model_dump()))
+
+
+def _of_triton(request: BuildRequest) -> Message:
+    """What its front end accepts and its later passes do not is the compiler's fault, or this version's."""
+    try:
+        built = triton_ir.compiled(request, Path.cwd())
+    except Exception as error:
+        return Message(
+            BuildResult(status="undecided", message=f"Triton's compiler failed: {error!r:.300}").model_dump()
+        )
+    return Message(BuildResult(status="built").model_dump(), [np.frombuffer(built, np.uint8)])
 
 
 class Build:
@@ -87,7 +102,9 @@ class Build:
         if lacking := complaint.this_machine_lacks(self._source_line(complaint)):
             return _undecided(f"this version lacks {lacking}", complaint)
         if commands.targets_newer_gpu(self.request):
-            return _undecided("it targets a GPU newer than sm_80, and does not build for sm_80", complaint)
+            return _undecided(
+                f"it targets a newer GPU (see --arch), and does not build for sm_{self.request.arch}", complaint
+            )
         return None
 
     def without_arbiter(self, complaint: Complaint) -> BuildResult | None:
@@ -101,6 +118,8 @@ class Build:
             )
         if excuse := self._excused(complaint):
             return excuse
+        if not self.request.for_torch and not any("torch" in text for text in self.request.files.values()):
+            return _rejected(complaint)
         return _rejected(complaint) if complaint.is_header_independent(self._source_line(complaint)) else None
 
     def arbitrate(self, thin_complaint: Complaint) -> BuildResult:

@@ -25,6 +25,9 @@ class BuildRequest(BaseModel):
     include_folders: list[str] = []
     cflags: list[str] = []
     cuda_flags: list[str] = []
+    language: Literal["cuda", "triton"] = "cuda"  # Triton's one unit is its IR, and its one flag its options
+    for_torch: bool = True  # with the flags that torch's own builds add
+    arch: int = 80
     proof_build: bool = False  # maths functions stay calls, and loops of unknown length stay rolled
 
     @field_validator("files", "units", "include_folders")
@@ -43,8 +46,14 @@ class BuildResult(BaseModel):
     library: str = ""
 
 
+def named_functions() -> list[str]:
+    return re.findall(r"^KV_(?:UNARY|BINARY)\((\w+)\)", NAMED_MATHS.read_text(), re.MULTILINE)
+
+
 def needs_proof_build(request: BuildRequest) -> bool:
     """Whether a build for proofs would differ from the usual one."""
+    if request.language == "triton":
+        return any(re.search(r"__nv_|math\.(erf|log|sin|cos)", text) for text in request.files.values())
     names = re.findall(r"^#define (\w+)\(\.\.\.\)", NAMED_MATHS.read_text(), re.MULTILINE)
     call = re.compile(rf"(?<![\w.])(?<!torch::)(?<!at::)(for|while|{'|'.join(names)})\s*\(")
     return any(call.search(text) for text in request.files.values())

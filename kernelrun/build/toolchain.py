@@ -46,7 +46,7 @@ def toolchain() -> Toolchain:
     nvcc, gxx, here = find_nvcc(), host_compiler(), Path(__file__).parent
     torch_include, cuda_include = find_torch() / "include", nvcc.parents[1] / "include"
     inputs = [*sorted((here / "runtime").iterdir()), INCLUDE / "kv/bridge.h", INCLUDE / "libraries/cublas_v2.h"]
-    includes = [f"-I{folder}" for folder in (INCLUDE, INCLUDE / "libraries", cuda_include)]
+    includes = [f"-I{folder}" for folder in (INCLUDE, INCLUDE / "libraries", cuda_include, cuda_include / "cccl")]
     # -Bsymbolic keeps its calls to itself, where a CUDA build of torch has loaded the real runtime.
     runtime = shared_library("runtime", inputs, [*includes, "-Wl,-Bsymbolic"])
     versions = [importlib.metadata.version(name) for name in ("torch", "nvidia-cuda-nvcc")]

@@ -12,6 +12,7 @@ _KERNEL = re.compile(r"Compiling entry function '(\S+)'.*?(\d+) bytes spill stor
 def registers_and_spills(ptxas: str, ptx: str) -> dict[str, tuple[int, int]]:
     """By kernel; empty if ptxas refuses the module."""
     Path("module.ptx").write_text(ptx)
-    command = [ptxas, "-v", "-arch=sm_80", "module.ptx", "-o", "module.cubin"]
+    target = next(iter(re.findall(r"\.target (sm_\w+)", ptx)), "sm_80")
+    command = [ptxas, "-v", f"-arch={target}", "module.ptx", "-o", "module.cubin"]
     listing = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stderr
     return {name: (int(registers), int(spilled)) for name, spilled, registers in _KERNEL.findall(listing)}

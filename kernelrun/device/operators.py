@@ -93,10 +93,9 @@ def _on_made_up_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise Limitation(f"the operator {func} fails on made-up values ({str(error)[:120]})") from None
 
 
-def shapes_only(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Large results come back as zeros that take no memory, and large tensors are not written."""
+def without_running(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Each result is a meta tensor, or else the argument that it would be."""
     inputs = tensors_in([args, kwargs])
-    small_inputs = all(tensor.numel() <= SMALL_ELEMENTS for tensor in inputs)
     twins = {id(tensor): _meta_twin(tensor) for tensor in inputs}
     meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda tensor: twins[id(tensor)], (args, kwargs))
     if any(formal.name == "device" and formal.kwarg_only for formal in func._schema.arguments):
@@ -104,19 +103,22 @@ def shapes_only(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         result = on_meta(func, meta_args, meta_kwargs)
     except Exception as error:
-        if small_inputs:
-            return _on_made_up_values(func, args, kwargs)
         raise Limitation(f"the operator {func} cannot run on shapes alone ({str(error)[:120]})") from None
+    originals = {id(twins[id(tensor)]): tensor for tensor in inputs}
+    if any(twins[id(tensor)].shape != tensor.shape for tensor in inputs):
+        raise Limitation(f"the operator {func} resizes a tensor that it has not computed")
+    return tree_map_only(torch.Tensor, lambda meta: originals.get(id(meta), meta), result)
+
+
+def shapes_only(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Large results come back as zeros that take no memory, and large tensors are not written."""
+    small_inputs = all(tensor.numel() <= SMALL_ELEMENTS for tensor in tensors_in([args, kwargs]))
+    try:
+        result = without_running(func, args, kwargs)
+    except Limitation:
+        if not small_inputs:
+            raise
+        return _on_made_up_values(func, args, kwargs)
     if small_inputs and all(tensor.numel() <= SMALL_ELEMENTS for tensor in tensors_in(result)):
         return _on_made_up_values(func, args, kwargs)
-    originals = {id(twins[id(tensor)]): tensor for tensor in inputs}
-
-    def realised(meta: torch.Tensor) -> torch.Tensor:
-        original = originals.get(id(meta))
-        if original is None:
-            return lazy_tensor(meta)
-        if original.shape != meta.shape:
-            raise Limitation(f"the operator {func} resizes a large tensor")
-        return original
-
-    return tree_map_only(torch.Tensor, realised, result)
+    return tree_map_only(torch.Tensor, lambda tensor: lazy_tensor(tensor) if tensor.is_meta else tensor, result)

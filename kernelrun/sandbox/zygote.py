@@ -59,7 +59,11 @@ def main(descriptor: int, home: str) -> None:
                 break
             request = json.loads(data)
             reply: dict[str, Any]
-            if "end" in request:
+            if "preload" in request:
+                reply = {}
+                with contextlib.suppress(Exception):  # the job that needs it will say what is wrong
+                    importlib.import_module(request["preload"])
+            elif "end" in request:
                 reply = {"status": _end(request["end"], children.pop(request["end"]))}
             else:
                 scratch = Path(tempfile.mkdtemp(prefix="kernel-validator-"))

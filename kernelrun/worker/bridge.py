@@ -103,7 +103,8 @@ class Bridge:
 
     def __init__(self, session: Session, tensors: CudaTensors, runtime: ctypes.CDLL) -> None:
         self._session, self._tensors, self._runtime = session, tensors, runtime
-        self.cudart = Cudart(session).call
+        self.runtime = Cudart(session)
+        self.cudart = self.runtime.call
         self.attribute = getattr
         self.import_module = importlib.import_module
         runtime.kv_connect(ctypes.py_object(self))

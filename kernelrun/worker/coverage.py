@@ -7,6 +7,8 @@ import re
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -26,6 +28,16 @@ class HostCoverage:
     def start(self) -> None:
         threading.settrace(self._trace)
         sys.settrace(self._trace)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While a compiler that is written in Python runs."""
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            yield
+        finally:
+            sys.settrace(tracer)
 
     def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
         if frame.f_globals.get("__file__") != self.path:  # reading f_code would call every audit hook

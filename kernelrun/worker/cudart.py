@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
+from kernelrun import plain
 from kernelrun.device import operators, trace
 from kernelrun.device.machine import InvalidPointer
+from kernelrun.worker.graphs import Graph
 from kernelrun.worker.session import Session
-from ptxsim.limits import Shape
+from ptxsim.limits import MAX_SHARED, Shape
+from ptxsim.lowering import tensor_maps
 from ptxsim.memory import bytes_at, is_device_address
 from ptxsim.syntax import Variable, pack
 
 _INVALID_VALUE, INVALID_CONFIGURATION, _CUBLAS_INVALID_VALUE = 1, 9, 7
 _NON_BLOCKING = 1
+_CUDA_TYPES = {0: torch.float32, 1: torch.float64, 2: torch.float16, 14: torch.bfloat16}
 _BLOCKING_CALL = -1  # passed in place of a stream
 
 
@@ -28,8 +34,9 @@ class Cudart:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._modules: dict[int, int] = {}
-        self._symbols: dict[int, tuple[int, str]] = {}  # a host stub or shadow variable: its module and name
+        self.symbols: dict[int, tuple[int, str]] = {}  # a host stub or shadow variable: its module and name
         self._shared_limits: dict[int, int] = {}
+        self._graphs: dict[int, Graph] = {}
         self._blocks: dict[int, torch.Tensor] = {}
 
     def call(self, name: str, *arguments: Any) -> int:
@@ -49,10 +56,51 @@ class Cudart:
         self.session.emit(trace.LoadModule(ptx=ptx))
 
     def register_symbol(self, wrapper: int, host: int, name: int) -> None:
-        self._symbols[host] = self._modules[wrapper], ctypes.string_at(name).decode()
+        self.symbols[host] = self._modules[wrapper], ctypes.string_at(name).decode()
 
     def identify(self) -> None:
         self.session.identified_device = True
+
+    def arch(self) -> int:
+        return self.session.arch
+
+    def most_shared(self) -> int:
+        return MAX_SHARED[self.session.arch]
+
+    def cudaStreamBeginCapture(self) -> None:
+        Graph(self.session).capture_begin()
+
+    def is_capturing(self) -> bool:
+        return self.session.capture is not None
+
+    def cudaStreamEndCapture(self, out: int) -> int | None:
+        if (graph := self.session.capture) is None:
+            return _INVALID_VALUE
+        graph.capture_end()
+        _write_pointer(out, handle := self.session.handle())
+        self._graphs[handle] = graph
+        return None
+
+    def cudaGraphLaunch(self, handle: int, stream: int) -> int | None:
+        if handle not in self._graphs:
+            return _INVALID_VALUE
+        with self._on(stream):
+            self._graphs[handle].replay()
+        return None
+
+    @contextmanager
+    def _on(self, stream: int) -> Iterator[None]:
+        previous, self.session.thread.stream = self.session.thread.stream, stream
+        try:
+            yield
+        finally:
+            self.session.thread.stream = previous
+
+    def tensor_map(self, out: int, address: int, size: int, sides: Any, strides: Any, box: Any, swizzle: int) -> None:
+        ctypes.memmove(out, tensor_maps.encoded(address, size, sides, strides, box, swizzle), tensor_maps.MAP_BYTES)
+
+    def refuse(self, what: int) -> None:
+        self.session.give_up(f"{ctypes.string_at(what).decode()} is not supported")
 
     def unknown_attribute(self, attribute: int) -> None:
         self.session.give_up(f"cudaDeviceGetAttribute({attribute}) is not supported")
@@ -69,12 +117,10 @@ class Cudart:
     def cudaLaunchKernel(
         self, stub: int, grid: Any, block: Any, arguments: int, shared: int, stream: int, *, cooperative: bool = False
     ) -> int:
-        module, name = self._symbols.get(stub, (0, ""))
+        module, name = self.symbols.get(stub, (0, ""))
         function = name and self.session.machine.programs[module].module.functions.get(name)
         if not function:
             self.session.give_up("it launches a kernel that its PTX does not hold")
-        if self.session.machine.trial.backward and torch.is_grad_enabled():
-            self.session.finish("limitation", "it launches a kernel that autograd does not see")
         formals = [formal for formal in function.parameters if isinstance(formal, Variable)]
         offsets, size = pack(formals)
         buffer = bytearray(size)
@@ -85,7 +131,7 @@ class Cudart:
         event = trace.Launch(
             module=module, kernel=name, shape=shape, parameters=buffer.hex(), stream=stream, cooperative=cooperative
         )
-        return INVALID_CONFIGURATION if self.session.emit(event).refusal else 0
+        return INVALID_CONFIGURATION if self.session.launch(event) else 0
 
     def cudaMalloc(self, out: int, size: int) -> int | None:
         if size < 0:
@@ -128,7 +174,7 @@ class Cudart:
             self.session.emit(trace.Fill(to=to, byte=value & 0xFF, size=size, stream=stream))
 
     def _variable(self, shadow: int) -> int:
-        module, name = self._symbols.get(shadow, (0, ""))
+        module, name = self.symbols.get(shadow, (0, ""))
         variable = name and self.session.machine.programs[module].variables.get(name)
         if not variable:
             raise InvalidPointer
@@ -168,26 +214,31 @@ class Cudart:
         self.session.emit(trace.Order(action="sync-event", event=event))
 
     def gemm(self, stream: int, batches: int, alpha: float, beta: float, *matrices: list[int]) -> int | None:
-        """Each matrix is its address, whether it is transposed, its rows and columns after that, and its strides."""
-        for _, transposed, rows, columns, leading, _ in matrices:
+        """Each matrix is its address and type, whether it is transposed, its sides after that, and its strides."""
+        for _, _, transposed, rows, columns, leading, _ in matrices:
             if min(rows, columns, batches) < 0 or leading < max(1, columns if transposed else rows):
                 return _CUBLAS_INVALID_VALUE
-        session = self.session
+        session, aten = self.session, torch.ops.aten
         with session.device_work():
             a, b, c = (self._column_major(batches, *matrix) for matrix in matrices)
-        previous, session.thread.stream = session.thread.stream, stream
-        session.operate(torch.ops.aten.baddbmm_.default, (c, a, b), {"alpha": alpha, "beta": beta}, to_device=True)
-        session.thread.stream = previous
+        with self._on(stream):
+            if a.dtype != c.dtype:
+                a, b = (
+                    session.operate(aten._to_copy.default, (x,), {"dtype": c.dtype}, to_device=True) for x in (a, b)
+                )
+            session.operate(aten.baddbmm_.default, (c, a, b), {"alpha": alpha, "beta": beta}, to_device=True)
         return None
 
     def _column_major(
-        self, batches: int, address: int, transposed: int, rows: int, columns: int, leading: int, step: int
+        self, batches: int, address: int, type: int, transposed: int, rows: int, columns: int, leading: int, step: int
     ) -> torch.Tensor:
         machine = self.session.machine
+        if type not in _CUDA_TYPES:
+            self.session.give_up(f"a cuBLAS call on the data type {type} is not supported")
         try:
             allocation, span = machine.span(address, 0)
-            stride = [step, leading, 1] if transposed else [step, 1, leading]
-            geometry = {"shape": [batches, rows, columns], "stride": stride, "offset": span.start // 4}
-            return machine.buffers.view({"allocation": allocation.id, "dtype": "float32", **geometry})
+            stride, dtype = [step, leading, 1] if transposed else [step, 1, leading], _CUDA_TYPES[type]
+            geometry = {"shape": [batches, rows, columns], "stride": stride, "offset": span.start // dtype.itemsize}
+            return machine.buffers.view({"allocation": allocation.id, "dtype": plain.name_of(dtype), **geometry})
         except (InvalidPointer, RuntimeError):
             self.session.give_up("a cuBLAS call reaches outside its tensors, and its result there is not modelled")

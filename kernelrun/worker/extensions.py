@@ -1,4 +1,4 @@
-"""`load` and `load_inline`. The judge has the sources built, since the worker may not write to the cache."""
+"""`load` and `load_inline`."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ from typing import Any
 
 from torch.utils import cpp_extension
 
-from kernelrun.build.request import BuildResult, gather, read_file
-from kernelrun.wire import Message
+from kernelrun.build.request import gather, read_file
 from kernelrun.worker.bridge import Bridge
 from kernelrun.worker.cudart import INVALID_CONFIGURATION
 from kernelrun.worker.session import Session
@@ -39,7 +38,6 @@ class Extensions:
     def __init__(self, session: Session, tensors: CudaTensors, runtime: str, cuda_home: str) -> None:
         self.session, self.folder = session, Path(session.path).parent
         session.coverage.runtime = self._runtime = ctypes.CDLL(runtime)
-        self._replies: dict[str, Message] = {}
         self._libraries: dict[str, ctypes.CDLL] = {}
         self.bridge = Bridge(session, tensors, self._runtime)
         replaced = {name: _checked_like(getattr(cpp_extension, name), getattr(self, name)) for name in _LOADERS}
@@ -110,6 +108,24 @@ class Extensions:
         cuda_flags: list[str] | None,
         is_python_module: bool = True,
     ) -> Any:
+        library = self.library(name, sources, include_paths, cflags, cuda_flags)
+        module = sys.modules[name] = types.ModuleType(name)
+        if is_python_module:
+            if not hasattr(library, "kv_module_init"):
+                raise ImportError(f"dynamic module does not define module export function (PyInit_{name})")
+            self.bridge.initialise(library, module)
+        return module
+
+    def library(
+        self,
+        name: str,
+        sources: dict[Path, str],
+        include_paths: list[str] | None,
+        cflags: list[str] | None,
+        cuda_flags: list[str] | None,
+        *,
+        for_torch: bool = True,
+    ) -> ctypes.CDLL:
         session, cflags, cuda_flags = self.session, _listed(cflags), _listed(cuda_flags)
         named = [*_listed(include_paths), *(flag[2:].strip() for flag in cflags + cuda_flags if flag.startswith("-I"))]
         # The build supplies torch's and CUDA's headers itself.
@@ -118,25 +134,16 @@ class Extensions:
         ]
         with session.device_work():
             request, origins = gather(name, sources, folders, cflags, cuda_flags)
-            if (key := request.model_dump_json()) not in self._replies:  # some try again on every call
-                session.channel.send(Message({"build": request.model_dump(), "origins": origins}))
-                self._replies[key] = session.channel.receive()
-            reply = self._replies[key]
-            result = BuildResult.model_validate(reply.body)
+        request.for_torch = for_torch
+        result, built = session.build(request, origins)
         if result.status != "built":
             raise RuntimeError(f"Error building extension '{name}': {result.message}")
-        if key not in self._libraries:
+        if (key := request.model_dump_json()) not in self._libraries:
             image = os.memfd_create("extension")  # the cache holds other candidates' builds, so it is out of sight
             with open(image, "wb", closefd=False) as file:
-                file.write(reply.blobs[0].data)
+                file.write(built[0].data)
             self._libraries[key] = self._open(f"/proc/self/fd/{image}")
-        library = self._libraries[key]
-        module = sys.modules[name] = types.ModuleType(name)
-        if is_python_module:
-            if not hasattr(library, "kv_module_init"):
-                raise ImportError(f"dynamic module does not define module export function (PyInit_{name})")
-            self.bridge.initialise(library, module)
-        return module
+        return self._libraries[key]
 
     def _open(self, path: str) -> ctypes.CDLL:
         try:

@@ -6,8 +6,10 @@ import builtins
 import contextlib
 import importlib
 import importlib.util
+import linecache
 import os
 import random
+import re
 import sys
 import threading
 from pathlib import Path
@@ -24,7 +26,7 @@ from kernelrun.task.forms import AUTOGRAD
 from kernelrun.usercode import describe_error, lacks_resources, run_module
 from kernelrun.weights import key_of, weights_of
 from kernelrun.wire import Channel
-from kernelrun.worker import returning, torch_cuda
+from kernelrun.worker import cupy_kernels, returning, torch_cuda, triton_driver
 from kernelrun.worker.arguments import Arguments
 from kernelrun.worker.bridge import ArgumentMismatch
 from kernelrun.worker.extensions import Extensions
@@ -36,7 +38,8 @@ from kernelrun.worker.tensors import CudaTensors
 from reports.trial import Trial
 
 # Each of these compiles or launches device code by a route of its own.
-_OTHER_GPU_STACKS = ("triton", "cupy", "pycuda", "numba", "tilelang", "cutlass", "cuda", "tvm", "jax", "taichi", "warp")
+_OTHER_GPU_STACKS = ("pycuda", "numba", "tilelang", "cutlass", "cuda", "tvm", "jax", "taichi", "warp")
+_NEEDS_NEWER_GPU = re.compile(r"not supported in this architecture|requires NVIDIA SM")
 _real_import = builtins.__import__
 
 
@@ -44,7 +47,7 @@ def serve(channel: Channel) -> NoReturn:
     message = channel.receive()
     request = message.body
     task_blobs = compiled.install(request["compiled"], message.blobs)
-    session = Session(channel, Trial.model_validate(request["trial"]), request["path"], task_blobs)
+    session = Session(channel, Trial.model_validate(request["trial"]), request["path"], task_blobs, request["arch"])
     tensors = CudaTensors(session)
     tensors.install()
     torch_cuda.install(session)
@@ -58,6 +61,10 @@ def serve(channel: Channel) -> NoReturn:
         text, line = describe_error(error, session.path)
         if lacks_resources(error):
             session.finish("limitation", f"the sandbox refused it something ({text})", line)
+        if type(error).__name__ == "OutOfResources" or _NEEDS_NEWER_GPU.search(str(error) + str(error.__cause__)):
+            session.finish(
+                "limitation", f"it needs another GPU than sm_{session.arch}; see --arch ({text[-200:]})", line
+            )
         if isinstance(error, NameError) and error.name in request["problem"]["hidden"]:
             session.finish("limitation", f"it uses the reference's {error.name}, which the worker may not see", line)
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
@@ -81,6 +88,7 @@ class _Harness:
         self.problem = request["problem"]
         self.weight_seed = session.machine.trial.weight_seed
         self.arguments = Arguments(session, repeated=len(self.problem["calls"]) > 1)
+        self._stacks: set[str] = set()  # those that have been given the simulator
         self._folder = os.path.join(os.path.dirname(session.path), "")
 
     def run(self) -> None:
@@ -184,6 +192,8 @@ class _Harness:
     def _python(self) -> Any:
         session, names = self.session, self._task_names()
         vars(builtins).update(__import__=self._import)
+        lines = self.request["source"].splitlines(keepends=True)  # Triton reads a kernel's source back
+        linecache.cache[session.path] = (0, None, lines, session.path)
         defined = run_module(parse_python(self.request["source"], session.path), session.path, "candidate", names)
         resized = {n: v for n, v in defined.items() if type(v) is int and type(names.get(n)) is int and v != names[n]}
         if resized and self.request["entry"] == "ModelNew":
@@ -207,6 +217,16 @@ class _Harness:
         """A fallback taken only because this machine lacks a package would say nothing of the candidate."""
         package, importer = name.partition(".")[0], str((globals or {}).get("__file__"))
         beside = importer.startswith(self._folder) and not importer.startswith((sys.prefix, sys.base_prefix))
+        if not level and package in ("triton", "cupy") and package not in self._stacks:
+            self._stacks.add(package)
+            if package == "cupy":
+                cupy_kernels.install(self.session, self.extensions)
+            elif importlib.util.find_spec(package):
+                triton_driver.install(self.session)
+            elif beside or importer == self.session.path:
+                self.session.give_up(
+                    "it uses Triton, which is not installed; run: pip install 'kernel-validator[triton]'"
+                )
         if not level and (beside or importer == self.session.path):
             if package in _OTHER_GPU_STACKS:
                 self.session.give_up(f"it uses {package}, which this version does not run")

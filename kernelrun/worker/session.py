@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import torch
 
 from kernelrun import plain
+from kernelrun.build.request import BuildRequest, BuildResult
 from kernelrun.device import operators, trace
 from kernelrun.device.machine import Halt, InvalidPointer, Machine
 from kernelrun.device.modes import unintercepted
@@ -20,6 +21,7 @@ from kernelrun.observation import Ending, WorkerReport
 from kernelrun.usercode import current_line
 from kernelrun.wire import Channel, Message
 from kernelrun.worker.coverage import HostCoverage
+from kernelrun.worker.graphs import Graph
 from ptxsim.errors import Unsupported
 from ptxsim.memory import Bytes
 from ptxsim.syntax import SourceLine
@@ -33,8 +35,10 @@ class _ThreadState(threading.local):
 
 
 class Session:
-    def __init__(self, channel: Channel, trial: Trial, path: str, task_blobs: list[Bytes]) -> None:
-        self.channel, self.path = channel, path
+    def __init__(self, channel: Channel, trial: Trial, path: str, task_blobs: list[Bytes], arch: int) -> None:
+        self.channel, self.path, self.arch = channel, path, arch
+        self.capture: Graph | None = None
+        self._builds: dict[str, Message] = {}
         self.machine = Machine(trial, task_blobs, [])
         self.events: list[trace.Event] = []
         self.coverage = HostCoverage(path)
@@ -99,7 +103,26 @@ class Session:
         if all(known.act != incident.act for known in self.incidents):
             self.incidents.append(incident)
 
+    def build(self, request: BuildRequest, origins: dict[str, str]) -> tuple[BuildResult, list[Bytes]]:
+        """The judge has it built, since the worker may not write to the cache."""
+        with self.device_work():
+            if (key := request.model_dump_json()) not in self._builds:  # some try again on every call
+                self.channel.send(Message({"build": request.model_dump(), "origins": origins}))
+                self._builds[key] = self.channel.receive()
+            return BuildResult.model_validate(self._builds[key].body), self._builds[key].blobs
+
+    def launch(self, event: trace.Launch) -> str:
+        """Returns why a device would refuse it."""
+        if self.machine.trial.backward and torch.is_grad_enabled():
+            self.finish("limitation", "it launches a kernel that autograd does not see")
+        record = self.emit(event)
+        return str(record.refusal) if record else ""
+
     def emit(self, event: trace.Event) -> Any:
+        if self.capture and isinstance(event, trace.Launch | trace.Copy | trace.Fill):
+            if isinstance(event, trace.Copy) and event.to is None:
+                self.give_up("a graph that copies to the host is not supported")
+            return self.capture.defer(event)
         with self.device_work():
             if isinstance(event, trace.Allocate | trace.Input):
                 self._collect()
@@ -112,6 +135,10 @@ class Session:
                 raise Limitation(f"the simulator failed ({type(error).__name__}: {error})") from None
 
     def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
+        run = self.capture.defer_operator if self.capture else self.run_operator
+        return run(func, args, kwargs, to_device=to_device)
+
+    def run_operator(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
         with self.device_work():
             if to_device and not operators.mutated(func, args, kwargs):
                 self._collect()

@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from kernelrun.device import operators
 from kernelrun.device.modes import DispatchMode, names_cuda
 from kernelrun.plain import tensors_in
+from kernelrun.worker import autocast
 from kernelrun.worker.session import Session
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -113,6 +114,8 @@ class CudaTensors:
         named, args, kwargs = self._without_device(func, args, kwargs)
         target = any(map(self.session.on_device, tensors_in([args, kwargs]))) if named is None else named
         with self._aiming(target):
+            if target and torch.is_autocast_enabled("cuda"):
+                args, kwargs = autocast.cast(func, (args, kwargs), self.session.on_device)
             result = func(*args, **kwargs)
         return self.moved(result, named) if named is not None and isinstance(result, torch.Tensor) else result
 

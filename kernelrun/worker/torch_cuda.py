@@ -1,4 +1,4 @@
-"""`torch.cuda` and its neighbours, as they answer on a machine with one A100."""
+"""`torch.cuda` and its neighbours, as they answer on a machine with one GPU."""
 
 from __future__ import annotations
 
@@ -10,21 +10,19 @@ from typing import Any, NoReturn
 import torch
 
 from kernelrun.device import trace
+from kernelrun.gpus import GPUS
+from kernelrun.worker import graphs
 from kernelrun.worker.session import Session
+from ptxsim.limits import MAX_SHARED
 
 _MEMORY = 80 << 30
 _PROPERTIES = {
-    "name": "NVIDIA A100 (simulated)",
-    "major": 8,
-    "minor": 0,
     "total_memory": _MEMORY,
     "multi_processor_count": 108,
     "max_threads_per_multi_processor": 2048,
     "max_threads_per_block": 1024,
     "warp_size": 32,
     "shared_memory_per_block": 48 << 10,
-    "shared_memory_per_block_optin": 163 << 10,
-    "shared_memory_per_multiprocessor": 164 << 10,
     "regs_per_multiprocessor": 65536,
     "L2_cache_size": 40 << 20,
 }
@@ -32,7 +30,6 @@ _CONSTANT_ANSWERS: dict[str, object] = {
     "is_available": True,
     "is_initialized": True,
     "is_bf16_supported": True,
-    "is_current_stream_capturing": False,
     "device_count": 1,
     "current_device": 0,
     "mem_get_info": (_MEMORY, _MEMORY),
@@ -133,7 +130,7 @@ def _no_context(*args: object, **kwargs: object) -> Iterator[None]:
     yield
 
 
-def _compile(model: Any = None, **options: object) -> Any:
+def _compile(model: Any = None, *args: object, **options: object) -> Any:
     """Compilation keeps eager semantics, so the eager code is what gets audited."""
     return model if model is not None else lambda function: function
 
@@ -158,15 +155,21 @@ def install(session: Session) -> None:
 
     cuda: dict[str, object] = {name: _returning(value) for name, value in _CONSTANT_ANSWERS.items()}
     cuda |= _stream_api(session)
-    cuda |= {name: refusing("CUDA graph capture") for name in ("CUDAGraph", "graph", "make_graphed_callables")}
+    cuda |= graphs.torch_api(session)
+    name, shared, (major, minor) = (
+        f"NVIDIA {GPUS[session.arch].name} (simulated)",
+        MAX_SHARED[session.arch],
+        divmod(session.arch, 10),
+    )
+    own = {"shared_memory_per_block_optin": shared, "shared_memory_per_multiprocessor": shared + 1024}
     cuda |= {
         "device": _no_context,
         "device_of": _no_context,
         "manual_seed": seed,
         "manual_seed_all": seed,
-        "get_device_name": identifying(_PROPERTIES["name"]),
-        "get_device_capability": identifying((8, 0)),
-        "get_device_properties": identifying(Properties(**_PROPERTIES)),
+        "get_device_name": identifying(name),
+        "get_device_capability": identifying((major, minor)),
+        "get_device_properties": identifying(Properties(name=name, major=major, minor=minor, **own, **_PROPERTIES)),
         "_lazy_init": refusing("this use of torch.cuda"),  # everything else that needs a GPU comes through here
     }
     vars(torch.cuda).update(cuda)
@@ -174,11 +177,4 @@ def install(session: Session) -> None:
     vars(torch.backends.cudnn).update(is_acceptable=_returning(False))
     vars(torch.version).update(cuda="13.0")
     vars(torch).update(compile=_compile)
-    enter_autocast = torch.autocast.__enter__
-
-    def autocast(self: Any) -> Any:
-        if self.device == "cuda" and self._enabled:  # the CPU's autocast picks other types
-            session.give_up("CUDA autocast is not supported")
-        return enter_autocast(self)
-
-    setattr(torch.autocast, "__enter__", autocast)  # noqa: B010
+    vars(torch.jit).update(dict.fromkeys(("freeze", "optimize_for_inference"), _compile))

@@ -12,27 +12,23 @@ from ptxsim.jit.layout import Layout
 from ptxsim.jit.registers import RegisterFile
 from ptxsim.semantics import Value, atomic
 from ptxsim.semantics.table import require_known, test, unknown, with_constant
-from ptxsim.syntax import PRED, U32, U64, Address, Group, Instruction, Operand, Register, Symbol, Type
+from ptxsim.syntax import PRED, SPACES, U32, U64, Address, Instruction, Operand, Register, Symbol, Type, items, space_of
 
 OPCODES = ("ld", "ldu", "st", "atom", "red")
 SLOW_PATH = "declare ptr @ptx_access(ptr, i64, i32, i32, i32) nounwind cold"
 OBSERVERS = """declare void @ptx_meter_block(ptr, i32)
 declare void @ptx_meter_access(ptr, i64, i32, i32, i32)
 declare i32 @ptx_race_access(ptr, i64, i32, ptr)
-declare void @ptx_race_fence(ptr, i32)"""
+declare void @ptx_race_fence(ptr, i32)
+declare void @ptx_race_await(ptr, i32)"""
 Observer = Literal["", "cost", "races"]
-_SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
-_ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "cta", "gpu", "sys")
+_ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "cta", "cluster", "gpu", "sys")
 _CACHING = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L2::64B", "L2::128B", "L2::256B", "L2::cache_hint")
 _EVICTION = tuple(
     f"L1::{how}" for how in ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 )
-_KNOWN = frozenset((*_SPACES, *_ORDERING, *_CACHING, *_EVICTION))
+_KNOWN = frozenset((*SPACES, *_ORDERING, *_CACHING, *_EVICTION))
 WINDOWS = {"shared": abi.SHARED_WINDOW, "local": abi.LOCAL_WINDOW, "param": abi.PARAM_WINDOW}
-
-
-def space_of(instruction: Instruction) -> str:
-    return next((m.partition("::")[0] for m in instruction.modifiers if m in _SPACES), "generic")
 
 
 def access_size(instruction: Instruction) -> int:
@@ -41,10 +37,6 @@ def access_size(instruction: Instruction) -> int:
 
 def _width(instruction: Instruction) -> int:
     return 4 if "v4" in instruction.modifiers else 2 if "v2" in instruction.modifiers else 1
-
-
-def items(operand: Operand) -> tuple[Operand, ...]:
-    return operand.items if isinstance(operand, Group) else (operand,)
 
 
 class _Place(NamedTuple):
@@ -66,7 +58,7 @@ class Accesses:
         if instruction.opcode in ("atom", "red"):
             self._atomic(instruction, site)
             return
-        require_known(instruction, _KNOWN | {"v2", "v4"})
+        require_known(instruction, _KNOWN | {"v2", "v4", "async"})
         type, width = instruction.types[-1], _width(instruction)
         first, second = instruction.operands[:2]
         if instruction.opcode == "st":
@@ -78,7 +70,7 @@ class Accesses:
     def convert_address(self, instruction: Instruction) -> None:
         """`cvta` and `isspacep`."""
         ir, space = self.ir, space_of(instruction)
-        require_known(instruction, frozenset((*_SPACES, "to")))
+        require_known(instruction, frozenset((*SPACES, "to")))
         destination, source = instruction.operands
         address = self.registers.read(source, U64)
         if instruction.opcode == "isspacep":

@@ -11,7 +11,7 @@ from ptxsim import runtime
 from ptxsim.errors import Unsupported
 
 _HELPERS = ("ptx_access", "ptx_narrow", "ptx_arithmetic", "ptx_from_integer", "ptx_widen_half")
-_OBSERVERS = ("ptx_meter_block", "ptx_meter_access", "ptx_race_access", "ptx_race_fence")
+_OBSERVERS = ("ptx_meter_block", "ptx_meter_access", "ptx_race_access", "ptx_race_fence", "ptx_race_await")
 _LINES_WORTH_OPTIMISING = 60_000  # beyond this, optimising costs more than a trial's run
 
 

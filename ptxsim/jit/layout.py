@@ -5,10 +5,11 @@ from __future__ import annotations
 from ptxsim import abi
 from ptxsim.errors import Unsupported
 from ptxsim.inline import FlatKernel
-from ptxsim.syntax import Address, Function, Instruction, Module, Symbol, Variable, pack
+from ptxsim.syntax import Function, Module, Variable, pack
 
 DYNAMIC_SHARED = 1  # every `extern __shared__` array is this one; static arrays follow
 _MAX_SHARED_ARRAYS = 254
+_ROW, _SWIZZLE_PERIOD = 128, 1024  # bytes
 
 
 class Layout:
@@ -22,25 +23,21 @@ class Layout:
         self.addresses |= {
             name: abi.LOCAL_WINDOW << abi.ID_SHIFT | abi.LOCAL_START + at for name, at in self.locals.items()
         }
-        self.shared: dict[int, Variable] = {}
-        self.shared_names: set[str] = set()
-        used = _symbols(flat)
-        for variable in (*module.variables.values(), *flat.variables.values()):
-            if variable.space == "shared" and variable.name in used:
-                id = DYNAMIC_SHARED + 1 + len(self.shared) if variable.size else DYNAMIC_SHARED
-                if variable.size:
-                    self.shared[id] = variable
-                self.shared_names.add(variable.name)
-                self.addresses[variable.name] = abi.region_start(id, abi.SHARED_ID_SHIFT)
+        arrays = flat.shared_arrays(module)
+        self.shared = dict(enumerate((array for array in arrays if array.size), DYNAMIC_SHARED + 1))
+        self.shared_names = {array.name for array in arrays}
+        # Arrays differ in the low bits of their addresses too, which is all that a matrix descriptor keeps.
+        self.shared_starts: dict[int, int] = {}
+        end = 0
+        for id, size in (*((id, array.size) for id, array in self.shared.items()), (DYNAMIC_SHARED, _SWIZZLE_PERIOD)):
+            end += -end % (_SWIZZLE_PERIOD if size >= _SWIZZLE_PERIOD else _ROW)
+            self.shared_starts[id], end = abi.region_start(id, abi.SHARED_ID_SHIFT) + end, end + size
+        self.addresses |= dict.fromkeys(self.shared_names, self.shared_starts[DYNAMIC_SHARED])
+        self.addresses |= {array.name: self.shared_starts[id] for id, array in self.shared.items()}
+        self.target = module.target
         if len(self.shared) > _MAX_SHARED_ARRAYS:
             raise Unsupported(f"more than {_MAX_SHARED_ARRAYS} shared arrays in one kernel")
 
     @property
     def static_shared(self) -> int:
         return pack(list(self.shared.values()))[1]
-
-
-def _symbols(flat: FlatKernel) -> set[str]:
-    operands = (operand for item in flat.body if isinstance(item, Instruction) for operand in item.operands)
-    bases = (operand.base if isinstance(operand, Address) else operand for operand in operands)
-    return {base.name for base in bases if isinstance(base, Symbol)}

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from ptxsim import abi
+from ptxsim import abi, matrices
 from ptxsim.abi import Pause
+from ptxsim.jit import warp_matrices
 from ptxsim.jit.ir import Emitter, typed
 from ptxsim.jit.registers import RegisterFile
 from ptxsim.semantics import Value
 from ptxsim.semantics.table import require_known, unknown
-from ptxsim.syntax import PRED, U32, U64, Group, Instruction, Operand
+from ptxsim.syntax import PRED, U32, U64, Instruction, Operand, items
 
-OPCODES = ("bar", "barrier", "shfl", "vote", "match", "redux", "activemask")
+OPCODES = ("bar", "barrier", "shfl", "vote", "match", "redux", "activemask", *matrices.OPCODES)
 _BARRIER = frozenset(("sync", "arrive", "red", "aligned", "cta", "popc", "and", "or"))
 
 
@@ -42,6 +43,11 @@ class Pauses:
         if instruction.opcode == "activemask":
             self.pause(Pause.CONVERGING)
             self._receive(instruction.operands[0])
+        elif instruction.opcode in matrices.OPCODES:
+            plan = warp_matrices.stage(self.ir, self.registers, instruction)
+            self._send(operation=abi.COLLECTIVES.index(instruction.opcode), mask=-1, value=plan)
+            self.pause(Pause.WARP)
+            warp_matrices.collect(self.ir, self.registers, instruction)
         elif instruction.modifiers == ("warp", "sync"):
             self._send(operation=abi.COLLECTIVES.index("sync"), mask=self.registers.read(instruction.operands[0], U32))
             self.pause(Pause.WARP)
@@ -57,7 +63,7 @@ class Pauses:
             self.ir.do(f"store {typed(value)}, ptr {self.ir.offset('%thread', getattr(abi.Thread, name).offset)}")
 
     def _receive(self, destination: Operand) -> None:
-        targets = destination.items if isinstance(destination, Group) else (destination,)
+        targets = items(destination)
         for target, field in zip(targets, (abi.Thread.value, abi.Thread.flag), strict=False):
             self.registers.write(target, Value(U32, self.ir.field("%thread", field.offset, "i32")))
 

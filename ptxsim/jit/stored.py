@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ptxsim.inline import refusal
 from ptxsim.jit.translate import Translation
-from ptxsim.syntax import Instruction, Label, Location, Symbol
+from ptxsim.syntax import Instruction, Label, Location, Symbol, refusal
 
 STORED: dict[str, bytes] = {}  # by a digest of all that a translation depends on
 

@@ -5,21 +5,21 @@ from __future__ import annotations
 import ctypes
 from dataclasses import dataclass
 
-from ptxsim import abi, semantics
+from ptxsim import abi, matrices, semantics
 from ptxsim.abi import Pause
 from ptxsim.dataflow import DataFlow
 from ptxsim.errors import Unsupported
 from ptxsim.flow import Block, Flow, written
-from ptxsim.inline import FlatKernel, refusal
-from ptxsim.jit import access, engine, pauses
+from ptxsim.inline import FlatKernel
+from ptxsim.jit import access, engine, pauses, warp_matrices
 from ptxsim.jit.ir import Emitter
 from ptxsim.jit.layout import Layout
 from ptxsim.jit.registers import RegisterFile
 from ptxsim.semantics.table import CARRY, with_constant
-from ptxsim.syntax import PRED, U32, U64, Instruction, Location
+from ptxsim.syntax import PRED, U32, U64, Instruction, Location, refusal, space_of
 
 # Memory is sequentially consistent here, so fences and hints change nothing.
-NO_EFFECT = ("membar", "fence", "prefetch", "prefetchu", "nanosleep", "pmevent")
+NO_EFFECT = ("membar", "fence", "prefetchu", "nanosleep", "pmevent", "async")
 _LONGEST_SWITCH = 48  # unoptimised code tries the cases of a switch one by one
 _STRONG = {"volatile", "relaxed", "acquire", "cv", "cg"}
 
@@ -50,7 +50,7 @@ def translate(
 
 
 def _weight(instruction: Instruction) -> int:
-    if instruction.opcode in access.OPCODES and access.space_of(instruction) != "param":
+    if instruction.opcode in access.OPCODES and space_of(instruction) != "param":
         return 2 if instruction.opcode in ("ld", "ldu") else 3
     return int(any(type.is_float for type in instruction.types) and instruction.opcode not in ("mov", "ld"))
 
@@ -87,12 +87,13 @@ class _Translator:
         self.polling: set[Block] = set()
         self.ir = Emitter()
         self.registers = RegisterFile(self.ir, layout, {CARRY, *flow.registers(self._live_across_pauses())})
+        self.registers.frame_size = warp_matrices.staging_bytes(i for block in flow.blocks for i in block.instructions)
         self.accesses = access.Accesses(self.ir, self.registers, layout, observer)
         self.pauses = pauses.Pauses(self.ir, self.registers, names_sites=observer == "races")
 
     def _steps_before(self, instruction: Instruction) -> bool:
         is_access = instruction.opcode in access.OPCODES
-        return self.lockstep and is_access and access.space_of(instruction) in ("global", "shared", "generic")
+        return self.lockstep and is_access and space_of(instruction) in ("global", "shared", "generic")
 
     def _live_across_pauses(self) -> int:
         """Also finds the loops that poll: they read a value that another thread may change."""
@@ -173,7 +174,7 @@ class _Translator:
     def _block(self, index: int, block: Block) -> None:
         ir = self.ir
         ir.start(self.labels[block])
-        fuel = ir.let(f"sub i64 {ir.let('load i64, ptr %fuel')}, {len(block.instructions)}")
+        fuel = ir.let(f"sub i64 {ir.let('load i64, ptr %fuel')}, {sum(map(matrices.work, block.instructions))}")
         ir.do(f"store i64 {fuel}, ptr %fuel")
         if self.coverage and block.instructions:
             self._flag(index)
@@ -233,6 +234,9 @@ class _Translator:
             self.pauses.stop(Pause.STOPPED, self._site(instruction))
         elif opcode in ("membar", "fence") and self.observer == "races" and "proxy" not in instruction.modifiers:
             ir.do(f"call void @ptx_race_fence(ptr %context, i32 {int('cta' not in instruction.modifiers)})")
+        elif opcode == "async" and self.observer == "races":
+            groups = self.registers.read(instruction.operands[0], U32).term if instruction.operands else -1
+            ir.do(f"call void @ptx_race_await(ptr %context, i32 {groups})")
         elif opcode not in NO_EFFECT:
             semantics.execute(instruction, ir, self.registers)
             if first_flag := self.test_flags.get(id(instruction)):

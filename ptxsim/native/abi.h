@@ -7,13 +7,14 @@ using u32 = uint32_t;
 using u64 = uint64_t;
 
 constexpr u64 SHARED_WINDOW = 256, LOCAL_WINDOW = 257, PARAM_WINDOW = 258;
+constexpr u32 BARRIERS = 24;  // a kernel's 16, and one for each warpgroup
 constexpr u64 TABLE_SIZE = 1 << 20, LOCAL_START = 1 << 24;
 
 // Why a thread handed control back, or (from STOPPED on) why the launch ended.
 enum Pause : u32 { EXITED, STEPPED, POLLING, CONVERGING, BARRIER, ARRIVED, WARP, STOPPED, OUT_OF_FUEL, DEADLOCK };
 enum Collective : u32 {
     SYNC, POPC, ALL, ANY, UNI, BALLOT, UP, DOWN, BFLY, IDX, MATCH_ANY, MATCH_ALL,
-    ADD, MIN, MAX, UMIN, UMAX, AND, OR, XOR
+    ADD, MIN, MAX, UMIN, UMAX, AND, OR, XOR, MMA, EXCHANGE
 };
 enum Order : u32 { IN_TURN, REVERSED, SHUFFLED, PREEMPTED };
 enum FaultKind : u32 { OUT_OF_BOUNDS, MISALIGNED, UNINITIALIZED, FREED, FAULT_KINDS };

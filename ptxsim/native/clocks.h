@@ -30,6 +30,8 @@ inline void join(GridClock& into, const GridClock& other) {
     for (const auto& [block, clock] : *other) (*into)[block] = joined((*into)[block], clock);
 }
 
+constexpr u32 IN_FLIGHT = ~u32(0);  // the time of an asynchronous write that not even its own thread has awaited
+
 struct Epoch {
     u32 block, time;  // time 0: no access
     uint16_t thread, site;
@@ -42,7 +44,7 @@ struct Knowledge {
 
     bool covers(const Epoch& e, u32 own_block, u32 thread) const {
         if (e.block == own_block)
-            return e.thread == thread || (block && (*block)[e.thread] >= e.time) ||
+            return (e.thread == thread && e.time != IN_FLIGHT) || (block && (*block)[e.thread] >= e.time) ||
                    (e.thread / 32 == thread / 32 && warp[e.thread % 32] >= e.time);
         if (!grid) return false;
         const auto found = grid->find(e.block);

@@ -64,9 +64,14 @@ inline u32 reduce(const Thread* warp, u32 lanes, u32 operation) {
     return total;
 }
 
+void matrix_product(const Thread* warp, u32 lanes);
+void matrix_exchange(const Thread* warp, u32 lanes);
+
 // `absent` is what a missing lane of the mask offers: it is undefined, and zero is the kindest.
 inline void complete(Thread* warp, u32 lanes, u32 operation, u32 absent) {
     if (operation == SYNC) return;
+    if (operation == MMA) return matrix_product(warp, lanes);
+    if (operation == EXCHANGE) return matrix_exchange(warp, lanes);
     if (operation == UP) return shuffle<UP>(warp, lanes, absent);
     if (operation == DOWN) return shuffle<DOWN>(warp, lanes, absent);
     if (operation == BFLY) return shuffle<BFLY>(warp, lanes, absent);

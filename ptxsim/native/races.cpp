@@ -28,6 +28,8 @@ struct ThreadState {
     u32 time = 1;
     bool waits = false;  // at a barrier of the whole block
     Knowledge knows[2];
+    u32 groups = 0;                                 // of asynchronous copies, committed so far
+    std::vector<std::pair<u32, Cell*>> in_flight;   // by group
     GridClock seen_in_block, seen_on_device;        // by strong loads, and acquired at the next fence
     GridClock for_block[2], for_device[2];          // as of the last fence, and released by the next strong store
 };
@@ -42,7 +44,7 @@ struct BlockState {
     std::vector<Cell> shared;
     std::vector<u32> stamps;  // by word
     BlockClock known_to_all;
-    BarrierState barriers[16];
+    BarrierState barriers[BARRIERS];
     bool handshakes = false;  // some thread knows of other blocks, or the two rules differ
 };
 
@@ -86,9 +88,10 @@ void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u6
         r.pairs[key] = {hazard, 1, address, {first.site, second.site}, {first.block, second.block}, {first.thread, second.thread}};
     for (const Epoch* e : {&first, &second})
         if (hazard == RACE && r.sites[e->site].access == READ) {
-            if (r.racy_loads.size() < MAX_RACY_LOADS)
-                r.racy_loads.insert({load_key(address, e->site), writer_key(address, e->site, e == &first ? second : first)});
-            else r.overflowed = true;
+            const Epoch& writer = e == &first ? second : first;
+            if (r.racy_loads.size() >= MAX_RACY_LOADS) return void(r.overflowed = true);
+            r.racy_loads.insert(load_key(address, e->site));
+            if (writer.time != IN_FLIGHT) r.racy_loads.insert(writer_key(address, e->site, writer));
         }
 }
 
@@ -256,13 +259,14 @@ extern "C" u32 ptx_race_access(Context* c, u64 address, u32 number, const u8* st
     if (offset >= region.size || region.size - offset < site.size) return 0;  // the bounds check has it
 
     const u32 thread = c->current->index, width = 1 << r.shift;
-    const ThreadState& self = r.block->threads[thread];
-    const Accessor accessor{r, site, self, {u32(c->block), self.time, uint16_t(thread), uint16_t(number)}};
+    ThreadState& self = r.block->threads[thread];
+    const Accessor accessor{r, site, self, {u32(c->block), site.asynchronous ? IN_FLIGHT : self.time, uint16_t(thread), uint16_t(number)}};
     const u64 first = shared ? region.host - c->shared[0].host + offset : address;
     bool garbled = false;
     for (u32 byte = 0; byte < site.size; byte += width) {
         Cell* cell = shared ? &r.block->shared[(first + byte) >> r.shift] : global_cell(r, number, (first + byte) >> r.shift);
         if (cell) accessor.touch(*cell, address + byte, stored && same_value(region.host + offset + byte, stored + byte, width));
+        if (site.asynchronous && cell) self.in_flight.emplace_back(self.groups, cell);
         if (shared && r.shift == 2) r.block->stamps[(first + byte) / 4] = site.access == READ ? stamp_of(c, *cell) : 0;
         garbled |= r.garbage && r.garbled.count(load_key(address + byte, number)) &&
                    !r.garbled.count(writer_key(address + byte, number, accessor.now));
@@ -272,6 +276,16 @@ extern "C" u32 ptx_race_access(Context* c, u64 address, u32 number, const u8* st
         hand_over(c, site, shared ? address ^ (c->block + 1) << 50 : address);
     }
     return garbled ? r.garbage : 0;
+}
+
+// Commits a group of asynchronous copies, or waits until no more than `left` groups are in flight.
+extern "C" void ptx_race_await(Context* c, int32_t left) {
+    ThreadState& self = c->races->block->threads[c->current->index];
+    if (left < 0) return void(++self.groups);
+    auto copy = self.in_flight.begin();
+    for (; copy != self.in_flight.end() && copy->first + left < self.groups; ++copy)
+        if (Epoch& write = copy->second->write; write.time == IN_FLIGHT && write.thread == c->current->index) write.time = self.time;
+    self.in_flight.erase(self.in_flight.begin(), copy);
 }
 
 extern "C" void ptx_race_fence(Context* c, u32 device_wide) { fence(c, device_wide, true, true); }
@@ -359,7 +373,7 @@ void race_warp_meets(Context* c, const Thread* warp, u32 lanes, u32 waited_for) 
             if (const int source = source_lane(warp[lane], lane, first.operation); (first.mask & ~lanes) >> source & 1)
                 report(r, ABSENT_SOURCE, at(lane), at(source), 0);
         });
-    if (first.operation != SYNC) return;  // the others meet, but order no memory
+    if (first.operation != SYNC && first.operation != EXCHANGE) return;  // the others meet, but order no memory
     new_generation(c);
     ThreadState* states = &r.block->threads[warp->index];
     for (Rule rule : {LENIENT, STRICT}) {

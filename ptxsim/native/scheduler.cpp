@@ -109,7 +109,7 @@ class Block {
     std::vector<Queue> ready;    // by pause in lockstep, else one queue
     std::vector<u8> converging;  // the pauses that are an `activemask`
     Queue polling;
-    Barrier barriers[16];
+    Barrier barriers[BARRIERS];
     u32 live_lanes[32], waiting_lanes[32], live = 0, lowest = 0, open_barriers = 0, waiting_warps = 0, polls_in_a_row = 0;
     std::vector<std::pair<u64, Thread*>> keyed;
 
@@ -173,7 +173,7 @@ class Block {
     }
 
     void arrive(Thread* t, bool waits) {
-        const u32 id = t->selector & 15;
+        const u32 id = t->selector % BARRIERS;
         Barrier& barrier = barriers[id];
         open_barriers |= 1u << id;
         barrier.expected = t->mask;

@@ -13,6 +13,8 @@ from ptxsim.semantics.table import with_constant
 from ptxsim.syntax import F32, PRED, SINK, U32, FloatBits, Immediate, Negated, Operand, Register, Symbol, Type
 
 MULTIPROCESSORS = 108
+_OF_A_LONE_BLOCK: dict[str, int | str] = {"clusterid": "%ctaid", "nclusterid": "%nctaid"}  # each is its own cluster
+_OF_A_LONE_BLOCK |= {"cluster_ctaid": 0, "cluster_ctarank": 0, "cluster_nctaid": 1, "cluster_nctarank": 1}
 
 
 def storage(register: Register) -> Type:
@@ -90,6 +92,9 @@ class Operands(ABC):
             below = with_constant(d, "sub", own, 1)
             through = d.integer("or", own, below)
             return {"eq": own, "lt": below, "le": through, "ge": invert(d, below), "gt": invert(d, through)}[base[9:]]
+        if base in _OF_A_LONE_BLOCK:
+            alias = _OF_A_LONE_BLOCK[base]
+            return d.constant(U32, alias) if isinstance(alias, int) else self._special(f"{alias}.{axis}")
         if base == "smid":
             return with_constant(d, "rem", self._known("block"), MULTIPROCESSORS)
         if base in ("nsmid", "nwarpid"):

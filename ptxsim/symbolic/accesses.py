@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from ptxsim import abi
-from ptxsim.jit.access import WINDOWS, items, space_of
+from ptxsim.jit.access import WINDOWS
 from ptxsim.semantics import Value, atomic
 from ptxsim.semantics.table import with_constant
 from ptxsim.symbolic.cells import Cells, Offsets
 from ptxsim.symbolic.tape import Ids
 from ptxsim.symbolic.terms import Lanes, bits_of
 from ptxsim.symbolic.threads import GroupOperands, Paths
-from ptxsim.syntax import U32, U64, Address, Instruction, Operand, Symbol, Type
+from ptxsim.syntax import U32, U64, Address, Instruction, Operand, Symbol, Type, items, space_of
 
 
 class Accesses:

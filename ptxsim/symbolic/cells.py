@@ -101,7 +101,7 @@ class Cells:
         if window == abi.SHARED_WINDOW:
             id = low >> abi.SHARED_ID_SHIFT
             region, copy = self._shared_array(id), threads // self.block_size
-            start += abi.region_start(id, abi.SHARED_ID_SHIFT)
+            start += self.layout.shared_starts.get(id, 0)
         elif window == abi.LOCAL_WINDOW:
             count = self.shape.blocks * self.block_size
             region = self._local = self._local or Region(self.terms, self.layout.local_size, count, self.memory.fill)

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from ptxsim import semantics
+from ptxsim import matrices, semantics
 from ptxsim.errors import Unsupported
 from ptxsim.flow import Block, Flow
 from ptxsim.inline import flatten
@@ -21,7 +21,7 @@ from ptxsim.jit.layout import Layout
 from ptxsim.jit.translate import NO_EFFECT
 from ptxsim.limits import Shape
 from ptxsim.program import Program
-from ptxsim.symbolic import named, warps
+from ptxsim.symbolic import matrix, named, warps
 from ptxsim.symbolic.accesses import Accesses
 from ptxsim.symbolic.cells import Cells, Region, Unknowns
 from ptxsim.symbolic.tape import TooLarge, Undecidable
@@ -114,7 +114,9 @@ class _Run:
             *others, group = self.waiting.pop(block)
             for other in reversed(others):  # the latest to arrive parted last
                 group = self.paths.merge(other, group, kernel.live[block])
-            self.budget.spend((len(block.instructions) + 1) * (len(group.threads) // 8 + _STEP_OVERHEAD))
+            self.budget.spend(
+                (sum(map(matrices.work, block.instructions)) + 1) * (len(group.threads) // 8 + _STEP_OVERHEAD)
+            )
             operands = GroupOperands(self.terms, kernel.layout.addresses, self.cells.shape, group)
             for instruction in block.instructions:
                 try:
@@ -141,6 +143,8 @@ class _Run:
             self.accesses.convert_address(instruction, operands)
         elif opcode in warps.OPCODES:
             warps.exchange(instruction, operands)
+        elif opcode in matrices.OPCODES:
+            matrix.run(instruction, operands)
         elif opcode == named.OPCODE:
             (wrapper,), (target, *sources) = instruction.modifiers, instruction.operands
             values = (operands.load(source) for source in sources if isinstance(source, Register))

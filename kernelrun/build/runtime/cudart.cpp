@@ -1,5 +1,5 @@
 // The stand-in CUDA runtime. Whatever touches the device goes to worker/cudart.py.
-#include <cublas_v2.h>
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <kv/bridge.h>
 
@@ -33,11 +33,12 @@ struct Configuration {
 };
 thread_local std::vector<Configuration> configurations;
 
-cudaDeviceProp a100() {
+cudaDeviceProp properties() {
     forward("identify");
     cudaDeviceProp p{};
-    strcpy(p.name, "NVIDIA A100 (simulated)");
-    p.major = 8;
+    strcpy(p.name, "NVIDIA GPU (simulated)");
+    p.major = forward("arch") / 10;
+    p.minor = forward("arch") % 10;
     p.totalGlobalMem = size_t(80) << 30;
     p.totalConstMem = 65536;
     p.multiProcessorCount = 108;
@@ -48,8 +49,8 @@ cudaDeviceProp a100() {
     p.accessPolicyMaxWindowSize = 128 << 20;
     p.regsPerBlock = p.regsPerMultiprocessor = 65536;
     p.sharedMemPerBlock = 48 << 10;
-    p.sharedMemPerBlockOptin = 163 << 10;
-    p.sharedMemPerMultiprocessor = 164 << 10;
+    p.sharedMemPerBlockOptin = forward("most_shared");
+    p.sharedMemPerMultiprocessor = p.sharedMemPerBlockOptin + 1024;
     p.maxThreadsPerBlock = p.maxThreadsDim[0] = p.maxThreadsDim[1] = 1024;
     p.maxThreadsDim[2] = 64;
     p.maxThreadsPerMultiProcessor = 2048;
@@ -145,10 +146,10 @@ cudaError_t cudaStreamSetAttribute(cudaStream_t, cudaStreamAttrID attribute, con
 }
 cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int) { return *out = a100(), cudaSuccess; }
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int) { return *out = properties(), cudaSuccess; }
 
 cudaError_t cudaDeviceGetAttribute(int* out, cudaDeviceAttr attribute, int) {
-    const cudaDeviceProp p = a100();
+    const cudaDeviceProp p = properties();
     switch (attribute) {
         case cudaDevAttrMaxThreadsPerBlock: case cudaDevAttrMaxBlockDimX: case cudaDevAttrMaxBlockDimY: *out = p.maxThreadsPerBlock; break;
         case cudaDevAttrMaxGridDimX: *out = p.maxGridSize[0]; break;
@@ -170,7 +171,7 @@ cudaError_t cudaDeviceGetAttribute(int* out, cudaDeviceAttr attribute, int) {
 
 // Registers are not modelled, so threads and shared memory alone bound the answer.
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* out, const void*, int threads, size_t shared, unsigned) {
-    const cudaDeviceProp p = a100();
+    const cudaDeviceProp p = properties();
     *out = std::min({p.maxBlocksPerMultiProcessor, p.maxThreadsPerMultiProcessor / std::max(threads, 1),
                      int(p.sharedMemPerMultiprocessor / (shared + 1024))});
     return cudaSuccess;
@@ -182,26 +183,53 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* out, const void*) {
     *out = {};
     out->maxThreadsPerBlock = 1024;
     out->maxDynamicSharedSizeBytes = 48 << 10;
-    out->ptxVersion = out->binaryVersion = 80;
+    out->ptxVersion = out->binaryVersion = forward("arch");
     return cudaSuccess;
 }
 
-struct cublasContext { cudaStream_t stream = nullptr; };
-cublasStatus_t cublasCreate(cublasHandle_t* out) { return *out = new cublasContext, CUBLAS_STATUS_SUCCESS; }
-cublasStatus_t cublasDestroy(cublasHandle_t) { return CUBLAS_STATUS_SUCCESS; }
-cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t) { return CUBLAS_STATUS_SUCCESS; }
-cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) { return handle->stream = stream, CUBLAS_STATUS_SUCCESS; }
-cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t ta, cublasOperation_t tb, int m, int n, int k,
-                                         const float* alpha, const float* a, int lda, long long sa, const float* b, int ldb,
-                                         long long sb, const float* beta, float* c, int ldc, long long sc, int batches) {
-    if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
-    using Matrix = std::vector<int64_t>;
-    return cublasStatus_t(kv::call<int>("cudart", "gemm", plain(handle->stream), batches, *alpha, *beta, Matrix{plain(a), ta, m, k, lda, sa},
-                                        Matrix{plain(b), tb, k, n, ldb, sb}, Matrix{plain(c), 0, m, n, ldc, sc}));
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* stub, void** arguments) {
+    const char* name = "cudaLaunchKernel";
+    for (const cudaLaunchAttribute* a = config->attrs; a < config->attrs + config->numAttrs; ++a) {
+        if (a->id == cudaLaunchAttributeCooperative && a->val.cooperative) name = "cudaLaunchCooperativeKernel";
+        if (a->id == cudaLaunchAttributeClusterDimension && a->val.clusterDim.x * a->val.clusterDim.y * a->val.clusterDim.z > 1)
+            return checked("refuse", "a cluster of several blocks");
+    }
+    return checked(name, stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream);
 }
-cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t ta, cublasOperation_t tb, int m, int n, int k, const float* alpha,
-                           const float* a, int lda, const float* b, int ldb, const float* beta, float* c, int ldc) {
-    return cublasSgemmStridedBatched(handle, ta, tb, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, 1);
+
+FORWARD(cudaStreamBeginCapture, (cudaStream_t, cudaStreamCaptureMode))
+FORWARD(cudaStreamEndCapture, (cudaStream_t, cudaGraph_t* out), out)
+cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* out) { return *out = cudaStreamCaptureStatus(forward("is_capturing")), cudaSuccess; }
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long) { return *out = cudaGraphExec_t(graph), cudaSuccess; }
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long) { return cudaGraphInstantiate(out, graph, 0); }
+FORWARD(cudaGraphLaunch, (cudaGraphExec_t graph, cudaStream_t stream), graph, stream)
+NO_EFFECT(cudaGraphDestroy, (cudaGraph_t))
+NO_EFFECT(cudaGraphExecDestroy, (cudaGraphExec_t))
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap* out, CUtensorMapDataType type, cuuint32_t rank, void* address, const cuuint64_t* sides,
+                                const cuuint64_t* strides, const cuuint32_t* box, const cuuint32_t* steps, CUtensorMapInterleave interleave,
+                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill fill) {
+    static constexpr unsigned element_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4};
+    if (rank < 1 || rank > 5 || uintptr_t(address) % 16) return CUDA_ERROR_INVALID_VALUE;
+    if (type >= std::size(element_bytes) || interleave || fill || swizzle > 3 || *std::max_element(steps, steps + rank) > 1)
+        return CUresult(forward("refuse", "a tensor map that packs, interleaves, skips elements or fills with NaN"));
+    const unsigned row = box[0] * element_bytes[type];
+    bool valid = row % 16 == 0 && (!swizzle || row <= 16u << swizzle);
+    for (unsigned i = 0; i < rank; ++i) valid &= sides[i] && box[i] && box[i] <= 256 && (!i || strides[i - 1] % 16 == 0);
+    using Numbers = std::vector<int64_t>;
+    return !valid ? CUDA_ERROR_INVALID_VALUE
+                  : CUresult(kv::call<int>("cudart", "tensor_map", plain(out), plain(address), plain(element_bytes[type]), Numbers(sides, sides + rank),
+                                           Numbers(strides, strides + rank - 1), Numbers(box, box + rank), plain(swizzle)));
+}
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuGetErrorString(CUresult error, const char** out) { return *out = cudaGetErrorString(cudaError_t(error)), CUDA_SUCCESS; }
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** out, unsigned, unsigned long long, cudaDriverEntryPointQueryResult* found) {
+    if (strcmp(name, "cuTensorMapEncodeTiled")) return checked("refuse", name);
+    if (found) *found = cudaDriverEntryPointSuccess;
+    return *out = reinterpret_cast<void*>(cuTensorMapEncodeTiled), cudaSuccess;
+}
+cudaError_t cudaGetDriverEntryPoint(const char* name, void** out, unsigned long long flags, cudaDriverEntryPointQueryResult* found) {
+    return cudaGetDriverEntryPointByVersion(name, out, 0, flags, found);
 }
 
 }  // extern "C"

@@ -1,0 +1,42 @@
+"""Rewrites compound instructions as plain ones, so that every observer and the prover understand them as they are.
+
+Three primitives remain: `mma` and `exchange`, which a warp does together, and `async`, which only the race check heeds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ptxsim.errors import Unsupported
+from ptxsim.lowering import barriers, copies, fragments, hints, tensor_maps, warpgroups
+from ptxsim.lowering.code import Code, Rule
+from ptxsim.syntax import Instruction, Label, refusal
+
+_RULES: dict[str, Rule] = {
+    name: rule
+    for part in (barriers, copies, fragments, hints, tensor_maps, warpgroups)
+    for name, rule in part.RULES.items()
+}
+_OPCODES = {name.partition(".")[0] for name in _RULES}
+
+
+def lowered(body: list[Instruction | Label], shared_arrays: Sequence[str]) -> list[Instruction | Label]:
+    result: list[Instruction | Label] = []
+    for place, item in enumerate(body):
+        if isinstance(item, Label) or item.opcode not in _OPCODES or not (rule := _rule_for(item)):
+            result.append(item)
+            continue
+        code = Code(item, f"!{place}", shared_arrays)
+        try:
+            with code.when(item.guard):
+                rule(code, item)
+            result += code.body
+        except (Unsupported, LookupError, ValueError, StopIteration):
+            result.append(refusal(f"the PTX instruction {item.name}", item))
+    return result
+
+
+def _rule_for(instruction: Instruction) -> Rule | None:
+    """That of the longest prefix of its name."""
+    parts = instruction.name.split(".")
+    return next(filter(None, (_RULES.get(".".join(parts[:end])) for end in range(len(parts), 0, -1))), None)

@@ -1,0 +1,93 @@
+"""`wmma`, `ldmatrix` and their kin: a warp's loads and stores of matrix fragments.
+
+Which lane touches which element is the hardware's affair, so each of these also orders the warp's lanes.
+"""
+
+from __future__ import annotations
+
+from ptxsim import matrices
+from ptxsim.errors import Unsupported
+from ptxsim.lowering.code import Code, Rule
+from ptxsim.syntax import Instruction, items, space_of
+
+
+def _dotted(space: str) -> str:
+    return "" if space == "generic" else f".{space}"
+
+
+def _rows(code: Code, instruction: Instruction) -> None:
+    """Each of the first lanes names one row of an 8 by 8 matrix."""
+    loads, modifiers = instruction.opcode == "ldmatrix", instruction.modifiers
+    if "m8n8" not in modifiers or "b16" not in modifiers:
+        raise Unsupported("this shape")
+    address, fragments = instruction.operands[loads], items(instruction.operands[not loads])
+    row, space = [code.value(0) for _ in range(4)], _dotted(space_of(instruction))
+    names_a_row = code.lane.test("lt", 8 * len(fragments)) if len(fragments) < 4 else None
+    exchange = f"exchange.{'from' if loads else 'to'}_rows{'.trans' * ('trans' in modifiers)}"
+    if loads:
+        code.sync_warp()
+        code.do(f"ld{space}.v4.b32", row, address, guard=names_a_row)
+        code.do(exchange, fragments, row)
+    else:
+        code.do(exchange, row, [*fragments, *[0] * (4 - len(fragments))])
+        code.do(f"st{space}.v4.b32", address, row, guard=names_a_row)
+        code.sync_warp()
+
+
+def _tile(code: Code, instruction: Instruction) -> None:
+    loads, role, modifiers = instruction.modifiers[0] == "load", instruction.modifiers[1], instruction.modifiers
+    (m, n, k), format_ = matrices.shape_of(instruction), matrices.FORMATS[modifiers[-1]]
+    rows, columns = {"a": (m, k), "b": (k, n)}.get(role, (m, n))
+    places, space = matrices.places(role, rows, columns, format_.bits), space_of(instruction)
+    address, registers = instruction.operands[loads], items(instruction.operands[not loads])
+    base, lane = code.pointer(address, space), code.lane
+    stride = code.value(
+        instruction.operands[2] if instruction.operands[2:] else columns if "row" in modifiers else rows
+    )
+
+    def steps(place: int) -> tuple[int, int]:
+        """Across the stride, and along it."""
+        row, column = divmod(int(place), columns)
+        return (row, column) if "row" in modifiers else (column, row)
+
+    # An element's place is linear in the two parts of its lane's number.
+    (group_across, group_along), (across, along) = steps(places[4, 0]), steps(places[1, 0])
+    first = (lane >> 2) * (stride * group_across + group_along) + (lane & 3) * (stride * across + along)
+    size, width = format_.bits // 8, base.register.type.bits
+    cells = [(base + ((first + stride * a) * size).sized(width)).at(b * size) for a, b in map(steps, places[0])]
+    each = max(1, 32 // format_.bits)
+    code.sync_warp()
+    for number, register in enumerate(registers):
+        mine = cells[number * each % len(cells) :][:each]
+        if number * each >= len(cells):  # a fragment may hold each element twice
+            code.do("mov.b32", register, registers[number % (len(cells) // each)])
+            continue
+        parts = [code.register(format_.bits) for _ in mine] if each > 1 else [register]
+        if not loads and each > 1:
+            code.do("mov.b32", parts, register)
+        for part, cell in zip(parts, mine, strict=True):
+            name = f"{_dotted(space)}.b{format_.bits}"
+            code.do(*((f"ld{name}", part, cell) if loads else (f"st{name}", cell, part)))
+        if loads and each > 1:
+            code.do("mov.b32", register, parts)
+    code.sync_warp()
+
+
+def _product(code: Code, instruction: Instruction) -> None:
+    """A fragment is laid out the same way whichever way its tile lay in memory."""
+    (m, n, k), formats = matrices.shape_of(instruction), [x for x in instruction.modifiers if x in matrices.FORMATS]
+    d, a, b, c = formats if len(formats) == 4 else (formats[0], "f16", "f16", formats[1])
+    result, left, right, addend = map(items, instruction.operands)
+    each = 32 * max(1, 32 // matrices.FORMATS[a].bits)
+    name = (
+        f"mma.sync.aligned.m{m}n{n}k{k}.row.col{'.satfinite' * ('satfinite' in instruction.modifiers)}.{d}.{a}.{b}.{c}"
+    )
+    code.do(name, result, left[: m * k // each], right[: k * n // each], addend)
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("ldmatrix", "stmatrix"), _rows),
+    **dict.fromkeys(("wmma.load", "wmma.store"), _tile),
+    "wmma.mma": _product,
+    "movmatrix": lambda code, instruction: code.do("exchange.trans", *([x] for x in instruction.operands)),
+}

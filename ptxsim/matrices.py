@@ -1,0 +1,113 @@
+"""Which lane of a warp holds which element of a matrix. Compiled and symbolic runs share these tables."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxsim.semantics.table import require_known, unknown
+from ptxsim.syntax import Instruction, items
+
+OPCODES = ("mma", "exchange")
+Table = NDArray[np.int64]  # by lane and element
+_SHAPE = re.compile(r"m(\d+)n(\d+)k(\d+)")
+_LARGEST = 16 * 256  # elements of one operand; native/matrix.cpp has room for these
+
+
+class Format(NamedTuple):
+    code: int  # in native/matrix.cpp
+    bits: int
+    per_cycle: int  # the multiply-adds of one tensor core
+
+
+FORMATS = {
+    name: Format(code, bits, per_cycle)
+    for code, (name, bits, per_cycle) in enumerate(
+        (
+            *(("f16", 16, 256), ("bf16", 16, 256), ("tf32", 32, 128), ("f32", 32, 128), ("e4m3", 8, 512)),
+            *(("e5m2", 8, 512), ("f64", 64, 16), ("s8", 8, 512), ("u8", 8, 512), ("s32", 32, 512)),
+        )
+    )
+}
+
+
+def shape_of(instruction: Instruction) -> tuple[int, int, int]:
+    for found in filter(None, map(_SHAPE.fullmatch, instruction.modifiers)):
+        return int(found[1]), int(found[2]), int(found[3])
+    raise unknown(instruction)
+
+
+@cache
+def places(role: str, rows: int, columns: int, bits: int) -> Table:
+    """Row-major places. Eight groups of four lanes cover a matrix in tiles, and each lane holds a run of each tile."""
+    run = 2 if role in "cd" else max(1, 32 // bits)
+    (group, member), (tile, element) = (
+        np.divmod(np.arange(32)[:, None], 4),
+        np.divmod(np.arange(rows * columns // 32), run),
+    )
+    along = member * run + element
+    if role == "b":
+        across, down = np.divmod(tile, rows // (4 * run))
+        return np.asarray((4 * run * down + along) * columns + 8 * across + group)
+    across, down = np.divmod(tile, rows // 8)
+    return np.asarray((8 * down + group) * columns + 4 * run * across + along)
+
+
+@dataclass(frozen=True)
+class Product:
+    """D = A B + C."""
+
+    m: int
+    n: int
+    k: int
+    formats: tuple[str, ...]  # of D, A, B and C
+    saturates: bool
+
+    @property
+    def tables(self) -> list[Table]:
+        """Of A, B and C; D lies as C does."""
+        shapes = ((self.m, self.k), (self.k, self.n), (self.m, self.n))
+        return [
+            places(role, *shape, FORMATS[name].bits)
+            for role, shape, name in zip("abc", shapes, self.formats[1:], strict=True)
+        ]
+
+
+def product_of(instruction: Instruction) -> Product:
+    (m, n, k), formats = shape_of(instruction), tuple(name for name in instruction.modifiers if name in FORMATS)
+    require_known(
+        instruction, frozenset((*FORMATS, "sync", "aligned", "row", "col", "satfinite", "rn", f"m{m}n{n}k{k}"))
+    )
+    sizes = (m * n, m * k, k * n, m * n)
+    if len(formats) != 4 or "row.col" not in instruction.name or m % 8 or n % 8 or max(sizes) > _LARGEST:
+        raise unknown(instruction)
+    for operand, name, size in zip(instruction.operands, formats, sizes, strict=True):
+        if 32 * len(items(operand)) * max(32, FORMATS[name].bits) != size * FORMATS[name].bits:
+            raise unknown(instruction)
+    return Product(m, n, k, formats, "satfinite" in instruction.modifiers)
+
+
+def sources(instruction: Instruction) -> Table:
+    """For `exchange`: where each half of each result comes from, as 8 times a lane plus one of its halves."""
+    lane, half = np.arange(32)[:, None], np.arange(8)
+    matrix, row, column = half // 2, lane // 4, lane % 4 * 2 + half % 2
+    row, column = (column, row) if "trans" in instruction.modifiers else (row, column)
+    table = 64 * matrix + 8 * row + column
+    if "to_rows" in instruction.modifiers:
+        table = table.reshape(-1).argsort().reshape(32, 8)
+    elif "from_rows" not in instruction.modifiers:
+        table = (4 * row + column // 2) * 8 + column % 2
+    return np.asarray(table[:, : 2 * len(items(instruction.operands[0]))])
+
+
+def work(instruction: Instruction) -> int:
+    """How many plain instructions of a thread it takes about as long as, here."""
+    if instruction.opcode != "mma" or not any(map(_SHAPE.fullmatch, instruction.modifiers)):
+        return 1
+    m, n, k = shape_of(instruction)
+    return m * n * k // 64

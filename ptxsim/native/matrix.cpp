@@ -1,0 +1,119 @@
+// A warp's matrix operations. Each lane has put its operands at the start of its frame, and finds its results there.
+// A plan is 16-bit numbers that jit/warp_matrices.py lays out.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "collectives.h"
+
+extern "C" float ptx_widen_half(u32);
+extern "C" u64 ptx_narrow(double, u32 format, u32 rounding);
+
+namespace {
+
+using u16 = uint16_t;
+enum Format { F16, BF16, TF32, F32, E4M3, E5M2, F64, S8, U8, S32 };
+constexpr int LARGEST = 16 * 256;
+
+template <class To, class From>
+To bits_as(From from) {
+    To to;
+    std::memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+const float* halves() {
+    static const std::vector<float> table = [] {
+        std::vector<float> all(1 << 16);
+        for (u32 bits = 0; bits < all.size(); ++bits) all[bits] = ptx_widen_half(bits);
+        return all;
+    }();
+    return table.data();
+}
+
+struct Operand {
+    const Thread* warp;
+    u32 lanes, offset, each;
+    const u16* places;
+
+    // An absent lane offers zeros. Returns where the next operand starts.
+    template <class Stored, class Number, class Decode>
+    u32 read(Number* matrix, Decode decode) const {
+        if (~lanes) std::fill_n(matrix, 32 * each, 0);
+        each_lane(lanes, [&](int lane) {
+            const Stored* held = reinterpret_cast<const Stored*>(warp[lane].registers + offset);
+            for (u32 i = 0; i < each; ++i) matrix[places[lane * each + i]] = decode(held[i]);
+        });
+        return offset + each * sizeof(Stored);
+    }
+
+    template <class Stored, class Number, class Encode>
+    void write(const Number* matrix, Encode encode) const {
+        each_lane(lanes, [&](int lane) {
+            Stored* held = reinterpret_cast<Stored*>(warp[lane].registers);
+            for (u32 i = 0; i < each; ++i) held[i] = encode(matrix[places[lane * each + i]]);
+        });
+    }
+
+    template <class Number>
+    u32 read(u32 format, Number* matrix) const {
+        const auto same = [](auto value) { return value; };
+        const float* half = halves();
+        switch (format) {
+            case F16: return read<u16>(matrix, [half](u16 bits) { return half[bits]; });
+            case BF16: return read<u16>(matrix, [](u32 bits) { return bits_as<float>(bits << 16); });
+            case TF32: return read<u32>(matrix, [](u32 bits) { return bits_as<float>(bits & ~0x1FFFu); });
+            case F32: return read<float>(matrix, same);
+            case E4M3: return read<u8>(matrix, [half](u32 b) { return (b & 127) == 127 ? NAN : 256 * half[(b & 128) << 8 | (b & 127) << 7]; });
+            case E5M2: return read<u8>(matrix, [half](u32 bits) { return half[bits << 8]; });
+            case F64: return read<double>(matrix, same);
+            case S8: return read<int8_t>(matrix, same);
+            case U8: return read<u8>(matrix, same);
+            default: return read<int32_t>(matrix, same);
+        }
+    }
+};
+
+// Sums in order of k. A float holds the product of two narrow operands exactly, so that equals a chain of fma.
+template <class Number>
+void multiply(const Thread* warp, u32 lanes, const u16* plan) {
+    const u32 m = plan[0], n = plan[1], k = plan[2], saturates = plan[3];
+    const u16 *formats = plan + 4, *places = plan + 8;
+    alignas(32) Number a[LARGEST], b[LARGEST], c[LARGEST];
+    u32 offset = Operand{warp, lanes, 0, m * k / 32, places}.read(formats[1], a);
+    offset = Operand{warp, lanes, offset, k * n / 32, places + m * k}.read(formats[2], b);
+    const Operand sums{warp, lanes, offset, m * n / 32, places + m * k + k * n};
+    sums.read(formats[3], c);
+    typedef Number Four __attribute__((vector_size(4 * sizeof(Number))));
+    for (u32 row = 0; row < m; row += 4)
+        for (u32 column = 0; column < n; column += 4) {
+            const auto at = [&](u32 r) { return reinterpret_cast<Four*>(c + (row + r) * n + column); };
+            Four sum[4] = {*at(0), *at(1), *at(2), *at(3)};
+            for (u32 i = 0; i < k; ++i) {
+                const Four right = *reinterpret_cast<const Four*>(b + i * n + column);
+#pragma GCC unroll 4
+                for (u32 r = 0; r < 4; ++r) sum[r] += a[(row + r) * k + i] * right;
+            }
+            for (u32 r = 0; r < 4; ++r) *at(r) = sum[r];
+        }
+    if (formats[0] == F16) sums.write<u16>(c, [](Number x) { return ptx_narrow(x, 0, 0); });
+    else if (formats[0] == S32) sums.write<u32>(c, [=](double x) { return int64_t(saturates ? std::clamp(x, -0x1p31, 0x1p31 - 1) : x); });
+    else sums.write<Number>(c, [](Number x) { return x; });
+}
+
+}  // namespace
+
+void matrix_product(const Thread* warp, u32 lanes) {
+    const u16* plan = reinterpret_cast<const u16*>(warp[__builtin_ctz(lanes)].value);
+    plan[4] >= F64 ? multiply<double>(warp, lanes, plan) : multiply<float>(warp, lanes, plan);
+}
+
+void matrix_exchange(const Thread* warp, u32 lanes) {
+    const u16 *plan = reinterpret_cast<const u16*>(warp[__builtin_ctz(lanes)].value), each = plan[0];
+    u16 offered[32 * 8] = {};
+    each_lane(lanes, [&](int lane) { std::memcpy(offered + 8 * lane, warp[lane].registers, 16); });
+    each_lane(lanes, [&](int lane) {
+        for (u32 i = 0; i < each; ++i) reinterpret_cast<u16*>(warp[lane].registers)[i] = offered[plan[1 + lane * each + i]];
+    });
+}
