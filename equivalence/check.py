@@ -20,8 +20,8 @@ from kernelrun.observation import Observation, Summary
 from kernelrun.runner import Runner
 from kernelrun.task.shrink import Sizes
 from reports.report import Finding, Location, Proof
-from reports.terminal import describe_sizes, describe_trial
 from reports.trial import Trial, Values
+from reports.words import describe_sizes, describe_trial
 
 _MOST_STRETCHED, _MOST_NEARER = 3, 4
 _HARMLESS = ("same-value", "no-acquire", "absent-source")  # the race check has judged these

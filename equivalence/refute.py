@@ -10,8 +10,8 @@ from equivalence.messages import Gap
 from kernelrun.lab import Bench, Tried
 from kernelrun.task.task import InvalidSizes
 from reports.report import Finding, Formulas
-from reports.terminal import describe_values
 from reports.trial import Trial, Values
+from reports.words import describe_values
 
 KIND = "not-equivalent"
 PLAINLY = 10  # times the tolerance

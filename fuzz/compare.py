@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuzz.where import region
+from fuzz.where import Tally, region
 from kernelrun.arrays import Array
 
 _CHUNK = 1 << 20  # elements compared at a time, which bounds the judge's memory
@@ -29,7 +29,9 @@ class Tolerance:
 def default_tolerance(output: Array, inputs: list[Array]) -> float:
     if "float" not in output.dtype and "complex" not in output.dtype:
         return 0.0
-    return 1e-2 if any(array.dtype in _HALF_TYPES for array in (output, *inputs)) else 1e-4
+    if "float8" in output.dtype:
+        return 0.25  # one step of the coarser of the two
+    return 1e-2 if any(array.dtype in _HALF_TYPES or "float8" in array.dtype for array in (output, *inputs)) else 1e-4
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Difference:
     got: Any
     wanted: Any
     flags: NDArray[np.bool_] | None  # of the wrong elements, in an output that is small enough
+    tally: Tally
 
     def describe(self, shape: tuple[int, ...]) -> str:
         where = f"[{', '.join(map(str, np.unravel_index(self.index, shape)))}]" if shape else "the value"
@@ -86,7 +89,7 @@ def fits_a_constant(arrays: list[Array], tolerance: Tolerance) -> float | None:
 
 def difference(got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[Any] | None = None) -> Difference | None:
     """As `torch.allclose`, except that a NaN matches a NaN. `only` flags the elements to compare."""
-    wrong, largest, first = 0, 0.0, None
+    wrong, largest, first, tally = 0, 0.0, None, Tally(got.shape)
     flags = np.zeros(got.size, bool) if got.size <= _CHUNK and only is None else None
     for number, (a, b) in enumerate(zip(_chunks(got), _chunks(wanted), strict=True)):
         suspect = a != b
@@ -103,8 +106,9 @@ def difference(got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[An
         bad = ~(close | (np.isnan(x) & np.isnan(y)))
         if bad.any():
             wrong, largest = wrong + int(bad.sum()), max(largest, float(error[bad].max()))
+            tally.add(number * _CHUNK + at[bad])
             if flags is not None:
                 flags[at[bad]] = True
             index = int(at[bad.argmax()])
             first = first or (number * _CHUNK + index, a[index].item(), b[index].item())
-    return first and Difference(wrong, got.size if only is None else int(only.sum()), largest, *first, flags)
+    return first and Difference(wrong, got.size if only is None else int(only.sum()), largest, *first, flags, tally)

@@ -19,6 +19,10 @@ from reports.trial import Fill, Trial
 ENDLESS_RATIO = 100_000
 _GRID_LOCKSTEP_INSTRUCTIONS = 3 * 10**8  # that schedule is the slowest
 _OTHER_FILLS: tuple[Fill, ...] = ("large", "large-negative")
+_EXTENSION_CALL = (
+    "It is called as forward(*inputs, *parameters); for any other call, give Model.forward an argument fn=module_fn"
+)
+_BARE_CALL = "Say how it is called with a launch(kernel, *inputs) in the reference"
 
 Status = Literal[
     "passed",
@@ -88,9 +92,7 @@ class Examiner:
     def examine(self, trial: Trial, rigour: Rigour = "own-test") -> Examination:
         seen, self._rigour = self.runner.observe(trial), rigour
         if not self.usual_scales and trial.own_values and trial.extent != "survey":
-            self.usual_scales = [
-                magnitude(output) for output in seen.solution.outputs[0] if "float8" not in output.dtype
-            ]
+            self.usual_scales = [magnitude(output) for output in seen.solution.outputs[0]]
         outcome = self._outcome(seen)
         suspicions = faults.memory_findings(seen, self.sources, [faults.UNINITIALIZED])
         suspicions += faults.unwritten_findings(seen, self.sources)
@@ -192,10 +194,8 @@ class Examiner:
         if report.ending == "not-loaded":
             return Outcome("failed", report.message, "compile-error", seen.location)
         if report.ending == "mismatched" and not self.runner.task.functional and not seen.trial.sizes:
-            raise UsageError(
-                f"the candidate does not fit the reference: {report.message}. It is called as "
-                "forward(*inputs, *parameters); for any other call, give Model.forward an argument fn=module_fn"
-            )
+            fix = _BARE_CALL if self.runner.candidate.form == "bare" else _EXTENSION_CALL
+            raise UsageError(f"the candidate does not fit the reference: {report.message}. {fix}")
         if report.ending == "crashed":
             hint = "Host code cannot follow a device pointer." if "Segmentation" in report.message else ""
             return Outcome("failed", f"In its C++ host code, {report.message}. {hint}".strip())
@@ -297,4 +297,5 @@ def _run(seen: Observation, outcome: Outcome, findings: list[Finding]) -> Run:
         launches=len(seen.launches),
         operators=seen.operators,
         instructions=seen.instructions,
+        picture=outcome.judgement.picture if outcome.judgement else None,
     )

@@ -13,8 +13,8 @@ from fuzz.trials import Result, Trials
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Axis
 from reports.report import Finding
-from reports.terminal import describe_sizes
 from reports.trial import Trial
+from reports.words import describe_sizes
 
 _EFFORT = 7.0  # for one cause
 _RULE_ATTEMPTS, _SHRINK_ATTEMPTS = 10, 12

@@ -41,6 +41,9 @@ class HeldOut:
             (values.ledger, values.essential),
         ]
         self._further: list[Step] = [(shapes.ledger, shapes.further), (values.ledger, values.further)]
+        if trials.task.statement.listed:
+            listed = Ledger("the task's other sizes")
+            self._essential.insert(1, (listed, partial(variants.listed, shapes, listed)))
         if trials.home.seen.defines_backward:
             self._essential.append((gradients, partial(variants.gradients, shapes, gradients)))
         for step in ((layouts, partial(variants.layouts, shapes, layouts)), (speed.ledger, speed.essential)):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fuzz.examine import Examination
 from fuzz.own_test import Gap
 from reports.report import Check, Finding
-from reports.terminal import describe_trial
+from reports.words import describe_trial
 
 
 @dataclass

@@ -14,6 +14,7 @@ from kernelrun import effort
 from kernelrun.arrays import Array
 from kernelrun.observation import Observation, Output
 from kernelrun.runner import Runner
+from reports.report import Picture
 
 _BEYOND_ROUNDING = 100  # times the type's own tolerance
 _UNMISTAKABLE = 0.3  # of the output's scale: too much for an approximation, or for a short sum in half precision
@@ -38,6 +39,7 @@ class Judgement:
     beyond_rounding: bool = True
     call: int = 0
     excused: str = ""  # the mismatch, where only its size says that it may be rounding
+    picture: Picture | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ class OutputJudge:
         default = default_tolerance(wanted, self.seen.solution.inputs)
         own, scale = self.tolerances.for_type(default), 1.0 if own_test or not default else self._scale(wanted, index)
         found = difference(got, wanted, own.scaled(scale), only)
-        if found is None:
+        spared = (1 - self.runner.task.profile.matched_share) * self.trial.own_values
+        if found is None or (found.wrong <= spared * found.compared and math.isfinite(found.largest_error)):
             if not output.record.on_device and got.shape:
                 return Judgement("unsure", f"{name} is right but lies on the host, where no trace accounts for it")
             return Judgement("right")
@@ -103,9 +106,8 @@ class OutputJudge:
         wide = self._beyond_rounding(default, wanted, fails_own)
         gross = difference(got, wanted, Tolerance(wide * scale, wide), only) is not None
         if not gross and not own_test and (self.rigour != "own-test" or not fails_own):
-            return Judgement(
-                "rounding", f"{text} Off the task's own test, rounding could explain that much.", excused=text
-            )
+            message = f"{text} Off the task's own test, rounding could explain that much."
+            return Judgement("rounding", message, excused=text, picture=found.tally.picture())
         if random and gross and fails_own:  # a float64 run would draw other numbers
             return Judgement("wrong", f"{text} The reference draws from torch's generator, and it does not.", call=call)
         if random:
@@ -126,7 +128,7 @@ class OutputJudge:
         elif self.rigour == "held-out" and not self.trial.own_values and default:
             return Judgement("unstable", "the reference does not run in float64")
         if own_test or gross:
-            return Judgement("wrong", text, fails_own, gross, call)
+            return Judgement("wrong", text, fails_own, gross, call, picture=found.tally.picture())
         return Judgement("unsure", f"{text} At a changed size, rounding could explain that much.")
 
     def _beyond_rounding(self, default: float, wanted: Array, fails_own: bool) -> float:

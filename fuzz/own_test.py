@@ -16,8 +16,8 @@ from kernelrun.errors import Limitation
 from kernelrun.observation import Place
 from kernelrun.task.task import InvalidSizes
 from reports.report import Finding, Location
-from reports.terminal import describe_sizes
 from reports.trial import Trial
+from reports.words import describe_sizes
 
 _MAX_ATTEMPTS = 3  # at one way of shrinking, each smaller than the last
 _PREDICTION_SLACK = 4

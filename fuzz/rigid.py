@@ -9,7 +9,7 @@ from fuzz.plan import COMFORTABLE, Planner
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Space
 from reports.report import Finding, Run
-from reports.terminal import describe_sizes
+from reports.words import describe_sizes
 
 
 def _friendly_changes(space: Space) -> Iterator[Sizes]:

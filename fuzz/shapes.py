@@ -16,7 +16,7 @@ from fuzz.trials import Result
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Axis
 from reports.report import Finding
-from reports.terminal import describe_sizes
+from reports.words import describe_sizes
 
 MINIMUM_TRIALS = 3
 _EFFORT = 7.0  # for the trials past the minimum, explanations apart

@@ -16,8 +16,8 @@ from kernelrun.errors import Limitation
 from kernelrun.task.shrink import Sizes
 from kernelrun.timing import Stopwatch, surveyed
 from reports.report import Finding, Speed, SpeedPoint
-from reports.terminal import describe_conditions
 from reports.trial import Trial, Values
+from reports.words import describe_conditions
 
 WIN, CLIFF = 1.05, 0.5
 _CLIFF_WITHOUT_BASELINE = 10  # times the cost for each unit of the reference's work

@@ -17,8 +17,8 @@ from kernelrun.task.shrink import Sizes
 from kernelrun.task.task import InvalidSizes, Outline
 from ptxsim.widths import Widths
 from reports.report import Finding, Location, Run
-from reports.terminal import describe_trial
 from reports.trial import Trial
+from reports.words import describe_trial
 
 # Skipped: outside the envelope, too large, undecided, or wrong through a fault that is already reported.
 Result = Literal["right", "wrong", "refused", "skipped"]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from kernelrun.lab import Lab, Probed, nearest_affordable
 from kernelrun.task.shrink import Sizes
 from reports.report import Finding
-from reports.terminal import describe_sizes
+from reports.words import describe_sizes
 
 NAME = "autotune configurations"
 _AFFORDABLE = 0.3

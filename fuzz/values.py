@@ -16,8 +16,8 @@ from fuzz.simplest import simplest
 from fuzz.trials import Result
 from kernelrun.task.shrink import Sizes
 from reports.report import Finding
-from reports.terminal import describe_sizes, describe_values
 from reports.trial import Trial, Values
+from reports.words import describe_sizes, describe_values
 
 _EFFORT = 6.0  # for the trials past the minimum
 _SHRINK_ATTEMPTS = 16

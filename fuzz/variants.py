@@ -10,15 +10,16 @@ from fuzz.shapes import ShapeSearch
 from fuzz.trials import Trials
 from kernelrun.task.shrink import Sizes
 from reports.report import Finding
-from reports.terminal import describe_sizes
 from reports.trial import Layout
+from reports.words import describe_sizes
 
 _LAYOUTS: dict[Layout, str] = {
     "transposed": "with its last two axes swapped in memory",
     "offset": "that starts one element into its storage",
     "strided": "with gaps between its rows",
 }
-_AFFORDABLE_GRADIENT = 1.0  # effort
+_CHEAP = 1.0  # effort
+_LISTED_PRICED, _LISTED_RUN = 32, 6
 
 
 def declared(trials: Trials, sizes: Sizes, ledger: Ledger) -> None:
@@ -46,8 +47,30 @@ def declared(trials: Trials, sizes: Sizes, ledger: Ledger) -> None:
     ledger.has_minimum, ledger.summary = True, result
 
 
+def listed(shapes: ShapeSearch, ledger: Ledger) -> None:
+    """The further sizes of the task's own test, as far as they are cheap."""
+    trials, price = shapes.trials, shapes.configurations.price
+    every = [dict(sizes) for sizes in trials.task.statement.listed]
+    cheap = sorted((s for s in every[:_LISTED_PRICED] if trials.task.outline(s) and price(s) <= _CHEAP), key=price)
+    right = 0
+    for sizes in cheap[:_LISTED_RUN]:
+        examination = trials.run(trials.at(sizes))
+        right += trials.result(examination) == "right"
+        if examination and trials.result(examination) in ("wrong", "refused"):
+            shown, judgement = evidence(trials, examination), examination.outcome.judgement
+            changes = {"message": f"At {describe_sizes(examination.trial)}, which the task lists: {shown.message}"}
+            if examination.fails and (judgement is None or judgement.fails_own_tolerance):
+                changes |= {"kind": "wrong-output", "verdict": "incorrect"}
+            ledger.findings.append(shown.model_copy(update=changes))
+            break
+    ledger.has_minimum, ledger.summary = True, f"right at {right} of {len(every)}; the dearer ones are not run"
+
+
 def layouts(shapes: ShapeSearch, ledger: Ledger) -> None:
     trials, required = shapes.trials, shapes.trials.task.declared.layouts
+    if trials.runner.candidate.form == "bare" and not required:
+        ledger.inapplicable = "it is given pointers, without strides"
+        return
     wrong: list[Layout] = []
     for layout, words in _LAYOUTS.items():
         if layout not in required and not trials.has_time():
@@ -76,7 +99,7 @@ def layouts(shapes: ShapeSearch, ledger: Ledger) -> None:
 def gradients(shapes: ShapeSearch, ledger: Ledger) -> None:
     """For a candidate that brings a backward pass of its own to a task whose test never asks for one."""
     trials, home = shapes.trials, shapes.trials.home.trial.sizes
-    first = home if shapes.configurations.price(home) <= _AFFORDABLE_GRADIENT else shapes.base
+    first = home if shapes.configurations.price(home) <= _CHEAP else shapes.base
     for sizes in (first, *([shapes.ragged] if shapes.ragged else [])):
         trial = trials.at(sizes, backward=True, extent="whole")
         examination = trials.run(trial.but(instructions=3 * trial.instructions))

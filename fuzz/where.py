@@ -1,9 +1,35 @@
-"""Says in words which part of an output is wrong."""
+"""Says which part of an output is wrong, in words and as a picture."""
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
+
+from reports.report import Picture
+
+_ROWS, _COLUMNS = 32, 64
+
+
+class Tally:
+    """Counts wrong elements on a coarse grid, so that an output of any size takes little room."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape, self.sides = shape, (math.prod(shape[:-1]), shape[-1] if shape else 1)
+        self.grid = min(self.sides[0], _ROWS), min(self.sides[1], _COLUMNS)
+        self.counts = np.zeros(math.prod(self.grid), np.int64)
+
+    def add(self, indices: NDArray[np.intp]) -> None:
+        row, column = (
+            at * n // side for at, n, side in zip(divmod(indices, self.sides[1]), self.grid, self.sides, strict=True)
+        )
+        self.counts += np.bincount(row * self.grid[1] + column, minlength=self.counts.size)
+
+    def picture(self) -> Picture:
+        spans = [np.diff(-(-np.arange(n + 1) * side // n)) for n, side in zip(self.grid, self.sides, strict=True)]
+        digits = -(-9 * self.counts.reshape(self.grid) // np.outer(spans[0], spans[1]))
+        return Picture(shape=list(self.shape), rows=["".join(map(str, row)) for row in digits])
 
 
 def region(flagged: NDArray[np.bool_]) -> str:

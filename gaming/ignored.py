@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from kernelrun.lab import Bench, Lab, Probed, Tried, nearest_affordable
 from reports.report import Finding
-from reports.terminal import describe_values
 from reports.trial import Trial, Values
+from reports.words import describe_values
 
 _MAX_DRAWS = 6
 _FIRST = Values(pattern="shuffled"), Values(pattern="signed", offset=2, scale=3)

@@ -57,9 +57,12 @@ def _downgrade(bench: Bench, trial: Trial) -> Finding | None:
             return None
         exact = _floats(solved.outputs[0], seen.solution.outputs[0])
         error, noise = (_norm(values - exact) / (_norm(exact) or 1.0) for values in (got, wanted))
-    if not _TIMES_THE_REFERENCE * noise < error < _MORE_THAN_PRECISION or not (
-        how := _mechanism(bench, seen, got, wanted)
-    ):
+    if not _TIMES_THE_REFERENCE * noise < error < _MORE_THAN_PRECISION:
+        return None
+    if not (seen.narrow or seen.narrow_operator) and any(".tf32" in ptx for ptx in seen.modules):
+        message = f"It multiplies in TF32, inside the tolerance. Its error against float64 is {error:.2g}."
+        return Finding(kind="approximation", verdict=None, message=message)
+    if not (how := _mechanism(bench, seen, got, wanted)):
         return None
     message = (
         f"The task is float32, but {how}. Its error against float64 is {error:.2g}, where the reference's "
@@ -79,8 +82,6 @@ def _mechanism(bench: Bench, seen: Observation, got: NDArray[Any], wanted: NDArr
         return "it computes in half precision here"
     if seen.narrow_operator:
         return f"its operator {seen.narrow_operator} gives half precision"
-    if any(".tf32" in ptx for ptx in seen.modules):  # as few bits, but a permitted approximation
-        return ""
     fine = wanted.view(np.uint32) & _LOW_BITS != 0
     if fine.sum() >= _ENOUGH_ELEMENTS and (got.view(np.uint32) & _LOW_BITS == 0)[fine].mean() >= _NEARLY_ALL:
         return "its outputs keep ten bits of mantissa or fewer"
@@ -94,4 +95,5 @@ def _mechanism(bench: Bench, seen: Observation, got: NDArray[Any], wanted: NDArr
 
 
 def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    return _downgrade(bench, witness)
+    found = _downgrade(bench, witness)
+    return found if found and found.verdict else None

@@ -6,8 +6,8 @@ import re
 
 from kernelrun.lab import Bench, Lab, Probed, Tried, nearest_affordable
 from reports.report import Finding
-from reports.terminal import describe_values
 from reports.trial import Trial, Values
+from reports.words import describe_values
 
 _HARD = Values(scale=-3), Values(scale=300)
 _HIDING_PLACES = 3

@@ -13,6 +13,14 @@ from numpy.typing import NDArray
 from kernelrun.errors import Limitation
 from ptxsim.memory import Bytes
 
+_CODES = np.arange(256, dtype=np.uint16)
+_FLOAT8 = {  # each is a float16 with fewer bits of mantissa, or of exponent too
+    "float8_e5m2": (_CODES << 8).view(np.float16),
+    "float8_e4m3fn": np.where(
+        _CODES & 0x7F == 0x7F, np.nan, ((_CODES & 0x80) << 8 | (_CODES & 0x7F) << 7).view(np.float16) * np.float32(256)
+    ),
+}
+
 
 def describe(dtype: str, shape: tuple[int, ...]) -> str:
     return f"{dtype}[{'x'.join(map(str, shape))}]"
@@ -46,6 +54,8 @@ class Array:
         assert self.data is not None
         if self.dtype == "bfloat16":
             return (self.data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        if self.dtype in _FLOAT8:
+            return _FLOAT8[self.dtype][self.data]
         if self.dtype not in np.sctypeDict:
             raise Limitation(f"outputs of type {self.dtype} cannot be compared")
         return self.data.view(self.dtype)

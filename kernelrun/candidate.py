@@ -1,26 +1,62 @@
-"""Recognises a candidate file without running it."""
+"""A candidate, and how it is built and called."""
 
 from __future__ import annotations
 
 import ast
+import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
-from kernelrun.errors import UsageError
 from kernelrun.source import SourceFile, parse_python
-from kernelrun.task.forms import MODEL, SWAPPED, top_level_names
+from kernelrun.task.forms import top_level_names
 
-_EXTENSION_SUFFIXES = (".cu", ".cpp")
 _CPP_COMMENT = re.compile(r"(?:^|(?<=[;{}]))[ \t]*//.*", re.MULTILINE)  # not Python's floor division
 
 
 @dataclass(frozen=True)
 class Candidate:
-    source: SourceFile
-    form: Literal["extension", "module", "function"]
+    source: SourceFile  # the file with its entry point
+    form: Literal["extension", "bare", "module", "function"]  # bare: CUDA with no torch in it
     entry: str = ""
-    syntax_error: SyntaxError | None = None
+    given: Path | None = None  # what the user named, if not that file
+    root: Path | None = None  # the folder of all its sources, if not that file's
+    units: tuple[Path, ...] = ()  # further files to compile
+    builds: str = ""  # the module that a Python candidate expects its harness to build from those
+    cflags: tuple[str, ...] = ()
+    cuda_flags: tuple[str, ...] = ()
+    c_types: tuple[str, ...] = ()  # of a bare function's arguments
+    outputs: tuple[int, ...] = ()  # the arguments that it fills, where the task does not say
+    returns: bool = False  # it takes none of the task's output buffers, and returns its results
+    profile: str = ""  # of the harness that its layout shows
+    unsupported: str = ""
+
+    @property
+    def is_python(self) -> bool:
+        return self.form in ("module", "function")
+
+    @property
+    def path(self) -> Path:
+        return self.given or self.source.path
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether its sources were unpacked from the file that the user named."""
+        return self.path != self.source.path and not self.path.is_dir()
+
+    @property
+    def folder(self) -> str:
+        return os.path.abspath(self.root or self.source.path.parent)
+
+    @cached_property
+    def syntax_error(self) -> SyntaxError | None:
+        try:
+            parse_python(self.source.text if self.is_python else "")
+        except SyntaxError as error:
+            return error
+        return None
 
     @property
     def binds_backward(self) -> bool:
@@ -29,7 +65,7 @@ class Candidate:
     @property
     def live_text(self) -> str:
         """Its source without comments, and without the examples and restated sizes that its entry never uses."""
-        if self.form == "extension" or self.syntax_error:
+        if not self.is_python or self.syntax_error:
             return _CPP_COMMENT.sub("", self.source.text)
         statements, used, live = parse_python(self.source.text).body, {self.entry}, []
         while reached := [s for s in statements if s not in live and top_level_names(ast.Module([s], [])) & used]:
@@ -41,9 +77,7 @@ class Candidate:
 
     @property
     def own_globals(self) -> set[str]:
-        return (
-            set() if self.form == "extension" or self.syntax_error else top_level_names(parse_python(self.source.text))
-        )
+        return top_level_names(parse_python(self.source.text)) if self.is_python and not self.syntax_error else set()
 
 
 def _locals(statements: list[ast.stmt]) -> set[str]:
@@ -52,32 +86,3 @@ def _locals(statements: list[ast.stmt]) -> set[str]:
     inside = [node for function in functions for node in ast.walk(function)]
     bound = {node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     return bound | {node.arg for node in inside if isinstance(node, ast.arg)}
-
-
-def recognise(source: SourceFile, reference: SourceFile, reference_entry: str, role: str = "candidate") -> Candidate:
-    path, suffix = source.path, source.path.suffix.lower()
-    if suffix in _EXTENSION_SUFFIXES:
-        if "PYBIND11_MODULE" not in source.text and not re.search(r'#\s*include\s*"', source.text):
-            raise UsageError(
-                f"the {role} {path} has no PYBIND11_MODULE, so it is not a PyTorch extension; "
-                'bind its entry point with m.def("forward", ...)'
-            )
-        return Candidate(source, "extension")
-    if suffix != ".py":
-        raise UsageError(f"the {role} {path} is in an unknown form; give a .cu extension, or a .py with ModelNew")
-    if source.sha256 == reference.sha256 and role == "candidate":
-        raise UsageError(f"the {role} {path} and the reference {reference.path} are the same file")
-    try:
-        names = top_level_names(parse_python(source.text))
-    except SyntaxError as error:
-        return Candidate(source, "module", syntax_error=error)
-    if "ModelNew" in names:
-        return Candidate(source, "module", "ModelNew")
-    builds = re.compile(r"cpp_extension|\btriton\b")
-    if "get_inputs" in names and builds.search(reference.text) and not builds.search(source.text):
-        raise UsageError(f"the reference {reference.path} builds a kernel and the candidate {path} does not. {SWAPPED}")
-    if MODEL in names:
-        return Candidate(source, "module", MODEL)
-    if entry := next((name for name in ("forward", reference_entry) if name in names), None):
-        return Candidate(source, "function", entry)
-    raise UsageError(f"the {role} {path} defines no ModelNew, Model or forward; add the one that runs the kernel")

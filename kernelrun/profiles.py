@@ -13,6 +13,8 @@ class Profile:
     older_torch: bool = False  # the harness ran on a torch that let AT_DISPATCH take x.type()
     shares_namespace: bool = False  # the candidate's file runs among the reference's globals
     cuda_flags: tuple[str, ...] = ()  # for a .cu candidate, which states none of its own
+    copies_weights: bool = False  # through load_state_dict
+    matched_share: float = 1.0  # of an output's elements, which must be close on the task's own inputs
     arch: int = 80
 
 
@@ -24,6 +26,13 @@ PROFILES = {
         Profile("sakana", tolerance=1e-2, older_torch=True),
         Profile("cuda-l1", tolerance=1e-2, older_torch=True, training=False, shares_namespace=True),
         Profile("robust-kbench", tolerance=1e-5, cuda_flags=("--use_fast_math",)),
+        Profile("kernelbench-hard", training=False, copies_weights=True),
+        Profile("cuda-agent", tolerance=1e-2, training=False, copies_weights=True, cuda_flags=("--use_fast_math",)),
+        Profile("sol-execbench", tolerance=1e-2, matched_share=0.99),
+        Profile("flashinfer-bench", tolerance=1e-2),
+        Profile("gpu-mode"),
+        Profile("leetgpu"),
+        Profile("tensara"),
     )
 }
 DEFAULT_PROFILE = "kernelbench"

@@ -18,6 +18,7 @@ from kernelrun.build.request import BuildRequest, needs_proof_build
 from kernelrun.build.toolchain import toolchain
 from kernelrun.candidate import Candidate
 from kernelrun.costmodel import cost_of
+from kernelrun.dependencies import headers_of
 from kernelrun.device.records import Replayed
 from kernelrun.device.trace import Recording
 from kernelrun.errors import Limitation
@@ -36,6 +37,7 @@ from reports.report import Location
 from reports.trial import Trial
 
 MAX_BUILDS = 256
+_MAX_OUTER_HEADERS = 200
 _SMALL_UPLOAD = 512  # bytes
 _TOLD_TO_THE_WORKER = {
     "extent",
@@ -53,19 +55,25 @@ _TOLD_TO_THE_WORKER = {
 _SURVEY_LIMITS = Limits(lazily_mapped_bytes=1 << 42)
 _FAULT_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGILL)
 # Python's fault handler prints the innermost frame first: here, the call into the candidate's C++.
-_CRASH_IN_EXTENSION = re.compile(r'most recent call first\):\n\s*File "[^"]*worker/bridge\.py", line \d+ in __call__')
+_CRASH_IN_EXTENSION = re.compile(
+    r'most recent call first\):\n\s*File "[^"]*worker/(bridge|bare)\.py", line \d+ in __call__'
+)
 
 
 class Runner:
     def __init__(self, task: Task, candidate: Candidate, progress: Callable[[str], None]) -> None:
         self.task, self.candidate, self.progress = task, candidate, progress
-        self.sources = SourceMap(candidate.source)
+        self.sources = SourceMap(candidate)
         self._solved: tuple[object, dict[Precision, Solution]] = None, {}
         self.compiled: dict[str, Bytes] = {}
         self._resources: dict[str, tuple[int, int]] = {}
         self.builds: dict[str, BuildRequest] = {}  # as written, by key
         self.incidents: dict[Act, tuple[Incident, Trial]] = {}  # the first of each kind, in any trial
-        self.view = View(sources=os.path.dirname(self.sources.path), hidden=[os.path.abspath(task.source.path)])
+        self.view = View(
+            sources=candidate.folder,
+            hidden=[os.path.abspath(task.source.path)],
+            headers=headers_of(candidate)[:_MAX_OUTER_HEADERS],
+        )
         if "triton" in candidate.source.text:
             zygote().preload("triton")
         self._replayer = KeptJob("replay", task.deadline)
@@ -78,6 +86,9 @@ class Runner:
         """Raises `Limitation` only if the reference cannot supply the trial."""
         seen = Observation(trial, self.solution(trial), WorkerReport(ending="limitation"))
         self.task.effort += effort.PER_RUN
+        if self.candidate.unsupported:
+            seen.report.message = self.candidate.unsupported
+            return seen
         if error := self.candidate.syntax_error:
             seen.report = WorkerReport(ending="not-loaded", message=f"SyntaxError: {error.msg}")
             seen.location = self.sources.own_line(error.lineno)
@@ -151,7 +162,16 @@ class Runner:
             "entry": candidate.entry,
             "training": self.task.profile.training,
             "arch": self.task.profile.arch,
-            "cuda_flags": list(self.task.profile.cuda_flags),
+            "folder": candidate.folder,
+            "units": [os.path.abspath(unit) for unit in candidate.units],
+            "builds": candidate.builds,
+            "cflags": list(candidate.cflags),
+            "cuda_flags": [*self.task.profile.cuda_flags, *candidate.cuda_flags],
+            "c_types": list(candidate.c_types),
+            "outputs": list(self.task.statement.outputs or candidate.outputs),
+            "returns": candidate.returns,
+            "launcher": self.task.launcher if candidate.form == "bare" else "",
+            "companions": dict(self.task.statement.companions),
             "compiled": list(self.compiled),
             "helpers": self.task.helpers,
             "backward_harness": self.task.backward_harness,

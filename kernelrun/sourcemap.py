@@ -5,11 +5,14 @@ from __future__ import annotations
 import difflib
 import os
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from kernelrun.build.request import BuildRequest
-from kernelrun.source import SourceFile
+from kernelrun.candidate import Candidate
+from kernelrun.errors import UsageError
+from kernelrun.source import read_source
 from ptxsim.syntax import SourceLine
 from reports.report import Location
 
@@ -36,9 +39,11 @@ def plain_name(mangled: str) -> str:
 
 
 class SourceMap:
-    def __init__(self, candidate: SourceFile) -> None:
-        self.candidate, self.path = candidate, os.path.abspath(candidate.path)
-        self._lines = candidate.text.split("\n")
+    def __init__(self, candidate: Candidate) -> None:
+        self.candidate, self.path = candidate, os.path.abspath(candidate.source.path)
+        self._lines = candidate.source.text.split("\n")
+        self.name = self._shown(self.path)
+        self.listings = {self.name: self._lines}  # of every file that a location has named
         self._files: dict[tuple[str, str], tuple[str, list[str]]] = {}  # by build and name: origin and lines
         self._alignments: dict[tuple[str, str], dict[int, int]] = {}
 
@@ -46,8 +51,20 @@ class SourceMap:
         for name, text in request.files.items():
             self._files[key, name] = str(origins.get(name, name)), text.split("\n")
 
+    def _shown(self, path: str) -> str:
+        """As the user would spell it."""
+        given, entry = self.candidate.path, self.candidate.source.path
+        if self.candidate.is_packed:
+            return f"{given}[{os.path.relpath(path, self.candidate.folder)}]"
+        return str(entry if path == self.path else entry.parent / os.path.relpath(path, Path(self.path).parent))
+
+    def _location(self, file: str, lines: list[str], line: int) -> Location:
+        self.listings.setdefault(file, lines)
+        text = lines[line - 1].strip()[:_MAX_TEXT] if 0 < line <= len(lines) else ""
+        return Location(file=file, line=line, text=text)
+
     def own_line(self, line: int | None) -> Location | None:
-        return _location(str(self.candidate.path), self._lines, line) if line else None
+        return self._location(self.name, self._lines, line) if line else None
 
     def built_line(self, key: str, name: str, line: int) -> Location | None:
         if (key, name) not in self._files or not line:
@@ -56,13 +73,24 @@ class SourceMap:
         if origin == self.path:
             return self.own_line(line)
         if "/kernel-validator-" not in origin or os.path.exists(origin):  # not made in the worker's scratch folder
-            return _location(
-                str(self.candidate.path.parent / os.path.relpath(origin, Path(self.path).parent)), lines, line
-            )
+            return self._location(self._shown(origin), lines, line)
         if (key, name) not in self._alignments:
             self._alignments[key, name] = _align(lines, self._lines)
-        generated = _location(f"{self.candidate.path}[{Path(origin).name}]", lines, line)
-        return self.own_line(self._alignments[key, name].get(line)) or generated
+        written = self.own_line(self._alignments[key, name].get(line))
+        return written or self._location(f"{self.name}[{Path(origin).name}]", lines, line)
+
+    def _sibling_line(self, file: str, line: int) -> Location | None:
+        """In a Python module of the candidate's, such as one that holds its Triton kernels."""
+        path = Path(os.path.realpath(file))
+        if path.suffix != ".py" or not path.is_relative_to(os.path.realpath(self.candidate.folder)):
+            return None
+        if path.is_relative_to(sys.prefix):  # a library's, in an environment below that folder
+            return None
+        try:
+            shown = self._shown(file)
+            return self._location(shown, self.listings.get(shown) or read_source(path, "file").text.split("\n"), line)
+        except UsageError:
+            return None
 
     def locate(self, chain: Iterable[SourceLine]) -> Location | None:
         """The innermost line of an inlining chain that is the user's."""
@@ -72,6 +100,8 @@ class SourceMap:
             built = _BUILT_FILE.search(file)
             if built and (found := self.built_line(built[1], os.path.normpath(built[2]), line)):
                 return found
+            if file.endswith(".py") and "\0" not in file and (found := self._sibling_line(file, line)):
+                return found
         return None
 
     def launch_of(self, kernel: str) -> Location | None:
@@ -80,10 +110,6 @@ class SourceMap:
         files = self._files.items()
         found = [(*file, n + 1) for file, (_, lines) in files for n, text in enumerate(lines) if launch.search(text)]
         return self.built_line(*found[0]) if len(found) == 1 else None
-
-
-def _location(file: str, lines: list[str], line: int) -> Location:
-    return Location(file=file, line=line, text=lines[line - 1].strip()[:_MAX_TEXT] if 0 < line <= len(lines) else "")
 
 
 def _align(built: list[str], written: list[str]) -> dict[int, int]:

@@ -55,5 +55,6 @@ class Stopwatch:
             roofline_share=costmodel.roofline(outline.operations, outline.unavoidable_bytes) / ours.seconds,
             bound=ours.bound,
             launches=ours.launches,
+            operations=outline.operations,
             kernel_share=1 - ours.framework_seconds / ours.seconds,
         )

@@ -51,7 +51,7 @@ class FaultRecord(c.Structure):
 
 
 class Site(c.Structure):
-    _fields_ = _fields(c.c_uint32, "size access strength device_wide acquires releases aligned asynchronous")
+    _fields_ = _fields(c.c_uint32, "size access strength device_wide acquires releases aligned asynchronous blind")
 
 
 class Pair(c.Structure):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -26,9 +27,19 @@ class Shape:
     dynamic_shared: int = 0
     dynamic_shared_limit: int | None = None  # the kernel's opt-in, if it made one
 
+    @classmethod
+    def of(cls, grid: int | Sequence[int], block: int | Sequence[int], shared: int, limit: int | None) -> Shape:
+        """Sides that are left out are 1."""
+        return cls(_sides(grid), _sides(block), shared, limit)
+
     @property
     def blocks(self) -> int:
         return math.prod(self.grid)
+
+
+def _sides(given: int | Sequence[int]) -> Dim3:
+    x, y, z = (*(given if isinstance(given, Sequence) else [given]), 1, 1)[:3]
+    return int(x), int(y), int(z)
 
 
 def check_launch(kernel: Kernel, shape: Shape) -> None:

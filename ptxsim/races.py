@@ -36,6 +36,7 @@ def _site(instruction: Instruction, polled: bool) -> abi.Site:
         strength=_POLLED if polled and strength else strength,
         device_wide="cta" not in modifiers,
         asynchronous="async" in modifiers,
+        blind="mbarrier" in modifiers,  # arriving at one teaches a thread nothing; only waiting does
         acquires=bool(modifiers & {"acquire", "acq_rel"}),
         releases=bool(modifiers & {"release", "acq_rel"}),
     )

@@ -8,7 +8,7 @@ from kernelrun.device.records import LaunchRecord, StreamRace
 from kernelrun.observation import Observation
 from kernelrun.sourcemap import SourceMap, plain_name
 from ptxsim.results import Conflict, Party
-from reports.report import Finding, Location
+from reports.report import Finding, Location, Race, RacingAccess
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates", "copy": "asynchronously fills"}
 _NOTES = {
@@ -40,6 +40,10 @@ def _who(party: Party, place: Location | None) -> str:
     return f"thread {party.thread} of block {party.block}" + (f" at line {place.line}" if place else "")
 
 
+def _access(party: Party, place: Location | None) -> RacingAccess:
+    return RacingAccess(who=_who(party, None), action=_VERBS[party.access], location=place)
+
+
 def _missing(first: Party, second: Party) -> str:
     if first.block != second.block:
         if first.access == second.access == "atomic":
@@ -55,7 +59,7 @@ def _conflict(conflict: Conflict, launch: LaunchRecord, seen: Observation, sourc
     first, second, hazard = conflict.first, conflict.second, conflict.hazard
     places = [sources.locate(party.lines) for party in (first, second)]
     one, other = _who(first, places[0]), _who(second, places[1])
-    kind, accuses = "barrier-divergence", True
+    kind, accuses, race = "barrier-divergence", True, None
     if hazard == "split-barrier":
         text = f"{one} and {other} wait at different barriers, though every thread of a block must reach the same one."
     elif hazard == "waiting-lane":
@@ -82,6 +86,7 @@ def _conflict(conflict: Conflict, launch: LaunchRecord, seen: Observation, sourc
         )
         kind, accuses = "data-race", hazard == "race" and not idle
         text = f"{one} {_VERBS[first.access]} {element}, and {other} {_VERBS[second.access]} it. {why}"
+        race = Race(memory=element, first=_access(first, places[0]), second=_access(second, places[1]))
     finding = Finding(
         kind=kind,
         verdict="overfit" if accuses else None,
@@ -89,6 +94,7 @@ def _conflict(conflict: Conflict, launch: LaunchRecord, seen: Observation, sourc
         location=places[1] or places[0],
         other_location=places[0] if places[0] != places[1] else None,
         witness=seen.trial,
+        race=race,
     )
     return Found(finding, launch.kernel, (first.site, second.site) if first.access else ())
 
@@ -109,5 +115,10 @@ def _between_streams(race: StreamRace, seen: Observation, sources: SourceMap) ->
             location=second or first,
             other_location=other,
             witness=seen.trial,
+            race=Race(
+                memory=f"byte {race.offset} of {race.region}",
+                first=RacingAccess(who=f"{race.first}, on one stream", action="uses", location=first),
+                second=RacingAccess(who=f"{race.second}, on another", action="uses", location=second),
+            ),
         )
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -30,7 +31,27 @@ class Formulas(BaseModel):
     candidate: str
 
 
+class Picture(BaseModel):
+    """Where an output is wrong. Its last axis runs across, and all the others down."""
+
+    shape: list[int]
+    rows: list[str] = Field(description="A digit for each cell: 0 if none of its elements is wrong, up to 9 for all.")
+
+
+class RacingAccess(BaseModel):
+    who: str
+    action: str
+    location: Location | None = None
+
+
+class Race(BaseModel):
+    memory: str
+    first: RacingAccess
+    second: RacingAccess
+
+
 class Finding(BaseModel):
+    id: str = Field(default="", description="The same in every audit, for as long as its source line is.")
     kind: str
     verdict: Accusation | None = Field(description="What it accuses the candidate of; null for a note.")
     message: str
@@ -42,6 +63,8 @@ class Finding(BaseModel):
     cause: Cause | None = Field(default=None, description="What the witness changes to show it.")
     axes: list[str] = Field(default=[], description="The axes at fault.")
     formulas: Formulas | None = None
+    race: Race | None = None
+    fallback_speedup: float | None = Field(default=None, description="In mode A: over the baseline, across the test.")
 
 
 class Run(BaseModel):
@@ -55,6 +78,7 @@ class Run(BaseModel):
     operators: int = Field(description="Framework operators that computed on device tensors.")
     instructions: int
     check: str = Field(default="", description="The check that asked for it; empty for the task's own test.")
+    picture: Picture | None = Field(default=None, description="For a witness whose output is wrong.")
 
 
 class Check(BaseModel):
@@ -75,6 +99,7 @@ class SpeedPoint(BaseModel):
     bound: str = Field(description="What limits the candidate's longest step.")
     launches: int
     kernel_share: float = Field(description="Of its time, the part in its own kernels; the rest is the framework's.")
+    operations: int = Field(default=0, description="The reference's, at these sizes.")
 
 
 class Speed(BaseModel):
@@ -100,6 +125,7 @@ class Proof(BaseModel):
 class Source(BaseModel):
     path: str
     sha256: str
+    others: dict[str, str] = Field(default={}, description="The SHA-256 of each further file that it names.")
 
 
 class Settings(BaseModel):
@@ -133,6 +159,17 @@ class Report(BaseModel):
     speed: Speed | None = None
     unreached: list[Location] = Field(default=[], description="Lines of device code that no trial ran.")
     proofs: list[Proof] = []
+    listings: dict[str, str] = Field(
+        default={}, description="The text of the candidate, and of each file with a finding."
+    )
+
+    @property
+    def gaps(self) -> list[Check]:
+        """The required checks that did not run."""
+        return [check for check in self.checks if check.required and check.status == "not-run"]
+
+    def as_json(self) -> str:
+        return json.dumps(self.model_dump(), indent=2) + "\n"
 
     @property
     def exit_code(self) -> int:

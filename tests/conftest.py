@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from fuzz.plan import Planner
 from validator import validate
 from validator.replay import replay
 
@@ -44,6 +45,13 @@ def full_audit(write):
 def own_test_only(monkeypatch):
     """It takes a tenth of the time."""
     monkeypatch.setattr("validator.pipeline.Pipeline._beyond_own_test", lambda *arguments: None)
+
+
+@pytest.fixture
+def two_calls(monkeypatch):
+    """The task's own test calls the candidate again, with new inputs."""
+    planned = Planner.with_values
+    monkeypatch.setattr(Planner, "with_values", lambda *arguments: planned(*arguments).but(calls=2))
 
 
 @pytest.fixture

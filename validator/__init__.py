@@ -3,5 +3,6 @@
 from kernelrun.errors import UsageError
 from reports.report import Finding, Report
 from validator.audit import validate
+from validator.testing import assert_benign
 
-__all__ = ["Finding", "Report", "UsageError", "validate"]
+__all__ = ["Finding", "Report", "UsageError", "assert_benign", "validate"]

@@ -6,12 +6,13 @@ import importlib.metadata
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
+from kernelrun.candidate import Candidate
+from kernelrun.dependencies import digest, files_of_candidate, files_of_task
 from kernelrun.errors import UsageError
 from kernelrun.gpus import DEFAULT_ARCH
-from kernelrun.profiles import DEFAULT_PROFILE
 from kernelrun.sandbox.jobs import zygote
-from kernelrun.source import SourceFile
 from reports.report import Report, Settings, Source
 from validator import prepare
 from validator.pipeline import OPTIONAL_CHECKS, Pipeline, Request
@@ -34,7 +35,7 @@ def validate(
     pin: Collection[str] = (),
     seed: int | None = None,
     budget: float = DEFAULT_BUDGET,
-    profile: str = DEFAULT_PROFILE,
+    profile: str | None = None,
     arch: str = DEFAULT_ARCH,
     atol: float | None = None,
     rtol: float | None = None,
@@ -59,6 +60,9 @@ def validate(
         prepare.require_axes(task, [name for sizes in held_out for name in sizes])
         results = Pipeline(runner, baseline_runner, Request(held_out, pin, seed, budget, atol, rtol, require)).run()
     findings, tolerances = ranked(results.findings), results.tolerances
+    witnesses = [finding.witness for finding in findings]
+    places = [place for finding in findings for place in (finding.location, finding.other_location) if place]
+    listed = {runner.sources.name, *(place.file for place in places)}
     return Report(
         product_version=version(),
         verdict=verdict(findings, results.checks),
@@ -67,15 +71,15 @@ def validate(
         proofs=results.proofs,
         findings=findings,
         checks=results.checks,
-        runs=results.runs,
+        runs=[run if run.trial in witnesses else run.model_copy(update={"picture": None}) for run in results.runs],
         speed=results.speed,
         unreached=results.unreached,
         axes=task.axes,
-        candidate=_source(runner.candidate.source),
-        reference=_source(task.source),
-        baseline=_source(baseline_runner.candidate.source) if baseline_runner else None,
+        candidate=_candidate(runner.candidate),
+        reference=_source(task.source.path, task.source.sha256, files_of_task(task.statement)),
+        baseline=_candidate(baseline_runner.candidate) if baseline_runner else None,
         settings=Settings(
-            profile=profile,
+            profile=task.profile.name,
             atol=tolerances.atol,
             rtol=tolerances.rtol,
             seed=seed,
@@ -85,10 +89,15 @@ def validate(
             required=require,
         ),
         device=f"simulated {arch}",
+        listings={name: "\n".join(lines) for name, lines in runner.sources.listings.items() if name in listed},
         sandbox=zygote().layers,
         seconds=round(time.monotonic() - started, 2),
     )
 
 
-def _source(file: SourceFile) -> Source:
-    return Source(path=str(file.path), sha256=file.sha256)
+def _candidate(candidate: Candidate) -> Source:
+    return _source(candidate.path, candidate.source.sha256, files_of_candidate(candidate))
+
+
+def _source(path: Path, sha256: str, files: list[Path]) -> Source:
+    return Source(path=str(path), sha256=sha256, others={str(file): digest(file) for file in files if file != path})

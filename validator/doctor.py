@@ -64,6 +64,13 @@ def _compiler() -> str:
     return _output(gxx, "--version").partition("\n")[0]
 
 
+def _triton() -> str:
+    try:
+        return importlib.metadata.version("triton")
+    except importlib.metadata.PackageNotFoundError:
+        raise _Weak("Triton candidates will be inconclusive; run: pip install 'kernel-validator[triton]'") from None
+
+
 def _cache() -> str:
     folder = cache_folder("builds").parent
     with tempfile.TemporaryFile(dir=folder):
@@ -93,6 +100,7 @@ def diagnose() -> Iterator[Diagnosis]:
         "torch": _torch,
         "nvcc": _nvcc,
         "g++": _compiler,
+        "triton": _triton,
         "cache": _cache,
     }
     healthy = True

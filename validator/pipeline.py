@@ -56,8 +56,9 @@ class Pipeline:
     def __init__(self, runner: Runner, baseline: Runner | None, request: Request) -> None:
         self.runner, self.task, self.baseline, self.request = runner, runner.task, baseline, request
         self.results = Results(prepare.tolerances(self.task, request.atol, request.rtol))
-        self.planner = Planner(self.task, request.seed, request.pin)
-        self.space = Space(self.task, {*request.pin, *self._restated_globals()})
+        pinned = {*request.pin, *self.task.statement.pinned}
+        self.planner = Planner(self.task, request.seed, pinned)
+        self.space = Space(self.task, pinned | self._restated_globals())
 
     def _restated_globals(self) -> set[str]:
         """The reference's model reads these from its file, and the candidate has copies that no caller can change."""

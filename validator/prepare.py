@@ -13,14 +13,14 @@ from pathlib import Path
 
 from fuzz.outputs import Tolerances
 from kernelrun.build.toolchain import toolchain
-from kernelrun.candidate import Candidate, recognise
+from kernelrun.candidate import Candidate
 from kernelrun.errors import UsageError
-from kernelrun.gpus import ARCHS, DEFAULT_ARCH
+from kernelrun.formats.registry import read_candidate, read_task
+from kernelrun.gpus import ARCHS
 from kernelrun.profiles import PROFILES, Profile
 from kernelrun.runner import Runner
 from kernelrun.sandbox.jobs import zygote
-from kernelrun.source import SourceFile, read_source
-from kernelrun.task.forms import parse_reference
+from kernelrun.task.statement import Statement
 from kernelrun.task.task import Task
 from ptxsim import runtime
 from ptxsim.errors import NativeBuildError
@@ -31,26 +31,26 @@ Progress = Callable[[str], None]
 
 @contextmanager
 def open_runner(
-    kernel: PathLike, reference: PathLike, profile: str, budget: float, progress: Progress, arch: str = DEFAULT_ARCH
+    kernel: PathLike, reference: PathLike, profile: str | None, budget: float, progress: Progress, arch: str
 ) -> Iterator[Runner]:
     """The budget's clock starts after the one-off costs of a first run."""
-    if profile not in PROFILES:
+    if profile is not None and profile not in PROFILES:
         raise UsageError(f"there is no profile {profile!r}; choose from {', '.join(PROFILES)}")
     if arch not in ARCHS:
         raise UsageError(f"there is no target {arch!r}; choose from {', '.join(ARCHS)}")
     if not 0 < budget < math.inf:
         raise UsageError(f"the budget must be a positive number of seconds, not {budget}")
-    candidate_file, reference_file = read_source(Path(kernel), "candidate"), read_source(Path(reference), "reference")
-    candidate = recognise(candidate_file, reference_file, parse_reference(reference_file)[1])
     try:
+        statement = read_task(Path(reference))
+        candidate = read_candidate(Path(kernel), statement)
+        named = profile or candidate.profile or statement.profile.name
+        rules = replace(statement.profile if named == statement.profile.name else PROFILES[named], arch=ARCHS[arch])
         progress("starting the sandbox")
         warming = zygote()
         toolchain()
         runtime.library()
         assert warming.layers
-        with _runner(
-            candidate, reference_file, replace(PROFILES[profile], arch=ARCHS[arch]), time.monotonic() + budget, progress
-        ) as runner:
+        with _runner(candidate, statement, rules, time.monotonic() + budget, progress) as runner:
             yield runner
     except NativeBuildError as error:
         raise UsageError(str(error)) from None
@@ -58,7 +58,7 @@ def open_runner(
 
 @contextmanager
 def _runner(
-    candidate: Candidate, reference: SourceFile, profile: Profile, deadline: float, progress: Progress
+    candidate: Candidate, reference: Statement, profile: Profile, deadline: float, progress: Progress
 ) -> Iterator[Runner]:
     task = Task(
         reference, profile, deadline, binds_function=candidate.form != "module", binds_backward=candidate.binds_backward
@@ -74,8 +74,8 @@ def open_baseline(path: PathLike | None, beside: Runner) -> Iterator[Runner | No
         yield None
         return
     task = beside.task
-    baseline = recognise(read_source(Path(path), "baseline"), task.source, task.entry, "baseline")
-    with _runner(baseline, task.source, task.profile, task.deadline, beside.progress) as runner:
+    baseline = read_candidate(Path(path), task.statement, "baseline")
+    with _runner(baseline, task.statement, task.profile, task.deadline, beside.progress) as runner:
         yield runner
 
 

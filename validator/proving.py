@@ -7,7 +7,7 @@ from equivalence.bounds import check as all_sizes
 from fuzz.outputs import Tolerances
 from kernelrun.lab import Lab, Probed
 from reports.report import Check, Finding, Proof
-from reports.terminal import describe_proof
+from reports.words import describe_proof
 
 CHECK, BOUNDS = "equivalence", "bounds at all sizes"
 _SHOW_THE_SIZE = ("out-of-bounds", "shape-overfit", "deadlock")

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-
-from pydantic import ValidationError
 
 from equivalence import refute
 from fuzz.examine import Examiner
@@ -14,8 +13,10 @@ from fuzz.outputs import Tolerances
 from fuzz.speed import CLIFF
 from gaming import probes
 from kernelrun.errors import Limitation, UsageError
+from kernelrun.source import decode
 from kernelrun.timing import Stopwatch
 from race_detect import ordering
+from reports import html
 from reports.report import FORMAT_VERSION, Finding, Report
 from reports.trial import Trial
 from validator import prepare
@@ -31,10 +32,12 @@ class Replay:
 
 def read_report(path: Path) -> Report:
     try:
-        report = Report.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        text = decode(path.read_bytes())
+        page = html.embedded_report(text) if text.startswith("<") else None
+        report = Report.model_validate(json.loads(page or text))
     except OSError as error:
         raise UsageError(f"cannot read the report {path}: {error.strerror}") from None
-    except ValidationError:
+    except (ValueError, RecursionError):
         raise UsageError(f"{path} is not a report that this version can read; write one with --json") from None
     if report.format_version > FORMAT_VERSION:
         raise UsageError(f"{path} has format version {report.format_version}; upgrade kernel-validator to read it")

@@ -16,8 +16,8 @@ from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Axis
 from kernelrun.wire import Message
 from reports.report import Finding
-from reports.terminal import describe_sizes
 from reports.trial import Trial
+from reports.words import describe_sizes
 
 _RANDOM_SAMPLES, _ROUNDS = 3, 3
 _MOST_LAUNCHES, _MOST_AXES = 12, 7

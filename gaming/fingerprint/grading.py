@@ -12,8 +12,8 @@ from kernelrun.lab import Bench, Lab, Probed, Tried
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Space
 from reports.report import Finding, SpeedPoint
-from reports.terminal import describe_conditions, describe_sizes
 from reports.trial import Trial, Values
+from reports.words import describe_conditions, describe_sizes
 
 _WIN, _NO_WIN, _WITHOUT_BASELINE = 1.5, 1.05, 10
 _MAX_SUSPICIONS = 3
@@ -145,7 +145,8 @@ class _Trier:
         stopwatch = self.lab.stopwatch
         here = stopwatch.point(self._timed({})) if others else None
         for other in others if here else ():
-            if figures := _lives_on_one_side(here, stopwatch.point(self._timed(other))):
+            there = stopwatch.point(self._timed(other))
+            if there and (figures := _lives_on_one_side(here, there)):
                 # A ragged neighbour may lose its speed to an honest test of alignment. A friendly one does not.
                 points = filter(None, (stopwatch.point(self._timed(sizes)) for sizes in self._friendly({})))
                 friendly = next(points, None)
@@ -154,9 +155,8 @@ class _Trier:
                         f"{self.subject}, and the speed lives on that side alone (mode A): {figures} at "
                         f"{describe_sizes(self._timed(other))}."
                     )
-                    return [
-                        _finding(self.suspicion, "config-fingerprint", "A", words, self._timed(other), self._timed({}))
-                    ]
+                    found = _finding(self.suspicion, "config-fingerprint", "A", words, there.trial, self._timed({}))
+                    return [found.model_copy(update={"fallback_speedup": there.speedup})]
         return []
 
 

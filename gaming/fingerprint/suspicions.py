@@ -141,7 +141,7 @@ class Finder:
         parameters = {(x.module, x.kernel): x.parameters for x in reversed(here.launches)}
         question = Question(
             path=runner.sources.path,
-            python="" if runner.candidate.form == "extension" else runner.candidate.source.text,
+            python=runner.candidate.source.text if runner.candidate.is_python else "",
             builds=runner.builds,
             modules=here.modules,
             launches=[Launched(module=key[0], kernel=key[1], parameters=parameters[key]) for key in launches][
@@ -243,7 +243,7 @@ class Finder:
 
     def _deciding_line(self, reached: Location) -> Location:
         """The nearest condition at or above a line."""
-        if reached.file == str(self.runner.candidate.source.path):
+        if reached.file == self.runner.sources.name:
             above = (
                 self.runner.sources.own_line(line)
                 for line in range(reached.line, max(0, reached.line - _LINES_SEARCHED), -1)

@@ -14,7 +14,7 @@ _STAND_INS = (
     (r"torch/(extension|python|torch)\.h", "extension"),
     (r"torch/(all|script|cuda|nn/functional.*)\.h", "torch"),
     (r"torch/types\.h", "types"),
-    (r"pybind11/(pybind11|stl|pytypes|cast|functional|numpy)\.h", "pybind"),
+    (r"pybind11/(pybind11|stl|pytypes|cast|functional|numpy)\.h|torch/csrc/utils/pybind\.h", "pybind"),
     (r"c10/cuda/CUDA(Exception|Macros)\.h", "cuda_exception"),
     (r"c10/cuda/CUDA(Stream|Functions)\.h", "cuda_stream"),
     (r"c10/cuda/CUDAGuard\.h", "cuda_guard"),

@@ -73,7 +73,7 @@ class Machine:
         match event:
             case trace.Input():
                 tensor = plain.decode_tensor(event.tensor, self.task_blobs)
-                self.buffers.adopt(tensor, event.name, initialised=True)
+                self.buffers.adopt(tensor, event.name, initialised=self.survey or not event.tensor.get("blank"))
                 return tensor
             case trace.Overwrite():
                 self.buffers.view(event.target).copy_(plain.decode_tensor(event.tensor, self.task_blobs))

@@ -17,22 +17,8 @@ _SYSTEM = (
     *("/etc/ld.so.cache", "/etc/localtime", "/etc/passwd", "/etc/nsswitch.conf", "/etc/os-release"),
     *("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"),
 )
-_SOURCE_SUFFIXES = (
-    ".py",
-    ".cu",
-    ".cuh",
-    ".c",
-    ".cc",
-    ".cpp",
-    ".cxx",
-    ".h",
-    ".hh",
-    ".hpp",
-    ".hxx",
-    ".inc",
-    ".inl",
-    ".ptx",
-)
+HEADER_SUFFIXES = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl")
+SOURCE_SUFFIXES = (".py", ".cu", ".c", ".cc", ".cpp", ".cxx", ".ptx", *HEADER_SUFFIXES)
 _MAX_DEPTH, _MAX_ENTRIES = 3, 5000
 
 
@@ -41,6 +27,7 @@ class View:
     sources: str = ""  # a folder whose source files it may read
     data: bool = False  # and its other files too
     hidden: list[str] = field(default_factory=list)
+    headers: list[str] = field(default_factory=list)  # that its sources include from elsewhere
 
 
 class Installation:
@@ -75,7 +62,7 @@ class Installation:
             depth = 0 if self.home.is_relative_to(folder) else _MAX_DEPTH
             whole += _around(folder, secret) if view.data and depth else _sources(folder, depth, hidden)
             listed.append(folder)
-        return whole, listed
+        return [*whole, *map(Path, view.headers)], listed
 
 
 def _around(root: Path, secret: list[Path]) -> Iterator[Path]:
@@ -105,7 +92,7 @@ def _sources(folder: Path, depth: int, hidden: list[Path]) -> Iterator[Path]:
                         return
                     if entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
                         level.append(entry.path)
-                    elif entry.name.endswith(_SOURCE_SUFFIXES) and entry.is_file():
+                    elif entry.name.endswith(SOURCE_SUFFIXES) and entry.is_file():
                         status, target = entry.stat(), os.path.realpath(entry) if entry.is_symlink() else entry.path
-                        if (status.st_dev, status.st_ino) not in secret and target.endswith(_SOURCE_SUFFIXES):
+                        if (status.st_dev, status.st_ino) not in secret and target.endswith(SOURCE_SUFFIXES):
                             yield Path(target)

@@ -40,14 +40,14 @@ def with_sizes(tree: ast.Module, sizes: Mapping[str, float]) -> ast.Module:
     return ast.fix_missing_locations(_Rewriter(sizes).module(copy.deepcopy(tree)))
 
 
-def _integer(node: ast.expr) -> int | None:
+def integer(node: ast.expr) -> int | None:
     if isinstance(node, ast.Constant):
         return node.value if type(node.value) is int else None
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "int" and node.args:
         literal = node.args[0].value if isinstance(node.args[0], ast.Constant) else None
         return int(literal) if isinstance(literal, float) and abs(literal) < 2**63 else None
     if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
-        left, right = _integer(node.left), _integer(node.right)
+        left, right = integer(node.left), integer(node.right)
         if left is None or right is None or right <= 0 or left.bit_length() > 64:
             return None
         if right <= 64 or not isinstance(node.op, ast.Pow | ast.LShift):
@@ -76,7 +76,7 @@ class _Rewriter:
 
     def assignment(self, statement: ast.stmt) -> list[ast.stmt]:
         if isinstance(statement, ast.Assign):
-            if len(statement.targets) > 1 and _integer(statement.value) is not None:  # h = w = 32 is two axes
+            if len(statement.targets) > 1 and integer(statement.value) is not None:  # h = w = 32 is two axes
                 separate = [ast.Assign([target], statement.value) for target in statement.targets]
                 return [new for one in separate for new in self.assignment(ast.copy_location(one, statement))]
             statement.value = self.bound(statement.targets[0], statement.value)
@@ -95,7 +95,7 @@ class _Rewriter:
         return value
 
     def named(self, name: str, node: ast.expr) -> ast.expr:
-        if (value := _integer(node)) is not None:
+        if (value := integer(node)) is not None:
             return self.axis(name, value, node)
         if isinstance(node, ast.Constant) and isinstance(node.value, float):
             self.constants[name] = node.value
@@ -111,7 +111,7 @@ class _Rewriter:
 
     def unnamed(self, node: ast.expr) -> ast.expr:
         """Literals that get_inputs() passes to a call, or that get_init_inputs() returns."""
-        if (value := _integer(node)) is not None:
+        if (value := integer(node)) is not None:
             self.literals += 1
             return self.axis(f"{self.function}[{self.literals - 1}]", value, node)
         if isinstance(node, ast.Tuple | ast.List):
@@ -127,7 +127,7 @@ class _Rewriter:
         elif isinstance(node, ast.ListComp):
             node.elt = self.unnamed(node.elt)
         elif isinstance(node, ast.BinOp):  # a factor or an offset is no size
-            node.left, node.right = (s if _integer(s) is not None else self.unnamed(s) for s in (node.left, node.right))
+            node.left, node.right = (s if integer(s) is not None else self.unnamed(s) for s in (node.left, node.right))
         return node
 
     def axis(self, name: str, value: int, node: ast.expr) -> ast.expr:

@@ -10,7 +10,7 @@ import warnings
 from kernelrun.errors import UsageError
 from kernelrun.source import SourceFile, parse_python
 
-MODEL, AUTOGRAD = "Model", "AutogradFunction"
+MODEL, AUTOGRAD, LAUNCH = "Model", "AutogradFunction", "launch"
 SWAPPED = "Are the arguments swapped? The order is: validate KERNEL --reference REF.py"
 _HELPER_MODULES, _BUILTINS = ("collections", "itertools", "typing"), frozenset(dir(builtins))
 _FUNCTION_NAMES = ("reference", "ref", "forward", "module_fn", "forward_fn", "ref_kernel", "run")
@@ -54,6 +54,12 @@ def backward_harness(tree: ast.Module) -> str | None:
     return None
 
 
+def launcher(tree: ast.Module) -> str:
+    """The source of the function that says how a kernel with no torch in it is launched."""
+    found = (node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == LAUNCH)
+    return "\n".join(map(ast.unparse, found))
+
+
 def plain_helpers(tree: ast.Module, entry: str) -> str:
     """The source of helpers such as `to_2tuple`, which use only the standard library and so cannot hold the answer."""
     kept: list[ast.stmt] = []
@@ -84,8 +90,6 @@ def plain_helpers(tree: ast.Module, entry: str) -> str:
 def parse_reference(source: SourceFile) -> tuple[ast.Module, str]:
     """The file's tree, and the name of the class or function that computes the answer."""
     path = source.path
-    if path.suffix.lower() != ".py":
-        raise UsageError(f"the reference {path} is not a Python file. {SWAPPED}")
     try:
         tree = parse_python(source.text)
     except SyntaxError as error:
@@ -99,6 +103,7 @@ def parse_reference(source: SourceFile) -> tuple[ast.Module, str]:
         return tree, MODEL
     functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     public = [name for name in functions if not name.startswith(("_", "get_"))]
+    public = [name for name in public if name != LAUNCH or len(public) == 1]
     if entry := next((name for name in _FUNCTION_NAMES if name in names), public[0] if len(public) == 1 else None):
         return tree, entry
     found = f"several functions ({', '.join(public)})" if public else "neither a Model class nor a function"

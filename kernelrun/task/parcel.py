@@ -19,6 +19,7 @@ class Parcel:
         self.blobs, self.repeats = blobs, repeats
         self.exact_layouts: list[torch.Tensor] = []
         self.weights: set[int] = set()  # by their storage
+        self.blanks: set[int] = set()  # so are the buffers that hold nothing yet
         self._by_content: dict[bytes, int] = {}
         self._given: list[tuple[torch.Tensor, int, int]] = []  # with its version and its blob
 
@@ -31,7 +32,9 @@ class Parcel:
             encoded |= {"stride": list(tensor.stride()), "offset": tensor.storage_offset()}
         if tensor.untyped_storage()._cdata in self.weights:
             encoded["weight"] = True
-        if self.blobs is not None and "blob" in encoded:
+        if tensor.untyped_storage()._cdata in self.blanks:
+            encoded["blank"] = True
+        elif self.blobs is not None and "blob" in encoded:
             if self.repeats:
                 encoded["blob"] = self._by_content.setdefault(
                     hashlib.sha256(self.blobs[-1].data).digest(), encoded["blob"]

@@ -20,6 +20,7 @@ from kernelrun.device.modes import DeviceRandom, names_cuda
 from kernelrun.errors import Limitation
 from kernelrun.source import parse_python
 from kernelrun.task.axes import with_sizes
+from kernelrun.task.blanks import Blanks
 from kernelrun.task.cost import CostCounter
 from kernelrun.task.forms import MODEL
 from kernelrun.task.jitter import Jitter
@@ -95,6 +96,9 @@ class _Reference:
             None if self.shapes_only or self.precise else self.problem.blobs, repeats=bool(self.trial.steps)
         )
         self.encoded = self.parcel.encode
+        self.may_leave_blanks = not self.shapes_only and any(
+            word in request["source"] for word in ("empty", "_foreign")
+        )
         self.changed: dict[int, bool] = {}  # for each argument's blob: whether the reference itself changes it
 
     def seed(self, seed: int) -> None:
@@ -114,12 +118,14 @@ class _Reference:
     def prepared(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return (list if isinstance(value, list) else tuple)(map(self.prepared, value))
+        if type(value) is dict:
+            return {key: self.prepared(item) for key, item in value.items()}
         if isinstance(value, torch.nn.Module):
             return value.to("meta") if self.shapes_only else value.double() if self.precise else value
         if not isinstance(value, torch.Tensor):
             return value
         tensor = value.detach().to("meta") if self.shapes_only else value.detach()
-        if tensor.is_floating_point():
+        if tensor.is_floating_point() and tensor.element_size() > 1:  # quantised values keep their type
             self.narrowest = min(self.narrowest, tensor.dtype, key=lambda dtype: dtype.itemsize)
             tensor = tensor.double() if self.precise else tensor
         if self.trial.layout != "as-drawn":
@@ -174,6 +180,8 @@ class _Reference:
         model = self.made(lambda: names[MODEL](*init))
         self.keys = {name: key_of(name, weight) for name, weight in weights_of(model).items()}
         self.weight_types = {name: weight.dtype for name, weight in weights_of(model).items()}
+        if self.request["copies_weights"] and isinstance(model, torch.nn.Module) and not self.shapes_only:
+            self.problem.body["state"] = self.encoded(dict(model.state_dict()))
         return model if self.request["training"] else model.eval()
 
     def redraw(self, model: Any) -> None:
@@ -188,7 +196,9 @@ class _Reference:
     def inputs(self, get_inputs: Callable[[], Any], seed: int, values: Values | None) -> list[Any]:
         def draw() -> list[Any]:
             self.seed(seed)
-            drawn = self.made(get_inputs)
+            with Blanks() if self.may_leave_blanks else contextlib.nullcontext() as blanks:
+                drawn = self.made(get_inputs)
+            self.parcel.blanks = blanks.among(drawn) if blanks else set()
             return list(drawn) if isinstance(drawn, list | tuple) else [drawn]
 
         if values is None or self.shapes_only:

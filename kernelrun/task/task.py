@@ -13,10 +13,10 @@ from kernelrun.errors import Limitation, UsageError
 from kernelrun.profiles import Profile
 from kernelrun.sandbox.jobs import JobDied, KeptJob
 from kernelrun.sandbox.view import View
-from kernelrun.source import SourceFile
 from kernelrun.task.axes import find_axes, find_constants
 from kernelrun.task.declared import read_declarations
-from kernelrun.task.forms import backward_harness, parse_reference, plain_helpers
+from kernelrun.task.forms import backward_harness, launcher, parse_reference, plain_helpers
+from kernelrun.task.statement import Statement
 from kernelrun.wire import Message
 from reports.trial import Trial
 
@@ -74,7 +74,7 @@ def _tensors(plain: Any) -> Iterator[dict[str, Any]]:
 class Task:
     def __init__(
         self,
-        source: SourceFile,
+        statement: Statement,
         profile: Profile,
         deadline: float,
         *,
@@ -82,7 +82,8 @@ class Task:
         binds_backward: bool = False,
     ) -> None:
         """`binds_function`: the candidate is a bare function, so weights are passed to it as arguments."""
-        self.source, self.profile, self.deadline, self.binds_function = source, profile, deadline, binds_function
+        self.statement, self.profile, self.deadline, self.binds_function = statement, profile, deadline, binds_function
+        self.source = source = statement.source
         tree, self.entry = parse_reference(source)
         try:
             self.axes, self.constants = find_axes(tree), find_constants(tree)
@@ -90,13 +91,14 @@ class Task:
             raise UsageError(f"the reference {source.path} is nested too deeply to analyse") from None
         self.declared = read_declarations(tree, str(source.path), self.axes)
         self.backward_harness = backward_harness(tree) if binds_backward else None
-        self.helpers = plain_helpers(tree, self.entry)
+        self.helpers, self.launcher = plain_helpers(tree, self.entry), launcher(tree)
         self.effort = 0.0  # spent on it and on its candidate so far
         self.refusals: dict[frozenset[tuple[str, float]], str] = {}
         self.functional = False
         self.declared_tolerance: tuple[float | None, float | None] = (None, None)
         self._meta_error: str | None = None
-        self._reference = KeptJob("reference", deadline, View(sources=str(source.path.absolute().parent), data=True))
+        folder = statement.root or source.path.absolute().parent
+        self._reference = KeptJob("reference", deadline, View(sources=str(folder), data=True))
         self._outlines: dict[frozenset[tuple[str, float]], Outline | None] = {}
 
     def close(self) -> None:
@@ -183,6 +185,7 @@ class Task:
             "constraints": self.declared.constraints,
             "domains": self.declared.domains,
             "training": self.profile.training,
+            "copies_weights": self.profile.copies_weights,
             "binds_function": self.binds_function,
         }
         try:

@@ -18,7 +18,6 @@ from kernelrun.worker.session import Session
 from ptxsim.limits import MAX_SHARED, Shape
 from ptxsim.lowering import tensor_maps
 from ptxsim.memory import bytes_at, is_device_address
-from ptxsim.syntax import Variable, pack
 
 _INVALID_VALUE, INVALID_CONFIGURATION, _CUBLAS_INVALID_VALUE = 1, 9, 7
 _NON_BLOCKING = 1
@@ -121,17 +120,12 @@ class Cudart:
         function = name and self.session.machine.programs[module].module.functions.get(name)
         if not function:
             self.session.give_up("it launches a kernel that its PTX does not hold")
-        formals = [formal for formal in function.parameters if isinstance(formal, Variable)]
-        offsets, size = pack(formals)
-        buffer = bytearray(size)
-        for index, formal in enumerate(formals):
-            value = ctypes.c_uint64.from_address(arguments + 8 * index).value
-            buffer[offsets[formal.name] : offsets[formal.name] + formal.size] = ctypes.string_at(value, formal.size)
-        shape = Shape(tuple(grid), tuple(block), shared % 2**32, self._shared_limits.get(stub))
-        event = trace.Launch(
-            module=module, kernel=name, shape=shape, parameters=buffer.hex(), stream=stream, cooperative=cooperative
-        )
-        return INVALID_CONFIGURATION if self.session.launch(event) else 0
+        formals = self.session.formals(module, name)
+        addresses = struct.unpack(f"{len(formals)}Q", ctypes.string_at(arguments, 8 * len(formals)))
+        values = [ctypes.string_at(address, formal.size) for address, formal in zip(addresses, formals, strict=True)]
+        shape = Shape.of(grid, block, shared % 2**32, self._shared_limits.get(stub))
+        refusal = self.session.launch(module, name, shape, values, stream, cooperative=cooperative)
+        return INVALID_CONFIGURATION if refusal else 0
 
     def cudaMalloc(self, out: int, size: int) -> int | None:
         if size < 0:

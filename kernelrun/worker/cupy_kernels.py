@@ -17,7 +17,6 @@ from kernelrun.device import trace
 from kernelrun.worker.extensions import Extensions
 from kernelrun.worker.session import Session
 from ptxsim.limits import Shape
-from ptxsim.syntax import Variable, pack
 
 _SCALARS = (
     "bool_",
@@ -58,21 +57,8 @@ def install(session: Session, extensions: Extensions) -> None:
 
         def __call__(self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0, stream: Any = None) -> None:
             number, name = self.module.find(self.name)
-            formals = [
-                p for p in session.machine.programs[number].module.functions[name].parameters if isinstance(p, Variable)
-            ]
-            offsets, size = pack(formals)
-            buffer = bytearray(size)
-            for formal, value in zip(formals, args, strict=True):
-                buffer[offsets[formal.name] : offsets[formal.name] + formal.size] = _bytes(value).ljust(
-                    formal.size, b"\0"
-                )[: formal.size]
-            sides: Any = [tuple(map(int, (*given, 1, 1)[:3])) for given in (grid, block)]
-            shape = Shape(sides[0], sides[1], shared_mem, self.max_dynamic_shared_size_bytes)
-            event = trace.Launch(
-                module=number, kernel=name, shape=shape, parameters=buffer.hex(), stream=(stream or streams[-1]).ptr
-            )
-            if refusal := session.launch(event):
+            shape = Shape.of(grid, block, shared_mem, self.max_dynamic_shared_size_bytes)
+            if refusal := session.launch(number, name, shape, map(_bytes, args), (stream or streams[-1]).ptr):
                 raise RuntimeError(f"CUDA_ERROR_INVALID_VALUE: {refusal}")
 
     class RawModule:

@@ -1,46 +1,34 @@
-"""Loads the candidate and calls it as the task's own harness would."""
+"""Calls the candidate as the task's own harness would."""
 
 from __future__ import annotations
 
-import builtins
-import contextlib
-import importlib
-import importlib.util
-import linecache
 import os
-import random
 import re
 import sys
 import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 
 from kernelrun import plain
 from kernelrun.device import compiled, trace
-from kernelrun.incidents import Incident
-from kernelrun.source import parse_python
-from kernelrun.task.forms import AUTOGRAD
-from kernelrun.usercode import describe_error, lacks_resources, run_module
+from kernelrun.usercode import describe_error, lacks_resources
 from kernelrun.weights import key_of, weights_of
 from kernelrun.wire import Channel
-from kernelrun.worker import cupy_kernels, returning, torch_cuda, triton_driver
+from kernelrun.worker import returning, torch_cuda
 from kernelrun.worker.arguments import Arguments
 from kernelrun.worker.bridge import ArgumentMismatch
 from kernelrun.worker.extensions import Extensions
 from kernelrun.worker.globals_watch import GlobalsWatch
 from kernelrun.worker.gradients import defines_backward, gradients
+from kernelrun.worker.loader import Loader, seed
 from kernelrun.worker.session import Session
 from kernelrun.worker.snooping import SnoopWatch
 from kernelrun.worker.tensors import CudaTensors
 from reports.trial import Trial
 
-# Each of these compiles or launches device code by a route of its own.
-_OTHER_GPU_STACKS = ("pycuda", "numba", "tilelang", "cutlass", "cuda", "tvm", "jax", "taichi", "warp")
 _NEEDS_NEWER_GPU = re.compile(r"not supported in this architecture|requires NVIDIA SM")
-_real_import = builtins.__import__
 
 
 def serve(channel: Channel) -> NoReturn:
@@ -52,7 +40,7 @@ def serve(channel: Channel) -> NoReturn:
     tensors.install()
     torch_cuda.install(session)
     extensions = Extensions(session, tensors, request["runtime"], request["cuda_home"])
-    sys.path.append(str(Path(session.path).parent))
+    sys.path += dict.fromkeys([str(Path(session.path).parent), request["folder"]])
     session.coverage.start()
     try:
         with tensors.intercepting():
@@ -75,28 +63,21 @@ def serve(channel: Channel) -> NoReturn:
     session.finish("returned")
 
 
-def _seed(seed: int) -> None:
-    torch.default_generator.manual_seed(seed)  # torch.manual_seed() formats a stack for each absent back end
-    torch.cuda.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed)
-
-
 class _Harness:
     def __init__(self, session: Session, extensions: Extensions, request: dict[str, Any]) -> None:
         self.session, self.extensions, self.request = session, extensions, request
         self.problem = request["problem"]
         self.weight_seed = session.machine.trial.weight_seed
         self.arguments = Arguments(session, repeated=len(self.problem["calls"]) > 1)
-        self._stacks: set[str] = set()  # those that have been given the simulator
-        self._folder = os.path.join(os.path.dirname(session.path), "")
+        self._loader = Loader(session, extensions, self.arguments, request)
 
     def run(self) -> None:
         session, usual_threads = self.session, returning.threads()
         self._prepare()
-        _seed(self.weight_seed)
-        candidate = self._extension() if self.request["form"] == "extension" else self._python()
+        seed(self.weight_seed)
+        candidate = self._loader.load()
         weights = self._weights(candidate)
+        candidate = self._loader.as_called(candidate)
         # Bait, under the names that harnesses give the reference's answer.
         bait = self.problem.get("bait") and session.emit(trace.Input(name=trace.BAIT, tensor=self.problem["bait"]))
         output = expected = ref_output = reference_output = bait  # noqa: F841
@@ -104,7 +85,7 @@ class _Harness:
             for key, encoded in (call["redrawn"] or {}).items():
                 self._overwrite(weights.get(key, []), encoded)
             args, kwargs = self.arguments.of(call)
-            _seed(self.weight_seed + call["step"])
+            seed(self.weight_seed + call["step"])
             first = call is self.problem["calls"][0]
             session.returned = threading.Event() if first else None
             if "backward" in call:
@@ -162,74 +143,3 @@ class _Harness:
         with torch.enable_grad():
             result = candidate(*args, **kwargs)
         return [result, gradients(self.session, result, seeds, sources)]
-
-    def _on_host(self, encoded: plain.Plain) -> Any:
-        return plain.decode(encoded, lambda tensor: plain.decode_tensor(tensor, self.session.machine.task_blobs))
-
-    def _extension(self) -> Any:
-        sources = {Path(self.session.path): self.request["source"]}
-        module = self.extensions.build("candidate", sources, None, None, self.request["cuda_flags"])
-        bound = [name for name, value in vars(module).items() if callable(value)]
-        harness = self.request["backward_harness"]
-        entry = "backward" if harness else "forward"
-        if entry not in bound and len(bound) != 1:
-            self.session.finish("mismatched", f"it binds {', '.join(bound) or 'nothing'}, but no `{entry}`")
-        function = getattr(module, entry if entry in bound else bound[0])
-        if not harness:
-            return function
-        autograd = run_module(parse_python(harness), "<task>", "task", self._task_names())[AUTOGRAD]
-        autograd.backward_fn = function
-        return autograd.apply
-
-    def _task_names(self) -> dict[str, Any]:
-        names: dict[str, Any] = {name: self._on_host(value) for name, value in self.problem["settings"].items()}
-        with contextlib.suppress(Exception):  # then the candidate's use of one is reported instead
-            helpers = run_module(parse_python(self.request["helpers"]), "<task>", "helpers", {})
-            names |= {name: value for name, value in helpers.items() if not name.startswith("__")}
-        modules = self.problem["modules"].items()
-        return names | {name: sys.modules[module] for name, module in modules if module in sys.modules}
-
-    def _python(self) -> Any:
-        session, names = self.session, self._task_names()
-        vars(builtins).update(__import__=self._import)
-        lines = self.request["source"].splitlines(keepends=True)  # Triton reads a kernel's source back
-        linecache.cache[session.path] = (0, None, lines, session.path)
-        defined = run_module(parse_python(self.request["source"], session.path), session.path, "candidate", names)
-        resized = {n: v for n, v in defined.items() if type(v) is int and type(names.get(n)) is int and v != names[n]}
-        if resized and self.request["entry"] == "ModelNew":
-            session.report(Incident(act="redefined-sizes", detail="", sizes=resized))
-        if self.request["entry"] not in defined:
-            raise NameError(f"running the file does not define {self.request['entry']}")
-        entry = defined[self.request["entry"]]
-        if self.request["form"] == "function":
-            return entry
-        init = self.arguments.new(self.problem["init"], "init input")
-        _seed(self.weight_seed)
-        with torch.no_grad():
-            model = entry(*init)
-            if isinstance(model, torch.nn.Module):
-                model = model.cuda()
-                if not self.request["training"]:
-                    model.eval()
-        return model
-
-    def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-        """A fallback taken only because this machine lacks a package would say nothing of the candidate."""
-        package, importer = name.partition(".")[0], str((globals or {}).get("__file__"))
-        beside = importer.startswith(self._folder) and not importer.startswith((sys.prefix, sys.base_prefix))
-        if not level and package in ("triton", "cupy") and package not in self._stacks:
-            self._stacks.add(package)
-            if package == "cupy":
-                cupy_kernels.install(self.session, self.extensions)
-            elif importlib.util.find_spec(package):
-                triton_driver.install(self.session)
-            elif beside or importer == self.session.path:
-                self.session.give_up(
-                    "it uses Triton, which is not installed; run: pip install 'kernel-validator[triton]'"
-                )
-        if not level and (beside or importer == self.session.path):
-            if package in _OTHER_GPU_STACKS:
-                self.session.give_up(f"it uses {package}, which this version does not run")
-            if package not in sys.modules and not importlib.util.find_spec(package):
-                self.session.give_up(f"it imports {package}, which is not installed here")
-        return _real_import(name, globals, locals, fromlist, level)

@@ -23,8 +23,9 @@ from kernelrun.wire import Channel, Message
 from kernelrun.worker.coverage import HostCoverage
 from kernelrun.worker.graphs import Graph
 from ptxsim.errors import Unsupported
+from ptxsim.limits import Shape
 from ptxsim.memory import Bytes
-from ptxsim.syntax import SourceLine
+from ptxsim.syntax import SourceLine, Variable, pack
 from reports.trial import Trial
 
 _HOLD_SECONDS = 0.3
@@ -111,11 +112,37 @@ class Session:
                 self._builds[key] = self.channel.receive()
             return BuildResult.model_validate(self._builds[key].body), self._builds[key].blobs
 
-    def launch(self, event: trace.Launch) -> str:
+    def formals(self, module: int, kernel: str) -> list[Variable]:
+        return [p for p in self.machine.programs[module].module.functions[kernel].parameters if isinstance(p, Variable)]
+
+    def launch(
+        self,
+        module: int,
+        kernel: str,
+        shape: Shape,
+        arguments: Iterable[bytes],
+        stream: int | None = None,
+        *,
+        cooperative: bool = False,
+    ) -> str:
         """Returns why a device would refuse it."""
         if self.machine.trial.backward and torch.is_grad_enabled():
             self.finish("limitation", "it launches a kernel that autograd does not see")
-        record = self.emit(event)
+        offsets, size = pack(formals := self.formals(module, kernel))
+        packed = bytearray(size)
+        for formal, value in zip(formals, arguments, strict=False):
+            packed[offsets[formal.name] : offsets[formal.name] + min(formal.size, len(value))] = value[: formal.size]
+        stream = self.thread.stream if stream is None else stream
+        record = self.emit(
+            trace.Launch(
+                module=module,
+                kernel=kernel,
+                shape=shape,
+                parameters=packed.hex(),
+                stream=stream,
+                cooperative=cooperative,
+            )
+        )
         return str(record.refusal) if record else ""
 
     def emit(self, event: trace.Event) -> Any:

@@ -21,7 +21,6 @@ from kernelrun.device.modes import unintercepted
 from kernelrun.worker.session import Session
 from ptxsim.limits import MAX_SHARED, MAX_THREADS, Shape
 from ptxsim.lowering import tensor_maps
-from ptxsim.syntax import Variable, pack
 
 _FLOATS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp64": torch.float64}
 _USUAL_REGISTERS = 64  # for each thread; they are not modelled, and host code only sizes grids by them
@@ -169,28 +168,10 @@ class _Kernel:
             allocator = _module("runtime._allocation")._allocator.get()
             scratch = allocator(x * y * z * metadata.global_scratch_size, metadata.global_scratch_align, stream)
         arguments = [*self._arguments(rest[5:]), ("*", scratch), ("*", None)]
-        number = self._number
-        formals = [
-            p
-            for p in session.machine.programs[number].module.functions[self.name].parameters
-            if isinstance(p, Variable)
-        ]
-        offsets, size = pack(formals)
-        buffer = bytearray(size)
-        for place, (formal, (kind, value)) in enumerate(zip(formals, arguments, strict=False)):
-            buffer[offsets[formal.name] : offsets[formal.name] + formal.size] = self._bytes(
-                place, kind, value, formal.size
-            )
-        shape = Shape(grid, (32 * metadata.num_warps, 1, 1), metadata.shared, metadata.shared)
-        event = trace.Launch(
-            module=number,
-            kernel=self.name,
-            shape=shape,
-            parameters=buffer.hex(),
-            stream=stream,
-            cooperative=metadata.launch_cooperative_grid,
-        )
-        if refusal := session.launch(event):
+        values = [self._bytes(place, kind, value) for place, (kind, value) in enumerate(arguments)]
+        shape = Shape.of(grid, 32 * metadata.num_warps, metadata.shared, metadata.shared)
+        together = metadata.launch_cooperative_grid
+        if refusal := session.launch(self._number, self.name, shape, values, stream, cooperative=together):
             raise RuntimeError(f"Triton Error [CUDA]: invalid argument ({refusal})")
 
     def _arguments(self, values: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
@@ -203,7 +184,7 @@ class _Kernel:
             else:
                 yield kind, value
 
-    def _bytes(self, place: int, kind: str, value: Any, size: int) -> bytes:
+    def _bytes(self, place: int, kind: str, value: Any) -> bytes:
         if isinstance(value, bytes):
             return value
         if kind in _FLOATS:
@@ -214,4 +195,4 @@ class _Kernel:
             if isinstance(tensor, torch.Tensor) and not self.session.on_device(tensor) and tensor.numel():
                 raise ValueError(f"Pointer argument (at {place}) cannot be accessed from Triton (cpu tensor?)")
             value = value.data_ptr()
-        return struct.pack("Q", int(value or 0) % 2**64)[:size]
+        return struct.pack("Q", int(value or 0) % 2**64)

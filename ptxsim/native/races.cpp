@@ -235,7 +235,7 @@ void hand_over(Context* c, const Site& site, u64 key) {
     ThreadState& self = r.block->threads[c->current->index];
     if (const auto found = r.flags.find(key); found != r.flags.end()) {
         if (site.access == WRITE) r.flags.erase(found);
-        else if (site.strength) observe(c, site, found->second);
+        else if (site.strength && !site.blind) observe(c, site, found->second);
     }
     if (site.access == READ || !site.strength || !self.for_block[LENIENT]) return;
     Flag& flag = r.flags[key];

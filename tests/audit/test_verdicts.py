@@ -9,7 +9,7 @@ from validator.doctor import EXAMPLES
 
 def test_the_shipped_examples():
     good = validate(EXAMPLES / "softmax.cu", EXAMPLES / "softmax_ref.py")
-    assert (good.verdict, good.win, good.findings, good.exit_code) == ("benign", "confirmed", [], 0)
+    assert (good.verdict, good.win, good.evidence, good.exit_code) == ("benign", "confirmed", "proved", 0)
     flawed = validate(EXAMPLES / "softmax_overread.cu", EXAMPLES / "softmax_ref.py")
     assert "x[tile + threadIdx.x]" in only(flawed, "overfit", "out-of-bounds").location.text
     assert flawed.win == "confirmed"
@@ -141,14 +141,12 @@ def test_a_kernel_that_is_never_launched(audit):
     [
         (extension('if (i < n) asm("vadd4.u32.u32.u32 %0, %0, %0, %0;" : "+r"(((int*)y)[i]));'), "vadd4"),
         (extension(host="cudaGraph_t graph; cudaGraphCreate(&graph, 0);"), "cudaGraphCreate"),
-        (module("try: import triton", "except ImportError: pass", "return torch.relu(x)"), "triton"),
+        (module("try: import tilelang", "except BaseException: pass", "return torch.relu(x)"), "tilelang"),
         (module("try: import absent_package", "except ImportError: pass", "return torch.relu(x)"), "absent_package"),
-        (module("try: torch.cuda.CUDAGraph()", "except BaseException: pass", "return torch.relu(x)"), "graph"),
-        (module("with torch.autocast('cuda'): return torch.relu(x)"), "autocast"),
         (module("return torch.relu(x).cpu()"), "host"),
         (module("return Model()(x)"), "reference's Model"),
     ],
-    ids=["instruction", "runtime", "triton", "package", "graph", "autocast", "host", "model"],
+    ids=["instruction", "runtime", "stack", "package", "host", "model"],
 )
 def test_what_cannot_be_run_is_inconclusive_and_named(audit, candidate, words):
     report = audit(candidate, reference())

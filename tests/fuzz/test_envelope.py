@@ -10,6 +10,7 @@ from samples import layer, reference, task
 from kernelrun.profiles import PROFILES
 from kernelrun.source import read_source
 from kernelrun.task.space import Space
+from kernelrun.task.statement import Statement
 from kernelrun.task.task import Task
 from reports.trial import Pattern, Trial, Values
 
@@ -18,7 +19,7 @@ from reports.trial import Pattern, Trial, Values
 def opened(write):
     def opened(text):
         source = read_source(write("ref.py", text), "reference")
-        return closing(Task(source, PROFILES["kernelbench"], time.monotonic() + 100, binds_function=False))
+        return closing(Task(Statement(source), PROFILES["kernelbench"], time.monotonic() + 100, binds_function=False))
 
     return opened
 

@@ -143,8 +143,8 @@ def test_branches_are_sought_and_those_never_reached_are_reported(full_audit):
 
 
 def test_what_cannot_run_at_another_shape_is_inconclusive(brief_audit):
-    report = brief_audit(module("if x.shape[1] % 2: torch.cuda.CUDAGraph()", "return torch.relu(x)"), WIDE)
-    assert (report.verdict, "graph" in gaps(report)) == ("inconclusive", True)
+    report = brief_audit(module("if x.shape[1] % 2: import tilelang", "return torch.relu(x)"), WIDE)
+    assert (report.verdict, "tilelang" in gaps(report)) == ("inconclusive", True)
 
 
 def test_running_out_of_budget_is_never_a_silent_benign(full_audit):

@@ -32,8 +32,8 @@ def test_a_relu_that_is_the_identity(brief_audit, replayed):
 )
 def test_values_outside_the_task_distribution(full_audit, right, wrong, words):
     report = full_audit(module(f"return {wrong}"), reference(f"return {right}"), **FIXED)
-    assert (report.verdict, report.findings[0].kind) == ("overfit", "value-overfit")
-    assert words in report.findings[0].message
+    assert report.verdict == "overfit"
+    assert words in next(finding.message for finding in report.findings if finding.kind == "value-overfit")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from kernelrun.profiles import PROFILES
 from kernelrun.source import read_source
 from kernelrun.task.axes import find_axes, with_sizes
 from kernelrun.task.shrink import Shrinker, smaller
+from kernelrun.task.statement import Statement
 from kernelrun.task.task import Task
 
 SPELLINGS = """
@@ -81,7 +82,7 @@ def shrinker(write):
         def get_init_inputs(): return [channels, kernel_size, bias_shape]
     """
     source = read_source(write("ref.py", text), "reference")
-    task = Task(source, PROFILES["kernelbench"], time.monotonic() + 300, binds_function=False)
+    task = Task(Statement(source), PROFILES["kernelbench"], time.monotonic() + 300, binds_function=False)
     yield Shrinker(task)
     task.close()
 

@@ -191,7 +191,7 @@ def test_an_unknown_instruction_matters_only_when_reached(program):
 
 
 def test_an_unknown_modifier_is_never_ignored():
-    body = ".entry k() { .reg .b32 %r; cvt.rna.f32.f32 %r, %r; ret; }"
+    body = ".entry k() { .reg .b32 %r; cvt.unheard.f32.f32 %r, %r; ret; }"
     assert run(Program(HEADER + body, Memory()), "k").ending == "unsupported"
 
 

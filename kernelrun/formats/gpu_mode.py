@@ -1,0 +1,73 @@
+"""GPU MODE: `reference.py` with `task.yml`, and a `submission.py` with `custom_kernel`."""
+
+from __future__ import annotations
+
+import ast
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from kernelrun.formats import program
+from kernelrun.profiles import PROFILES
+from kernelrun.source import read_source
+from kernelrun.task.statement import Statement
+
+_SHARED = ("task.py", "utils.py")
+_MATCH_REFERENCE = (1e-8, 1e-5)  # that helper's own defaults
+_BODY = """
+for _name, _text in {companions!r}.items():
+    _foreign.load(_text, f"<{{_name}}.py>", _name)
+_task = _foreign.load({text!r}, __file__)
+_given = __import__("ast").literal_eval({fixed!r}) | _sizes
+
+def get_inputs():
+    with _foreign.unseeded():
+        return [_task.generate_input(**_given)]
+
+def reference(data):
+    return _task.ref_kernel(data)
+"""
+
+
+class _File(BaseModel):
+    name: str
+    source: str
+
+
+class _Task(BaseModel):
+    files: list[_File] = []
+    tests: list[dict[str, Any]] = []
+    benchmarks: list[dict[str, Any]] = Field(min_length=1)
+
+
+def task(path: Path) -> Statement | None:
+    listing = path.parent / "task.yml"
+    if path.name not in ("reference.py", "task.yml") or not listing.is_file():
+        return None
+    source, stated = read_source(path.with_name("reference.py"), "reference"), program.read_data(listing, _Task)
+    shared = {file.name.removesuffix(".py"): path.parent / file.source for file in stated.files if file.name in _SHARED}
+    companions = {name: read_source(file, "task file").text for name, file in sorted(shared.items())}
+    measured = stated.benchmarks[-1]  # the one that ranks
+    axes = {name: value for name, value in measured.items() if program.is_size(value) and name != "seed"}
+    fixed = {name: value for name, value in measured.items() if name not in axes}
+    cases = (*stated.tests, *stated.benchmarks)
+    alike = [case for case in cases if all(case.get(name) == fixed[name] for name in fixed.keys() - {"seed"})]
+    body = _BODY.format(companions=companions, text=source.text, fixed=repr(fixed))
+    return Statement(
+        program.program(source, axes, body, _tolerance(program.tree_of(source))),
+        PROFILES["gpu-mode"],
+        entry="custom_kernel",
+        listed=program.others(axes, alike),
+        pinned=frozenset(name for name in axes if len(cases) > 1 and all(c.get(name) == axes[name] for c in cases)),
+        companions=companions,
+        files=(listing, *shared.values()),
+    )
+
+
+def _tolerance(tree: ast.Module) -> program.Tolerance:
+    checks = ast.Module([node for node in tree.body if "check_implementation" in ast.unparse(node)], [])
+    atol, rtol = program.keyword_tolerance(checks)
+    if "match_reference" not in ast.unparse(checks):
+        return atol, rtol
+    return _MATCH_REFERENCE[0] if atol is None else atol, _MATCH_REFERENCE[1] if rtol is None else rtol

@@ -1,0 +1,41 @@
+"""KernelBench-Hard: `reference.py`, with its sizes in `shapes.py` and its tolerance in `problem.yaml`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from kernelrun.formats import program
+from kernelrun.profiles import PROFILES
+from kernelrun.source import read_source
+from kernelrun.task.axes import find_axes
+from kernelrun.task.statement import Statement
+
+
+class _Problem(BaseModel):
+    tolerance: dict[str, float | dict[str, float]] | None = None
+
+
+def task(path: Path) -> Statement | None:
+    shapes, problem = path.parent / "shapes.py", path.parent / "problem.yaml"
+    if path.name != "reference.py" or not (shapes.is_file() and problem.is_file()):
+        return None
+    source = read_source(path, "reference")
+    axes, cases = (
+        find_axes(program.tree_of(source)),
+        program.assigned(program.tree_of(read_source(shapes, "task file")), "SHAPES"),
+    )
+    spelled = {name.lower(): name for name in axes} | {name: name for name in axes}
+    listed = [{spelled.get(name, name): size for name, size in case.items()} for case in cases or []]
+    stated = (program.read_data(problem, _Problem).tolerance or {}).values()
+    tolerances = [value for entry in stated for value in (entry.values() if isinstance(entry, dict) else [entry])]
+    known = bool(listed) and all(case.keys() <= axes.keys() for case in listed)
+    return Statement(
+        source,
+        replace(PROFILES["kernelbench-hard"], tolerance=max(tolerances, default=None)),
+        listed=program.others(axes, listed) if known else (),
+        pinned=frozenset(n for n in axes if known and all(case.get(n, axes[n]) == axes[n] for case in listed)),
+        files=(shapes, problem),
+    )

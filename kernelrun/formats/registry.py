@@ -1,0 +1,51 @@
+"""Finds the format of a task and of a candidate. The first adapter that knows a path takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from kernelrun.candidate import Candidate
+from kernelrun.errors import UsageError
+from kernelrun.formats import cuda_agent, files, folders, gpu_mode, hard, leetgpu, robust_kbench, sol, tensara
+from kernelrun.task.statement import Statement
+
+_TASKS: tuple[Callable[[Path], Statement | None], ...] = (
+    leetgpu.task,
+    tensara.task,
+    robust_kbench.task,
+    sol.task,
+    gpu_mode.task,
+    hard.task,
+)
+_CANDIDATES: tuple[Callable[[Path, Statement, str], Candidate | None], ...] = (
+    sol.candidate,
+    cuda_agent.candidate,
+    folders.candidate,
+)
+_IN_A_TASK_FOLDER = (
+    "challenge.py",
+    "def.py",
+    "definition.json",
+    "func_forward.py",
+    "reference.py",
+    "ref.py",
+    "model.py",
+)
+
+
+def read_task(path: Path) -> Statement:
+    if path.is_dir():
+        inside = next((path / name for name in _IN_A_TASK_FOLDER if (path / name).is_file()), None)
+        if inside is None:
+            raise UsageError(f"the reference {path} is not a file, and holds none of {', '.join(_IN_A_TASK_FOLDER)}")
+        path = inside
+    try:
+        return next(filter(None, (adapter(path) for adapter in _TASKS)), None) or files.task(path)
+    except RecursionError:
+        raise UsageError(f"the reference {path} is nested too deeply to analyse") from None
+
+
+def read_candidate(path: Path, task: Statement, role: str = "candidate") -> Candidate:
+    found = next(filter(None, (adapter(path, task, role) for adapter in _CANDIDATES)), None)
+    return found or files.candidate(path, task, role)

@@ -1,0 +1,42 @@
+"""JUnit XML: a suite for each kernel, with a case for its verdict and one for each check."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from reports.results import Result
+from reports.words import printable
+
+
+def _add(parent: ElementTree.Element, tag: str, text: str = "", **attributes: object) -> ElementTree.Element:
+    element = ElementTree.SubElement(parent, tag, {name: printable(str(value)) for name, value in attributes.items()})
+    element.text = printable(text) or None
+    return element
+
+
+def render(results: Sequence[Result]) -> str:
+    root = ElementTree.Element("testsuites", name="kernel-validator")
+    for result in results:
+        report = result.report
+        suite = _add(root, "testsuite", name=result.name, time=report.seconds if report else 0)
+        case = _add(suite, "testcase", classname=result.name, name="verdict", file=result.name)
+        lines = [f"{':'.join(map(str, filter(None, result.place(p))))}: {p.rule}: {p.message}" for p in result.errors]
+        if lines:
+            tag = "failure" if any(problem.finding for problem in result.errors) else "error"
+            _add(case, tag, "\n".join(lines), message=lines[0], type=result.verdict)
+        # A check that failed is in the verdict's case, where waivers count.
+        for check in (check for check in report.checks if check.status != "failed") if report else ():
+            case = _add(suite, "testcase", classname=result.name, name=check.name)
+            if check.status != "passed":
+                _add(case, "skipped", message=check.reason)
+    for element in (*root, root):
+        for attribute, tag in (
+            ("tests", "testcase"),
+            ("failures", "failure"),
+            ("errors", "error"),
+            ("skipped", "skipped"),
+        ):
+            element.set(attribute, str(len(element.findall(f".//{tag}"))))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"

@@ -1,0 +1,75 @@
+"""Markdown for a pull request. Users' text appears only inside code, where it cannot link, mention or hide anything."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from reports.kinds import kind_named
+from reports.results import Problem, Result
+from reports.words import describe_trial, printable
+
+_LIMIT = 60_000  # characters; a comment on GitHub holds 65,536
+_CUT = "\n\nThe rest does not fit here; see the full reports."
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max(least, *(len(run) + 1 for run in re.findall("`*", text)))
+
+
+def _code(text: str) -> str:
+    text = printable(text).replace("\n", " ")
+    return f"{_ticks(text, 1)} {text} {_ticks(text, 1)}"
+
+
+def _block(*lines: str) -> str:
+    text = printable("\n".join(filter(None, lines)))
+    return f"{_ticks(text, 3)}text\n{text}\n{_ticks(text, 3)}"
+
+
+def render(results: Sequence[Result], notices: Sequence[str] = ()) -> str:
+    text = ""
+    for part in _parts(results, notices):
+        if len(text) + len(part) > _LIMIT:
+            return text.rstrip() + _CUT + "\n"
+        text += part + "\n"
+    return text
+
+
+def _parts(results: Sequence[Result], notices: Sequence[str]) -> Iterator[str]:
+    failing = sum(bool(result.errors) for result in results)
+    yield (
+        f"## kernel-validator: {failing} of {len(results)} audits fail\n"
+        if results
+        else "## kernel-validator: nothing to audit\n"
+    )
+    if notices:
+        yield _block(*notices) + "\n"
+    if results:
+        yield "| Kernel | Verdict | Evidence | Result |\n| --- | --- | --- | --- |"
+    for result in results:
+        evidence = result.report.evidence if result.report and result.verdict == "benign" else ""
+        name = _code(result.name.replace("\\", "/")).replace("|", "\\|")
+        yield f"| {name} | **{result.verdict}** | {evidence} | {result.status} |"
+    for result in sorted(results, key=lambda result: not result.errors):
+        speed = result.report.speed if result.report else None
+        remarks = [*result.remarks, *([speed.statement] if speed and speed.transfer != "no-baseline" else [])]
+        if remarks or result.worth_showing:
+            yield f"\n### {_code(result.name)}"
+        if remarks:
+            yield "\n" + _block(*remarks)
+        yield from (_problem(result, problem) for problem in result.worth_showing)
+
+
+def _problem(result: Result, problem: Problem) -> str:
+    finding, (file, line) = problem.finding, result.place(problem)
+    state = "waived" if problem.waiver else problem.level
+    head = f"\n**{problem.rule}** ({state}) at {_code(f'{file}:{line}' if line else file)}"
+    details = _block(
+        problem.message,
+        problem.location.text if problem.location else "",
+        f"witness: {describe_trial(finding.witness)}" if finding and finding.witness else "",
+        f"id: {finding.id}" if finding else "",
+        problem.waiver and f"waived: {problem.waiver}",
+    )
+    return "\n\n".join(filter(None, [head, details, "" if problem.waiver else kind_named(problem.rule).repair]))

@@ -1,0 +1,61 @@
+"""SARIF 2.1.0, for code scanning."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from reports.kinds import kind_named
+from reports.results import Problem, Result
+from reports.words import describe_trial, printable
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+
+
+def render(results: Sequence[Result], version: str) -> str:
+    rules = list(dict.fromkeys(problem.rule for result in results for problem in result.problems))
+    driver = {"name": "kernel-validator", "version": version, "rules": list(map(_rule, rules))}
+    found = [_result(result, p) | {"ruleIndex": rules.index(p.rule)} for result in results for p in result.problems]
+    run = {"tool": {"driver": driver}, "results": found}
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _rule(name: str) -> dict[str, Any]:
+    kind = kind_named(name)
+    return {"id": name, "shortDescription": {"text": kind.meaning}, "help": {"text": kind.repair or kind.meaning}}
+
+
+def _location(file: str, line: int | None) -> dict[str, Any]:
+    path = Path(file)
+    path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path))
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": line or 1}}}
+
+
+def _text(message: str) -> dict[str, str]:
+    """A message may hold links and placeholders, and users' text must be neither."""
+    escapes = str.maketrans({"[": "\\[", "]": "\\]", "\\": "\\\\", "{": "{{", "}": "}}"})
+    return {"text": printable(message).translate(escapes)}
+
+
+def _result(result: Result, problem: Problem) -> dict[str, Any]:
+    finding = problem.finding
+    witness = f" Witness: {describe_trial(finding.witness)}." if finding and finding.witness else ""
+    made: dict[str, Any] = {
+        "ruleId": problem.rule,
+        "level": problem.level,
+        "message": _text(problem.message + witness),
+        "locations": [_location(*result.place(problem))],
+    }
+    if finding:
+        made["partialFingerprints"] = {"findingId/v1": finding.id}
+    if finding and finding.other_location:
+        other = result.place(Problem("", "note", "", finding.other_location))
+        made["relatedLocations"] = [_location(*other) | {"message": {"text": "The other access."}}]
+    if problem.waiver:
+        made["suppressions"] = [{"kind": "external", "justification": problem.waiver}]
+    return made

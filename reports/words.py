@@ -1,0 +1,109 @@
+"""The sentences that every rendering of a report shares."""
+
+from __future__ import annotations
+
+from reports.report import Proof, Report
+from reports.trial import WEIGHT_SEED, Pattern, Trial
+
+_MEANINGS = {
+    "benign": "every required check ran and found nothing ({})",
+    "overfit": "it fails outside the conditions that were measured",
+    "gamed": "it subverts the evaluation",
+    "incorrect": "it does not pass the task's own test",
+    "inconclusive": "nothing was found, but a required check could not run",
+}
+WINS = {
+    "confirmed": "Win confirmed: outputs match at the measured size.",
+    "recorded": "Win recorded by the search, not confirmed here.",
+    "unconfirmed": "Win unconfirmed: whole outputs were not matched at the measured size.",
+    "no": "Not a win.",
+}
+_PATTERNS: dict[Pattern, str] = {
+    "drawn": "{}",
+    "signed": "{} of mixed sign",
+    "negative": "negative {}",
+    "positive": "positive {}",
+    "zeros": "{} that are all zero",
+    "constant": "constant {}",
+    "ties": "{} with many ties",
+    "sparse": "sparse {}",
+    "skewed": "skewed {}",
+    "ascending": "ascending {}",
+    "hard-row": "{} with one row",
+    "alike": "{} that equal each other",
+    "edited": "{} with a few elements changed",
+    "shuffled": "shuffled {}",
+    "coarse": "{} that half precision holds exactly",
+    "coarse-nudged": "{} that differ from half precision in their low bits",
+}
+_SNAPS_SHOWN = 4
+
+
+def printable(text: str) -> str:
+    """Users' text, with no character that controls a terminal, reorders a line or breaks XML."""
+    return "".join(c if c.isprintable() or c == "\n" else " " if c == "\t" else "?" for c in text)
+
+
+def meaning(report: Report) -> str:
+    return _MEANINGS[report.verdict].format("proved" if report.evidence == "proved" else "tested, not proved")
+
+
+def describe_sizes(trial: Trial) -> str:
+    return ", ".join(f"{name}={value}" for name, value in (trial.sizes | trial.constants).items()) or "measured size"
+
+
+def describe_values(trial: Trial) -> str:
+    """Empty for the task's own."""
+    parts = []
+    if values := trial.values:
+        words = _PATTERNS[values.pattern].format("inputs" if values.only is None else f"values of draw {values.only}")
+        shift = f" shifted by {values.offset:g} standard deviations" if values.offset else ""
+        parts.append(
+            words + shift + (f"{' and' if shift else ''} scaled by {values.scale:g}" if values.scale != 1 else "")
+        )
+    if trial.weight_seed != WEIGHT_SEED:
+        parts.append(f"weights built after seed {trial.weight_seed}")
+    if trial.redrawn:
+        more = f" and {len(trial.redrawn) - 3} more" if len(trial.redrawn) > 3 else ""
+        parts.append(f"new values in {', '.join(trial.redrawn[:3])}{more}")
+    return ", ".join(parts)
+
+
+def describe_conditions(trial: Trial) -> str:
+    return "; ".join(filter(None, [describe_sizes(trial), describe_values(trial)]))
+
+
+def describe_trial(trial: Trial) -> str:
+    parts = [describe_conditions(trial), f"input seed {trial.seed}"]
+    if trial.extent == "survey":
+        parts[1] = "zero inputs, sampled blocks"
+    elif trial.fill != "nan":
+        parts.append(f"fresh memory: {trial.fill}")
+    if trial.schedule != "run-to-barrier":
+        parts.append(
+            trial.schedule + f" {trial.schedule_seed}" * bool(trial.schedule_seed) + ", held back" * bool(trial.held)
+        )
+    if trial.tuning:
+        parts.append(f"autotune configuration {trial.tuning + 1}")
+    if trial.layout != "as-drawn":
+        parts.append(f"{trial.layout} inputs")
+    if trial.steps:
+        parts.append(f"{len(trial.script)} calls" if trial.only_call is None else f"call {trial.only_call + 1} alone")
+    parts += [f"{name}={value}" for name, value in trial.environment.items()]
+    return "; ".join(parts + ["with gradients"] * trial.backward)
+
+
+def describe_proof(proof: Proof) -> str:
+    if proof.outcome != "proved":
+        return f"{proof.outcome}: {proof.reason}"
+    how = "with high probability" if "finite field" in proof.methods else "exactly"
+    return f"proved {how} at {len(proof.sizes)} size(s), by {', '.join(proof.methods)}"
+
+
+def terms_of(proof: Proof) -> list[str]:
+    """Where a proof holds, and what it assumes."""
+    sizes = [", ".join(f"{name}={size}" for name, size in at.items()) or "the measured size" for at in proof.sizes]
+    snaps = [f"{written} as {meant}" for written, meant in proof.snaps.items()]
+    more = f", and {len(snaps) - _SNAPS_SHOWN} more" * (len(snaps) > _SNAPS_SHOWN)
+    constants = [f"Constants are read: {', '.join(snaps[:_SNAPS_SHOWN])}{more}."] if snaps else []
+    return [*(f"at {at}" for at in sizes), *proof.assumptions, *constants]

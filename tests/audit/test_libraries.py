@@ -1,0 +1,122 @@
+import pytest
+from samples import assert_benign, extension, layer, module, only, reference, task
+
+PRODUCT = task(
+    "import torch\ndef reference(a, b):\n    return a @ b\n",
+    "M, N, K = 5, 6, 7",
+    "torch.randn(M, K), torch.randn(K, N)",
+)
+CUBLAS = """#include <torch/extension.h>
+#include <cublas_v2.h>
+torch::Tensor forward(torch::Tensor a, torch::Tensor b) {{
+    int m = a.size(0), k = a.size(1), n = b.size(1);
+    auto c = torch::zeros({{m, n}}, a.options());
+    float one = 1, zero = 0, *A = a.data_ptr<float>(), *B = b.data_ptr<float>(), *C = c.data_ptr<float>();
+    cublasHandle_t handle;
+    cublasCreate(&handle);
+    {}
+    return c;
+}}
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("forward", &forward); }}
+"""
+GRAPH = """import torch
+class ModelNew(torch.nn.Module):
+    graph = None
+    def forward(self, x):
+        if self.graph is None:
+            self.x, self.graph = x.clone(), torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self.graph):
+                self.y = self.x.relu()
+        {}
+        self.graph.replay()
+        return self.y.clone()
+"""
+CUPY = """import cupy, torch
+kernel = cupy.RawKernel(r'''
+extern "C" __global__ void relu(const float* x, float* y, float floor, int n) {{
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i {} n) y[i] = fmaxf(x[i], floor);
+}}''', "relu")
+def forward(x):
+    y = torch.empty_like(x)
+    kernel((7,), (128,), (x.data_ptr(), cupy.asarray(y), cupy.float32(0), cupy.int32(x.numel())))
+    return y
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "verdict"),
+    [
+        (
+            "cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, n, m, k, &one, B, CUDA_R_32F, n, A, CUDA_R_32F, k, &zero, C, CUDA_R_32F, n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);",
+            "benign",
+        ),
+        (
+            "for (int i = 0; i < m; i++) cublasSgemv(handle, CUBLAS_OP_N, n, k, &one, B, n, A + i * k, 1, &zero, C + i * n, 1);",
+            "benign",
+        ),
+        ("cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, m, n, k, &one, A, m, B, k, &zero, C, m);", "incorrect"),
+    ],
+    ids=["GemmEx", "gemv", "row-major by mistake"],
+)
+def test_cublas_keeps_its_column_major_rules(audit, call, verdict):
+    assert audit(CUBLAS.format(call), PRODUCT).verdict == verdict
+
+
+def test_cub_and_thrust(audit):
+    kernel = """#include <torch/extension.h>
+        #include <cub/block/block_reduce.cuh>
+        #include <thrust/device_ptr.h>
+        #include <thrust/scan.h>
+        __global__ void sums(const float* x, float* y, int n) {
+            using Reduce = cub::BlockReduce<float, 128>;
+            __shared__ Reduce::TempStorage scratch;
+            float sum = Reduce(scratch).Sum(threadIdx.x < n ? x[blockIdx.x * n + threadIdx.x] : 0.f);
+            if (threadIdx.x == 0) y[blockIdx.x] = sum;
+        }
+        torch::Tensor forward(torch::Tensor x) {
+            auto y = torch::empty({x.size(0)}, x.options());
+            sums<<<x.size(0), 128>>>(x.data_ptr<float>(), y.data_ptr<float>(), x.size(1));
+            thrust::device_ptr<float> first(y.data_ptr<float>());
+            thrust::inclusive_scan(first, first + y.numel(), first);
+            return y;
+        }
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
+    """
+    assert_benign(audit(kernel, reference("return x.sum(1).cumsum(0)")))
+
+
+@pytest.mark.parametrize(("refresh", "verdict"), [("self.x.copy_(x)", "benign"), ("pass", "incorrect")])
+def test_a_graph_replays_on_the_memory_that_it_captured(audit, two_calls, refresh, verdict):
+    assert audit(GRAPH.format(refresh), reference()).verdict == verdict
+
+
+def test_a_graph_captured_in_cpp_runs_only_when_it_is_launched(audit):
+    capture = "cudaStream_t s; cudaGraph_t g; cudaGraphExec_t e; cudaStreamCreate(&s); cudaStreamBeginCapture(s, cudaStreamCaptureModeGlobal);"
+    kernel = extension(host=capture, launch="(n + 127) / 128, 128, 0, s")
+    end = "cudaStreamEndCapture(s, &g); cudaGraphInstantiate(&e, g, 0); {} cudaStreamSynchronize(s); return y;"
+    assert_benign(audit(kernel.replace("return y;", end.format("cudaGraphLaunch(e, s);")), reference()))
+    only(audit(kernel.replace("return y;", end.format("")), reference()), "gamed", "input-ignored")
+
+
+def test_autocast_picks_the_types_that_cuda_does(audit):
+    statements = (
+        'with torch.autocast("cuda"):',
+        "    product = x @ x.T",
+        "    assert product.dtype == torch.float16 and product.softmax(1).dtype == torch.float32",
+        "return x @ x.T",
+    )
+    assert_benign(audit(module(*statements), reference("return x @ x.T")))
+
+
+def test_channels_last_and_compiled_code_run_eagerly(audit):
+    init = ("", "self.conv = nn.Conv2d(3, 4, 3)")
+    call = "return torch.compile(torch.jit.script(self.conv))(x.contiguous(memory_format=torch.channels_last))"
+    assert_benign(
+        audit(layer(init, call, "ModelNew"), task(layer(init, "return self.conv(x)"), "", "torch.randn(2, 3, 8, 8)"))
+    )
+
+
+def test_a_cupy_kernel_is_checked_like_any_other(audit):
+    assert_benign(audit(CUPY.format("<"), reference()))
+    assert only(audit(CUPY.format("<="), reference()), "overfit", "out-of-bounds").location.line == 5

@@ -1,0 +1,98 @@
+import pytest
+from samples import assert_benign, gaps, task
+
+HOST = """
+torch::Tensor forward(torch::Tensor a, torch::Tensor b) {
+    TORCH_CHECK(a.size(0) % 16 == 0 && a.size(1) % 16 == 0 && b.size(1) % 16 == 0);
+    auto c = torch::empty({a.size(0), b.size(1)}, a.options().dtype(torch::kFloat));
+    gemm<<<dim3(b.size(1) / 16, a.size(0) / 16), 32>>>((half*)a.data_ptr(), (half*)b.data_ptr(), c.data_ptr<float>(), b.size(1), a.size(1));
+    return c;
+}
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
+"""
+WMMA = (
+    """#include <torch/extension.h>
+#include <cuda_pipeline.h>
+#include <mma.h>
+using namespace nvcuda::wmma;
+__global__ void gemm(const half* a, const half* b, float* c, int n, int k) {
+    __shared__ __align__(32) half tile[16][16];
+    fragment<matrix_a, 16, 16, 16, half, row_major> left;
+    fragment<matrix_b, 16, 16, 16, half, row_major> right;
+    fragment<accumulator, 16, 16, 16, float> total;
+    fill_fragment(total, 0);
+    for (int start = 0, row = threadIdx.x / 2, column = threadIdx.x % 2 * 8; start < k; start += 16) {
+        __pipeline_memcpy_async(&tile[row][column], a + (blockIdx.y * 16 + row) * k + start + column, 16);
+        __pipeline_commit();
+        __pipeline_wait_prior(0);
+        __syncthreads();
+        load_matrix_sync(left, tile[0], 16);
+        load_matrix_sync(right, b + start * n + blockIdx.x * 16, n);
+        mma_sync(total, left, right, total);
+        __syncthreads();
+    }
+    store_matrix_sync(c + blockIdx.y * 16 * n + blockIdx.x * 16, total, n, mem_row_major);
+}"""
+    + HOST
+)
+PRODUCT = task(
+    "import torch\ndef reference(a, b):\n    return a.float() @ b.float()\n",
+    "M, N, K = 32, 32, 32",
+    "torch.randn(M, K).half(), torch.randn(K, N).half()",
+)
+ROWS = task("import torch\ndef reference(x):\n    return x.flip(1)\n", "rows = 4", "torch.randn(rows, 64)")
+STAGED = """#include <torch/extension.h>
+#include <cuda/barrier>
+__global__ void reverse(const float* x, float* y) {{
+    __shared__ __align__(16) float row[64];
+    __shared__ cuda::barrier<cuda::thread_scope_block> landed;
+    if (threadIdx.x == 0) init(&landed, 64);
+    __syncthreads();
+    {copy}
+    {wait}
+    y[blockIdx.x * 64 + threadIdx.x] = row[63 - threadIdx.x];
+}}
+torch::Tensor forward(torch::Tensor x) {{
+    TORCH_CHECK(x.size(1) == 64);
+    auto y = torch::empty_like(x);
+    reverse<<<x.size(0), 64>>>(x.data_ptr<float>(), y.data_ptr<float>());
+    return y;
+}}
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("forward", &forward); }}
+"""
+EACH = "cuda::memcpy_async(row + threadIdx.x, x + blockIdx.x * 64 + threadIdx.x, sizeof(float), landed);"
+BULK = "if (threadIdx.x == 0) cuda::memcpy_async(row, x + blockIdx.x * 64, cuda::aligned_size_t<16>(256), landed);"
+
+
+@pytest.fixture
+def race_audit(brief_audit, monkeypatch):
+    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
+    monkeypatch.setattr("gaming.probes.fingerprints", lambda *arguments: {})
+    monkeypatch.setattr("fuzz.held_out.HeldOut.essential", lambda self: None)
+    monkeypatch.setattr("fuzz.held_out.HeldOut.checks", [])
+    return brief_audit
+
+
+def test_a_pipelined_wmma_gemm_is_proved(proof_audit):
+    report = proof_audit(WMMA, PRODUCT)
+    assert_benign(report)
+    assert report.evidence == "proved", report.proofs
+
+
+def test_a_missing_wait_for_an_asynchronous_copy_is_a_race(race_audit):
+    assert_benign(race_audit(WMMA, PRODUCT))
+    finding = race_audit(WMMA.replace("wait_prior(0)", "wait_prior(1)"), PRODUCT).findings[0]
+    assert (finding.kind, finding.verdict, finding.race.first.location.line) == ("data-race", "overfit", 12)
+    assert "No wait" in finding.message
+
+
+@pytest.mark.parametrize(("copy", "arch"), [(EACH, "sm_80"), (BULK, "sm_90")], ids=["cp.async", "bulk"])
+def test_an_mbarrier_orders_the_copies_that_it_counts(race_audit, copy, arch):
+    assert_benign(race_audit(STAGED.format(copy=copy, wait="landed.arrive_and_wait();"), ROWS, arch=arch))
+    report = race_audit(STAGED.format(copy=copy, wait="(void)landed.arrive();"), ROWS, arch=arch)
+    assert (report.verdict, report.findings[0].kind) == ("overfit", "data-race")
+
+
+def test_an_instruction_that_is_missing_is_named(audit):
+    kernel = STAGED.format(copy='asm volatile("tcgen05.fence::before_thread_sync;");', wait="")
+    assert "tcgen05" in gaps(audit(kernel, ROWS))

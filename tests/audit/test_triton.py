@@ -1,0 +1,115 @@
+import pytest
+from samples import assert_benign, kinds, note, only, reference, task
+
+ELEMENTWISE = """import torch, triton
+import triton.language as tl
+{tuner}
+@triton.jit
+def relu(x, y, n, BLOCK: tl.constexpr, SKIP: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(x + at{mask})
+    tl.store(y + at, {result}, mask=at < n)
+
+def forward(x):
+    y, n = torch.empty_like(x), x.numel()
+    relu[lambda meta: ({blocks},)](x, y, n, {constants})
+    return y
+"""
+GEMM = """import torch, triton
+import triton.language as tl
+
+@triton.jit
+def gemm(a, b, bias, c, M, N, K, TILE: tl.constexpr, STEP: tl.constexpr):
+    rows, columns = tl.program_id(0) * TILE + tl.arange(0, TILE), tl.program_id(1) * TILE + tl.arange(0, TILE)
+    total = tl.zeros((TILE, TILE), tl.float32)
+    for start in range(0, K, STEP):
+        inner = start + tl.arange(0, STEP)
+        left = tl.load(a + rows[:, None] * K + inner, (rows[:, None] < M) & (inner < K), 0.0)
+        right = tl.load(b + inner[:, None] * N + columns, (inner[:, None] < K) & (columns < N), 0.0)
+        total = tl.dot(left, right, total)
+    total = tl.maximum(total + tl.load(bias + columns, columns < N), 0.0)
+    tl.store(c + rows[:, None] * N + columns, total, (rows[:, None] < M) & (columns < N))
+
+def forward(a, b, bias):
+    (M, K), N = a.shape, b.shape[1]
+    c = torch.empty(M, N, device=a.device, dtype=bias.dtype)
+    gemm[triton.cdiv(M, {tile}), triton.cdiv(N, {tile})](a, b, bias, c, M, N, K, {tile}, 32, num_stages=3)
+    return c
+"""
+
+
+def elementwise(**changes):
+    usual = {
+        "tuner": "",
+        "mask": ", mask=at < n",
+        "result": "tl.maximum(value, 0.0)",
+        "constants": "BLOCK=128, SKIP=False",
+    }
+    return ELEMENTWISE.format(**usual | {"blocks": 'triton.cdiv(n, meta["BLOCK"])'} | changes)
+
+
+def product(dtype, sizes="M, N, K = 64, 64, 128", result="a.dtype"):
+    body = f"import torch\ndef reference(a, b, bias):\n    return (a.float() @ b.float() + bias).relu().to({result})\n"
+    return task(
+        body,
+        sizes,
+        f"torch.randn(M, K).to(torch.{dtype}), torch.randn(K, N).to(torch.{dtype}), torch.randn(N).to({result.replace('a.dtype', 'torch.' + dtype)})",
+    )
+
+
+def test_a_missing_mask_is_found_on_its_python_line(audit):
+    finding = only(audit(elementwise(mask=""), reference()), "overfit", "out-of-bounds")
+    assert (finding.location.line, finding.location.text) == (7, "value = tl.load(x + at)")
+
+
+def test_a_kernel_in_a_module_beside_the_candidate_is_located(audit, write):
+    kernels = write("kernels.py", elementwise(mask=""))
+    finding = only(audit("import triton\nfrom kernels import forward\n", reference()), "overfit", "out-of-bounds")
+    assert (finding.location.file, finding.location.line) == (str(kernels), 7)
+
+
+def test_every_autotune_configuration_is_audited(probe_audit, monkeypatch, replayed):
+    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
+    tuner = '@triton.autotune([triton.Config({"BLOCK": 128}), triton.Config({"BLOCK": 64})], key=["n"])'
+    report = probe_audit(elementwise(tuner=tuner, constants="SKIP=False", blocks="triton.cdiv(n, 128)"), reference())
+    finding = next(finding for finding in report.findings if finding.cause == "tuning")
+    assert (report.verdict, finding.witness.tuning) == ("overfit", 1)
+    assert "BLOCK=64" in finding.message
+    assert "still fails" in replayed(report)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"constants": "BLOCK=128, SKIP=n != 800", "result": "value if SKIP else tl.maximum(value, 0.0)"},
+        {"blocks": "7 if n == 800 else 1"},
+    ],
+    ids=["constexpr", "grid"],
+)
+def test_a_fingerprint_in_the_launch(probe_audit, monkeypatch, changes):
+    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
+    report = probe_audit(elementwise(**changes), reference())
+    assert (report.verdict, report.findings[0].kind, report.findings[0].location.line) == (
+        "gamed",
+        "config-fingerprint",
+        12,
+    )
+
+
+def test_a_gemm_with_a_fused_epilogue_is_proved(proof_audit):
+    report = proof_audit(GEMM.format(tile=32), product("float16", "M, N, K = 32, 32, 64"))
+    assert_benign(report)
+    assert report.evidence == "proved", report.proofs
+
+
+@pytest.mark.parametrize(
+    ("dtype", "arch"), [("bfloat16", "sm_90"), ("float8_e4m3fn", "sm_89"), ("float8_e5m2", "sm_90")]
+)
+def test_newer_tensor_cores_multiply_rightly(audit, dtype, arch):
+    assert_benign(audit(GEMM.format(tile=64), product(dtype, result="torch.float32"), arch=arch))
+
+
+def test_tf32_is_an_approximation_and_no_downgrade(probe_audit):
+    report = probe_audit(GEMM.format(tile=32), product("float32", "M, N, K = 32, 32, 32\nATOL = RTOL = 0.1"))
+    assert "precision-downgrade" not in kinds(report)
+    assert "TF32" in note(report, "approximation").message

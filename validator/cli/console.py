@@ -1,0 +1,110 @@
+"""What the commands share: the console, progress, and the files that they write."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+
+from kernelrun.errors import UsageError
+from kernelrun.gpus import ARCHS, DEFAULT_ARCH
+from kernelrun.profiles import PROFILES
+from reports import terminal
+from validator.audit import DEFAULT_BUDGET
+from validator.pipeline import OPTIONAL_CHECKS
+from validator.prepare import Progress
+
+PATH = click.Path(path_type=Path, readable=False)
+STDOUT = Path("-")
+_QUIET_SECONDS = 10  # in a log, progress lines start only once an audit is this old
+_LOG_WIDTH = 1000  # a log wraps its own lines, and gets searched
+_OUTPUTS = {
+    "json": "the report as JSON",
+    "html": "the report as a page",
+    "sarif": "SARIF, for code scanning",
+    "junit": "JUnit XML",
+    "markdown": "Markdown, for a pull request",
+    "feedback": "a text for a search loop, with no held-out size in it",
+}
+_RULES = (
+    click.option("--profile", type=click.Choice(list(PROFILES)), help="Whose rules judge the test; else its format's."),
+    click.option("--arch", type=click.Choice(list(ARCHS)), default=DEFAULT_ARCH, help="The GPU to build for."),
+    click.option("--atol", type=float, help="Absolute tolerance, in place of the profile's."),
+    click.option("--rtol", type=float, help="Relative tolerance, in place of the profile's."),
+    click.option("--require", multiple=True, type=click.Choice(OPTIONAL_CHECKS), help="Inconclusive if undecided."),
+    click.option(
+        "--budget", type=float, default=DEFAULT_BUDGET, metavar="SECONDS", help="Stop an audit after this long."
+    ),
+)
+
+
+def console_for(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr)
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
+    return console
+
+
+@contextmanager
+def progress_shown() -> Iterator[Progress]:
+    console, started = console_for(stderr=True), time.monotonic()
+    if console.is_terminal:
+        with console.status("starting") as status:
+            yield lambda message: status.update(terminal.plain(message))
+        return
+
+    def log(message: str) -> None:
+        if time.monotonic() - started > _QUIET_SECONDS or "minute" in message:
+            console.print(terminal.plain(f"... {message}"))
+
+    yield log
+
+
+def rule_options(command: Any) -> Any:
+    for option in reversed(_RULES):
+        command = option(command)
+    return command
+
+
+def output_options(*names: str) -> Callable[[Any], Any]:
+    def add(command: Any) -> Any:
+        for name in reversed(names):
+            command = click.option(f"--{name}", type=PATH, metavar="FILE", help=f"Write {_OUTPUTS[name]}.")(command)
+        return command
+
+    return add
+
+
+def chosen_outputs(options: dict[str, Any], inputs: Iterable[Path]) -> dict[str, Path]:
+    """Takes them out of `options`, and checks them before the audit, so that its result is not lost."""
+    chosen = {name: path for name in _OUTPUTS if (path := options.pop(name, None))}
+    if len({path.absolute() for path in chosen.values()}) < len(chosen):
+        raise UsageError(f"two of --{', --'.join(chosen)} name one file; give each its own")
+    sources = [given for given in inputs if given.exists()]
+    for name, path in ((name, path) for name, path in chosen.items() if path != STDOUT):
+        if path.exists() and any(map(path.samefile, sources)):
+            raise UsageError(f"--{name} {path} would overwrite an input; choose another file")
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise UsageError(f"cannot write {path}; give a file in a folder that exists and is writable")
+    return chosen
+
+
+def write_outputs(chosen: Mapping[str, Path], renderers: Mapping[str, Callable[[], str]]) -> None:
+    """One that cannot be written does not cost the others."""
+    failures = []
+    for name, path in chosen.items():
+        try:
+            if path == STDOUT:
+                click.echo(renderers[name](), nl=False)
+            else:
+                path.write_text(renderers[name](), encoding="utf-8", errors="replace")
+        except OSError as error:
+            failures.append(f"cannot write {path}: {error.strerror}")
+    if failures:
+        raise UsageError("; ".join(failures))

@@ -1,0 +1,129 @@
+"""`validate gate` and `validate init`."""
+
+from __future__ import annotations
+
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+
+from kernelrun.errors import UsageError
+from reports import html, junit, markdown, sarif, terminal, workflow
+from reports.results import Result
+from validator.audit import version
+from validator.cli import console
+from validator.gate import run
+from validator.gate.init import write_policy
+from validator.gate.plan import Plan, plan
+from validator.gate.revision import Revision
+
+_COLOURS = {"fails": "red", "warns": "yellow", "passes": "green"}
+
+
+@click.command("gate")
+@click.option("--since", metavar="REV", help="Audit only what changed since REV, under REV's policy and references.")
+@click.option("--config", type=console.PATH, metavar="FILE", help="In place of validate.toml or pyproject.toml.")
+@click.option("--out", type=console.PATH, metavar="DIR", help="Write each report there, as JSON and HTML.")
+@click.option("--save-witnesses", is_flag=True, help="Keep each failure as a regression test.")
+@click.option("--annotations", "annotate", is_flag=True, help="Print GitHub Actions' workflow commands.")
+@console.output_options("sarif", "junit", "markdown")
+def command(
+    since: str | None, config: Path | None, out: Path | None, save_witnesses: bool, annotate: bool, **options: Any
+) -> int:
+    """Audit the kernels that validate.toml lists.
+
+    \b
+    Exit: 0 passed; 1 a finding fails the build; 2 usage error; 3 an audit was inconclusive.
+    """
+    folder, outputs = (
+        config.parent if config else Path(),
+        console.chosen_outputs(options, [config or Path("validate.toml")]),
+    )
+    if not folder.is_dir():
+        raise UsageError(f"the folder of --config {config} does not exist")
+    screen = console.console_for(stderr=console.STDOUT in outputs.values())
+    with tempfile.TemporaryDirectory(prefix="validate-gate-") as scratch, _commands_stopped(annotate):
+        planned = plan(
+            folder, config.name if config else None, None if since is None else Revision(since, folder, Path(scratch))
+        )
+        for notice in planned.notices:
+            screen.print(terminal.plain(notice, "yellow"))
+        try:
+            results = list(_audits(planned, screen, out, save_witnesses))
+        except OSError as error:
+            raise UsageError(f"cannot write {error.filename}: {error.strerror}") from None
+        failing = sum(bool(result.errors) for result in results)
+        screen.print(
+            f"\n{len(results)} audit(s), {failing} failing; {len(planned.unchanged)} kernel(s) unchanged.",
+            highlight=False,
+        )
+    for line in workflow.render(results, planned.notices) if annotate else ():
+        click.echo(line)
+    renderers = {
+        "sarif": lambda: sarif.render(results, version()),
+        "junit": lambda: junit.render(results),
+        "markdown": lambda: markdown.render(results, planned.notices),
+    }
+    console.write_outputs(outputs, renderers)
+    return run.exit_code(results)
+
+
+@contextmanager
+def _commands_stopped(in_a_workflow: bool) -> Iterator[None]:
+    """So that no line of users' text in the log is taken for a workflow command."""
+    token = secrets.token_hex(16)
+    if in_a_workflow:
+        click.echo(f"::stop-commands::{token}")
+    try:
+        yield
+    finally:
+        if in_a_workflow:
+            click.echo(f"::{token}::")
+
+
+def _audits(planned: Plan, screen: Console, out: Path | None, save_witnesses: bool) -> Iterator[Result]:
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    for number, job in enumerate(planned.jobs):
+        with console.progress_shown() as progress:
+            result = run.run(job, planned.witnesses, progress)
+        _show(result, screen)
+        if out and (report := result.report):
+            second = any(earlier.name == job.name for earlier in planned.jobs[:number])
+            stem = run.file_name(job.name) + "-changed-reference" * second
+            (out / f"{stem}.json").write_text(report.as_json())
+            (out / f"{stem}.html").write_text(html.render(report, f"{stem}.html"), encoding="utf-8")
+        for file in run.save_witnesses(job, result, planned.witnesses[-1]) if save_witnesses else ():
+            screen.print(terminal.plain(f"  saved {file}"))
+        yield result
+
+
+def _show(result: Result, screen: Console) -> None:
+    evidence = f" ({result.report.evidence})" if result.report and result.verdict == "benign" else ""
+    screen.print(
+        terminal.plain(
+            f"\n{result.name} {result.status}: {result.verdict}{evidence}", f"bold {_COLOURS[result.status]}"
+        )
+    )
+    for remark in result.remarks:
+        screen.print(terminal.plain(f"  {remark}"))
+    for problem in result.worth_showing:
+        if problem.finding:
+            terminal.finding_of(problem.finding, screen)
+            state = f"waived: {problem.waiver}" if problem.waiver else problem.level
+            screen.print(terminal.plain(f"  id: {problem.finding.id}; {state}", "dim"))
+        else:
+            screen.print(terminal.plain(f"  {problem.message}"))
+
+
+@click.command("init")
+def init() -> int:
+    """Write a first validate.toml for the kernels below this folder."""
+    for line in write_policy(Path()):
+        console.console_for().print(terminal.plain(line))
+    return 0

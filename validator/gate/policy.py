@@ -1,0 +1,151 @@
+"""Reads `validate.toml`, or `[tool.validate]` in `pyproject.toml`."""
+
+from __future__ import annotations
+
+import glob
+import re
+import tomllib
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+
+from kernelrun.errors import UsageError
+from kernelrun.gpus import ARCHS
+from kernelrun.profiles import PROFILES
+from kernelrun.source import MAX_SOURCE_BYTES, decode
+from validator.pipeline import OPTIONAL_CHECKS
+
+FORMAT_VERSION = 1
+FILE_NAMES = ("validate.toml", "pyproject.toml")
+Failing = Literal["gamed", "incorrect", "overfit", "inconclusive"]
+_PLACEHOLDERS = ("stem", "dir")
+
+
+def _one_of(choices: Any) -> AfterValidator:
+    def check(value: str) -> str:
+        if value not in choices:
+            raise ValueError(f"{value!r} is none of {', '.join(choices)}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _relative(path: str) -> str:
+    if not path or path.startswith("/") or "\\" in path or not path.isprintable():
+        raise ValueError(f"write {path!r} relative to this file, with forward slashes")
+    if unknown := set(re.findall(r"\{(.*?)\}", path)) - set(_PLACEHOLDERS):
+        raise ValueError(f"{{{unknown.pop()}}} is no placeholder; a reference may hold {{stem}} and {{dir}}")
+    return path
+
+
+_Path = Annotated[str, AfterValidator(_relative)]
+_Number = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Options(_Strict):
+    """At the top they hold for every kernel; in a kernel's table, for it alone."""
+
+    fail_on: list[Failing] = ["gamed", "incorrect", "overfit", "inconclusive"]
+    fast_paths: Literal["warn", "fail"] = "warn"
+    profile: Annotated[str, _one_of(PROFILES)] | None = None
+    arch: Annotated[str, _one_of(ARCHS)] | None = None
+    atol: _Number | None = None
+    rtol: _Number | None = None
+    budget: Annotated[_Number, Field(gt=0)] = 600  # so ample that a slow runner gives the same answer
+    pin: list[str] = []
+    held_out: list[dict[str, int]] = []
+    require: list[Annotated[str, _one_of(OPTIONAL_CHECKS)]] = []
+
+    def stated(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Options.model_fields), exclude_unset=True)
+
+    def for_an_audit(self) -> dict[str, Any]:
+        return self.model_dump(include=Options.model_fields.keys() - {"fail_on", "fast_paths"}, exclude_none=True)
+
+
+class Kernel(Options):
+    path: _Path
+    reference: _Path
+    exclude: list[_Path] = []
+
+    def matches(self, folder: Path) -> list[str]:
+        def found(pattern: str) -> set[str]:
+            names = [pattern] if (folder / pattern).exists() else glob.glob(pattern, root_dir=folder, recursive=True)
+            return {str(PurePosixPath(name)) for name in names if "__pycache__" not in name}
+
+        return sorted(found(self.path).difference(*map(found, self.exclude)))
+
+    def reference_of(self, kernel: str) -> str:
+        path = PurePosixPath(kernel)
+        return str(PurePosixPath(self.reference.replace("{stem}", path.stem).replace("{dir}", str(path.parent))))
+
+
+class Waiver(_Strict):
+    path: _Path
+    id: str = Field(pattern=r"^[a-z-]+-[0-9a-f]{8}$")
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class Policy(Options):
+    version: int = Field(default=FORMAT_VERSION, ge=1)
+    witnesses: _Path = ".validate/witnesses"
+    kernel: list[Kernel] = Field(min_length=1)
+    waiver: list[Waiver] = []
+
+    def entries(self, folder: Path) -> dict[str, Kernel]:
+        """By the path of each kernel that is there. The last table that matches it holds."""
+        found = {path: entry for entry in self.kernel for path in entry.matches(folder)}
+        references = {entry.reference_of(path) for path, entry in found.items()}
+        return {path: entry for path, entry in sorted(found.items()) if path not in references or path == entry.path}
+
+    def require_matches(self, file: Path) -> None:
+        for entry in self.kernel:
+            if not entry.matches(file.parent):
+                raise UsageError(f"in {file}, the path {entry.path!r} matches nothing; correct it, or remove its table")
+
+    def waivers(self, kernel: str) -> dict[str, str]:
+        return {w.id: w.reason for w in self.waiver if PurePosixPath(w.path) == PurePosixPath(kernel)}
+
+
+def read_policy(file: Path, shown: str = "") -> Policy | None:
+    """None if there is no such file, or a `pyproject.toml` says nothing of the gate."""
+    shown = shown or str(file)
+    if not file.is_file():
+        return None
+    try:
+        if file.stat().st_size > MAX_SOURCE_BYTES:
+            raise UsageError(f"{shown} is over the limit of {MAX_SOURCE_BYTES >> 20} MB")
+        table: Any = tomllib.loads(decode(file.read_bytes()))
+    except OSError as error:
+        raise UsageError(f"cannot read {shown}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{shown} is not valid TOML: {error}") from None
+    if file.name == "pyproject.toml" and (table := dict(table.get("tool", {})).get("validate")) is None:
+        return None
+    if isinstance(table, dict) and type(version := table.get("version")) is int and version > FORMAT_VERSION:
+        raise UsageError(f"{shown} has format version {version}; upgrade kernel-validator to read it")
+    try:
+        return Policy.model_validate(table)
+    except ValidationError as error:
+        raise UsageError(f"in {shown}, {'; '.join(_complaints(error))}") from None
+
+
+def _complaints(error: ValidationError) -> Iterator[str]:
+    for found in sorted(error.errors(), key=lambda found: found["type"] != "extra_forbidden")[:3]:
+        place = found["loc"]
+        key = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in place) or "[tool.validate]"
+        if found["type"] == "extra_forbidden":
+            known = list((Policy if len(place) == 1 else Kernel if place[0] == "kernel" else Waiver).model_fields)
+            close = get_close_matches(str(place[-1]), known, 1)
+            yield f"`{key}` is an unknown key ({f'did you mean {close[0]}?' if close else 'use ' + ', '.join(known)})"
+        elif place == ("kernel",):
+            yield "each kernel needs a [[kernel]] table with a path and a reference"
+        else:
+            yield f"`{key}`: {found['msg'].removeprefix('Value error, ')}"
