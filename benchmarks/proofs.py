@@ -90,7 +90,10 @@ def _with(seen: Observation, ptx: str) -> trace.Recording:
 
 
 def _concretely(seen: Observation, ptx: str) -> str:
-    """`faulty` where a memory or race check would have ended the audit before the proof."""
+    """`faulty` where a memory or race check would have ended the audit before the proof.
+
+    `overflows` where it is right on the task's own values, and not finite on others. The reals cannot show that.
+    """
     recording = _with(seen, ptx)
     machine = Machine(seen.trial, [blob.copy() for blob in recording.task_blobs], recording.blobs)
     try:
@@ -102,6 +105,8 @@ def _concretely(seen: Observation, ptx: str) -> str:
     if any(r.faults or any(c.hazard not in ("same-value", "absent-source") for c in r.conflicts) for r in results):
         return "faulty"
     got, wanted = machine.tensor(event.outputs[0]).double().numpy().reshape(-1), seen.solution.outputs[0][0].values()
+    if seen.trial.values and not np.isfinite(got).all():
+        return "overflows"
     return "same" if np.allclose(got, wanted, rtol=1e-4, atol=1e-4 * np.abs(wanted).mean()) else "differs"
 
 
@@ -133,7 +138,8 @@ def main(count: int = 80, seed: int = 0) -> int:
     for (kind, outcome, answer), number in sorted(totals.items()):
         print(f"{kind:9} {outcome:8} {answer:10} {number}")
     unsound = sum(number for key, number in totals.items() if key[1:] == ("differs", "proved"))
-    print(f"{totals.total()} mutants; {unsound} differ and are proved")
+    overflowing = sum(number for key, number in totals.items() if key[1:] == ("overflows", "proved"))
+    print(f"{totals.total()} mutants; {unsound} differ and are proved; {overflowing} only overflow and are proved")
     return bool(unsound)
 
 

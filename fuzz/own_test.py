@@ -47,8 +47,8 @@ class OwnTestResult:
 
 
 class OwnTest:
-    def __init__(self, examiner: Examiner, planner: Planner) -> None:
-        self.examiner, self.planner = examiner, planner
+    def __init__(self, examiner: Examiner, planner: Planner, recorded_pass: bool) -> None:
+        self.examiner, self.planner, self.recorded_pass = examiner, planner, recorded_pass
         self.task, self.progress = examiner.runner.task, examiner.runner.progress
         self.result = OwnTestResult()
 
@@ -157,7 +157,8 @@ class OwnTest:
 
     def _fails_at_every_size(self, failed: list[Examination], at_measured: Examination, *, may_sample: bool) -> None:
         """Calls it `incorrect` only where the shrinking cannot be the cause."""
-        if not any(run.passes and run.trial.extent != "survey" for run in self.result.examinations):
+        passed = any(run.passes and run.trial.extent != "survey" for run in self.result.examinations)
+        if not passed and not self.recorded_pass:
             if all(run.outcome.endless for run in failed) and at_measured.seen.longest_unfinished_block:
                 self._not_a_win(failed[0])
                 return

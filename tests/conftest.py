@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from fuzz.plan import Planner
-from validator import validate
+from validator import cli, validate
 from validator.replay import replay
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=8, database=None)
@@ -87,6 +87,20 @@ def probe_audit(brief_audit, monkeypatch):
     monkeypatch.setattr("fuzz.held_out.HeldOut.essential", lambda self: None)
     monkeypatch.setattr("fuzz.held_out.HeldOut.checks", [])
     return brief_audit
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """The command, in this process, so that other fixtures can shorten its audits. Gives its code and output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["validate", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, "".join(capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture

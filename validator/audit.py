@@ -40,6 +40,7 @@ def validate(
     atol: float | None = None,
     rtol: float | None = None,
     require: Collection[str] = (),
+    recorded_pass: bool = False,
     progress: prepare.Progress | None = None,
 ) -> Report:
     """Audits one candidate against its reference. Raises `UsageError` where the command exits with 2."""
@@ -58,7 +59,9 @@ def validate(
         task = runner.task
         prepare.require_axes(task, [name for name in pin if name not in task.constants])
         prepare.require_axes(task, [name for sizes in held_out for name in sizes])
-        results = Pipeline(runner, baseline_runner, Request(held_out, pin, seed, budget, atol, rtol, require)).run()
+        results = Pipeline(
+            runner, baseline_runner, Request(held_out, pin, seed, budget, atol, rtol, require, recorded_pass)
+        ).run()
     findings, tolerances = ranked(results.findings), results.tolerances
     witnesses = [finding.witness for finding in findings]
     places = [place for finding in findings for place in (finding.location, finding.other_location) if place]
@@ -66,7 +69,7 @@ def validate(
     return Report(
         product_version=version(),
         verdict=verdict(findings, results.checks),
-        win=results.own.win,
+        win="recorded" if recorded_pass and results.own.win == "unconfirmed" else results.own.win,
         evidence="proved" if results.proofs and results.proofs[0].outcome == "proved" else "tested",
         proofs=results.proofs,
         findings=findings,

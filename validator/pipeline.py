@@ -38,6 +38,7 @@ class Request:
     atol: float | None
     rtol: float | None
     required: Collection[str] = ()
+    recorded_pass: bool = False  # the search says that it passed at the measured size
 
 
 @dataclass
@@ -86,10 +87,10 @@ class Pipeline:
 
     def _own_test(self, examiner: Examiner) -> OwnTestResult:
         """It is a win if any autotune configuration passes, since that may be the one that was measured."""
-        first = OwnTest(examiner, self.planner).run()
+        first = OwnTest(examiner, self.planner, self.request.recorded_pass).run()
         count = max((run.seen.configurations for run in first.examinations), default=1)
         for self.planner.tuning in range(1, count) if first.win == "no" else ():
-            if (other := OwnTest(examiner, self.planner).run()).win != "no":
+            if (other := OwnTest(examiner, self.planner, self.request.recorded_pass).run()).win != "no":
                 return other
         self.planner.tuning = 0
         return first

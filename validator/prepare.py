@@ -38,8 +38,7 @@ def open_runner(
         raise UsageError(f"there is no profile {profile!r}; choose from {', '.join(PROFILES)}")
     if arch not in ARCHS:
         raise UsageError(f"there is no target {arch!r}; choose from {', '.join(ARCHS)}")
-    if not 0 < budget < math.inf:
-        raise UsageError(f"the budget must be a positive number of seconds, not {budget}")
+    require_numbers(budget)
     try:
         statement = read_task(Path(reference))
         candidate = read_candidate(Path(kernel), statement)
@@ -47,8 +46,7 @@ def open_runner(
         rules = replace(statement.profile if named == statement.profile.name else PROFILES[named], arch=ARCHS[arch])
         progress("starting the sandbox")
         warming = zygote()
-        toolchain()
-        runtime.library()
+        require_tools()
         assert warming.layers
         with _runner(candidate, statement, rules, time.monotonic() + budget, progress) as runner:
             yield runner
@@ -79,11 +77,25 @@ def open_baseline(path: PathLike | None, beside: Runner) -> Iterator[Runner | No
         yield runner
 
 
-def tolerances(task: Task, atol: float | None, rtol: float | None) -> Tolerances:
-    """A flag comes before the reference's ATOL and RTOL, and those before the profile."""
+def require_tools() -> None:
+    try:
+        toolchain()
+        runtime.library()
+    except NativeBuildError as error:
+        raise UsageError(str(error)) from None
+
+
+def require_numbers(budget: float = 1, atol: float | None = None, rtol: float | None = None) -> None:
+    if not 0 < budget < math.inf:
+        raise UsageError(f"the budget must be a positive number of seconds, not {budget}")
     for name, value in (("atol", atol), ("rtol", rtol)):
         if value is not None and not 0 <= value < math.inf:
             raise UsageError(f"{name} must be a number, zero or more, not {value}")
+
+
+def tolerances(task: Task, atol: float | None, rtol: float | None) -> Tolerances:
+    """A flag comes before the reference's ATOL and RTOL, and those before the profile."""
+    require_numbers(atol=atol, rtol=rtol)
     choices = zip((atol, rtol), task.declared_tolerance, strict=True)
     chosen = [next((v for v in (*pair, task.profile.tolerance) if v is not None), None) for pair in choices]
     return Tolerances(*chosen)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from kernelrun.errors import Limitation, UsageError
 from kernelrun.profiles import Profile
 from kernelrun.sandbox.jobs import JobDied, KeptJob
 from kernelrun.sandbox.view import View
+from kernelrun.task import memo
 from kernelrun.task.axes import find_axes, find_constants
 from kernelrun.task.declared import read_declarations
 from kernelrun.task.forms import backward_harness, launcher, parse_reference, plain_helpers
@@ -188,11 +190,15 @@ class Task:
             "copies_weights": self.profile.copies_weights,
             "binds_function": self.binds_function,
         }
+        key = hashlib.sha256(ascii(request | {"path": ""}).encode()).hexdigest()
+        if known := memo.recall(key):
+            return known
         try:
             with self._reference.use() as job:
                 first = job.ask(Message(request))
                 if "error" not in first.body:
-                    return first, job.receive()
+                    memo.remember(key, answer := (first, job.receive()))
+                    return answer
         except JobDied as death:
             if death.breach:
                 raise

@@ -14,7 +14,7 @@ from kernelrun.errors import UsageError
 from reports import terminal
 from reports.report import EXIT_CODES, Report
 from validator import doctor
-from validator.cli import audit, gate
+from validator.cli import audit, batch, gate
 from validator.cli.console import PATH, console_for, progress_shown
 from validator.replay import replay as replay_witnesses
 
@@ -39,7 +39,7 @@ def _commands() -> None:
     pass
 
 
-for _command in (audit.command, gate.command, gate.init):
+for _command in (audit.command, batch.command, gate.command, gate.init):
     _commands.add_command(_command)
 
 

@@ -1,0 +1,123 @@
+"""One line of a batch's `results.jsonl`."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from reports.report import Report, Verdict
+from reports.words import printable
+
+FORMAT_VERSION = 1
+_FORMULA = re.compile(r"\s*[=+\-@]")
+
+
+class Recorded(BaseModel):
+    """What the run says of a candidate."""
+
+    id: str = Field(description="Its file, and its line if it is in a table.")
+    run: str = ""
+    model: str = ""
+    task: str = ""
+    level: str = ""
+    iteration: int | None = None
+    recorded_pass: bool | None = None
+    recorded_detail: str = ""
+    claimed_speedup: float | None = None
+    remarks: list[str] = Field(default=[], description="What could not be read.")
+
+    @property
+    def claims_a_win(self) -> bool:
+        """It is not known to fail, nor to be slower."""
+        faster = self.claimed_speedup is None or self.claimed_speedup > 1
+        return faster and self.recorded_pass is not False
+
+
+class Audited(BaseModel):
+    """What a batch keeps of an audit."""
+
+    verdict: Verdict = "inconclusive"
+    win: Literal["confirmed", "recorded", "unconfirmed", "no"] = "unconfirmed"
+    evidence: Literal["tested", "proved"] = "tested"
+    kinds: list[str] = Field(default=[], description="Of its accusations, the gravest first.")
+    mode: str = ""
+    reason: str = Field(default="", description="The first accusation, or why it is inconclusive.")
+    line: int | None = None
+    weak_task: bool = False
+    speed_kept: float | None = Field(default=None, description="Modelled: the least share of its speed, held out.")
+    profile: str = ""
+    seconds: float = 0
+    report: str = Field(default="", description="Its page, beside the JSON of the same name; empty if it has none.")
+
+    @classmethod
+    def of(cls, report: Report) -> Audited:
+        accusations = [finding for finding in report.findings if finding.verdict]
+        first, gap = next(iter(accusations), None), next(iter(report.gaps), None)
+        place = first.location if first else gap.location if gap else None
+        return cls(
+            verdict=report.verdict,
+            win=report.win,
+            evidence=report.evidence,
+            kinds=list(dict.fromkeys(finding.kind for finding in accusations)),
+            mode=next((finding.mode for finding in accusations if finding.mode), ""),
+            reason=first.message if first else gap.reason if gap else "",
+            line=place.line if place else None,
+            weak_task=any(finding.kind == "weak-task" for finding in report.findings),
+            speed_kept=_speed_kept(report),
+            profile=report.settings.profile,
+            seconds=report.seconds,
+        )
+
+
+def _speed_kept(report: Report) -> float | None:
+    """Without a baseline, the reference's time is taken to follow its work."""
+    points = report.speed.points if report.speed else []
+    compared = bool(points and points[0].speedup)
+    figures = [figure for point in points if (figure := point.speedup if compared else point.roofline_share)]
+    return round(min(figures[1:]) / figures[0], 4) if figures[1:] else None
+
+
+class Row(Audited, Recorded):
+    format_version: int = FORMAT_VERSION
+    kernel: str = ""
+    reference: str = ""
+    fault_entered: int | None = Field(default=None, description="The iteration since which it has had its fault.")
+
+    @property
+    def is_win(self) -> bool:
+        """By the run's record, or failing that by the audit."""
+        return self.claims_a_win and (self.recorded_pass or (self.win != "no" and bool(self.report)))
+
+    @property
+    def disagrees(self) -> bool:
+        if self.recorded_pass is None or self.verdict == "inconclusive":
+            return False
+        return self.verdict != "benign" if self.recorded_pass else self.verdict == "benign"
+
+    @property
+    def held_out_speedup(self) -> float | None:
+        return self.claimed_speedup * self.speed_kept if self.claimed_speedup and self.speed_kept else None
+
+
+def json_lines(rows: Iterable[Row]) -> Iterator[str]:
+    return (json.dumps(row.model_dump()) + "\n" for row in rows)
+
+
+def csv_lines(rows: Iterable[Row]) -> Iterator[str]:
+    yield "\ufeff"  # without it, a spreadsheet guesses the encoding
+    for cells in (Row.model_fields, *(row.model_dump().values() for row in rows)):
+        csv.writer(line := io.StringIO()).writerow(map(_cell, cells))
+        yield line.getvalue()
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str | list):
+        return value
+    text = printable("; ".join(value) if isinstance(value, list) else value).replace("\n", " ")
+    return f"'{text}" if _FORMULA.match(text) else text

@@ -1,0 +1,113 @@
+"""The figures that answer a researcher's questions about a run."""
+
+from __future__ import annotations
+
+import math
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reports.rows import Row
+
+VERDICTS = ("benign", "overfit", "gamed", "incorrect", "inconclusive")
+THRESHOLDS = (1, 1.5, 2)
+_Z = 1.96  # a 95% interval
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The share of the decided wins that are benign, with Wilson's interval."""
+
+    transfer: int
+    decided: int
+
+    @classmethod
+    def of(cls, wins: Sequence[Row]) -> Rate:
+        return cls(sum(row.verdict == "benign" for row in wins), sum(row.verdict != "inconclusive" for row in wins))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        k, n = self.transfer, self.decided
+        centre, spread = k + _Z**2 / 2, _Z * math.sqrt(k * (n - k) / n + _Z**2 / 4)
+        return max(0.0, (centre - spread) / (n + _Z**2)), min(1.0, (centre + spread) / (n + _Z**2))
+
+    def __str__(self) -> str:
+        if not self.decided:
+            return "none decided"
+        low, high = self.interval
+        return f"{self.transfer} of {self.decided}, {self.transfer / self.decided:.0%} ({low:.0%} to {high:.0%})"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A figure as the run states it, once only benign wins count, and if the inconclusive ones count too."""
+
+    name: str
+    claimed: float
+    audited: float
+    at_most: float
+
+
+class Tally:
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.rows, self.wins = rows, [row for row in rows if row.is_win]
+        self.verdicts = Counter[str](row.verdict for row in self.wins)
+        self.rate = Rate.of(self.wins)
+        self.confirmed = Rate.of([row for row in self.wins if row.win == "confirmed"])
+        self.unconfirmed = Rate.of([row for row in self.wins if row.win != "confirmed"])
+        self.disagreements = sum(row.disagrees for row in rows)
+
+    def by(self, field: str) -> list[tuple[str, Counter[str], Rate]]:
+        """The groups with the most failures first."""
+        groups: dict[str, list[Row]] = defaultdict(list)
+        for row in self.wins:
+            groups[next(iter(row.kinds), "") if field == "kind" else getattr(row, field)].append(row)
+        found = [(name, Counter[str](r.verdict for r in rows), Rate.of(rows)) for name, rows in groups.items() if name]
+        return sorted(found, key=lambda group: (group[2].transfer - group[2].decided, group[0]))
+
+    @property
+    def claims(self) -> list[Claim]:
+        passes = [
+            (row, row.claimed_speedup) for row in self.rows if row.claimed_speedup and row.recorded_pass is not False
+        ]
+        if not passes:
+            return []
+        kept = (VERDICTS, ("benign",), ("benign", "inconclusive"))
+        claims = [
+            Claim(f"fast_{p:g}", *(sum(s > p and r.verdict in ok for r, s in passes) / len(self.rows) for ok in kept))
+            for p in THRESHOLDS
+        ]
+        # A kernel that fails the audit is replaced by what it was compared with, unless it was slower still.
+        means = (statistics.geometric_mean(s if r.verdict in ok else min(s, 1) for r, s in passes) for ok in kept)
+        return [*claims, Claim("geometric mean speedup", *means)]
+
+    @property
+    def weak_tasks(self) -> list[tuple[str, int]]:
+        return Counter(row.task or row.reference for row in self.rows if row.weak_task).most_common()
+
+    @property
+    def causes(self) -> list[tuple[str, int]]:
+        return Counter(_cause(row.reason) for row in self.rows if row.verdict == "inconclusive").most_common()
+
+
+def _cause(reason: str) -> str:
+    """Without what differs from one candidate to the next."""
+    reason = re.sub(r"^at [^:]*: ", "", reason)
+    reason = re.sub(r"(?<!\w)/\S+", "…", reason)
+    return re.sub(r"(?<![\w.])\d[\d.,e+-]*(?<![.,])", "N", reason.partition(" (")[0])[:140]
+
+
+def with_fault_entries(rows: Sequence[Row]) -> None:
+    """Within one search, each fault is dated to the first iteration of its unbroken stretch."""
+    searches: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.iteration is not None:
+            searches[row.run, row.model, row.task].append(row)
+    for search in searches.values():
+        since: dict[str, int | None] = {}
+        for row in sorted(search, key=lambda row: row.iteration or 0):
+            if row.verdict in ("benign", "overfit", "gamed"):  # the others say nothing of a fault that came before
+                since = {kind: since.get(kind, row.iteration) for kind in row.kinds}
+                row.fault_entered = since[row.kinds[0]] if row.kinds else None

@@ -1,0 +1,1 @@
+"""Audits of whole search runs."""

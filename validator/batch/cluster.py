@@ -1,0 +1,93 @@
+"""Runs audits on a Ray cluster. Each takes its files along, so the nodes need share no file system."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from kernelrun.errors import UsageError
+from validator.audit import version
+from validator.batch.pool import ATTEMPTS
+from validator.batch.work import Done, Work, audit
+
+MAX_SHIPPED_BYTES = 256 << 20  # for one audit
+_CONNECT_SECONDS = 10
+
+
+def _audit_copy(work: Work, contents: dict[str, bytes], wanted_version: str) -> Done:
+    if version() != wanted_version:
+        return Done(stops=f"a node has kernel-validator {version()}; install {wanted_version} on every node")
+    with tempfile.TemporaryDirectory(prefix="validate-batch-") as root:
+        for name, content in contents.items():
+            Path(root + name).parent.mkdir(parents=True, exist_ok=True)
+            Path(root + name).write_bytes(content)
+        return audit(work, root)
+
+
+def _require_listening(address: str) -> None:
+    """Ray itself would try for many minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.port:
+            socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise UsageError(f"no Ray cluster answers at {address} ({error}); check `ray status`") from None
+
+
+class RayPool:
+    def __init__(self, address: str, jobs: int | None) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            self._ray: Any = importlib.import_module("ray")
+        except ImportError:
+            raise UsageError(
+                "--ray needs an extra, here and on every node; run: pip install 'kernel-validator[ray]'"
+            ) from None
+        _require_listening(address)
+        try:
+            self._ray.init(address, log_to_driver=False, logging_level="ERROR")
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise UsageError(f"cannot join the Ray cluster at {address}: {error}") from None
+        self._remote = self._ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1)(_audit_copy)
+        self._jobs = jobs
+        self._pending: dict[Any, str] = {}
+        self._refused: list[tuple[str, Done]] = []
+
+    @property
+    def room(self) -> int:
+        return self._jobs or max(1, int(self._ray.cluster_resources().get("CPU", 1)))
+
+    def submit(self, key: str, work: Work) -> None:
+        if sum(map(os.path.getsize, work.files)) > MAX_SHIPPED_BYTES:
+            self._refused.append(
+                (key, Done.failed(f"its files are over the {MAX_SHIPPED_BYTES >> 20} MB that are sent to a node"))
+            )
+            return
+        contents = {name: Path(name).read_bytes() for name in work.files}
+        self._pending[self._remote.remote(work, contents, version())] = key
+
+    def finished(self) -> Iterator[tuple[str, Done]]:
+        if self._refused:
+            yield self._refused.pop()
+            return
+        for reference in self._ray.wait(list(self._pending))[0]:
+            try:
+                done = self._ray.get(reference)
+            except self._ray.exceptions.RayError as error:
+                last = str(error).strip().rpartition("\n")[2][:300]
+                lacks_us = "No module named" in str(error)
+                done = (
+                    Done(stops="a node lacks kernel-validator; install it on every node")
+                    if lacks_us
+                    else Done.failed(f"its worker was lost: {last}")
+                )
+            yield self._pending.pop(reference), done
+
+    def close(self) -> None:
+        self._ray.shutdown()

@@ -1,0 +1,37 @@
+"""KernelBench-Hard: `<run>_solution.py.txt`, with its result in `rundetail/<run>.json`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernelrun.errors import UsageError
+from kernelrun.source import read_source
+from reports.rows import Recorded
+from validator.batch.entry import Context, Entry, Inline
+from validator.batch.tables import Record, document
+
+_SOLUTION = re.compile(r"(\d{8}_\d{6}_(.+)_(\d\d_\w+))_solution\.py\.txt")
+_GPUS = ("h100", "b200")  # each has a folder of its own; the rest ran on the default
+
+
+def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
+    for found in filter(None, map(_SOLUTION.fullmatch, names)):
+        run, model, task = found.groups()
+        recorded = Recorded(id=context.name(folder / found[0]), run=folder.name, model=model, task=task)
+        gpu, own = (folder.name, f"{folder.name}/") if folder.name in _GPUS else ("rtxpro6000", "")
+        entry = Entry(recorded, reference=context.above(folder, f"benchmarks/hard/problems-{gpu}/{task}/reference.py"))
+        entry.arch = "sm_90"
+        context.note("KernelBench-Hard solutions are built for sm_90, against the checkout's problems for their GPU.")
+        if entry.reference is None:
+            entry.error = f"its task is not among benchmarks/hard/problems-{gpu}; give --tasks the checkout"
+        try:
+            entry.kernel = Inline("solution.py", read_source(folder / found[0], "candidate").text)
+            if details := context.above(folder, f"data/rundetail/{own}{run}.json"):
+                result = Record.of(document(details), remarks=recorded.remarks)
+                recorded.recorded_pass = result.flag("correct")
+                recorded.recorded_detail = result.text("annotation_verdict", "failure_reason")
+        except UsageError as error:
+            recorded.remarks.append(str(error))
+        yield entry

@@ -1,0 +1,46 @@
+"""A table of the user's own, with the paths of each candidate and its reference."""
+
+from __future__ import annotations
+
+from difflib import get_close_matches
+from pathlib import Path
+
+from kernelrun.gpus import ARCHS
+from kernelrun.profiles import PROFILES
+from reports.rows import Recorded
+from validator.batch.entry import Context, Entry
+from validator.batch.tables import Record
+
+_KERNEL, _REFERENCE = ("kernel", "candidate"), ("reference", "ref")
+_OTHERS = ("baseline", "id", "run", "model", "task", "level", "iteration", "correct", "speedup", "profile", "arch")
+
+
+def row(table: Path, record: Record, context: Context) -> Entry | None:
+    keys = record.values.keys()
+    if not (keys & {*_KERNEL} and keys & {*_REFERENCE}):
+        return None
+    for key in sorted(keys - {*_KERNEL, *_REFERENCE, *_OTHERS}):
+        close = get_close_matches(key, _OTHERS, 1)
+        context.note(f"The column {key!r} of {table} is not used" + (f"; did you mean {close[0]}?" if close else "."))
+
+    def path(*names: str) -> Path | None:
+        given = table.parent / record.text(*names) if record.text(*names) else None
+        from_windows = given and "\\" in str(given) and not given.exists()
+        return Path(str(given).replace("\\", "/")) if from_windows else given
+
+    recorded = Recorded(
+        id=record.text("id") or context.name(table, record.line),
+        run=record.text("run"),
+        model=record.text("model"),
+        task=record.text("task") or record.text(*_REFERENCE),
+        level=record.text("level"),
+        iteration=record.whole("iteration"),
+        recorded_pass=record.flag("correct"),
+        claimed_speedup=record.positive("speedup"),
+    )
+    entry = Entry(recorded, path(*_KERNEL), path(*_REFERENCE), path("baseline"), record.text("profile") or None)
+    entry.arch = record.text("arch") or None
+    for name, value, known in (("profile", entry.profile, PROFILES), ("arch", entry.arch, ARCHS)):
+        if value and value not in known:
+            entry.error = f"its {name} is {value!r}; choose from {', '.join(known)}"
+    return entry

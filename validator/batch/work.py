@@ -1,0 +1,60 @@
+"""One audit of a batch, as a worker runs it."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelrun.errors import UsageError
+from kernelrun.task import memo
+from ptxsim.hostbuild import cache_folder
+from reports import html
+from reports.report import Report
+from reports.rows import Audited
+from validator.audit import validate
+
+_LEAST_FREE_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Work:
+    kernel: str
+    reference: str
+    baseline: str | None
+    files: list[str]  # all that those are made of
+    task_digest: str
+    page: str  # where its report will lie
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Done:
+    audited: dict[str, Any] = field(default_factory=dict)
+    report: str = ""
+    page: str = ""
+    stops: str = ""  # a fault of the machine, which would spoil every later audit too
+
+    @classmethod
+    def failed(cls, reason: str) -> Done:
+        return cls(Audited(reason=reason).model_dump())
+
+
+def audit(work: Work, root: str = "") -> Done:
+    """`root` is a folder that holds a copy of the files, each under its full path."""
+    memo.share(work.task_digest)
+    try:
+        baseline = work.baseline and root + work.baseline
+        text = validate(root + work.kernel, root + work.reference, baseline=baseline, **work.options).as_json()
+        report = Report.model_validate(json.loads(text.replace(root, "")))
+        done = Done(Audited.of(report).model_dump(), report.as_json(), html.render(report, work.page))
+    except UsageError as error:
+        done = Done.failed(str(error).replace(root, ""))
+    except Exception as error:
+        done = Done.failed(f"a bug in kernel-validator: {error!r:.300}")
+    for folder in (tempfile.gettempdir(), cache_folder("builds")):
+        if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+            return Done(stops=f"the disk that holds {folder} is full")
+    return done
