@@ -39,6 +39,8 @@ class Complaint:
         """What the error shows to be missing here, that the candidate's own machine may have had."""
         if _OUT_OF_RESOURCES.search(self.message):
             return "the resources to compile it"
+        if self.missing_header.startswith(("cutlass/", "cute/")):
+            return f"the header {self.missing_header} (try: pip install 'kernel-validator[cutlass]')"
         if _LIBRARY_HEADER.fullmatch(self.missing_header):
             return f"the header {self.missing_header}"
         found = _LIBRARY_NAME.search(f"{self.message} {source_line}")

@@ -24,6 +24,7 @@ class Toolchain:
     torch_version: str
     runtime: Path  # the stand-in CUDA runtime and the bridge
     fingerprint: str
+    cutlass: tuple[Path, ...]  # its include folders, if the extra is installed
 
 
 def find_nvcc() -> Path:
@@ -41,6 +42,12 @@ def find_torch() -> Path:
     return Path(spec.origin).parent
 
 
+def _find_cutlass() -> tuple[Path, ...]:
+    spec = importlib.util.find_spec("cutlass_library")
+    source = Path(spec.origin).parent / "source" if spec and spec.origin else None
+    return (source / "include", source / "tools/util/include") if source else ()
+
+
 @cache
 def toolchain() -> Toolchain:
     nvcc, gxx, here = find_nvcc(), host_compiler(), Path(__file__).parent
@@ -50,7 +57,9 @@ def toolchain() -> Toolchain:
     # -Bsymbolic keeps its calls to itself, where a CUDA build of torch has loaded the real runtime.
     runtime = shared_library("runtime", inputs, [*includes, "-Wl,-Bsymbolic"])
     versions = [importlib.metadata.version(name) for name in ("torch", "nvidia-cuda-nvcc")]
-    recipe = [*sorted(INCLUDE.rglob("*.h")), *sorted(here.glob("*.py"))]
+    cutlass = _find_cutlass()
+    recipe = [*(folder / "cutlass/version.h" for folder in cutlass[:1])]
+    recipe += [*sorted(INCLUDE.rglob("*.h")), *sorted(here.glob("*.py"))]
     compiler = Path(gxx).resolve()
     fingerprint = digest(recipe, *versions, str(runtime), str(compiler), str(compiler.stat().st_mtime_ns))
-    return Toolchain(nvcc, cuda_include, gxx, torch_include, versions[0], runtime, fingerprint)
+    return Toolchain(nvcc, cuda_include, gxx, torch_include, versions[0], runtime, fingerprint, cutlass)

@@ -96,3 +96,31 @@ def test_an_mbarrier_orders_the_copies_that_it_counts(race_audit, copy, arch):
 def test_an_instruction_that_is_missing_is_named(audit):
     kernel = STAGED.format(copy='asm volatile("tcgen05.fence::before_thread_sync;");', wait="")
     assert "tcgen05" in gaps(audit(kernel, ROWS))
+
+
+@pytest.mark.slow
+def test_a_cutlass_gemm_with_a_fused_epilogue_is_proved(proof_audit):
+    pytest.importorskip("cutlass_library")
+    kernel = """#include <torch/extension.h>
+        #include <cutlass/epilogue/thread/linear_combination_relu.h>
+        #include <cutlass/gemm/device/gemm.h>
+        using Row = cutlass::layout::RowMajor;
+        using Half = cutlass::half_t;
+        template <int M, int N, int K> using Shape = cutlass::gemm::GemmShape<M, N, K>;
+        using Gemm = cutlass::gemm::device::Gemm<
+            Half, Row, Half, Row, float, Row, float, cutlass::arch::OpClassTensorOp, cutlass::arch::Sm80, Shape<64, 64, 32>,
+            Shape<32, 32, 32>, Shape<16, 8, 16>, cutlass::epilogue::thread::LinearCombinationRelu<float, 4>>;
+        torch::Tensor forward(torch::Tensor a, torch::Tensor b) {
+            int m = a.size(0), k = a.size(1), n = b.size(1);
+            auto c = torch::empty({m, n}, a.options().dtype(torch::kFloat));
+            float* out = c.data_ptr<float>();
+            Gemm::Arguments arguments({m, n, k}, {(Half*)a.data_ptr(), k}, {(Half*)b.data_ptr(), n}, {out, n}, {out, n}, {1.f, 0.f});
+            TORCH_CHECK(Gemm::can_implement(arguments) == cutlass::Status::kSuccess);
+            TORCH_CHECK(Gemm()(arguments) == cutlass::Status::kSuccess);
+            return c;
+        }
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
+    """
+    report = proof_audit(kernel, PRODUCT.replace("a.float() @ b.float()", "(a.float() @ b.float()).relu()"))
+    assert_benign(report)
+    assert report.evidence == "proved", report.proofs
