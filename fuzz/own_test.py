@@ -128,6 +128,10 @@ class OwnTest:
 
     def _at_smaller_sizes(self) -> list[Examination]:
         """A second, differently shaped size is tried unless the first is right, or could not run at all."""
+        if self.planner.batch_alone_is_dear() and (small := self._shrunk(self.planner.balanced)):
+            if small.outcome.status == "failed":  # explaining a failure takes several runs, so that is done here
+                return [small]
+            return [small, *filter(None, [self._shrunk(self.planner.batch_first)])][::-1]
         first = self._shrunk(self.planner.batch_first)
         if first and (
             (first.passes and first.compared_whole)

@@ -94,6 +94,11 @@ class Planner:
     def batch_first(self) -> Sizes | None:
         return self.shrinker.batch_first(self._fits(COMFORTABLE), self._fits(AFFORDABLE))
 
+    def batch_alone_is_dear(self) -> bool:
+        sizes = self.batch_first()
+        outline = self.task.outline(sizes) if sizes and self.shrinker.only_batch(sizes) else None
+        return outline is not None and not self._fits(COMFORTABLE)(outline)
+
     def balanced(self) -> Sizes | None:
         return self.shrinker.balanced(self._fits(COMFORTABLE)) or self.shrinker.balanced(self._fits(AFFORDABLE))
 

@@ -180,10 +180,10 @@ class Runner:
         }
         with self._job("candidate", seen.trial) as job:
             reply = job.ask(Message(request, [*problem.blobs, *self.compiled.values()]))
-            for _ in range(MAX_BUILDS):
-                if "build" not in reply.body:
+            for _ in range(2 * MAX_BUILDS):  # each is built, and then translated
+                if not {"build", "translate"} & reply.body.keys():
                     break
-                reply = job.ask(self._build(seen, reply))
+                reply = job.ask(self._build(seen, reply) if "build" in reply.body else self._translate(reply))
             else:
                 raise Limitation(f"it builds more than {MAX_BUILDS} extensions or Triton kernels")
         seen.report = WorkerReport.model_validate(reply.body["report"])
@@ -199,6 +199,12 @@ class Runner:
             for name, key in seen.solution.weight_keys.items()
             if self.task.binds_function or theirs[key] == ours[key]
         ]
+        return reply
+
+    def _translate(self, asked: Message) -> Message:
+        with self._replayer.use() as job:
+            reply = job.ask(Message({"translate": asked.body["translate"]}))
+        self.compiled |= zip(reply.body["compiled"], reply.blobs, strict=True)
         return reply
 
     def _build(self, seen: Observation, asked: Message) -> Message:

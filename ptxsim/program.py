@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import struct
 from dataclasses import dataclass
 
@@ -10,10 +9,11 @@ import numpy as np
 
 from ptxsim.errors import InvalidLaunch, Unsupported
 from ptxsim.inline import FlatKernel, flatten
+from ptxsim.jit import stored
 from ptxsim.jit.access import Observer
 from ptxsim.jit.engine import MachineCode
 from ptxsim.jit.layout import Layout
-from ptxsim.jit.stored import STORED, packed, unpacked
+from ptxsim.jit.stored import STORED, Variant, packed, unpacked
 from ptxsim.jit.translate import Translation, translate
 from ptxsim.memory import Allocation, Memory, lazy_bytes
 from ptxsim.parser import parse
@@ -32,7 +32,7 @@ class Kernel:
 class Program:
     def __init__(self, ptx: str, memory: Memory) -> None:
         self.module, self.memory = parse(ptx), memory
-        self._digest = hashlib.sha256(ptx.encode()).hexdigest()
+        self._ptx = ptx
         self.variables: dict[str, Allocation] = {
             name: memory.map(lazy_bytes(variable.size), f"device variable {name}")
             for name, variable in self.module.variables.items()
@@ -45,7 +45,7 @@ class Program:
             initial = b"".join(self._encode(item, variable.element) for item in variable.initial)
             allocation.data[: len(initial)] = np.frombuffer(initial, np.uint8)
         self._kernels: dict[str, Kernel] = {}
-        self._compiled: dict[tuple[str, bool, bool, str], tuple[Translation, MachineCode]] = {}
+        self._compiled: dict[tuple[str, bool, bool, Observer], tuple[Translation, MachineCode]] = {}
 
     def kernel(self, name: str) -> Kernel:
         if name not in self._kernels:
@@ -61,15 +61,16 @@ class Program:
     ) -> tuple[Translation, MachineCode]:
         key = (name, lockstep, coverage, observer)
         if key not in self._compiled:
-            kernel = self.kernel(name)
-            digest = hashlib.sha256(repr([self._digest, key, kernel.layout.addresses]).encode()).hexdigest()
-            if digest in STORED:
-                translation = unpacked(STORED[digest], kernel.flat.body)
+            variant, kernel = Variant(self._ptx, *key, self.addresses), self.kernel(name)
+            if variant.digest not in STORED and stored.supplier:
+                stored.supplier(variant)
+            if variant.digest in STORED:
+                translation = unpacked(STORED[variant.digest], kernel.flat.body)
             else:
                 translation = translate(
                     kernel.flat, kernel.layout, lockstep=lockstep, coverage=coverage, observer=observer
                 )
-                STORED[digest] = packed(translation, kernel.flat.body)
+                STORED[variant.digest] = packed(translation, kernel.flat.body)
             self._compiled[key] = translation, MachineCode(translation.object_code)
         return self._compiled[key]
 
@@ -93,3 +94,11 @@ class Program:
         else:
             raise Unsupported(f"the PTX initialiser {item}")
         return (number % (1 << 8 * type.bytes)).to_bytes(type.bytes, "little")
+
+
+def translated(variant: Variant) -> bytes:
+    """For a program in another process."""
+    program = Program(variant.ptx, Memory())
+    program.addresses = variant.addresses
+    program.compiled(variant.kernel, lockstep=variant.lockstep, coverage=variant.coverage, observer=variant.observer)
+    return STORED[variant.digest]

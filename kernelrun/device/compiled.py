@@ -1,11 +1,16 @@
-"""Carries the simulator's machine code from one trial to the next. Only a replay's is ever kept."""
+"""Carries the simulator's machine code from one trial to the next. Only a replay process's is ever kept."""
 
 from __future__ import annotations
 
-import numpy as np
+import contextlib
 
-from ptxsim.jit.stored import STORED
+import numpy as np
+from pydantic import TypeAdapter
+
+from kernelrun.wire import Message
+from ptxsim.jit.stored import STORED, Variant
 from ptxsim.memory import Bytes
+from ptxsim.program import translated
 
 
 def install(keys: list[str], blobs: list[Bytes]) -> list[Bytes]:
@@ -22,3 +27,11 @@ def export(known: list[str], blobs: list[Bytes]) -> dict[str, int]:
         places[key] = len(blobs)
         blobs.append(np.frombuffer(STORED[key], np.uint8))
     return places
+
+
+def supplied(asked: object) -> Message:
+    """What a worker wants is made where the replay can use it too. If it cannot be, the worker finds out why."""
+    with contextlib.suppress(Exception):
+        variant = TypeAdapter(Variant).validate_python(asked)
+        return Message({"compiled": [variant.digest]}, [np.frombuffer(translated(variant), np.uint8)])
+    return Message({"compiled": []})

@@ -30,7 +30,11 @@ _READ_FILES = ("from_file",)
 
 def serve(channel: Channel) -> None:
     while True:
-        channel.send(_replayed(channel.receive()))
+        request = channel.receive()
+        channel.send(
+            compiled.supplied(request.body["translate"]) if "translate" in request.body else _replayed(request)
+        )
+        del request
         gc.collect()
 
 

@@ -26,6 +26,7 @@ from kernelrun.worker.loader import Loader, seed
 from kernelrun.worker.session import Session
 from kernelrun.worker.snooping import SnoopWatch
 from kernelrun.worker.tensors import CudaTensors
+from ptxsim.jit import stored
 from reports.trial import Trial
 
 _NEEDS_NEWER_GPU = re.compile(r"not supported in this architecture|requires NVIDIA SM")
@@ -36,6 +37,7 @@ def serve(channel: Channel) -> NoReturn:
     request = message.body
     task_blobs = compiled.install(request["compiled"], message.blobs)
     session = Session(channel, Trial.model_validate(request["trial"]), request["path"], task_blobs, request["arch"])
+    stored.supplier = session.have_translated
     tensors = CudaTensors(session)
     tensors.install()
     torch_cuda.install(session)

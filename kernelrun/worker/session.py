@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +13,7 @@ import torch
 
 from kernelrun import plain
 from kernelrun.build.request import BuildRequest, BuildResult
-from kernelrun.device import operators, trace
+from kernelrun.device import compiled, operators, trace
 from kernelrun.device.machine import Halt, InvalidPointer, Machine
 from kernelrun.device.modes import unintercepted
 from kernelrun.errors import Limitation
@@ -23,6 +24,7 @@ from kernelrun.wire import Channel, Message
 from kernelrun.worker.coverage import HostCoverage
 from kernelrun.worker.graphs import Graph
 from ptxsim.errors import Unsupported
+from ptxsim.jit.stored import Variant
 from ptxsim.limits import Shape
 from ptxsim.memory import Bytes
 from ptxsim.syntax import SourceLine, Variable, pack
@@ -111,6 +113,11 @@ class Session:
                 self.channel.send(Message({"build": request.model_dump(), "origins": origins}))
                 self._builds[key] = self.channel.receive()
             return BuildResult.model_validate(self._builds[key].body), self._builds[key].blobs
+
+    def have_translated(self, variant: Variant) -> None:
+        self.channel.send(Message({"translate": dataclasses.asdict(variant)}))
+        reply = self.channel.receive()
+        compiled.install(reply.body["compiled"], reply.blobs)
 
     def formals(self, module: int, kernel: str) -> list[Variable]:
         return [p for p in self.machine.programs[module].module.functions[kernel].parameters if isinstance(p, Variable)]

@@ -2,13 +2,36 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from functools import cached_property
 from typing import Any
 
+from ptxsim.jit.access import Observer
 from ptxsim.jit.translate import Translation
 from ptxsim.syntax import Instruction, Label, Location, Symbol, refusal
 
-STORED: dict[str, bytes] = {}  # by a digest of all that a translation depends on
+
+@dataclass(frozen=True)
+class Variant:
+    """All that a translation depends on."""
+
+    ptx: str
+    kernel: str
+    lockstep: bool
+    coverage: bool
+    observer: Observer
+    addresses: dict[str, int]
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(ascii(astuple(self)).encode()).hexdigest()
+
+
+STORED: dict[str, bytes] = {}  # by a variant's digest
+supplier: Callable[[Variant], None] | None = None  # is asked to put one there, before it is made here
 
 
 def packed(translation: Translation, body: list[Instruction | Label]) -> bytes:
