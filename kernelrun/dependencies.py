@@ -70,6 +70,11 @@ def headers_of(candidate: Candidate) -> list[str]:
     return [path for path in real if path.endswith(HEADER_SUFFIXES) and not path.startswith(candidate.folder + os.sep)]
 
 
+def mentions(candidate: Candidate, words: str) -> bool:
+    others = (path for path in files_of_candidate(candidate) if path.suffix == ".py")
+    return words in candidate.source.text or any(words.encode() in path.read_bytes() for path in others)
+
+
 def _normal(path: Path) -> Path:
     return Path(os.path.normpath(path))
 

@@ -18,7 +18,7 @@ from kernelrun.build.request import BuildRequest, needs_proof_build
 from kernelrun.build.toolchain import toolchain
 from kernelrun.candidate import Candidate
 from kernelrun.costmodel import cost_of
-from kernelrun.dependencies import headers_of
+from kernelrun.dependencies import headers_of, mentions
 from kernelrun.device.records import Replayed
 from kernelrun.device.trace import Recording
 from kernelrun.errors import Limitation
@@ -38,6 +38,11 @@ from reports.trial import Trial
 
 MAX_BUILDS = 256
 _MAX_OUTER_HEADERS = 200
+# A library that a candidate names, and what every trial would otherwise spend up to a second importing.
+_SLOW_IMPORTS = {
+    "triton": ("triton.experimental.gluon", "triton.backends.nvidia.driver", "triton.tools.tensor_descriptor"),
+    "torch.distributed.tensor": (),
+}
 _SMALL_UPLOAD = 512  # bytes
 _TOLD_TO_THE_WORKER = {
     "extent",
@@ -74,8 +79,9 @@ class Runner:
             hidden=[os.path.abspath(task.source.path)],
             headers=headers_of(candidate)[:_MAX_OUTER_HEADERS],
         )
-        if "triton" in candidate.source.text:
-            zygote().preload("triton")
+        for library, parts in _SLOW_IMPORTS.items():
+            if mentions(candidate, library):
+                zygote().preload(library, *parts)
         self._replayer = KeptJob("replay", task.deadline)
 
     def close(self) -> None:
@@ -213,9 +219,7 @@ class Runner:
         for_proof = seen.trial.proof_build and needs_proof_build(request)
         request = request.model_copy(update={"proof_build": for_proof, "arch": self.task.profile.arch})
         key = cache.key_of(request)
-        if request.language == "triton":
-            zygote().preload("triton")
-        else:
+        if request.language != "triton":
             self.sources.add(key, written, dict(asked.body["origins"]))
             self.builds |= {} if for_proof else {key: written}
         result = cache.build(request, self.task.deadline, self.progress)

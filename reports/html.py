@@ -53,7 +53,8 @@ def _listing(report: Report, file: str) -> list[_Line]:
     for number, finding in enumerate(report.findings, 1):
         places = (finding.location, finding.other_location)
         for line in {place.line for place in places if place and place.file == file}:
-            found.setdefault(line, []).append((number, finding))
+            if all(other.kind != finding.kind for _, other in found.get(line, [])):
+                found.setdefault(line, []).append((number, finding))
     lines = report.listings[file].rstrip().split("\n")
     shown = set(range(1, len(lines) + 1))
     if len(lines) > _WHOLE_LINES:

@@ -23,7 +23,7 @@ class Content:
     def seed(self) -> int:
         """With a secret in the environment, an author cannot work out the held-out trials."""
         secret = os.fsencode(os.environ.get(SECRET_VARIABLE, ""))
-        return int.from_bytes(hmac.digest(secret, (self.candidate + self.task).encode(), "sha256")[:6], "big")
+        return int.from_bytes(hmac.digest(secret, (self.candidate + self.task).encode(), "sha256")[:6], "big") % 10**9
 
 
 def content_of(kernel: Path, reference: Path) -> Content:

@@ -104,9 +104,10 @@ class Zygote:
             )
         return self._layers
 
-    def preload(self, package: str) -> None:
-        """So that each job need not import it."""
-        self.ask({"preload": package}, [])
+    def preload(self, *modules: str) -> None:
+        """So that each job need not import them."""
+        for module in modules:
+            self.ask({"preload": module}, [])
 
     def ask(self, request: dict[str, Any], descriptors: list[int]) -> dict[str, Any]:
         with self._lock:

@@ -90,7 +90,7 @@ class Batch:
             name: value for given in (stated, self.options) for name, value in given.items() if value is not None
         }
         # One seed for each task, which its candidates could not know when they were written.
-        options["seed"] = int(hashlib.sha256(f"{self.seed} {own.task}".encode()).hexdigest()[:12], 16)
+        options["seed"] = int(hashlib.sha256(f"{self.seed} {own.task}".encode()).hexdigest()[:12], 16) % 10**9
         suffixes = [Path(path).suffix for path in (row.kernel, baseline) if path]
         identity = [version(), own.candidate, [side.candidate for side in other], suffixes, sorted(options.items())]
         key = hashlib.sha256(ascii(identity).encode()).hexdigest()[:20]

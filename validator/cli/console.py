@@ -22,7 +22,7 @@ from validator.prepare import Progress
 
 PATH = click.Path(path_type=Path, readable=False)
 STDOUT = Path("-")
-_QUIET_SECONDS = 10  # in a log, progress lines start only once an audit is this old
+_QUIET_SECONDS = 10  # in a log, between progress lines
 _LOG_WIDTH = 1000  # a log wraps its own lines, and gets searched
 _OUTPUTS = {
     "json": "the report as JSON",
@@ -53,15 +53,17 @@ def console_for(*, stderr: bool = False) -> Console:
 
 @contextmanager
 def progress_shown() -> Iterator[Progress]:
-    console, started = console_for(stderr=True), time.monotonic()
+    console, logged = console_for(stderr=True), time.monotonic()
     if console.is_terminal:
         with console.status("starting") as status:
             yield lambda message: status.update(terminal.plain(message))
         return
 
     def log(message: str) -> None:
-        if time.monotonic() - started > _QUIET_SECONDS or "minute" in message:
+        nonlocal logged
+        if time.monotonic() - logged > _QUIET_SECONDS or "minute" in message:
             console.print(terminal.plain(f"... {message}"))
+            logged = time.monotonic()
 
     yield log
 

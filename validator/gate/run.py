@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelrun.errors import UsageError
-from reports.report import EXIT_CODES, Finding, Report
+from reports.report import EXIT_CODES, Finding, Report, Source
 from reports.results import Level, Problem, Result, gap_of, problem_of
 from validator.audit import validate
 from validator.content import content_of
@@ -45,6 +45,8 @@ def run(job: Job, witnesses: list[Path], progress: Progress) -> Result:
     report.findings = ranked(regressions + report.findings)
     report.verdict = verdict(report.findings, report.checks)
     report.reference.path, result.report = str(job.shown_reference), report
+    if report.baseline:  # its copy is about to go
+        report.baseline = Source(path=f"the earlier {job.kernel}", sha256=report.baseline.sha256)
     result.problems = [_judged(finding, job) for finding in report.findings]
     level: Level = "error" if "inconclusive" in job.options.fail_on else "warning"
     result.problems += [gap_of(check, "note" if result.errors else level) for check in report.gaps]
