@@ -28,6 +28,7 @@ from ptxsim.syntax import (
     Variable,
 )
 
+_DRIVERS_SHARED = "%reserved_smem_offset_1"
 _TOKEN = re.compile(
     r"""//[^\n]*|/\*.*?\*/
     |(\.(?:loc|file|version|target|address_size)\b[^\n]*
@@ -52,6 +53,9 @@ class _Scope:
 
 
 def parse(text: str) -> Module:
+    if _DRIVERS_SHARED in text:  # cooperative groups keep the scratch of tiles wider than a warp there
+        text = text.replace(_DRIVERS_SHARED, "reserved$shared")
+        text = text.replace(".address_size 64", ".address_size 64\n.shared .align 16 .b8 reserved$shared[320];", 1)
     try:
         return _Parser(text).module()
     except (IndexError, ValueError, RecursionError) as error:

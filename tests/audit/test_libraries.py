@@ -120,3 +120,11 @@ def test_channels_last_and_compiled_code_run_eagerly(audit):
 def test_a_cupy_kernel_is_checked_like_any_other(audit):
     assert_benign(audit(CUPY.format("<"), reference()))
     assert only(audit(CUPY.format("<="), reference()), "overfit", "out-of-bounds").location.line == 5
+
+
+def test_cooperative_tiles_wider_than_a_warp(brief_audit, monkeypatch):
+    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
+    tile = "auto tile = cg::tiled_partition<64>(cg::this_thread_block()); y[i] = cg::reduce(tile, x[i], cg::plus<float>());"
+    head = "#include <cooperative_groups.h>\n#include <cooperative_groups/reduce.h>\nnamespace cg = cooperative_groups;\n"
+    task = reference("return x.sum(1, keepdim=True).expand_as(x)", "rows = 8\ncolumns = 64")
+    assert_benign(brief_audit(head + extension(tile), task, pin=["rows", "columns"]))
