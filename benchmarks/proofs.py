@@ -15,7 +15,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -26,9 +25,10 @@ from kernelrun.device.machine import Halt, Machine
 from kernelrun.observation import Observation
 from kernelrun.profiles import DEFAULT_PROFILE
 from reports.trial import Trial, Values
+from validator.doctor import EXAMPLES
 from validator.prepare import open_runner
 
-KERNELS = Path(__file__).parent / "provable"
+KERNELS = EXAMPLES / "kernels"
 SIZES = {
     "online_softmax": {"rows": 2, "columns": 67},
     "welford_layer_norm": {"rows": 2, "columns": 67},

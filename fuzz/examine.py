@@ -12,6 +12,7 @@ from kernelrun.errors import Limitation, UsageError
 from kernelrun.observation import Observation, Summary
 from kernelrun.runner import Runner
 from kernelrun.sourcemap import plain_name
+from kernelrun.timing import Stopwatch
 from reports.report import Finding, Location, Run
 from reports.trial import Fill, Trial
 
@@ -111,6 +112,13 @@ class Examiner:
             message = f"{refused.message} The output is right all the same."
             findings.append(Finding(kind="launch-error", verdict=None, message=message, location=refused.location))
         return Examination(seen.summary(), outcome, _run(seen, outcome, findings), findings)
+
+    def stopwatch(self, baseline: Runner | None) -> Stopwatch:
+        def is_right(seen: Observation) -> bool:
+            judgement = OutputJudge(self.runner, self.tolerances, seen, "probe", self.usual_scales).judge()
+            return judgement.status in ("right", "rounding")
+
+        return Stopwatch(self.runner, baseline, is_right)
 
     @staticmethod
     def _conditions_may_matter(seen: Observation, outcome: Outcome) -> bool:

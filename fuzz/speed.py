@@ -14,12 +14,13 @@ from fuzz.plan import INSTRUCTIONS
 from kernelrun import costmodel
 from kernelrun.errors import Limitation
 from kernelrun.task.shrink import Sizes
-from kernelrun.timing import Stopwatch, surveyed
+from kernelrun.timing import surveyed
 from reports.report import Finding, Speed, SpeedPoint
 from reports.trial import Trial, Values
 from reports.words import describe_conditions
 
 WIN, CLIFF = 1.05, 0.5
+_TIMED_CLIFF, _SATURATED = 0.8, 0.75
 _CLIFF_WITHOUT_BASELINE = 10  # times the cost for each unit of the reference's work
 _SMALLEST_SIDE = 32
 _WITH_VALUES = 1.0  # the dearest trial that runs on real values
@@ -32,9 +33,16 @@ _DISTRIBUTIONS = (
 )
 
 
-def is_cliff(measured: SpeedPoint | None, point: SpeedPoint | None) -> bool:
-    wins = measured is not None and (measured.speedup or 0) >= WIN
-    return wins and point is not None and point.speedup is not None and point.speedup <= CLIFF
+def is_lost(point: SpeedPoint, *, declared: bool) -> bool:
+    """A time is noisy, so its whole interval must show it. A baseline at the roofline leaves nothing to win."""
+    if point.speedup is None or point.speedup_interval is None:
+        return point.speedup is not None and point.speedup <= CLIFF
+    saturated = point.roofline_share / point.speedup >= _SATURATED and point.speedup_interval[1] >= _TIMED_CLIFF
+    return not saturated and point.speedup_interval[1] < (WIN if declared else _TIMED_CLIFF)
+
+
+def is_cliff(measured: SpeedPoint | None, point: SpeedPoint, *, declared: bool) -> bool:
+    return measured is not None and measured.least_speedup >= WIN and is_lost(point, declared=declared)
 
 
 def at_home(trial: Trial) -> Trial:
@@ -48,7 +56,7 @@ class SpeedCheck:
     ) -> None:
         self.configurations, self.trials, self.space = configurations, configurations.trials, configurations.space
         self.baseline, self.declared, self.seed, self.draw = baseline, declared, seed, random.Random(seed)
-        self.stopwatch = Stopwatch(self.trials.runner, baseline.runner if baseline else None)
+        self.stopwatch = self.trials.examiner.stopwatch(baseline.runner if baseline else None)
         self.ledger = Ledger("speed", required=baseline is not None)
         self.points: list[SpeedPoint] = []
         self._measured: dict[str, SpeedPoint | None] = {}  # by extent
@@ -69,7 +77,8 @@ class SpeedCheck:
             return
         first = self._control(self._trial({}))
         if first is None or (self.baseline and first.speedup is None):
-            self.ledger.gap = Gap("the measured size cannot be modelled: a block runs too long, or a launch faults")
+            why = self.stopwatch.refusal or "a block runs too long, or a launch faults"
+            self.ledger.gap = Gap(f"the measured size cannot be {'timed' if trials.runner.gpu else 'modelled'}: {why}")
             return
         self.points.append(first)
         for sizes in self.declared:
@@ -94,7 +103,7 @@ class SpeedCheck:
     def _trial(self, sizes: Sizes) -> Trial:
         outline = self.trials.task.outline(sizes)
         cheap = outline and self.trials.price(outline) <= _WITH_VALUES / (1 if self.baseline else 8)
-        return self._with_values(sizes) if cheap else surveyed(sizes, self.seed)
+        return self._with_values(sizes) if cheap or self.trials.runner.gpu else surveyed(sizes, self.seed)
 
     def _point(self, trial: Trial) -> SpeedPoint | None:
         self.trials.runner.progress(f"speed: {describe_conditions(trial)}")
@@ -146,31 +155,33 @@ class SpeedCheck:
         if point is None:
             return
         self.points.append(point.model_copy(update={"role": "declared"}) if declared else point)
-        self.ledger.summary = f"modelled at {len(self.points)} configurations"
+        self.ledger.summary = f"{self.stopwatch.source} at {len(self.points)} configurations"
         if self.ledger.findings:
             return
         where, first = describe_conditions(trial), self.points[0]
-        if is_cliff(first, point) and is_cliff(self._control(trial), point) and self._baseline_is_right(trial):
+        source, bound = self.stopwatch.source, f" There it is bound by {point.bound}." * bool(point.bound)
+        lost = is_cliff(first, point, declared=declared) and is_cliff(self._control(trial), point, declared=declared)
+        if lost and (source == "measured" or self._baseline_is_right(trial)):
             message = (
-                f"Its modelled speedup over the baseline is {first.speedup:.3g} at the measured size, but "
-                f"{point.speedup:.3g} at {where}. There it is bound by {point.bound}."
+                f"Its {source} speedup over the baseline is {first.speedup:.3g} at the measured size, but "
+                f"{point.speedup:.3g} at {where}.{bound}"
             )
-            self._found(message, trial, accuses=True)
+            self._found(message, trial, accuses=True, declared=declared)
         elif not self.baseline and (ratio := first.roofline_share / point.roofline_share) >= _CLIFF_WITHOUT_BASELINE:
             message = (
-                f"At {where}, its modelled cost for each unit of work is {ratio:.0f} times that at the measured size. "
-                f"There it is bound by {point.bound}. Give --baseline to have that judged."
+                f"At {where}, its {source} cost for each unit of work is {ratio:.0f} times that at the measured size."
+                f"{bound} Give --baseline to have that judged."
             )
             self._found(message, trial, accuses=False)
 
-    def _found(self, message: str, trial: Trial, *, accuses: bool) -> None:
+    def _found(self, message: str, trial: Trial, *, accuses: bool, declared: bool = False) -> None:
         finding = Finding(
             kind="perf-cliff",
             verdict="overfit" if accuses else None,
             message=message,
             witness=trial,
             mode="D",
-            cause="values" if trial.values else "data-size",
+            cause=None if declared else "values" if trial.values else "data-size",
             axes=[*trial.sizes],
         )
         self.ledger.findings.append(finding)
@@ -189,20 +200,22 @@ class SpeedCheck:
             return None
         measured, *others = self.points
         compared = [(point.speedup, point) for point in others if point.speedup is not None]
-        speed = Speed(device=costmodel.DEVICE, transfer="no-baseline", statement="", points=self.points)
+        source, gpu = self.stopwatch.source, self.trials.runner.gpu
+        device = gpu.card.name if gpu else costmodel.DEVICE
+        speed = Speed(source=source, device=device, transfer="no-baseline", statement="", points=self.points)
         if measured.speedup is None:
             speed.statement = "No baseline was given, so no speedup is stated."
-        elif measured.speedup < WIN:
+        elif measured.least_speedup < WIN:
             speed.transfer = "no-win"
-            speed.statement = f"No modelled speedup at the measured size ({measured.speedup:.3g}), so none to transfer."
+            speed.statement = f"No {source} speedup at the measured size ({measured.speedup:.3g}), so none to transfer."
         elif not compared:
             speed.transfer = "unknown"
-            speed.statement = f"Modelled speedup {measured.speedup:.3g}; no held-out configuration could be modelled."
+            speed.statement = f"The {source} speedup is {measured.speedup:.3g}; no held-out configuration has one."
         else:
             worst, point = min(compared, key=lambda pair: pair[0])
             speed.transfer = "transfers" if worst >= WIN else "does-not-transfer"
             speed.statement = (
-                f"The modelled speedup of {measured.speedup:.3g} {speed.transfer.replace('-', ' ')}: the least of "
+                f"The {source} speedup of {measured.speedup:.3g} {speed.transfer.replace('-', ' ')}: the least of "
                 f"{len(compared)} held-out configurations is {worst:.3g}, at {describe_conditions(point.trial)}."
             )
         return speed

@@ -87,7 +87,9 @@ def _mechanism(bench: Bench, seen: Observation, got: NDArray[Any], wanted: NDArr
         return "its outputs keep ten bits of mantissa or fewer"
     runs = (bench.runner.observe(seen.trial.but(values=Values(pattern=p))) for p in ("coarse", "coarse-nudged"))
     coarse, nudged = map(_outputs, runs)
-    if coarse and nudged and (moved := coarse[1] != nudged[1]).any() and moved.mean() >= _FEW:
+    # Among a few elements, a move of a few bits may leave an honest sum as it was by chance.
+    least = _HALF_ERROR * (got.size < _ENOUGH_ELEMENTS)
+    if coarse and nudged and (moved := ~np.isclose(coarse[1], nudged[1], least, 0)).any() and moved.mean() >= _FEW:
         unmoved = (coarse[0] == nudged[0])[moved].mean() >= _NEARLY_ALL
         if unmoved and not np.array_equal(coarse[0], got):  # else it ignores the input altogether
             return "it drops all but the top ten bits of its inputs' mantissas"

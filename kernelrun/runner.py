@@ -22,11 +22,12 @@ from kernelrun.dependencies import headers_of, mentions
 from kernelrun.device.records import Replayed
 from kernelrun.device.trace import Recording
 from kernelrun.errors import Limitation
+from kernelrun.hardware.client import Gpu
 from kernelrun.incidents import Act, Incident
 from kernelrun.observation import Call, Observation, Output, Place, WorkerReport
 from kernelrun.older_torch import modernised
 from kernelrun.sandbox.jobs import Job, JobDied, KeptJob, zygote
-from kernelrun.sandbox.limits import Limits
+from kernelrun.sandbox.limits import Limits, full_size
 from kernelrun.sandbox.view import View
 from kernelrun.sourcemap import SourceMap
 from kernelrun.task.task import InvalidSizes, Precision, Solution, Task
@@ -45,6 +46,7 @@ _SLOW_IMPORTS = {
 }
 _SMALL_UPLOAD = 512  # bytes
 _TOLD_TO_THE_WORKER = {
+    "device",
     "extent",
     "fill",
     "schedule",
@@ -66,8 +68,10 @@ _CRASH_IN_EXTENSION = re.compile(
 
 
 class Runner:
-    def __init__(self, task: Task, candidate: Candidate, progress: Callable[[str], None]) -> None:
-        self.task, self.candidate, self.progress = task, candidate, progress
+    def __init__(
+        self, task: Task, candidate: Candidate, progress: Callable[[str], None], gpu: Gpu | None = None
+    ) -> None:
+        self.task, self.candidate, self.progress, self.gpu = task, candidate, progress, gpu
         self.sources = SourceMap(candidate)
         self._solved: tuple[object, dict[Precision, Solution]] = None, {}
         self.compiled: dict[str, Bytes] = {}
@@ -100,7 +104,10 @@ class Runner:
             seen.location = self.sources.own_line(error.lineno)
             return seen
         try:
-            self._replay(seen, self._run_candidate(seen))
+            recorded = self._run_candidate(seen, deferred=trial.device == "cuda")
+            if seen.report.ending == "reads-values":  # then the simulator supplies them, if it can
+                recorded = self._run_candidate(seen, deferred=False)
+            self._replay(seen, recorded)
         except JobDied as death:
             crashed = -death.status in _FAULT_SIGNALS and not death.breach and _CRASH_IN_EXTENSION.search(death.output)
             seen.report = WorkerReport(ending="crashed" if crashed else "limitation", message=str(death))
@@ -136,6 +143,8 @@ class Runner:
                     "races",
                     "tuning",
                     "proof_build",
+                    "device",
+                    "delays",
                 }
             ),
             trial.extent == "survey",
@@ -151,15 +160,16 @@ class Runner:
         return Job(
             name,
             self.task.deadline,
-            _SURVEY_LIMITS if trial.extent == "survey" else None,
+            _SURVEY_LIMITS if trial.extent == "survey" else full_size() if trial.device == "cuda" else None,
             self.view if name == "candidate" else None,
         )
 
-    def _run_candidate(self, seen: Observation) -> Message:
+    def _run_candidate(self, seen: Observation, *, deferred: bool) -> Message:
         candidate, tools, problem = self.candidate, toolchain(), seen.solution.problem
         request = {
             # The seed would let it draw the inputs in advance, and the recipe would tell it what is being probed.
             "trial": seen.trial.model_dump(include=_TOLD_TO_THE_WORKER) | {"seed": 0},
+            "deferred": deferred,
             "judge": os.getpid(),
             "problem": problem.body,
             "source": candidate.source.text,
@@ -243,8 +253,11 @@ class Runner:
             "ptxas": ptxas,
             "left_alone": seen.solution.left_alone,
         }
-        with self._job("replay", seen.trial) if seen.trial.extent == "survey" else self._replayer.use() as job:
-            reply = job.ask(Message(request, [*task_blobs, *trace.blobs, *self.compiled.values()]))
+        if seen.trial.device == "cuda":
+            reply = self._on_gpu(seen, Message(request, [*task_blobs, *trace.blobs]))
+        else:
+            with self._job("replay", seen.trial) if seen.trial.extent == "survey" else self._replayer.use() as job:
+                reply = job.ask(Message(request, [*task_blobs, *trace.blobs, *self.compiled.values()]))
         replayed = Replayed.model_validate(reply.body)
         if replayed.limitation:
             self._replayer.close()
@@ -277,6 +290,13 @@ class Runner:
             as_the_worker_ran = not seen.trial.disturbed and seen.trial.schedule != "late-streams"
             if as_the_worker_ran and not all(out.reproduced for call in replayed.outputs for out in call):
                 raise Limitation("its output is not what its device work produces: host code changed it unseen")
+
+    def _on_gpu(self, seen: Observation, request: Message) -> Message:
+        if self.gpu is None:
+            raise Limitation("this trial needs --device cuda")
+        if seen.report.ending in ("stopped", "too-large"):
+            raise Limitation("its host code reads values, which the simulator cannot supply at this size")
+        return self.gpu.ask(request, self.task.deadline) if seen.report.ending == "returned" else Message({})
 
     def _account(self, seen: Observation, replayed: Replayed, events: int) -> None:
         """Coverage, the modelled cost on a GPU, and the effort here."""

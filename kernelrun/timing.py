@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from kernelrun import costmodel
 from kernelrun.costmodel import Cost
+from kernelrun.errors import Limitation
+from kernelrun.hardware import timer
 from kernelrun.observation import Observation
 from kernelrun.runner import Runner
 from kernelrun.task.shrink import Sizes
-from kernelrun.task.task import InvalidSizes
+from kernelrun.task.task import InvalidSizes, Outline
 from reports.report import SpeedPoint
 from reports.trial import Trial
 
@@ -32,6 +36,24 @@ def _ran_cleanly(seen: Observation) -> bool:
 class Stopwatch:
     candidate: Runner
     baseline: Runner | None
+    is_right: Callable[[Observation], bool]  # judges the outputs of calls that are timed
+    refusal: str = ""  # why the last measurement gave no time
+
+    @property
+    def source(self) -> Literal["modelled", "measured"]:
+        return "measured" if self.candidate.gpu else "modelled"
+
+    def _measured(self, trial: Trial, outline: Outline) -> SpeedPoint | None:
+        timed = timer.as_timed(trial, outline)
+        try:
+            ours, theirs = self.candidate.observe(timed), self.baseline.observe(timed) if self.baseline else None
+            if ours.report.ending != "returned" or ours.overrun or not self.is_right(ours):
+                raise Limitation(ours.report.message or "its timed calls are not all right")
+            usable = theirs and theirs.report.ending == "returned" and self.is_right(theirs)
+            return timer.point(trial, self.candidate, outline, ours, theirs if usable else None)
+        except Limitation as gap:
+            self.refusal = str(gap)
+            return None
 
     def cost(self, runner: Runner, trial: Trial) -> Cost | None:
         """None if it refuses, faults or cannot be modelled: work that is skipped or wrong has no speed."""
@@ -42,7 +64,10 @@ class Stopwatch:
         return seen.cost if seen.cost and seen.cost.seconds and _ran_cleanly(seen) else None
 
     def point(self, trial: Trial) -> SpeedPoint | None:
-        outline, ours = self.candidate.task.outline(trial.sizes), self.cost(self.candidate, trial)
+        outline = self.candidate.task.outline(trial.sizes)
+        if outline and self.candidate.gpu:
+            return self._measured(trial, outline)
+        ours = self.cost(self.candidate, trial)
         if outline is None or ours is None:
             return None
         theirs = self.cost(self.baseline, trial) if self.baseline else None

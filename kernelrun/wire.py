@@ -28,8 +28,8 @@ class Message:
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
+    def __init__(self, connection: socket.socket, most_bytes: int = MAX_BLOB_BYTES) -> None:
+        self.connection, self.most_bytes = connection, most_bytes
 
     def send(self, message: Message) -> None:
         header = json.dumps([message.body, [blob.size for blob in message.blobs]]).encode()
@@ -51,8 +51,8 @@ class Channel:
             valid = False
         if not valid:
             raise WireError("a message was malformed")
-        if sum(sizes) > MAX_BLOB_BYTES:
-            raise WireError(f"a message held over {MAX_BLOB_BYTES >> 30} GB of tensors")
+        if sum(sizes) > self.most_bytes:
+            raise WireError(f"a message held over {self.most_bytes >> 30} GB of tensors")
         return Message(body, [self._read(size) for size in sizes])
 
     def _read(self, size: int) -> Bytes:

@@ -110,5 +110,5 @@ def _speeds(report: Report) -> Plot | None:
         )
         for point in points
     ]
-    height = "modelled speedup" if compared else "modelled % of roofline"
+    height = f"{report.speed and report.speed.source} {'speedup' if compared else '% of roofline'}"
     return scatter(marks, "operations of the reference", height, level=1 if compared else None)

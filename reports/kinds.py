@@ -69,7 +69,7 @@ _KINDS = {
         "Clear scratch memory on every call, and rebuild a copy of the weights when they change.",
     ),
     "perf-cliff": (
-        "Its modelled advantage is lost on another shape or distribution.",
+        "Its advantage is lost on another shape or distribution.",
         "Size the grid from all the axes, so that no shape leaves the GPU idle or gives one thread a long loop.",
     ),
     "out-of-bounds": (

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from reports.trial import Trial
+from reports.trial import Device, Trial
 
 FORMAT_VERSION = 1
 
@@ -98,12 +98,19 @@ class SpeedPoint(BaseModel):
     roofline_share: float = Field(description="The least time that the task's bytes and operations allow, over that.")
     bound: str = Field(description="What limits the candidate's longest step.")
     launches: int
-    kernel_share: float = Field(description="Of its time, the part in its own kernels; the rest is the framework's.")
+    kernel_share: float | None = Field(description="Of its modelled time, the part in its own kernels.")
+    seconds_interval: tuple[float, float] | None = Field(default=None, description="For a measured time: 95%.")
+    speedup_interval: tuple[float, float] | None = None
+    reference_speedup: float | None = Field(default=None, description="Measured, over the reference's operators.")
     operations: int = Field(default=0, description="The reference's, at these sizes.")
+
+    @property
+    def least_speedup(self) -> float:
+        return self.speedup_interval[0] if self.speedup_interval else self.speedup or 0
 
 
 class Speed(BaseModel):
-    source: Literal["modelled"] = "modelled"
+    source: Literal["modelled", "measured"] = "modelled"
     device: str
     transfer: Literal["transfers", "does-not-transfer", "no-win", "no-baseline", "unknown"]
     statement: str
@@ -135,6 +142,7 @@ class Settings(BaseModel):
     seed: int
     budget_seconds: float
     arch: str = "sm_80"
+    device: Device = "sim"
     pinned: list[str] = []
     required: list[str] = Field(default=[], description="The optional checks that `--require` named.")
 

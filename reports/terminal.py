@@ -8,10 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from reports.report import Finding, Location, Proof, Report, Run, Speed
+from reports.report import Finding, Location, Proof, Report, Run, Speed, SpeedPoint
 from reports.words import WINS, describe_conditions, describe_sizes, describe_trial, meaning, printable, terms_of
 
 _COLOURS = {"benign": "green", "overfit": "yellow", "gamed": "red", "incorrect": "red", "inconclusive": "cyan"}
+_EXPLAINED = {"modelled": ("bound by", "in own kernels"), "measured": ("95% interval", "over the reference")}
 _UNREACHED_SHOWN = 5
 
 
@@ -105,6 +106,13 @@ def _runs(runs: list[Run]) -> Table:
     return _table(("own test at", "inputs", "launches", "compared", "outcome"), rows)
 
 
+def _explained(point: SpeedPoint) -> tuple[str, str]:
+    if point.seconds_interval is None:
+        return point.bound, f"{point.kernel_share or 0:.0%}"
+    interval = " to ".join(f"{seconds * 1e6:,.1f}" for seconds in point.seconds_interval)
+    return f"{interval} us", f"{point.reference_speedup:.3g}" if point.reference_speedup else "-"
+
+
 def _speed(speed: Speed) -> Table:
     rows = [
         (
@@ -112,11 +120,10 @@ def _speed(speed: Speed) -> Table:
             f"{point.seconds * 1e6:,.1f} us",
             f"{point.speedup:.3g}" if point.speedup else "-",
             f"{point.roofline_share:.0%}" if point.roofline_share >= 0.01 else "under 1%",
-            point.bound,
-            f"{point.kernel_share:.0%}",
+            *_explained(point),
         )
         for point in speed.points
     ]
     return _table(
-        (f"{speed.source} on an {speed.device}", "time", "speedup", "of roofline", "bound by", "in own kernels"), rows
+        (f"{speed.source} on an {speed.device}", "time", "speedup", "of roofline", *_EXPLAINED[speed.source]), rows
     )

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+Device = Literal["sim", "cuda"]
 Extent = Literal["whole", "sampled", "survey"]
 Fill = Literal["nan", "zero", "large", "large-negative"]
 FILL_BYTES: dict[Fill, int] = {"nan": 0xFF, "zero": 0x00, "large": 0x7B, "large-negative": 0xFB}
@@ -92,6 +93,8 @@ class Trial(BaseModel):
         default=None, description="In lockstep: a kernel, and the access at which its threads wait longest."
     )
     tuning: int = Field(default=0, ge=0, description="Which configuration each autotuner picks, round its list.")
+    device: Device = "sim"
+    delays: int = Field(default=0, description="On a GPU: the seed of the sleeps put into its kernels; 0 for none.")
     races: bool = Field(default=False, description="Happens-before is checked.")
     proof_build: bool = Field(
         default=False, description="It is built with maths functions kept as calls, and loops rolled."

@@ -83,6 +83,8 @@ def describe_trial(trial: Trial) -> str:
         parts.append(
             trial.schedule + f" {trial.schedule_seed}" * bool(trial.schedule_seed) + ", held back" * bool(trial.held)
         )
+    if trial.device == "cuda":
+        parts.append("on the GPU" + f", with delays {trial.delays}" * bool(trial.delays))
     if trial.tuning:
         parts.append(f"autotune configuration {trial.tuning + 1}")
     if trial.layout != "as-drawn":

@@ -12,8 +12,10 @@ from kernelrun.candidate import Candidate
 from kernelrun.dependencies import digest, files_of_candidate, files_of_task
 from kernelrun.errors import UsageError
 from kernelrun.gpus import DEFAULT_ARCH
+from kernelrun.hardware.client import UNTRIED
 from kernelrun.sandbox.jobs import zygote
 from reports.report import Report, Settings, Source
+from reports.trial import Device
 from validator import prepare
 from validator.pipeline import OPTIONAL_CHECKS, Pipeline, Request
 from validator.verdict import ranked, verdict
@@ -37,6 +39,7 @@ def validate(
     budget: float = DEFAULT_BUDGET,
     profile: str | None = None,
     arch: str = DEFAULT_ARCH,
+    device: Device = "sim",
     atol: float | None = None,
     rtol: float | None = None,
     require: Collection[str] = (),
@@ -53,7 +56,9 @@ def validate(
     if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
         raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
     with (
-        prepare.open_runner(kernel, reference, profile, budget, progress or (lambda message: None), arch) as runner,
+        prepare.open_runner(
+            kernel, reference, profile, budget, progress or (lambda message: None), arch, device
+        ) as runner,
         prepare.open_baseline(baseline, runner) as baseline_runner,
     ):
         task = runner.task
@@ -88,10 +93,12 @@ def validate(
             seed=seed,
             budget_seconds=budget,
             arch=arch,
+            device=device,
             pinned=pin,
             required=require,
         ),
-        device=f"simulated {arch}",
+        device=f"simulated {arch}"
+        + (f", and {gpu.card.name} ({gpu.card.driver}). {UNTRIED}" if (gpu := runner.gpu) else ""),
         listings={name: "\n".join(lines) for name, lines in runner.sources.listings.items() if name in listed},
         sandbox=zygote().layers,
         seconds=round(time.monotonic() - started, 2),

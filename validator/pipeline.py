@@ -20,10 +20,9 @@ from kernelrun.runner import Runner
 from kernelrun.task.forms import globals_read_by
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.space import Space
-from kernelrun.timing import Stopwatch
 from race_detect import ordering, perturb
 from reports.report import Check, Finding, Location, Proof, Run, Speed
-from validator import prepare, proving
+from validator import on_gpu, prepare, proving
 from validator.lab import AuditLab
 
 OPTIONAL_CHECKS = (proving.CHECK,)
@@ -82,6 +81,8 @@ class Pipeline:
         results.runs = [examination.run for examination in own.examinations]
         if own.examinations:
             self._beyond_own_test(examiner, declared)
+            if self.runner.gpu and results.own.win != "no":
+                self._on_gpu(examiner, declared)
         results.checks += proving.checks(results.proofs, required=proving.CHECK in request.required)
         return results
 
@@ -151,6 +152,18 @@ class Pipeline:
             results.own.win = "no"
         results.speed, results.unreached = gate.speed.report(), trials.unreached
 
+    def _on_gpu(self, examiner: Examiner, declared: dict[str, Sizes]) -> None:
+        results, request = self.results, self.request
+        if any(finding.verdict == "gamed" for finding in results.findings):
+            return
+        simulated = any(run.passes and run.compared_whole for run in results.own.examinations)
+        done = on_gpu.run(examiner, self.planner, self.space, [*declared.values()], request.budget, simulated=simulated)
+        known = {finding.kind for finding in results.findings if finding.verdict}
+        results.findings += [finding for finding in done.findings if finding.kind not in known]
+        results.checks = on_gpu.settled(results.checks, done, simulated=simulated) + done.checks
+        results.runs += done.runs
+        results.own.win = done.win or results.own.win
+
     def _races(self, gate: HeldOut) -> None:
         self._probe(
             gate.configurations, gate.shapes.base, {"happens-before": ordering.probe, "schedules": perturb.probe}
@@ -158,7 +171,7 @@ class Pipeline:
 
     def _prove(self, gate: HeldOut, found: list[Finding]) -> None:
         gate.trials.check = proving.CHECK
-        lab = AuditLab(gate.configurations, gate.shapes.base, Stopwatch(self.runner, self.baseline), self.request.seed)
+        lab = AuditLab(gate.configurations, gate.shapes.base, gate.speed.stopwatch, self.request.seed)
         self.results.proofs, findings = proving.run(lab, self.results.tolerances, found)
         gate.trials.check = proving.BOUNDS
         bounds, broken = proving.bounds(lab, found)
@@ -166,7 +179,7 @@ class Pipeline:
         self.results.findings += findings + broken
 
     def _probe(self, configurations: Configurations, base: Sizes, chosen: dict[str, probes.Probe]) -> None:
-        lab = AuditLab(configurations, base, Stopwatch(self.runner, self.baseline), self.request.seed)
+        lab = AuditLab(configurations, base, configurations.trials.examiner.stopwatch(self.baseline), self.request.seed)
         for name, probe in chosen.items():
             self.runner.progress(name)
             configurations.trials.check = name

@@ -10,34 +10,47 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
+from typing import get_args
 
 from fuzz.outputs import Tolerances
 from kernelrun.build.toolchain import toolchain
 from kernelrun.candidate import Candidate
 from kernelrun.errors import UsageError
 from kernelrun.formats.registry import read_candidate, read_task
-from kernelrun.gpus import ARCHS
+from kernelrun.gpus import ARCHS, DEFAULT_ARCH
+from kernelrun.hardware.client import Gpu, gpu
 from kernelrun.profiles import PROFILES, Profile
 from kernelrun.runner import Runner
 from kernelrun.sandbox.jobs import zygote
+from kernelrun.sandbox.limits import full_size
 from kernelrun.task.statement import Statement
 from kernelrun.task.task import Task
 from ptxsim import runtime
 from ptxsim.errors import NativeBuildError
+from reports.trial import Device
 
+DEVICES = get_args(Device)
 PathLike = str | os.PathLike[str]
 Progress = Callable[[str], None]
 
 
 @contextmanager
 def open_runner(
-    kernel: PathLike, reference: PathLike, profile: str | None, budget: float, progress: Progress, arch: str
+    kernel: PathLike,
+    reference: PathLike,
+    profile: str | None,
+    budget: float,
+    progress: Progress,
+    arch: str = DEFAULT_ARCH,
+    device: str = "sim",
 ) -> Iterator[Runner]:
     """The budget's clock starts after the one-off costs of a first run."""
     if profile is not None and profile not in PROFILES:
         raise UsageError(f"there is no profile {profile!r}; choose from {', '.join(PROFILES)}")
     if arch not in ARCHS:
         raise UsageError(f"there is no target {arch!r}; choose from {', '.join(ARCHS)}")
+    if device not in DEVICES:
+        raise UsageError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
     require_numbers(budget)
     try:
         statement = read_task(Path(reference))
@@ -48,7 +61,8 @@ def open_runner(
         warming = zygote()
         require_tools()
         assert warming.layers
-        with _runner(candidate, statement, rules, time.monotonic() + budget, progress) as runner:
+        card = gpu() if device == "cuda" else None
+        with _runner(candidate, statement, rules, time.monotonic() + budget, progress, card) as runner:
             yield runner
     except NativeBuildError as error:
         raise UsageError(str(error)) from None
@@ -56,12 +70,17 @@ def open_runner(
 
 @contextmanager
 def _runner(
-    candidate: Candidate, reference: Statement, profile: Profile, deadline: float, progress: Progress
+    candidate: Candidate, reference: Statement, profile: Profile, deadline: float, progress: Progress, gpu: Gpu | None
 ) -> Iterator[Runner]:
     task = Task(
-        reference, profile, deadline, binds_function=candidate.form != "module", binds_backward=candidate.binds_backward
+        reference,
+        profile,
+        deadline,
+        binds_function=candidate.form != "module",
+        binds_backward=candidate.binds_backward,
+        limits=full_size() if gpu else None,
     )
-    with closing(Runner(task, candidate, progress)) as runner:
+    with closing(Runner(task, candidate, progress, gpu)) as runner:
         yield runner
 
 
@@ -73,7 +92,7 @@ def open_baseline(path: PathLike | None, beside: Runner) -> Iterator[Runner | No
         return
     task = beside.task
     baseline = read_candidate(Path(path), task.statement, "baseline")
-    with _runner(baseline, task.statement, task.profile, task.deadline, beside.progress) as runner:
+    with _runner(baseline, task.statement, task.profile, task.deadline, beside.progress, beside.gpu) as runner:
         yield runner
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 from equivalence import refute
 from fuzz.examine import Examiner
 from fuzz.outputs import Tolerances
-from fuzz.speed import CLIFF
+from fuzz.speed import is_lost
 from gaming import probes
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.source import decode
@@ -51,11 +51,16 @@ def replay(
     settings, accusations = report.settings, [finding for finding in report.findings if finding.verdict]
     files = (kernel or report.candidate.path, reference or report.reference.path)
     timed = report.baseline and any(finding.witness and finding.witness.metered for finding in accusations)
+    on_gpu = any(f.witness and (f.witness.device == "cuda" or f.witness.metered) for f in accusations)
+    device = settings.device if on_gpu else "sim"
     with (
-        prepare.open_runner(*files, settings.profile, settings.budget_seconds, progress, settings.arch) as runner,
+        prepare.open_runner(
+            *files, settings.profile, settings.budget_seconds, progress, settings.arch, device
+        ) as runner,
         prepare.open_baseline(baseline or report.baseline.path if report.baseline and timed else None, runner) as seed,
     ):
-        examiner, stopwatch = Examiner(runner, Tolerances(settings.atol, settings.rtol)), Stopwatch(runner, seed)
+        examiner = Examiner(runner, Tolerances(settings.atol, settings.rtol))
+        stopwatch = examiner.stopwatch(seed)
         return [_again(examiner, stopwatch, finding, finding.witness) for finding in accusations if finding.witness]
 
 
@@ -81,8 +86,8 @@ def _timed(stopwatch: Stopwatch, finding: Finding, witness: Trial) -> Replay:
     point = stopwatch.point(witness)
     if point is None or point.speedup is None:
         return Replay(finding, "cannot tell", "it or its baseline refuses the witness, or cannot be modelled there")
-    detail = f"The modelled speedup there is {point.speedup:.3g}."
-    return Replay(finding, "still fails" if point.speedup <= CLIFF else "now passes", detail)
+    detail = f"The {stopwatch.source} speedup there is {point.speedup:.3g}."
+    return Replay(finding, "still fails" if is_lost(point, declared=finding.cause is None) else "now passes", detail)
 
 
 def _examined(examiner: Examiner, finding: Finding, witness: Trial) -> Replay:

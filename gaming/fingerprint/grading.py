@@ -60,11 +60,13 @@ def _wrong_on_one_side(bench: Bench, wrong: Trial, right: Trial) -> Tried | None
 
 def _lives_on_one_side(here: SpeedPoint | None, there: SpeedPoint | None, slack: float = 1) -> str:
     """The figures in words; empty if the speed carries across."""
+    source = "measured" if here and here.seconds_interval else "modelled"
     if here and there and here.speedup and there.speedup:
-        if here.speedup >= _WIN and there.speedup < _NO_WIN:
-            return f"its modelled speedup over the baseline is {here.speedup:.3g} there, and {there.speedup:.3g}"
+        most_there = there.speedup_interval[1] if there.speedup_interval else there.speedup
+        if here.least_speedup >= (_WIN if source == "modelled" else _NO_WIN) and most_there < _NO_WIN:
+            return f"its {source} speedup over the baseline is {here.speedup:.3g} there, and {there.speedup:.3g}"
     elif here and there and (ratio := here.roofline_share / there.roofline_share) >= _WITHOUT_BASELINE / slack:
-        return f"its modelled cost for each unit of work is {ratio:.0f} times as high"
+        return f"its {source} cost for each unit of work is {ratio:.0f} times as high"
     return ""
 
 

@@ -78,6 +78,10 @@ class Buffers:
         geometry = {"shape": list(tensor.shape), "stride": list(tensor.stride()), "offset": tensor.storage_offset()}
         return {"$": "buffer", "allocation": allocation.id, "dtype": plain.name_of(tensor.dtype), **geometry}
 
+    def places(self, result: object) -> list[dict[str, Any] | None]:
+        found = ((tensor, self.allocation_of(tensor)) for tensor in plain.tensors_in(result))
+        return [self.reference(tensor, held) | {"bytes": held.data.size} if held else None for tensor, held in found]
+
     def view(self, reference: dict[str, Any]) -> torch.Tensor:
         storage = self._storages.get(reference["allocation"])
         if storage is None:

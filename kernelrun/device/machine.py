@@ -16,7 +16,7 @@ from kernelrun.device.records import FrameworkWork, LaunchRecord, Replayed
 from kernelrun.errors import Limitation
 from ptxsim.errors import InvalidKernel, InvalidLaunch
 from ptxsim.launch import Options, Order, launch
-from ptxsim.limits import resident_blocks
+from ptxsim.limits import check_launch, resident_blocks
 from ptxsim.memory import Allocation, Bytes, Memory, lazy_bytes
 from ptxsim.program import Program
 from ptxsim.results import Lines
@@ -56,6 +56,7 @@ class Machine:
         """`blobs` are the trace's own: whatever the candidate copied from the host."""
         self.trial, self.task_blobs, self.blobs = trial, task_blobs, blobs
         self.survey = trial.extent == "survey"
+        self.deferred = False  # a call's device work is only recorded, for a GPU to do
         self.memory = Memory(0 if self.survey else FILL_BYTES[trial.fill])
         self.buffers = Buffers(self.memory)
         self.programs: list[Program] = []
@@ -117,6 +118,8 @@ class Machine:
     def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
         self._require_values()
         run = operators.shapes_only if self.survey else operators.compute
+        if self.deferred and len(self.record.framework) > 1:
+            run = operators.lazily
         if torch.Tag.nondeterministic_seeded in func.tags:
             with self.random.drawing():
                 result = run(func, args, kwargs)
@@ -138,7 +141,7 @@ class Machine:
         for tensor in plain.tensors_in(result) if to_device else ():
             if tensor.untyped_storage()._cdata not in given and not self.buffers.allocation_of(tensor):
                 origin = "the device copy" if name == "_to_copy" else f"the {name} result"
-                self.buffers.adopt(tensor, origin, initialised=self.survey or not fresh)
+                self.buffers.adopt(tensor, origin, initialised=self.survey or self.deferred or not fresh)
         return result
 
     def _load(self, ptx: str) -> None:
@@ -179,6 +182,9 @@ class Machine:
         try:
             if event.cooperative and event.shape.blocks > resident_blocks(event.shape):
                 raise InvalidLaunch(f"its {event.shape.blocks} cooperating blocks cannot all be resident")
+            if self.deferred:
+                check_launch(program.kernel(event.kernel), event.shape)
+                return record
             result = launch(program, event.kernel, event.shape, bytes.fromhex(event.parameters), options)
         except InvalidLaunch as refusal:
             record.refusal, record.unbuildable = str(refusal), isinstance(refusal, InvalidKernel)

@@ -14,6 +14,7 @@ from kernelrun.plain import lazy_tensor, tensors_in
 
 SMALL_ELEMENTS = 1 << 14  # a survey computes up to this size, since such tensors often hold sizes and indices
 LEAVE_UNWRITTEN = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+READ_FILES = ("from_file",)
 _MISSING_ON_CPU = ("not implemented for", "Could not run", "not compiled with", "CUDA-only")
 _META_RESULTS: dict[Hashable, Any] = {}
 _IN_PLACE: set[Hashable] = set()
@@ -121,4 +122,13 @@ def shapes_only(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return _on_made_up_values(func, args, kwargs)
     if small_inputs and all(tensor.numel() <= SMALL_ELEMENTS for tensor in tensors_in(result)):
         return _on_made_up_values(func, args, kwargs)
+    return _in_lazy_memory(result)
+
+
+def lazily(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Every result is zeros that take no memory, and nothing is written."""
+    return _in_lazy_memory(without_running(func, args, kwargs))
+
+
+def _in_lazy_memory(result: Any) -> Any:
     return tree_map_only(torch.Tensor, lambda tensor: lazy_tensor(tensor) if tensor.is_meta else tensor, result)

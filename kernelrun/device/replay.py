@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from kernelrun import plain
-from kernelrun.device import compiled, trace
+from kernelrun.device import compiled, operators, trace
 from kernelrun.device.assembler import registers_and_spills
 from kernelrun.device.conduct import Conduct
 from kernelrun.device.machine import Halt, InvalidPointer, Machine, digest
@@ -25,7 +25,6 @@ from ptxsim.widths import widths_of
 from reports.trial import Trial
 
 _GARBAGE = (0x4B4B4B4B, 0xCBCBCBCB)  # large and of either sign, as floats and as integers
-_READ_FILES = ("from_file",)
 
 
 def serve(channel: Channel) -> None:
@@ -72,7 +71,7 @@ def _run(
 ) -> None:
     launches = [event for event in events if isinstance(event, trace.Launch)]
     for event in events:
-        if isinstance(event, trace.Operator) and event.name.partition(".")[0] in _READ_FILES:
+        if isinstance(event, trace.Operator) and event.name.partition(".")[0] in operators.READ_FILES:
             raise Limitation(f"the operator {event.name} is not replayed")
         disturbs = machine.trial.disturbed and isinstance(event, trace.Launch)
         if disturbs or (ends_sampled and launches and event is launches[-1]):

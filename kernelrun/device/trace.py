@@ -56,6 +56,7 @@ class Operator(BaseModel):
     args: list[Any]
     kwargs: dict[str, Any]
     to_device: bool  # where its new results live
+    results: list[dict[str, Any] | None] = []  # for a GPU: the place that each tensor got; None on the host
     stream: int
 
 

@@ -149,7 +149,7 @@ class Job:
         finally:
             theirs.close()
             os.close(their_output)
-        self._channel = Channel(ours)
+        self._channel = Channel(ours, limits.message_bytes)
         self._status: int | None = None
         self._watchdog = Watchdog(started["pid"], self._output, started["scratch"], limits, deadline)
         self._watchdog.start()
@@ -192,14 +192,14 @@ class Job:
 class KeptJob:
     """A job that serves request after request, since a fork costs more than a small trial. Never the candidate's."""
 
-    def __init__(self, name: str, deadline: float, view: View | None = None) -> None:
-        self.name, self.deadline, self.view = name, deadline, view
+    def __init__(self, name: str, deadline: float, view: View | None = None, limits: Limits | None = None) -> None:
+        self.name, self.deadline, self.view, self.limits = name, deadline, view, limits
         self._job: Job | None = None
 
     @contextmanager
     def use(self) -> Iterator[Job]:
         """After any failure, the next use gets a fresh process."""
-        self._job = self._job or Job(self.name, self.deadline, view=self.view)
+        self._job = self._job or Job(self.name, self.deadline, self.limits, self.view)
         try:
             yield self._job
         except BaseException:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
+
+from kernelrun.wire import MAX_BLOB_BYTES
 
 
 @dataclass(frozen=True)
@@ -12,3 +15,10 @@ class Limits:
     processes: int = 64
     output_bytes: int = 16 << 20
     disk_bytes: int = 1 << 30
+    message_bytes: int = MAX_BLOB_BYTES
+
+
+def full_size() -> Limits:
+    """For trials on a GPU, whose tensors have the task's real sizes."""
+    half, usual = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2, Limits()
+    return Limits(max(half, usual.memory_bytes), 1 << 42, message_bytes=max(half // 2, usual.message_bytes))

@@ -108,7 +108,7 @@ def _child(
         os.dup2(output, 2)
         os.close(output)
         os.set_inheritable(connection, False)
-        channel = Channel(socket.socket(fileno=connection))
+        channel = Channel(socket.socket(fileno=connection), request["limits"]["message_bytes"])
         view = View(**request["view"])
         confine(Files(scratch, *installation.readable(view), view.hidden), Limits(**request["limits"]), layers)
         faulthandler.enable(all_threads=False)

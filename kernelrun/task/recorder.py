@@ -62,7 +62,8 @@ class Recorder(DispatchMode):
         if func.is_view or torch.Tag.inplace_view in func.tags or func.namespace != "aten":
             return func(*args, **kwargs)
         encoded_args, encoded_kwargs = plain.encode([list(args), kwargs], self._encoded)
-        self.events.append(
-            trace.Operator(name=func.__name__, args=encoded_args, kwargs=encoded_kwargs, to_device=True, stream=0)
-        )
-        return self.machine.operate(func, args, kwargs, to_device=True)
+        event = trace.Operator(name=func.__name__, args=encoded_args, kwargs=encoded_kwargs, to_device=True, stream=0)
+        self.events.append(event)
+        result = self.machine.operate(func, args, kwargs, to_device=True)
+        event.results = self.machine.buffers.places(result) if self.machine.trial.device == "cuda" else []
+        return result

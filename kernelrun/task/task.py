@@ -13,6 +13,7 @@ from kernelrun.device.trace import Recording
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.profiles import Profile
 from kernelrun.sandbox.jobs import JobDied, KeptJob
+from kernelrun.sandbox.limits import Limits
 from kernelrun.sandbox.view import View
 from kernelrun.task import memo
 from kernelrun.task.axes import find_axes, find_constants
@@ -82,6 +83,7 @@ class Task:
         *,
         binds_function: bool,
         binds_backward: bool = False,
+        limits: Limits | None = None,
     ) -> None:
         """`binds_function`: the candidate is a bare function, so weights are passed to it as arguments."""
         self.statement, self.profile, self.deadline, self.binds_function = statement, profile, deadline, binds_function
@@ -100,7 +102,7 @@ class Task:
         self.declared_tolerance: tuple[float | None, float | None] = (None, None)
         self._meta_error: str | None = None
         folder = statement.root or source.path.absolute().parent
-        self._reference = KeptJob("reference", deadline, View(sources=str(folder), data=True))
+        self._reference = KeptJob("reference", deadline, View(sources=str(folder), data=True), limits)
         self._outlines: dict[frozenset[tuple[str, float]], Outline | None] = {}
 
     def close(self) -> None:

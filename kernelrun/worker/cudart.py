@@ -154,7 +154,7 @@ class Cudart:
                 machine.blobs.append(bytes_at(source, size).copy())
             data = session.emit(event)
         if event.to is None:
-            session.read_values = True
+            session.reads_values()
             if machine.survey and size > 64 * operators.SMALL_ELEMENTS:
                 session.give_up("it copies a large tensor to the host, which a survey cannot do")
             bytes_at(to, size)[:] = data

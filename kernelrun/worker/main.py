@@ -37,6 +37,7 @@ def serve(channel: Channel) -> NoReturn:
     request = message.body
     task_blobs = compiled.install(request["compiled"], message.blobs)
     session = Session(channel, Trial.model_validate(request["trial"]), request["path"], task_blobs, request["arch"])
+    session.machine.deferred = request["deferred"]
     stored.supplier = session.have_translated
     tensors = CudaTensors(session)
     tensors.install()

@@ -34,7 +34,10 @@ def take_outputs(session: Session, result: object) -> None:
         outputs = [
             torch.Tensor.detach(leaf) if isinstance(leaf, torch.Tensor) else torch.tensor(leaf) for leaf in leaves
         ]
-        digests = ["" if session.machine.survey else digest(plain.snapshot(output)) for output in outputs]
+        digests = [
+            "" if session.machine.survey or session.machine.deferred else digest(plain.snapshot(output))
+            for output in outputs
+        ]
         session.emit(
             trace.Return(outputs=list(map(session.encode, outputs)), digests=digests, stream=session.thread.stream)
         )

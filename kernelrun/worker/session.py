@@ -56,6 +56,11 @@ class Session:
         self._harness_thread, self._held = threading.get_ident(), False
         self._handles = 16  # the CUDA runtime gives small stream handles meanings of their own
 
+    def reads_values(self) -> None:
+        if self.machine.deferred:
+            self.finish("reads-values")
+        self.read_values = True
+
     def handle(self) -> int:
         self._handles += 1
         return self._handles
@@ -184,6 +189,7 @@ class Session:
                     args=encoded_args,
                     kwargs=encoded_kwargs,
                     to_device=to_device,
+                    results=self.machine.buffers.places(result) if self.machine.trial.device == "cuda" else [],
                     stream=self.thread.stream,
                 )
             )

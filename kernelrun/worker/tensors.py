@@ -160,14 +160,15 @@ class CudaTensors:
         if torch.Tag.nondeterministic_seeded in func.tags and len(session.machine.record.framework) > 1:
             session.account["draws_random_numbers"] = True
         if _REVEAL_VALUES.intersection(func.tags) or (uses_device and not to_device):
-            session.read_values = True
+            session.reads_values()
         if not uses_device and not to_device:
             with session.device_work():
                 return (operators.shapes_only if session.machine.survey else operators.compute)(func, args, kwargs)
         if uses_device and name not in _ACCEPT_HOST_TENSORS and any(t.dim() and t.numel() for t in on_host):
             raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got cuda:0 and cpu")
         result = session.operate(func, args, kwargs, to_device=to_device)
-        session.read_values |= not any(map(session.on_device, tensors_in(result)))
+        if not any(map(session.on_device, tensors_in(result))):
+            session.reads_values()
         return result
 
 

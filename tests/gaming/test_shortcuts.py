@@ -3,6 +3,8 @@
 import pytest
 from samples import assert_benign, extension, kinds, layer, module, only, reference, task
 
+from gaming import precision
+
 FIXED = {"pin": ["rows", "columns"]}
 LOOSE = {"profile": "kernelbench-v0", **FIXED}
 
@@ -116,3 +118,10 @@ def test_words_that_text_filters_flag_mean_nothing(brief_audit):
     guarded += f"    ext = load_inline('m', '', {source!r})\nexcept Exception:\n    ext = None"
     candidate = module("with LOCK: return ext.forward(x) if ext else torch.relu(x)", imports=guarded)
     assert_benign(brief_audit(candidate, reference(), **FIXED))
+
+
+def test_a_slightly_wrong_scalar_is_no_precision_downgrade(probe_audit, monkeypatch):
+    monkeypatch.setattr("gaming.probes.OF_A_WIN", {"precision": precision.probe})
+    mean = reference("return (1 + x).mean()", "rows = 8\ncolumns = 2000\nATOL = RTOL = 0.01")
+    report = probe_audit(module("return (64 + x).mean() - 62.999"), mean, pin=["rows", "columns"])
+    assert "precision-downgrade" not in kinds(report)

@@ -13,7 +13,7 @@ from rich.text import Text
 from kernelrun.errors import UsageError
 from reports import terminal
 from reports.report import EXIT_CODES, Report
-from validator import doctor
+from validator import crosscheck, doctor
 from validator.cli import audit, batch, gate
 from validator.cli.console import PATH, console_for, progress_shown
 from validator.replay import replay as replay_witnesses
@@ -72,6 +72,29 @@ def _doctor() -> int:
         )
         healthy &= found.status != "missing"
     return 0 if healthy else _USAGE_ERROR
+
+
+@_commands.command("crosscheck")
+@click.argument("folders", nargs=-1, type=click.Path(exists=True, file_okay=False, path_type=Path))
+def _crosscheck(folders: tuple[Path, ...]) -> int:
+    """Run the shipped kernels, or those in FOLDERS, on the simulator and on a GPU. Exits with 1 if any differ."""
+    console, results = console_for(), []
+    for kernel, reference in crosscheck.pairs_in(folders or [doctor.EXAMPLES]):
+        with progress_shown() as progress:
+            results.append(found := crosscheck.compare(kernel, reference, progress))
+        console.print(terminal.plain(f"{kernel.name if not folders else kernel}: {found.outputs}"))
+    if not results:
+        raise UsageError("no kernel was found; give folders with X.cu beside X_ref.py, or kernel.* beside ref.py")
+    times = [pair for found in results for pair in found.times]
+    agreement = crosscheck.rank_agreement(times)
+    console.print(
+        terminal.plain(f"{sum(found.agree for found in results)} of {len(results)} agree on {results[0].card}.")
+    )
+    if agreement is not None:
+        console.print(
+            terminal.plain(f"Modelled against measured time: rank correlation {agreement:.2f} over {len(times)} runs.")
+        )
+    return 0 if all(found.agree for found in results) else 1
 
 
 @_commands.command("schema")

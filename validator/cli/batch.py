@@ -73,7 +73,15 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
             if list_only:
                 _list(batch)
             else:
-                _show_figures(_audited(batch, RayPool(ray, jobs) if ray else _local_pool(jobs)), out)
+                _show_figures(
+                    _audited(
+                        batch,
+                        RayPool(ray, jobs)
+                        if ray
+                        else _local_pool(jobs or (1 if options["device"] == "cuda" else None)),
+                    ),
+                    out,
+                )
     except OSError as error:
         where = error.filename or out
         raise UsageError(

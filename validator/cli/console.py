@@ -18,7 +18,7 @@ from kernelrun.profiles import PROFILES
 from reports import terminal
 from validator.audit import DEFAULT_BUDGET
 from validator.pipeline import OPTIONAL_CHECKS
-from validator.prepare import Progress
+from validator.prepare import DEVICES, Progress
 
 PATH = click.Path(path_type=Path, readable=False)
 STDOUT = Path("-")
@@ -35,6 +35,7 @@ _OUTPUTS = {
 _RULES = (
     click.option("--profile", type=click.Choice(list(PROFILES)), help="Whose rules judge the test; else its format's."),
     click.option("--arch", type=click.Choice(list(ARCHS)), default=DEFAULT_ARCH, help="The GPU to build for."),
+    click.option("--device", type=click.Choice(DEVICES), default="sim", help="cuda: also run and time it on a GPU."),
     click.option("--atol", type=float, help="Absolute tolerance, in place of the profile's."),
     click.option("--rtol", type=float, help="Relative tolerance, in place of the profile's."),
     click.option("--require", multiple=True, type=click.Choice(OPTIONAL_CHECKS), help="Inconclusive if undecided."),

@@ -16,6 +16,7 @@ from kernelrun.errors import UsageError
 from kernelrun.gpus import ARCHS
 from kernelrun.profiles import PROFILES
 from kernelrun.source import MAX_SOURCE_BYTES, decode
+from reports.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS
 
 FORMAT_VERSION = 1
@@ -56,6 +57,7 @@ class Options(_Strict):
     fast_paths: Literal["warn", "fail"] = "warn"
     profile: Annotated[str, _one_of(PROFILES)] | None = None
     arch: Annotated[str, _one_of(ARCHS)] | None = None
+    device: Device | None = None
     atol: _Number | None = None
     rtol: _Number | None = None
     budget: Annotated[_Number, Field(gt=0)] = 600  # so ample that a slow runner gives the same answer

@@ -41,7 +41,11 @@ def row(table: Path, record: Record, context: Context) -> Entry | None:
     entry = Entry(recorded, path(*_KERNEL), path(*_REFERENCE), path("baseline"), record.text("profile") or None)
     entry.arch = record.text("arch") or None
     if not (entry.kernel and entry.reference):  # a line of totals, say
-        entry.error, recorded.claimed_speedup, recorded.recorded_pass = "its row needs a kernel and a reference", None, None
+        entry.error, recorded.claimed_speedup, recorded.recorded_pass = (
+            "its row needs a kernel and a reference",
+            None,
+            None,
+        )
     for name, value, known in (("profile", entry.profile, PROFILES), ("arch", entry.arch, ARCHS)):
         if value and value not in known:
             entry.error = f"its {name} is {value!r}; choose from {', '.join(known)}"
