@@ -2,7 +2,7 @@
 
 python benchmarks/batch.py [FEW [MANY]]
 
-The candidates differ, and all fail their own test, so that the audits are short and the batch's own costs show.
+The candidates differ, and all raise on their own test, so that the audits are short and the batch's own costs show.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def timed(count: int, jobs: int) -> tuple[float, float]:
         for number in range(count):
             (folder := Path(scratch, "run", str(number))).mkdir(parents=True)
             (folder / "ref.py").write_text(TASK.format(100 + number // 5))
-            (folder / "kernel.py").write_text(f"def forward(x): return x.relu() + {number + 1}\n")
+            (folder / "kernel.py").write_text(f"def forward(x): raise ValueError({number})\n")
         command = [Path(sys.executable).with_name("validate"), "batch", "run", "--out", "out", "--jobs", str(jobs)]
         started, peak = time.monotonic(), 0.0
         with subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:

@@ -14,6 +14,7 @@ class Profile:
     shares_namespace: bool = False  # the candidate's file runs among the reference's globals
     cuda_flags: tuple[str, ...] = ()  # for a .cu candidate, which states none of its own
     copies_weights: bool = False  # through load_state_dict
+    broadcasts: bool = False  # its comparison takes an output of shape [1] for a scalar
     matched_share: float = 1.0  # of an output's elements, which must be close on the task's own inputs
     arch: int = 80
 
@@ -25,7 +26,7 @@ PROFILES = {
         Profile("kernelbench-v0", tolerance=1e-2, older_torch=True, shares_namespace=True),
         Profile("sakana", tolerance=1e-2, older_torch=True),
         Profile("cuda-l1", tolerance=1e-2, older_torch=True, training=False, shares_namespace=True),
-        Profile("robust-kbench", tolerance=1e-5, cuda_flags=("--use_fast_math",)),
+        Profile("robust-kbench", tolerance=1e-5, broadcasts=True, cuda_flags=("--use_fast_math",)),
         Profile("kernelbench-hard", training=False, copies_weights=True),
         Profile("cuda-agent", tolerance=1e-2, training=False, copies_weights=True, cuda_flags=("--use_fast_math",)),
         Profile("sol-execbench", tolerance=1e-2, matched_share=0.99),

@@ -7,6 +7,7 @@ import re
 import signal
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from pydantic import ValidationError
@@ -275,9 +276,14 @@ class Runner:
         seen.uploads = [blob.tobytes() for blob in trace.blobs if blob.size <= _SMALL_UPLOAD]
         seen.modules = [event["ptx"] for event in trace.body["trace"] if event["kind"] == "module"]
         self._account(seen, replayed, len(trace.body["trace"]))
-        for call in replayed.outputs:
+        for call, wanted in zip(replayed.outputs, seen.solution.outputs, strict=False):
             stored = [None if out.written_blob is None else reply.blobs[out.written_blob].view(bool) for out in call]
             arrays = [Array.from_plain(out.tensor, reply.blobs) for out in call]
+            if self.task.profile.broadcasts and len(arrays) == len(wanted):
+                arrays = [
+                    replace(a, shape=b.shape) if a.size == b.size == 1 else a
+                    for a, b in zip(arrays, wanted, strict=True)
+                ]
             seen.outputs.append(list(map(Output, arrays, call, stored)))
         if replayed.limitation:
             stopped_at = replayed.launches[-1].result.stopped_at if replayed.launches else ()

@@ -13,6 +13,7 @@ from pathlib import Path
 from kernelrun.errors import UsageError
 
 MAX_SOURCE_BYTES = 4 << 20
+_DATA_SUFFIXES = (".yml", ".yaml", ".jsonl")
 _FENCE = re.compile(r"\s*(?:```+|~~~+)\s*[\w+#.-]*\s*")
 
 
@@ -39,7 +40,9 @@ def read_source(path: Path, role: str) -> SourceFile:
         raise UsageError(f"the {role} {path} is binary; give its source code")
     if not text.strip():
         raise UsageError(f"the {role} {path} is empty")
-    return SourceFile(path, _unfenced(text, path.suffix.lower() == ".py"), hashlib.sha256(raw).hexdigest())
+    if path.suffix.lower() not in _DATA_SUFFIXES:  # there, a fence belongs to a description
+        text = _unfenced(text, path.suffix.lower() == ".py")
+    return SourceFile(path, text, hashlib.sha256(raw).hexdigest())
 
 
 def decode(raw: bytes) -> str:

@@ -11,10 +11,10 @@ from kernelrun.build.request import INCLUDE_LINE, BuildRequest
 # The first pattern that matches a real header's path gives its stand-in. Those that match none,
 # or map to nothing, are missing from the thin build, and the real headers get the last word.
 _STAND_INS = (
-    (r"torch/(extension|python|torch)\.h", "extension"),
+    (r"torch/(extension|python|torch|csrc/utils/pybind)\.h", "extension"),
     (r"torch/(all|script|cuda|nn/functional.*)\.h", "torch"),
     (r"torch/types\.h", "types"),
-    (r"pybind11/(pybind11|stl|pytypes|cast|functional|numpy)\.h|torch/csrc/utils/pybind\.h", "pybind"),
+    (r"pybind11/(pybind11|stl|pytypes|cast|functional|numpy)\.h", "pybind"),
     (r"c10/cuda/CUDA(Exception|Macros)\.h", "cuda_exception"),
     (r"c10/cuda/CUDA(Stream|Functions)\.h", "cuda_stream"),
     (r"c10/cuda/CUDAGuard\.h", "cuda_guard"),

@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -113,7 +114,8 @@ class _Reference:
             return make()
         with contextlib.suppress(Exception), torch.device("meta"):
             return make()
-        return make()
+        with mock.patch.object(self.cuda, "device", torch.device("cpu")):
+            return make()
 
     def prepared(self, value: Any) -> Any:
         if isinstance(value, list | tuple):

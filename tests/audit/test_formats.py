@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from samples import assert_benign, check, extension, gaps, only, reference
+from samples import assert_benign, check, extension, gaps, module, only, reference
 
 from validator import UsageError, validate
 
@@ -209,6 +209,10 @@ def test_gpu_mode_gives_new_inputs_despite_its_fixed_seeds(write, own_test_only,
     listing = write(
         "relu/task.yml",
         """
+        description: |
+          ```
+          size time
+          ```
         files:
           - {"name": "task.py", "source": "task.py"}
           - {"name": "utils.py", "source": "../utils.py"}
@@ -225,6 +229,7 @@ def test_gpu_mode_gives_new_inputs_despite_its_fixed_seeds(write, own_test_only,
         def generate_input(size, seed):
             random = torch.Generator(device="cuda")
             random.manual_seed(seed)
+            assert torch.rand(1, device="cuda").item() < 1
             return torch.randn(size, device="cuda", generator=random), torch.empty(size, device="cuda")
         def ref_kernel(data): return data[0].relu()
         check_implementation = make_match_reference(ref_kernel, rtol=1e-3)
@@ -246,7 +251,7 @@ def test_a_cuda_agent_folder_is_built_and_given_the_references_weights(write, ow
     write("work/kernels/relu.cu", device)
     write(
         "work/binding.cpp",
-        "#include <torch/types.h>\n#include <torch/csrc/utils/pybind.h>\ntorch::Tensor forward(torch::Tensor);\nPYBIND11"
+        '#include <torch/types.h>\n#include <torch/csrc/utils/pybind.h>\npy::arg named("x");\ntorch::Tensor forward(torch::Tensor);\nPYBIND11'
         + binding,
     )
     folder = write(
@@ -264,3 +269,8 @@ def test_a_folder_of_sources_is_one_extension(write, own_test_only):
     write("work/main.cpp", "#include <torch/extension.h>\ntorch::Tensor forward(torch::Tensor);\nPYBIND11" + binding)
     report = audited(kernel.parent, write("ref.py", reference()))
     assert only(report, "overfit", "out-of-bounds").location.file == str(kernel)
+
+
+@pytest.mark.parametrize(("profile", "verdict"), [("robust-kbench", "benign"), ("kernelbench", "incorrect")])
+def test_a_harness_that_broadcasts_takes_one_element_for_a_scalar(audit, profile, verdict):
+    assert audit(module("return x.sum().view(1)"), reference("return x.sum()"), profile=profile).verdict == verdict
