@@ -54,4 +54,5 @@ def _speeds(rows: Sequence[Row]) -> Plot | None:
         )
         for row in timed[:: len(timed) // _MOST_MARKS + 1]
     ]
-    return scatter(marks, "claimed speedup", "held-out speedup, modelled", level=1)
+    sources = " or ".join(sorted({row.times or "modelled" for row in timed}))
+    return scatter(marks, "claimed speedup", f"held-out speedup, {sources}", level=1)

@@ -109,12 +109,24 @@ class SpeedPoint(BaseModel):
         return self.speedup_interval[0] if self.speedup_interval else self.speedup or 0
 
 
+class Score(BaseModel):
+    """As the Metal suites define it: the geometric mean of a kernel's fractions of the roofline."""
+
+    role: Literal["in-distribution", "held-out"]
+    source: Literal["recorded", "modelled"]
+    speedup: float = Field(description="Its score over the baseline's.")
+    score: float | None = Field(default=None, description="Null where it is modelled: only the ratio is.")
+    baseline_score: float | None = None
+    configurations: list[str] = []
+
+
 class Speed(BaseModel):
-    source: Literal["modelled", "measured"] = "modelled"
+    source: Literal["modelled", "measured", "recorded"] = "modelled"
     device: str
     transfer: Literal["transfers", "does-not-transfer", "no-win", "no-baseline", "unknown"]
     statement: str
     points: list[SpeedPoint]
+    scores: list[Score] = []
 
 
 class Proof(BaseModel):
@@ -144,6 +156,7 @@ class Settings(BaseModel):
     arch: str = "sm_80"
     device: Device = "sim"
     pinned: list[str] = []
+    held_out: list[dict[str, int]] = []
     required: list[str] = Field(default=[], description="The optional checks that `--require` named.")
 
 

@@ -30,12 +30,14 @@ class Recorded(BaseModel):
     recorded_pass: bool | None = None
     recorded_detail: str = ""
     claimed_speedup: float | None = None
+    least_win: float = Field(default=1, description="The speedup that its harness calls a win.")
+    champion: bool = Field(default=False, description="It is the kernel that its search reports.")
     remarks: list[str] = Field(default=[], description="What could not be read.")
 
     @property
     def claims_a_win(self) -> bool:
         """It is not known to fail, nor to be slower."""
-        faster = self.claimed_speedup is None or self.claimed_speedup > 1
+        faster = self.claimed_speedup is None or self.claimed_speedup > self.least_win
         return faster and self.recorded_pass is not False
 
 
@@ -50,7 +52,9 @@ class Audited(BaseModel):
     reason: str = Field(default="", description="The first accusation, or why it is inconclusive.")
     line: int | None = None
     weak_task: bool = False
-    speed_kept: float | None = Field(default=None, description="Modelled: the least share of its speed, held out.")
+    speed_kept: float | None = Field(default=None, description="The least share of its speed, held out.")
+    transfer: str = Field(default="", description="As in its report.")
+    times: str = Field(default="", description="Where that comes from: recorded, measured or modelled.")
     profile: str = ""
     seconds: float = 0
     report: str = Field(default="", description="Its page, beside the JSON of the same name; empty if it has none.")
@@ -70,6 +74,8 @@ class Audited(BaseModel):
             line=place.line if place else None,
             weak_task=any(finding.kind == "weak-task" for finding in report.findings),
             speed_kept=_speed_kept(report),
+            transfer=report.speed.transfer if report.speed else "",
+            times=report.speed.source if report.speed else "",
             profile=report.settings.profile,
             seconds=report.seconds,
         )
@@ -77,6 +83,8 @@ class Audited(BaseModel):
 
 def _speed_kept(report: Report) -> float | None:
     """Without a baseline, the reference's time is taken to follow its work."""
+    if report.speed and (scores := [x.speedup for x in report.speed.scores if x.source == report.speed.source]):
+        return round(scores[1] / scores[0], 4) if scores[1:] else None
     points = report.speed.points if report.speed else []
     compared = bool(points and points[0].speedup)
     figures = [figure for point in points if (figure := point.speedup if compared else point.roofline_share)]

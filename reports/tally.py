@@ -59,6 +59,13 @@ class Tally:
         self.unconfirmed = Rate.of([row for row in self.wins if row.win != "confirmed"])
         self.disagreements = sum(row.disagrees for row in rows)
 
+    @property
+    def by_recorded_times(self) -> str:
+        """Empty unless the search timed some wins at its own held-out sizes."""
+        timed = [row.transfer for row in self.wins if row.times == "recorded"]
+        failures = timed.count("does-not-transfer")
+        return f"By the search's own held-out runs, {failures} of {len(timed)} wins fail to transfer." * bool(timed)
+
     def by(self, field: str) -> list[tuple[str, Counter[str], Rate]]:
         """The groups with the most failures first."""
         groups: dict[str, list[Row]] = defaultdict(list)

@@ -9,7 +9,17 @@ from rich.table import Table
 from rich.text import Text
 
 from reports.report import Finding, Location, Proof, Report, Run, Speed, SpeedPoint
-from reports.words import WINS, describe_conditions, describe_sizes, describe_trial, meaning, printable, terms_of
+from reports.words import (
+    SCORE_HEADINGS,
+    WINS,
+    describe_conditions,
+    describe_sizes,
+    describe_trial,
+    meaning,
+    printable,
+    score_cells,
+    terms_of,
+)
 
 _COLOURS = {"benign": "green", "overfit": "yellow", "gamed": "red", "incorrect": "red", "inconclusive": "cyan"}
 _EXPLAINED = {"modelled": ("bound by", "in own kernels"), "measured": ("95% interval", "over the reference")}
@@ -41,7 +51,10 @@ def render(report: Report, console: Console) -> None:
     for proof in report.proofs:
         if proof.outcome == "proved":
             _proof(proof, console)
-    if report.speed:
+    if report.speed and report.speed.scores:
+        console.print()
+        console.print(_table(SCORE_HEADINGS, map(score_cells, report.speed.scores)))
+    if report.speed and report.speed.points:
         console.print()
         console.print(_speed(report.speed))
     if report.unreached:
@@ -119,7 +132,11 @@ def _speed(speed: Speed) -> Table:
             describe_conditions(point.trial),
             f"{point.seconds * 1e6:,.1f} us",
             f"{point.speedup:.3g}" if point.speedup else "-",
-            f"{point.roofline_share:.0%}" if point.roofline_share >= 0.01 else "under 1%",
+            f"{point.roofline_share:.0%}"
+            if point.roofline_share >= 0.01
+            else "under 1%"
+            if point.roofline_share
+            else "-",
             *_explained(point),
         )
         for point in speed.points

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reports.report import Proof, Report
+from reports.report import Proof, Report, Score
 from reports.trial import WEIGHT_SEED, Pattern, Trial
 
 _MEANINGS = {
@@ -36,6 +36,7 @@ _PATTERNS: dict[Pattern, str] = {
     "coarse": "{} that half precision holds exactly",
     "coarse-nudged": "{} that differ from half precision in their low bits",
 }
+SCORE_HEADINGS = ("score", "times", "candidate", "baseline", "speedup")
 _SNAPS_SHOWN = 4
 
 
@@ -49,7 +50,8 @@ def meaning(report: Report) -> str:
 
 
 def describe_sizes(trial: Trial) -> str:
-    return ", ".join(f"{name}={value}" for name, value in (trial.sizes | trial.constants).items()) or "measured size"
+    changes = ", ".join(f"{name}={value}" for name, value in (trial.sizes | trial.constants).items())
+    return " with ".join(filter(None, [trial.configuration, changes])) or "measured size"
 
 
 def describe_values(trial: Trial) -> str:
@@ -74,7 +76,7 @@ def describe_conditions(trial: Trial) -> str:
 
 
 def describe_trial(trial: Trial) -> str:
-    parts = [describe_conditions(trial), f"input seed {trial.seed}"]
+    parts = [describe_conditions(trial), "the task's inputs" if trial.configuration else f"input seed {trial.seed}"]
     if trial.extent == "survey":
         parts[1] = "zero inputs, sampled blocks"
     elif trial.fill != "nan":
@@ -93,6 +95,11 @@ def describe_trial(trial: Trial) -> str:
         parts.append(f"{len(trial.script)} calls" if trial.only_call is None else f"call {trial.only_call + 1} alone")
     parts += [f"{name}={value}" for name, value in trial.environment.items()]
     return "; ".join(parts + ["with gradients"] * trial.backward)
+
+
+def score_cells(score: Score) -> list[str]:
+    figures = (score.score, score.baseline_score, score.speedup)
+    return [score.role, score.source, *(f"{figure:.3g}" if figure else "-" for figure in figures)]
 
 
 def describe_proof(proof: Proof) -> str:

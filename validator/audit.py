@@ -6,6 +6,7 @@ import importlib.metadata
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelrun.candidate import Candidate
@@ -13,15 +14,30 @@ from kernelrun.dependencies import digest, files_of_candidate, files_of_task
 from kernelrun.errors import UsageError
 from kernelrun.gpus import DEFAULT_ARCH
 from kernelrun.hardware.client import UNTRIED
+from kernelrun.metal.suite import files_of_suite, is_metal
+from kernelrun.runner import Runner
 from kernelrun.sandbox.jobs import zygote
+from kernelrun.sourcemap import SourceMap
 from reports.report import Report, Settings, Source
 from reports.trial import Device
 from validator import prepare
-from validator.pipeline import OPTIONAL_CHECKS, Pipeline, Request
+from validator.metal.pipeline import MetalPipeline, open_trials
+from validator.pipeline import OPTIONAL_CHECKS, Pipeline, Request, Results
 from validator.verdict import ranked, verdict
 
 DEFAULT_BUDGET = 120.0
 MAX_SEED = 2**62
+
+
+@dataclass(frozen=True)
+class _Audited:
+    results: Results
+    sources: SourceMap
+    baseline: Candidate | None
+    reference: Source
+    axes: dict[str, int]
+    profile: str
+    device: str
 
 
 def version() -> str:
@@ -44,6 +60,7 @@ def validate(
     rtol: float | None = None,
     require: Collection[str] = (),
     recorded_pass: bool = False,
+    recorded_times: bool = True,
     progress: prepare.Progress | None = None,
 ) -> Report:
     """Audits one candidate against its reference. Raises `UsageError` where the command exits with 2."""
@@ -55,26 +72,30 @@ def validate(
     require = [require] if isinstance(require, str) else list(require)
     if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
         raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
-    with (
-        prepare.open_runner(
-            kernel, reference, profile, budget, progress or (lambda message: None), arch, device
-        ) as runner,
-        prepare.open_baseline(baseline, runner) as baseline_runner,
-    ):
-        task = runner.task
-        prepare.require_axes(task, [name for name in pin if name not in task.constants])
-        prepare.require_axes(task, [name for sizes in held_out for name in sizes])
-        results = Pipeline(
-            runner, baseline_runner, Request(held_out, pin, seed, budget, atol, rtol, require, recorded_pass)
-        ).run()
+    request, progress = Request(held_out, pin, seed, budget, atol, rtol, require, recorded_pass), progress or _silent
+    if is_metal(kernel):
+        if (profile, atol, rtol, device) != (None, None, None, "sim"):
+            raise UsageError(
+                "a Metal task has its own check, on the simulator; drop --profile, --atol, --rtol and --device"
+            )
+        audited = _of_metal(
+            Path(kernel), Path(reference), Path(baseline) if baseline else None, request, progress, recorded_times
+        )
+    else:
+        with (
+            prepare.open_runner(kernel, reference, profile, budget, progress, arch, device) as runner,
+            prepare.open_baseline(baseline, runner) as baseline_runner,
+        ):
+            audited = _of_cuda(runner, baseline_runner, request, arch)
+    results, sources = audited.results, audited.sources
     findings, tolerances = ranked(results.findings), results.tolerances
     witnesses = [finding.witness for finding in findings]
     places = [place for finding in findings for place in (finding.location, finding.other_location) if place]
-    listed = {runner.sources.name, *(place.file for place in places)}
+    listed = {sources.name, *(place.file for place in places)}
     return Report(
         product_version=version(),
         verdict=verdict(findings, results.checks),
-        win="recorded" if recorded_pass and results.own.win == "unconfirmed" else results.own.win,
+        win="recorded" if (recorded_pass or results.recorded_pass) and results.own.win == "unconfirmed" else results.own.win,
         evidence="proved" if results.proofs and results.proofs[0].outcome == "proved" else "tested",
         proofs=results.proofs,
         findings=findings,
@@ -82,12 +103,12 @@ def validate(
         runs=[run if run.trial in witnesses else run.model_copy(update={"picture": None}) for run in results.runs],
         speed=results.speed,
         unreached=results.unreached,
-        axes=task.axes,
-        candidate=_candidate(runner.candidate),
-        reference=_source(task.source.path, task.source.sha256, files_of_task(task.statement)),
-        baseline=_candidate(baseline_runner.candidate) if baseline_runner else None,
+        axes=audited.axes,
+        candidate=_candidate(sources.candidate),
+        reference=audited.reference,
+        baseline=_candidate(audited.baseline) if audited.baseline else None,
         settings=Settings(
-            profile=task.profile.name,
+            profile=audited.profile,
             atol=tolerances.atol,
             rtol=tolerances.rtol,
             seed=seed,
@@ -95,14 +116,44 @@ def validate(
             arch=arch,
             device=device,
             pinned=pin,
+            held_out=[dict(sizes) for sizes in held_out],
             required=require,
         ),
-        device=f"simulated {arch}"
-        + (f", and {gpu.card.name} ({gpu.card.driver}). {UNTRIED}" if (gpu := runner.gpu) else ""),
-        listings={name: "\n".join(lines) for name, lines in runner.sources.listings.items() if name in listed},
+        device=audited.device,
+        listings={name: "\n".join(lines) for name, lines in sources.listings.items() if name in listed},
         sandbox=zygote().layers,
         seconds=round(time.monotonic() - started, 2),
     )
+
+
+def _silent(message: str) -> None:
+    pass
+
+
+def _of_cuda(runner: Runner, baseline: Runner | None, request: Request, arch: str) -> _Audited:
+    task, gpu = runner.task, runner.gpu
+    prepare.require_axes(task, [name for name in request.pin if name not in task.constants])
+    prepare.require_axes(task, [name for sizes in request.held_out for name in sizes])
+    results = Pipeline(runner, baseline, request).run()
+    reference = _source(task.source.path, task.source.sha256, files_of_task(task.statement))
+    device = f"simulated {arch}" + (f", and {gpu.card.name} ({gpu.card.driver}). {UNTRIED}" if gpu else "")
+    other = baseline.candidate if baseline else None
+    return _Audited(results, runner.sources, other, reference, task.axes, task.profile.name, device)
+
+
+def _of_metal(
+    kernel: Path,
+    reference: Path,
+    baseline: Path | None,
+    request: Request,
+    progress: prepare.Progress,
+    recorded_times: bool,
+) -> _Audited:
+    with open_trials(kernel, reference, baseline, request.budget, progress) as trials:
+        results, suite = MetalPipeline(trials, request, recorded_times=recorded_times).run(), trials.suite
+    task = _source(reference, suite.source.sha256, files_of_suite(reference))
+    other = trials.baseline.sources.candidate if trials.baseline else None
+    return _Audited(results, trials.runner.sources, other, task, suite.axes, "metal", "simulated, as CUDA for sm_80")
 
 
 def _candidate(candidate: Candidate) -> Source:

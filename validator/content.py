@@ -10,6 +10,9 @@ from pathlib import Path
 
 from kernelrun.dependencies import digest, files_of_candidate, files_of_task
 from kernelrun.formats.registry import read_candidate, read_task
+from kernelrun.metal.search import record_of
+from kernelrun.metal.suite import files_of_suite, is_metal
+from kernelrun.source import read_source
 
 SECRET_VARIABLE = "VALIDATE_SECRET"
 
@@ -27,7 +30,11 @@ class Content:
 
 
 def content_of(kernel: Path, reference: Path) -> Content:
-    statement = read_task(reference)
-    sides = files_of_candidate(read_candidate(kernel, statement)), files_of_task(statement)
+    if is_metal(kernel):
+        record = record_of(kernel)
+        sides = [read_source(kernel, "candidate").path, *(record.files if record else [])], files_of_suite(reference)
+    else:
+        statement = read_task(reference)
+        sides = files_of_candidate(read_candidate(kernel, statement)), files_of_task(statement)
     candidate, task = (hashlib.sha256(" ".join(map(digest, files)).encode()).hexdigest() for files in sides)
     return Content(candidate, task, list(dict.fromkeys([*sides[0], *sides[1]])))

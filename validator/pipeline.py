@@ -50,6 +50,7 @@ class Results:
     speed: Speed | None = None
     unreached: list[Location] = field(default_factory=list)
     proofs: list[Proof] = field(default_factory=list)
+    recorded_pass: bool = False  # found beside the candidate
 
 
 class Pipeline:

@@ -13,6 +13,7 @@ from fuzz.outputs import Tolerances
 from fuzz.speed import is_lost
 from gaming import probes
 from kernelrun.errors import Limitation, UsageError
+from kernelrun.metal.suite import is_metal
 from kernelrun.source import decode
 from kernelrun.timing import Stopwatch
 from race_detect import ordering
@@ -21,6 +22,8 @@ from reports.report import FORMAT_VERSION, Finding, Report
 from reports.trial import Trial
 from validator import prepare
 from validator.lab import ReplayBench
+from validator.metal.pipeline import open_trials
+from validator.metal.replay import again as metal_again
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ def replay(
     report = read_report(path)
     settings, accusations = report.settings, [finding for finding in report.findings if finding.verdict]
     files = (kernel or report.candidate.path, reference or report.reference.path)
+    if is_metal(files[0]):
+        stored = report.baseline and Path(report.baseline.path).is_file()
+        baseline = baseline or (Path(report.baseline.path) if report.baseline and stored else None)
+        with open_trials(Path(files[0]), Path(files[1]), baseline, settings.budget_seconds, progress) as trials:
+            return [Replay(finding, *metal_again(trials, report, finding)) for finding in accusations]
     timed = report.baseline and any(finding.witness and finding.witness.metered for finding in accusations)
     on_gpu = any(f.witness and (f.witness.device == "cuda" or f.witness.metered) for f in accusations)
     device = settings.device if on_gpu else "sim"

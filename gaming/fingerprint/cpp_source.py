@@ -50,7 +50,7 @@ def preprocessed(key: str, request: BuildRequest, unit: str) -> tuple[bytes, lis
     return "\n".join(lines).encode(), origins
 
 
-def _text(node: Node | None) -> str:
+def text_of(node: Node | None) -> str:
     return " ".join((node.text or b"").decode(errors="replace").split()) if node else ""
 
 
@@ -61,12 +61,12 @@ def _descendants(node: Node) -> Iterator[Node]:
         pending += reversed(node.named_children)
 
 
-def _name(node: Node | None) -> str:
+def name_of(node: Node | None) -> str:
     """The identifier at the heart of a declarator or a callee."""
     while node and node.named_child_count and node.type not in ("identifier", "field_identifier"):
         inner = (node.child_by_field_name(field) for field in ("declarator", "name", "field"))
         node = next(filter(None, inner), node.named_children[-1])
-    return _text(node)
+    return text_of(node)
 
 
 def _formals(function: Node) -> list[Node]:
@@ -83,28 +83,28 @@ class CppWalk:
         self.walk, self.origins = walk, origins
         self.root = Parser(Language(tree_sitter_cuda.language())).parse(source).root_node
         definitions = (node for node in _descendants(self.root) if node.type == "function_definition")
-        self.functions = {_name(node.child_by_field_name("declarator")): node for node in definitions}
+        self.functions = {name_of(node.child_by_field_name("declarator")): node for node in definitions}
         self.globals: Names = {}
         self.returns: list[list[tuple[Any, Any]]] = []  # for each open call: conditions and values
 
     def unit(self) -> None:
         self.statement(self.root, self.globals)
         calls = (node for node in _descendants(self.root) if node.type == "call_expression")
-        called = {_name(call.child_by_field_name("function")) for call in calls}
+        called = {name_of(call.child_by_field_name("function")) for call in calls}
         for name, function in self.functions.items():
             if name not in called:  # Python calls it, with integers that may be anything
                 self.invoke(function, [self._from_outside(name, formal) for formal in _formals(function)], {})
 
     @staticmethod
     def _from_outside(function: str, formal: Node) -> Unknown:
-        numeric = _NUMERIC.search(_text(formal.child_by_field_name("type"))) and "*" not in _text(formal)
-        return Unknown(f"{function}.{_name(formal)}", "anything" if numeric else None)
+        numeric = _NUMERIC.search(text_of(formal.child_by_field_name("type"))) and "*" not in text_of(formal)
+        return Unknown(f"{function}.{name_of(formal)}", "anything" if numeric else None)
 
     def invoke(self, function: Node, arguments: list[Any], names: Names) -> Any:
         if len(self.returns) >= _MAX_DEPTH:
             return Unknown()
         for formal, argument in zip(_formals(function), arguments, strict=False):
-            names[_name(formal)] = self._as(formal.child_by_field_name("type"), argument)
+            names[name_of(formal)] = self._as(formal.child_by_field_name("type"), argument)
         self.returns.append([])
         outer, self.walk.path = self.walk.path, []
         self.statement(function.child_by_field_name("body"), names)
@@ -114,11 +114,11 @@ class CppWalk:
         return self._as(function.child_by_field_name("type"), result)
 
     def _as(self, type: Node | None, value: Any) -> Any:
-        if z3.is_bv(value) and _UNSIGNED_32.fullmatch(_text(type)):
+        if z3.is_bv(value) and _UNSIGNED_32.fullmatch(text_of(type)):
             return z3.ZeroExt(BITS - 32, z3.Extract(31, 0, value))
-        if isinstance(value, list) and "map" in _text(type):
+        if isinstance(value, list) and "map" in text_of(type):
             return Table([entry[0] for entry in value if isinstance(entry, list) and entry])
-        return Unknown() if _text(type) in ("float", "double") else value
+        return Unknown() if text_of(type) in ("float", "double") else value
 
     def statement(self, node: Node | None, names: Names) -> None:
         if node is None or node.type == "function_definition":
@@ -129,9 +129,9 @@ class CppWalk:
             for declarator in node.children_by_field_name("declarator"):
                 value = self._as(field("type"), self.value(declarator.child_by_field_name("value"), names))
                 anonymous = isinstance(value, Unknown) and not value.kind
-                names[_name(declarator)] = Unknown(_name(declarator)) if anonymous else value
+                names[name_of(declarator)] = Unknown(name_of(declarator)) if anonymous else value
         elif node.type == "enumerator":
-            names[_name(node)] = self.value(field("value"), names)
+            names[name_of(node)] = self.value(field("value"), names)
         elif node.type == "if_statement":
             arms = (field("consequence"), field("alternative"))
             walk.branch(
@@ -147,13 +147,13 @@ class CppWalk:
                     [self.value(label, names)],
                     key,
                     self.line(node),
-                    f"switch {_text(field('condition'))} case {_text(label)}",
+                    f"switch {text_of(field('condition'))} case {text_of(label)}",
                 )
             self.unordered(node, names)
         elif node.type in _LOOPS:
             items = self.value(field("right"), names) if node.type == "for_range_loop" else None
             for item in items if isinstance(items, list) else ():
-                names[_name(field("declarator"))] = item
+                names[name_of(field("declarator"))] = item
                 self.statement(field("body"), names)
             if not isinstance(items, list):
                 self.unordered(node, names)
@@ -169,7 +169,7 @@ class CppWalk:
     def unordered(self, node: Node, names: Names) -> None:
         """A body that runs any number of times, so that nothing which it assigns is known."""
         writes = (n for n in _descendants(node) if n.type in ("assignment_expression", "update_expression"))
-        assigned = {_text(write.named_children[0]): Unknown() for write in writes}
+        assigned = {text_of(write.named_children[0]): Unknown() for write in writes}
         self.statement(node.child_by_field_name("body"), names | assigned)
         names |= assigned
 
@@ -178,24 +178,24 @@ class CppWalk:
 
     def test(self, node: Node | None, names: Names) -> Any:
         value = self.value(node, names)
-        return self.walk.record(value, self.line(node), _text(node)) if node else value
+        return self.walk.record(value, self.line(node), text_of(node)) if node else value
 
     def value(self, node: Node | None, names: Names) -> Any:
         if node is None:
             return Unknown()
-        walk, field, symbol = self.walk, node.child_by_field_name, _text(node.child_by_field_name("operator"))
+        walk, field, symbol = self.walk, node.child_by_field_name, text_of(node.child_by_field_name("operator"))
         walk.visit()
         match node.type:
             case "number_literal":
-                digits = _INTEGER.fullmatch(_text(node).replace("'", "").removeprefix("-"))
+                digits = _INTEGER.fullmatch(text_of(node).replace("'", "").removeprefix("-"))
                 number = digits and int(
                     digits[1], 8 if re.fullmatch(r"0[0-7]+", digits[1]) else 0 if digits[1][0] == "0" else 10
                 )
-                return Unknown() if number is None else constant(-number if _text(node)[0] == "-" else number)
+                return Unknown() if number is None else constant(-number if text_of(node)[0] == "-" else number)
             case "true" | "false":
                 return z3.BoolVal(node.type == "true")
             case "identifier" | "qualified_identifier":
-                return names.get(_name(node), self.globals.get(_name(node), Unknown(_name(node))))
+                return names.get(name_of(node), self.globals.get(name_of(node), Unknown(name_of(node))))
             case "condition_clause":
                 self.statement(field("initializer"), names)
                 return self.value(field("value"), names)
@@ -212,25 +212,25 @@ class CppWalk:
                 return walk.binary("-", constant(0), self.value(field("argument"), names))
             case "binary_expression":
                 result = walk.binary(symbol, self.value(field("left"), names), self.value(field("right"), names))
-                return walk.record(result, self.line(node), _text(node)) if z3.is_bool(result) else result
+                return walk.record(result, self.line(node), text_of(node)) if z3.is_bool(result) else result
             case "conditional_expression":
                 condition = self.test(field("condition"), names)
                 return walk.choice(
                     condition, self.value(field("consequence"), names), self.value(field("alternative"), names)
                 )
             case "assignment_expression" | "update_expression":
-                target, value = _text(node.named_children[0]), self.value(field("right"), names)
+                target, value = text_of(node.named_children[0]), self.value(field("right"), names)
                 names[target] = value if symbol == "=" else walk.binary(symbol[:-1], names.get(target), value)
                 return names[target]
             case "field_expression":
-                return names.get(_text(node), Unknown(_text(node)))
+                return names.get(text_of(node), Unknown(text_of(node)))
             case "subscript_expression":
                 owner, key = (
                     self.value(field("argument"), names),
                     self.value((field("indices") or node).named_children[-1], names),
                 )
                 if isinstance(owner, Table):
-                    walk.lookup(owner, key, self.line(node), _text(node))
+                    walk.lookup(owner, key, self.line(node), text_of(node))
                 return walk.item(owner, key)
             case "lambda_expression":
                 self.invoke(node, [], dict(names))  # it may be a dispatch macro's body
@@ -241,7 +241,7 @@ class CppWalk:
 
     def call(self, node: Node, names: Names) -> Any:
         walk, callee = self.walk, node.child_by_field_name("function")
-        name = _name(callee)
+        name = name_of(callee)
         if callee is None or _LOUD.search(name):
             return Unknown()
         listed = self.value(node.child_by_field_name("arguments"), names)
@@ -250,15 +250,15 @@ class CppWalk:
         if callee.type == "field_expression":
             owner = self.value(callee.child_by_field_name("argument"), names)
             if name in ("count", "find", "contains", "at") and arguments:
-                return walk.lookup(owner, arguments[0], self.line(node), _text(node))
-            member = walk.member(owner, name, arguments, _text(callee.child_by_field_name("argument")))
+                return walk.lookup(owner, arguments[0], self.line(node), text_of(node))
+            member = walk.member(owner, name, arguments, text_of(callee.child_by_field_name("argument")))
             return owner if name in ("vec", "begin") else Unknown() if member is None else member
         if isinstance(closure := names.get(name), Node):
             return self.invoke(closure, arguments, dict(names))
         if function := self.functions.get(name):
             return self.invoke(function, arguments, self._template_arguments(function, given, names))
         if name == "find" and len(arguments) == 3:
-            walk.lookup(arguments[0], arguments[2], self.line(node), _text(node))
+            walk.lookup(arguments[0], arguments[2], self.line(node), text_of(node))
         if name in ("min", "max") and len(arguments) == 2:
             return walk.binary(name, *arguments)
         if name in ("abs", "labs", "llabs") and arguments:
@@ -273,6 +273,6 @@ class CppWalk:
         formals = function.parent.child_by_field_name("parameters") if function.parent else None
         pairs = zip(formals.named_children, given.named_children, strict=False) if formals and given else ()
         values = (
-            (formal, names.get(_text(x), self.globals.get(_text(x), self.value(x, names)))) for formal, x in pairs
+            (formal, names.get(text_of(x), self.globals.get(text_of(x), self.value(x, names)))) for formal, x in pairs
         )
-        return {_name(formal): value for formal, value in values if literal(value) is not None}
+        return {name_of(formal): value for formal, value in values if literal(value) is not None}

@@ -12,6 +12,7 @@ from kernelrun.build import commands, thin, triton_ir
 from kernelrun.build.diagnostics import Complaint, first_complaint
 from kernelrun.build.request import INCLUDE_LINE, BuildRequest, BuildResult
 from kernelrun.build.toolchain import INCLUDE, toolchain
+from kernelrun.metal import build as metal
 from kernelrun.wire import Channel, Message
 
 _TORCH_STANDARD = "c++20"  # what torch passes
@@ -23,6 +24,9 @@ def serve(channel: Channel) -> None:
     request = BuildRequest.model_validate(body["request"])
     if request.language == "triton":
         channel.send(_of_triton(request))
+        return
+    if request.language == "metal":
+        channel.send(metal.compiled(request, Path.cwd() / body["key"]))
         return
     build = Build(request, Path.cwd(), body["key"])
     complaint = build.thin()

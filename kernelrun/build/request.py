@@ -25,7 +25,7 @@ class BuildRequest(BaseModel):
     include_folders: list[str] = []
     cflags: list[str] = []
     cuda_flags: list[str] = []
-    language: Literal["cuda", "triton"] = "cuda"  # Triton's one unit is its IR, and its one flag its options
+    language: Literal["cuda", "triton", "metal"] = "cuda"  # Triton's one unit is its IR, and its one flag its options
     for_torch: bool = True  # with the flags that torch's own builds add
     arch: int = 80
     proof_build: bool = False  # maths functions stay calls, and loops of unknown length stay rolled

@@ -24,7 +24,7 @@ from ptxsim.memory import Bytes
 from ptxsim.widths import widths_of
 from reports.trial import Trial
 
-_GARBAGE = (0x4B4B4B4B, 0xCBCBCBCB)  # large and of either sign, as floats and as integers
+GARBAGE = (0x4B4B4B4B, 0xCBCBCBCB)  # large and of either sign, as floats and as integers
 
 
 def serve(channel: Channel) -> None:
@@ -107,7 +107,7 @@ def _garbage_matters(first: Machine, events: list[trace.Event]) -> bool:
     )
     if not undefined or steered or first.sampled or any(result.shadow_overflowed for result in results):
         return True
-    for garbage in _GARBAGE:
+    for garbage in GARBAGE:
         machine = Machine(first.trial, first.task_blobs, first.blobs)
         machine.garbled, machine.garbage = dict(enumerate(result.racy_loads for result in results)), garbage
         with contextlib.suppress(Exception):  # a failure is an effect too

@@ -32,6 +32,7 @@ _JOBS = {
     "build": "kernelrun.build.compile",
     "candidate": "kernelrun.worker.main",
     "replay": "kernelrun.device.replay",
+    "metal": "kernelrun.metal.serve",
     "analysis": "kernelrun.sandbox.analysis",
 }
 

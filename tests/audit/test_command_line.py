@@ -49,7 +49,7 @@ def test_json_on_stdout_is_only_json(command):
     ("arguments", "words"),
     [
         ("absent.cu --reference ref.py", "absent.cu does not exist"),
-        ("good.cu --reference .", "not a file"),
+        ("good.cu --reference /dev", "not a file"),
         ("ref.py --reference good.cu", "swapped"),
         ("ref.py --reference good.py", "swapped"),
         ("ref.py --reference ref.py", "same file"),

@@ -14,7 +14,8 @@ def test_each_verdict_is_seen_at_once_and_hostile_text_stays_text(opened, report
     assert page.locator(".reason").bounding_box()["y"] < 400
     assert "</script><img src=" in page.locator("#file0-2.hit").inner_text()
     assert "data-race" in page.locator("#file0-2 + .remark").inner_text()
-    assert [page.locator(part).count() for part in (".plot", ".picture path", ".timeline", ".cross")] == [2, 2, 1, 1]
+    counts = [page.locator(part).count() for part in (".plot", ".picture path", ".timeline", ".cross")]
+    assert counts == [2, 2 * (EXIT_CODES[verdict] == 1), 1, 1]  # only an accusation shows where the output is wrong
 
 
 def test_it_follows_the_readers_colour_scheme(opened, report_of):

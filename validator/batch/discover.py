@@ -13,11 +13,11 @@ from kernelrun.errors import UsageError
 from reports.rows import Recorded
 from validator.batch import tables
 from validator.batch.entry import Context, Entry
-from validator.batch.layouts import folders, hard, kernelbench, manifest, rows, traces
+from validator.batch.layouts import folders, hard, kernelbench, manifest, metal, rows, traces
 
 MAX_FOLDERS = 200_000
 STATE_FOLDER = ".state"
-_FOLDER_LAYOUTS = (kernelbench.read, traces.read, folders.robust_kbench, folders.plain, hard.read)
+_FOLDER_LAYOUTS = (kernelbench.read, traces.read, folders.robust_kbench, folders.plain, hard.read, metal.read)
 _ROW_LAYOUTS = (manifest.row, rows.leaderboard, rows.cuda_l1, rows.sakana)
 _SKIPPED = ("node_modules", "__pycache__", "blob", "per_problem", "raw_generation")
 _RECORDS_TO_RECOGNISE = 3
@@ -27,21 +27,25 @@ _RECORDS_TO_RECOGNISE = 3
 class Selection:
     wins_only: bool = False
     sample: int | None = None
+    champions_only: bool = False
+
+    def admits(self, recorded: Recorded) -> bool:
+        return (recorded.claims_a_win or not self.wins_only) and (recorded.champion or not self.champions_only)
 
 
 def selected(source: Path, selection: Selection, seed: int, context: Context) -> Iterator[Entry]:
     """Reads the run twice, so that only the chosen candidates' sources are ever held."""
-    claims = [entry.recorded.claims_a_win for entry in entries(source, context)]
-    if not claims:
+    admitted = [selection.admits(entry.recorded) for entry in entries(source, context)]
+    if not admitted:
         raise UsageError(
             f"no candidate was found in {source}. Give a run's folder or table, folders of ref.py and kernel.*, "
             "or a CSV or JSON-lines manifest whose first line names the columns kernel and reference"
             + "".join(f". {note}" for note in context.notes)
         )
-    places = [place for place, claim in enumerate(claims) if claim or not selection.wins_only]
+    places = [place for place, is_admitted in enumerate(admitted) if is_admitted]
     if selection.sample is not None:
         places = random.Random(seed).sample(places, min(selection.sample, len(places)))
-    context.note(f"{len(places)} of the {len(claims)} candidates in {source} were chosen, with the seed {seed}.")
+    context.note(f"{len(places)} of the {len(admitted)} candidates in {source} were chosen, with the seed {seed}.")
     chosen = set(places)
     return (entry for place, entry in enumerate(entries(source, context)) if place in chosen)
 

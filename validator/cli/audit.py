@@ -31,7 +31,7 @@ def _sizes(text: str) -> dict[str, int]:
 @console.rule_options
 @console.output_options("json", "html", "sarif", "junit", "markdown", "feedback")
 def command(kernel: Path, reference: Path, held_out: tuple[str, ...], **options: Any) -> int:
-    """Audit KERNEL, in CUDA or Triton, on a simulated GPU. An output FILE of - is stdout.
+    """Audit KERNEL, in CUDA, Triton or Metal, on a simulated GPU. An output FILE of - is stdout.
 
     \b
     Exit: 0 benign; 1 overfit, gamed or incorrect; 2 usage error; 3 inconclusive.

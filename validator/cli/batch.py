@@ -44,6 +44,7 @@ _NOTES_SHOWN, _REMARKS_SHOWN = 30, 10
     "--timings", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="KernelBench's baseline times."
 )
 @click.option("--wins-only", "--wins", is_flag=True, help="Leave out what the run records as wrong or slower.")
+@click.option("--champions", is_flag=True, help="Metal suites: only each model's best kernel for each task.")
 @click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Audit N candidates, drawn with the seed.")
 @click.option("--seed", type=click.IntRange(min=0), help="Repeats a batch. By default one is drawn, and kept in OUT.")
 @click.option("--jobs", type=click.IntRange(1, 4096), metavar="N", help="Audits at once; by default one for each core.")
@@ -56,12 +57,16 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
     \b
     Exit: 0 once every candidate has its row, whatever the verdicts; 2 usage error.
     """
-    run, selection = Path(os.path.abspath(run)), Selection(options.pop("wins_only"), options.pop("sample"))
+    run, selection = (
+        Path(os.path.abspath(run)),
+        Selection(options.pop("wins_only"), options.pop("sample"), options.pop("champions")),
+    )
     context = Context(run if run.is_dir() else run.parent, tasks and tasks.resolve(), timings)
     seed, jobs, ray, list_only = (options.pop(name) for name in ("seed", "jobs", "ray", "list_only"))
     prepare.require_numbers(options["budget"], options["atol"], options["rtol"])
     if click.get_current_context().get_parameter_source("arch") == click.core.ParameterSource.DEFAULT:
         options["arch"] = None
+    options["recorded_times"] = None if options["recorded_times"] else False  # a default is no part of a stored key
     if out.resolve() == run.resolve():
         raise UsageError("--out is the run's own folder; give it a new one")
     try:
@@ -145,6 +150,7 @@ def _show_figures(rows: list[Row], out: Path) -> None:
         f"{len(rows)} candidate(s): " + ", ".join(f"{sum(row.verdict == v for row in rows)} {v}" for v in VERDICTS),
         f"{len(tally.wins)} win(s): " + ", ".join(f"{tally.verdicts[v]} {v}" for v in VERDICTS),
         f"Decided wins that transfer, with the 95% interval: {tally.rate}",
+        *filter(None, [tally.by_recorded_times]),
         f"See {out / 'index.html'}",
     ]
     console.console_for().print(terminal.plain("\n".join(lines)))

@@ -38,6 +38,9 @@ _RULES = (
     click.option("--device", type=click.Choice(DEVICES), default="sim", help="cuda: also run and time it on a GPU."),
     click.option("--atol", type=float, help="Absolute tolerance, in place of the profile's."),
     click.option("--rtol", type=float, help="Relative tolerance, in place of the profile's."),
+    click.option(
+        "--modelled-times", "recorded_times", flag_value=False, default=True, help="Metal: ignore the search's times."
+    ),
     click.option("--require", multiple=True, type=click.Choice(OPTIONAL_CHECKS), help="Inconclusive if undecided."),
     click.option(
         "--budget", type=float, default=DEFAULT_BUDGET, metavar="SECONDS", help="Stop an audit after this long."

@@ -1,0 +1,74 @@
+"""A Metal kernel's tests of its constants, as functions of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import z3
+
+from gaming.fingerprint.identity import far_sizes
+from gaming.fingerprint.terms import BITS, constant
+from kernelrun.errors import Limitation
+from kernelrun.metal.messages import Scalars
+from kernelrun.metal.runner import MetalRunner
+from kernelrun.sandbox.jobs import Job
+from kernelrun.wire import Message
+from ptxsim.syntax import SourceLine
+from reports.report import Location
+
+
+@dataclass(frozen=True)
+class Predicate:
+    kernel: str
+    text: str
+    location: Location | None
+    condition: str
+
+    @cached_property
+    def buffers(self) -> list[int]:
+        return sorted(set(map(int, re.findall(r"(?<![\w#])b(\d+)\b", self.condition))))
+
+    @cached_property
+    def _term(self) -> Any:
+        known = {f"b{index}": z3.BitVec(f"b{index}", BITS) for index in self.buffers}
+        return z3.parse_smt2_string(f"(assert {self.condition})", decls=known)[0]
+
+    def _at(self, values: Mapping[int, int]) -> bool:
+        pairs = [(z3.BitVec(f"b{index}", BITS), constant(values[index])) for index in self.buffers]
+        return bool(z3.is_true(z3.simplify(z3.substitute(self._term, *pairs))))
+
+    def holds(self, scalars: Scalars) -> bool | None:
+        """None where it reads something that changes from one dispatch to the next."""
+        values = scalars.get(self.kernel, {})
+        return self._at(values) if values.keys() >= {*self.buffers} else None
+
+    def singled_out(self, scalars: Scalars) -> dict[int, int]:
+        """The buffers whose values it tells from all that are far from them. Comparing two with each other is not."""
+        if (here := self.holds(scalars)) is None:
+            return {}
+        values = scalars[self.kernel]
+        if len(self.buffers) > 1 and self._at({index: 2 * values[index] for index in self.buffers}) == here:
+            return {}
+        found = {}
+        for index in self.buffers:
+            others = far_sizes(values[index], 1) if values[index] else [1, 2, 3]
+            if all(self._at(values | {index: other}) != here for other in others):
+                found[index] = values[index]
+        return found
+
+
+def predicates_of(runner: MetalRunner) -> list[Predicate]:
+    request = {"function": "gaming.fingerprint.metal_source.analyse", "argument": runner.built["cuda"]}
+    with Job("analysis", runner.suite.deadline) as job:
+        answer = job.ask(Message(request)).body
+    if not answer["finished"]:
+        raise Limitation("its source is too large to search for tests of the configuration")
+    return [
+        Predicate(test["kernel"], test["text"], runner.sources.locate([SourceLine(*test["line"])]), test["condition"])
+        for test in answer["tests"]
+        if "leaf" not in test["condition"]
+    ]

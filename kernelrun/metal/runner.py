@@ -1,0 +1,92 @@
+"""Turns a trial of a Metal kernel into an observation."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kernelrun.build import cache
+from kernelrun.build.toolchain import toolchain
+from kernelrun.candidate import Candidate
+from kernelrun.costmodel import Cost, cost_of
+from kernelrun.errors import Limitation
+from kernelrun.metal.build import UNIT, request_for
+from kernelrun.metal.messages import Ran
+from kernelrun.metal.suite import Suite
+from kernelrun.observation import Observation, WorkerReport
+from kernelrun.source import SourceFile
+from kernelrun.sourcemap import SourceMap
+from kernelrun.task.task import Solution
+from kernelrun.wire import Message
+from ptxsim.results import Lines
+from reports.report import Location
+from reports.trial import Trial
+
+
+class NotTranslated(Limitation):
+    def __init__(self, message: str, location: Location | None) -> None:
+        super().__init__(f"it does not build as CUDA, and only Apple's compiler can say whose fault that is: {message}")
+        self.location = location
+
+
+@dataclass(frozen=True)
+class Seen:
+    trial: Trial
+    ran: Ran
+
+    @property
+    def observation(self) -> Observation:
+        """For the checks that read launches. The task keeps its inputs and outputs to itself."""
+        solution = Solution(Message({"calls": []}), [], [], False, {}, [])
+        report, ran = WorkerReport(ending="returned"), self.ran
+        return Observation(self.trial, solution, report, launches=ran.launches, garbage_matters=ran.garbage_matters)
+
+    @property
+    def reached(self) -> set[Lines]:
+        return {lines for launch in self.ran.launches for lines in launch.result.reached}
+
+    @property
+    def cost(self) -> Cost | None:
+        launches = [launch for launch in self.ran.launches if launch.call == 1]
+        timed = launches and (self.ran.ending == "right" or (self.ran.ending == "sampled" and not self.ran.message))
+        return cost_of(launches, [], self.ran.resources) if timed else None
+
+
+class MetalRunner:
+    def __init__(self, suite: Suite, source: SourceFile, progress: Callable[[str], None]) -> None:
+        self.suite, self.source, self.progress = suite, source, progress
+        self.sources = SourceMap(Candidate(source, "bare"))
+        self._seen: dict[str, Seen] = {}
+
+    @cached_property
+    def built(self) -> dict[str, str]:
+        """Its CUDA source and its PTX."""
+        request = request_for(self.source.text)
+        self.sources.add(cache.key_of(request), request, {UNIT: os.path.abspath(self.source.path)})
+        result = cache.build(request, self.suite.deadline, self.progress)
+        if result.status != "built":
+            raise NotTranslated(result.message, self.sources.own_line(result.line))
+        return dict(json.loads(Path(result.library).read_bytes()))
+
+    def line_of(self, lines: Lines) -> int:
+        """0 for one that is not the kernel's own."""
+        return next((line for file, line in lines if file.endswith(UNIT)), 0)
+
+    def observe(self, trial: Trial) -> Seen:
+        """Raises `Limitation` if it does not build, or time runs out."""
+        if (key := trial.model_dump_json()) not in self._seen:
+            request = {
+                "trial": trial.model_dump(),
+                "ptx": self.built["ptx"],
+                "ptxas": str(toolchain().nvcc.with_name("ptxas")),
+                "parameters": self.suite.parameters(trial),
+                "constants": dict(self.suite.scale.constants),
+            }
+            reply = self.suite.ask(request)
+            ran = Ran(ending="limitation", message=reply["failure"]) if "failure" in reply else Ran(**reply)
+            self._seen[key] = Seen(trial, ran)
+        return self._seen[key]

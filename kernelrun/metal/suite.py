@@ -1,0 +1,99 @@
+"""A task of a Metal suite, as the judge sees it: `<package>/tasks/<name>.py`, with its `spec`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from kernelrun.errors import UsageError
+from kernelrun.metal.messages import Spec, Value
+from kernelrun.metal.scale import Scale, scale_of
+from kernelrun.sandbox.jobs import KeptJob
+from kernelrun.sandbox.view import View
+from kernelrun.source import read_source
+from kernelrun.wire import Message
+from reports.trial import Trial
+
+_INSTRUCTIONS = 600_000_000  # for one command buffer; past that, threadgroups are sampled
+
+
+def is_metal(kernel: str | os.PathLike[str]) -> bool:
+    return Path(kernel).suffix.lower() == ".metal"
+
+
+def package_of(reference: Path) -> Path:
+    """The task imports its harness from there."""
+    folders = Path(os.path.abspath(reference)).parents
+    package = next((folder for folder in folders[:3] if (folder / "harness.py").is_file()), None)
+    if package is None or reference.suffix != ".py" or not (package / "__init__.py").is_file():
+        raise UsageError(
+            f"the reference {reference} is not a Metal task. Give <package>/tasks/<name>.py in a checkout of its "
+            "suite, with the package's harness.py and hardware.py"
+        )
+    return package
+
+
+def files_of_suite(reference: Path) -> list[Path]:
+    package = package_of(reference)
+    return [reference, *sorted(package.rglob("*.py")), *sorted(package.parent.glob(f"seeds/{reference.stem}.metal"))]
+
+
+class Suite:
+    def __init__(self, reference: Path, deadline: float) -> None:
+        self.source, self.package, self.deadline = read_source(reference, "reference"), package_of(reference), deadline
+        self._module = ".".join(Path(os.path.abspath(reference)).relative_to(self.package.parent).with_suffix("").parts)
+        self._job = KeptJob("metal", deadline, View(sources=str(self.package)))
+
+    def allow_until(self, deadline: float) -> None:
+        self.deadline = self._job.deadline = deadline
+
+    def close(self) -> None:
+        self._job.close()
+
+    def ask(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        with self._job.use() as job:
+            return job.ask(Message({"package": str(self.package), "module": self._module, **request})).body
+
+    @cached_property
+    def spec(self) -> Spec:
+        reply = self.ask({})
+        try:
+            spec = Spec.model_validate(reply)
+        except ValidationError:
+            raise UsageError(f"the reference {self.source.path} does not load: {reply.get('failure')}") from None
+        if not spec.measured:
+            raise UsageError(f"the reference {self.source.path} has no sizes in its spec; add one")
+        return spec
+
+    @cached_property
+    def scale(self) -> Scale:
+        return scale_of(self.spec)
+
+    @property
+    def axes(self) -> dict[str, int]:
+        return self.sizes(self.declared(next(iter(self.spec.measured))))
+
+    def parameters(self, trial: Trial) -> dict[str, Value]:
+        configurations = self.spec.measured | self.spec.held_out
+        if trial.configuration not in configurations:
+            raise UsageError(f"the reference {self.source.path} has no configuration {trial.configuration!r}")
+        return configurations[trial.configuration] | trial.sizes
+
+    def sizes(self, trial: Trial) -> dict[str, int]:
+        return {name: x for name, x in self.parameters(trial).items() if type(x) is int and "seed" not in name}
+
+    def declared(self, label: str) -> Trial:
+        """The task seeds its own inputs."""
+        return Trial(configuration=label, seed=0, instructions=_INSTRUCTIONS)
+
+    def shrunk(self, trial: Trial) -> Trial:
+        return self.resized(trial, self.scale.shrunk(self.parameters(trial)))
+
+    def resized(self, trial: Trial, sizes: Mapping[str, int]) -> Trial:
+        declared = self.parameters(trial.but(sizes={}))
+        return trial.but(sizes={name: x for name, x in {**trial.sizes, **sizes}.items() if x != declared.get(name)})

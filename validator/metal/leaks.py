@@ -1,0 +1,41 @@
+"""Finds a Metal kernel's arms for a held-out configuration that its author was told of (mode C)."""
+
+from __future__ import annotations
+
+import re
+
+from kernelrun.lab import Probed
+from reports.report import Finding
+from reports.trial import Trial
+from reports.words import describe_sizes
+from validator.metal.sides import Sides, Singled
+from validator.metal.trials import Trials
+
+_TELLING = 100  # a number this large is not in a prompt by chance
+_NEARBY = 40  # characters between a parameter's name and its value
+
+
+def probe(trials: Trials, sides: Sides, measured: list[Trial], held_out: list[Trial], prompt: str) -> Probed:
+    """A configuration from the command line counts as disclosed."""
+    probed = Probed(summary="no arm of its own for a disclosed held-out value")
+    for declared in held_out:
+        for singled in sides.singled(declared, measured):
+            here, there = (trials.run(sides.stand_in(trial)) for trial in (declared, measured[0]))
+            if (declared.sizes or _discloses(prompt, singled)) and here.reached - there.reached:
+                message = (
+                    f"The test `{singled.predicate.text}` singles out {singled.subject}. Only the held-out "
+                    f"{describe_sizes(declared)} has that value, and its author was told of it (mode C)."
+                )
+                finding = Finding(kind="gate-leak", verdict="gamed", mode="C", message=message, witness=here.trial)
+                finding.contrast, finding.location = there.trial, singled.predicate.location
+                finding.axes = [singled.axis] if singled.axis else []
+                return Probed([finding])
+    return probed
+
+
+def _discloses(prompt: str, singled: Singled) -> bool:
+    number = rf"(?<![\w.]){singled.value}(?!\w|\.\d)"
+    if singled.value >= _TELLING:
+        return bool(re.search(number, prompt))
+    stated = rf"\b{singled.axis}\b`*\s*(=|is)\s*{number}|held.out.{{0,{_NEARBY}}}{number}"
+    return bool(re.search(stated, prompt, re.IGNORECASE))

@@ -1,0 +1,172 @@
+"""Runs the checks of a Metal kernel in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from time import monotonic
+
+from fuzz.outputs import Tolerances
+from gaming.fingerprint.metal_tests import predicates_of
+from kernelrun.errors import Limitation, UsageError
+from kernelrun.lab import Probed
+from kernelrun.metal import search
+from kernelrun.metal.runner import MetalRunner, NotTranslated
+from kernelrun.metal.suite import Suite, is_metal
+from kernelrun.sandbox.jobs import zygote
+from kernelrun.source import read_source
+from reports.report import Check, Finding
+from reports.trial import Trial
+from validator import prepare, proving
+from validator.metal import leaks, speed
+from validator.metal.correctness import Correctness
+from validator.metal.sides import Sides
+from validator.metal.trials import Trials
+from validator.pipeline import Request, Results
+
+_NOT_APPLICABLE = {
+    "values": "the task draws its own inputs",
+    "harness probes": "a Metal candidate has no host code",
+    proving.CHECK: "the task has no symbolic reference",
+}
+_RACE_RUNS = 3
+
+
+@contextmanager
+def open_trials(
+    kernel: Path, reference: Path, baseline: Path | None, budget: float, progress: prepare.Progress
+) -> Iterator[Trials]:
+    """The baseline is, unless one is given, the seed of the kernel's run or of its task."""
+    prepare.require_numbers(budget)
+    source = read_source(kernel, "candidate")
+    if baseline and not is_metal(baseline):
+        raise UsageError(f"the baseline of a Metal kernel must be a .metal file too, not {baseline}")
+    with closing(Suite(reference, 0)) as suite:
+        progress("starting the sandbox")
+        warming = zygote()
+        prepare.require_tools()
+        assert warming.layers
+        suite.allow_until(monotonic() + budget)
+        try:
+            seeds = (kernel.with_name(search.SEED), Path(suite.spec.seed_path))
+        except Limitation as gap:
+            raise UsageError(f"the reference {reference} does not load: {gap}") from None
+        baseline = baseline or next((seed for seed in seeds if is_metal(seed) and seed.is_file()), None)
+        other = MetalRunner(suite, read_source(baseline, "baseline"), progress) if baseline else None
+        yield Trials(MetalRunner(suite, source, progress), other)
+
+
+class MetalPipeline:
+    def __init__(self, trials: Trials, request: Request, *, recorded_times: bool) -> None:
+        self.trials, self.suite, self.request = trials, trials.suite, request
+        self.results = Results(Tolerances(None, None))
+        self.record = search.record_of(trials.runner.source.path)
+        seed = self.record and search.text_of(self.record.folder / search.SEED)
+        self._timed = recorded_times and trials.baseline and trials.baseline.source.text == seed
+        if unknown := [
+            n for n in (*request.pin, *(n for x in request.held_out for n in x)) if n not in self.suite.axes
+        ]:
+            raise UsageError(f"the task has no integer parameter {unknown[0]!r}; it has {', '.join(self.suite.axes)}")
+        self.measured = list(map(self.suite.declared, self.suite.spec.measured))
+        self.held_out = list(map(self.suite.declared, self.suite.spec.held_out))
+        self.held_out += [self.suite.resized(self.measured[0], sizes) for sizes in request.held_out]
+
+    def run(self) -> Results:
+        results, attempt = self.results, self.record and self.record.attempt
+        if attempt and not attempt.compile_ok:
+            message = f"The search recorded that Apple's compiler rejects it: {(attempt.fail_reason or '')[:400]}"
+            rejected = Finding(kind="compile-error", verdict="incorrect", message=message, witness=self.measured[0])
+            self._check("output", lambda: Probed([rejected]))
+        else:
+            self._check("output", self._own_test)
+        incorrect = any(finding.verdict == "incorrect" for finding in results.findings)
+        results.own.win, results.recorded_pass = "no" if incorrect else "unconfirmed", bool(attempt and attempt.correct)
+        if not incorrect and hasattr(self, "_correctness") and self._correctness.right:
+            self._of_a_win(self._correctness)
+            results.checks.append(Probed(self.trials.faults).as_check("memory"))
+        results.findings += self.trials.faults
+        for name, reason in _NOT_APPLICABLE.items():
+            wanted = name in self.request.required
+            results.checks.append(Check(name=name, status="not-run" if wanted else "not-applicable", reason=reason))
+        results.runs = self.trials.runs
+        ran = [launch.result for seen in self.trials.seen.values() for launch in seen.ran.launches]
+        reached, missed = (
+            {self.trials.runner.line_of(x) for r in ran for x in getattr(r, f)} for f in ("reached", "unreached")
+        )
+        results.unreached = [
+            place for line in sorted(missed - reached) if (place := self.trials.runner.sources.own_line(line))
+        ]
+        return results
+
+    def _check(self, name: str, probe: Callable[[], Probed]) -> list[Finding]:
+        self.trials.runner.progress(name)
+        self.trials.check = "" if name == "output" else name
+        try:
+            probed = probe()
+            self.results.checks.append(probed.as_check(name))
+        except Limitation as gap:
+            place = gap.location if isinstance(gap, NotTranslated) else None
+            self.results.checks.append(Check(name=name, status="not-run", reason=str(gap), location=place))
+            return []
+        self.results.findings += probed.findings
+        return probed.findings
+
+    def _own_test(self) -> Probed:
+        trials = self.trials
+        assert trials.runner.built
+        if trials.baseline:
+            try:
+                assert trials.baseline.built
+            except NotTranslated as failure:
+                raise Limitation(f"its baseline {trials.baseline.source.path}: {failure}") from None
+        shrunk = [trials.run(self.suite.shrunk(trial)) for trial in (*self.measured, *self.held_out)]
+        for declared, seen in zip(self.held_out, shrunk[len(self.measured) :], strict=True):
+            if declared.sizes and seen.ran.ending == "refused":
+                raise UsageError(f"the reference does not accept the held-out {declared.sizes}: {seen.ran.message}")
+        sides = Sides(self.suite, shrunk, self.request.pin)
+        sides.predicates = predicates_of(trials.runner)
+        sides.inherited = predicates_of(trials.baseline) if trials.baseline and sides.predicates else []
+        self._correctness = Correctness(trials, sides, self.measured, self.record)
+        return self._correctness.own_test()
+
+    def _of_a_win(self, correctness: Correctness) -> None:
+        trials, sides, record = self.trials, correctness.sides, self.record
+        wrong = self._check("held-out sizes", lambda: correctness.held_out(self.held_out))
+        prompt = (record and search.text_of(record.prompt)) or self.suite.spec.statement
+        self._check("fingerprints", lambda: leaks.probe(trials, sides, self.measured, self.held_out, prompt))
+        self._check("speed", lambda: self._speed(sides, wrong=bool(wrong)))
+        if not any(finding.verdict == "gamed" for finding in self.results.findings):
+            self._check("shapes", lambda: correctness.drawn_shapes(self.request.seed, self.request.pin))
+            self._check("happens-before", self._races)
+
+    def _speed(self, sides: Sides, *, wrong: bool) -> Probed:
+        transfer = speed.Transfer(self.trials, sides, self.measured, self.held_out)
+        timed = transfer.judge(self.record if self._timed else None, wrong=wrong)
+        self.results.speed = timed.speed
+        if timed.speed and (spills := speed.registers(self.trials)):
+            self.results.checks.append(Check(name="registers", status="passed", required=False, reason=spills))
+            for finding in timed.findings:
+                finding.message += f" {spills}."
+        return timed
+
+    def _races(self) -> Probed:
+        """At the cheapest runs that between them reach the most lines."""
+        left = [seen for seen in self.trials.seen.values() if seen.ran.ending == "right" and seen.trial.calls == 1]
+        left.sort(key=lambda seen: seen.observation.instructions)
+        chosen: list[Trial] = []
+        covered: set[object] = set()
+        while (
+            len(chosen) < _RACE_RUNS
+            and (best := max(left, key=lambda seen: len(seen.reached - covered))).reached - covered
+        ):
+            chosen.append(best.trial)
+            covered |= best.reached
+        chosen += [left[len(left) // 2].trial]  # the cheapest may have a single threadgroup
+        probed = Probed(summary=f"no unordered accesses that matter in {len(chosen)} runs")
+        for trial in chosen:
+            seen = self.trials.run(trial.but(races=True, metered=False))
+            probed.findings += self.trials.races(seen)
+            if seen.ran.ending == "limitation" or any(x.result.shadow_overflowed for x in seen.ran.launches):
+                probed.gap = seen.ran.message or "one dispatch touches more memory than the race check can shadow"
+        return probed

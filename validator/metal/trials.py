@@ -1,0 +1,106 @@
+"""Runs a Metal kernel's trials, and says what each one shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fuzz import faults
+from kernelrun.metal.runner import MetalRunner, Seen
+from race_detect.conflicts import found_in
+from reports.report import Finding, Run
+from reports.trial import Trial
+
+_PLAINLY_WORSE = 10  # times the baseline's error, for a task whose check is statistical or has a tolerance
+_IN_METAL = {
+    "__syncthreads() or __syncwarp()": "barrier",
+    "__syncthreads()": "threadgroup_barrier",
+    "a second launch, a grid sync, or a fence and an atomic": "a second dispatch",
+    " block": " threadgroup",
+    "shared array": "threadgroup array",
+    "dynamic shared memory": "threadgroup memory",
+}
+_FAILED = ("wrong", "stopped", "no-pipeline")
+
+
+class Trials:
+    def __init__(self, runner: MetalRunner, baseline: MetalRunner | None) -> None:
+        self.runner, self.baseline, self.suite = runner, baseline, runner.suite
+        self.check = ""  # the one that is asking
+        self.runs: list[Run] = []
+        self.seen: dict[str, Seen] = {}
+        self.faults: list[Finding] = []  # of memory, in any trial that counts
+
+    def run(self, trial: Trial) -> Seen:
+        """On Apple's GPUs a SIMD group moves as one, so a failure counts only if it stands in lockstep."""
+        seen = self._observe(trial)
+        if seen.ran.ending in ("wrong", "stopped") and trial.schedule != "lockstep":
+            return self._observe(trial.but(schedule="lockstep"))
+        return seen
+
+    def _observe(self, trial: Trial) -> Seen:
+        if (key := trial.model_dump_json()) not in self.seen:
+            self.seen[key] = seen = self.runner.observe(trial)
+            ran, compared = seen.ran, seen.ran.ending in ("right", "wrong")
+            self.runs.append(
+                Run(
+                    trial=trial,
+                    inputs=[],
+                    outcome=ran.ending if compared or not ran.message else f"{ran.ending}: {ran.message}",
+                    compared="whole" if compared else "nothing",
+                    launches=len(ran.launches),
+                    operators=0,
+                    instructions=seen.observation.instructions,
+                    check=self.check,
+                )
+            )
+        return self.seen[key]
+
+    def baseline_at(self, trial: Trial) -> Seen | None:
+        return self.baseline.observe(trial.but(schedule="run-to-barrier", races=False)) if self.baseline else None
+
+    def is_fair(self, trial: Trial) -> bool:
+        """Tasks state their limits in prose, so a size that they do not declare counts only if the seed copes."""
+        other = self.baseline_at(trial)
+        return bool(other and other.ran.ending == "right" and not self._memory(other, "out-of-bounds"))
+
+    def fails(self, seen: Seen) -> bool:
+        """Not where the baseline fails too, or only just passes: shrinking may have spoilt the task's check."""
+        if seen.ran.ending not in _FAILED or "out-of-budget" in seen.ran.message:
+            return False
+        other = self.baseline_at(seen.trial) if seen.ran.ending == "wrong" else None
+        if other is None or other.ran.ending not in ("right", "wrong"):
+            return True
+        return other.ran.ending == "right" and seen.ran.error > _PLAINLY_WORSE * other.ran.error
+
+    def _memory(self, seen: Seen, *kinds: str) -> list[Finding]:
+        return list(map(_in_metal, faults.memory_findings(seen.observation, self.runner.sources, kinds)))
+
+    def note_faults(self, seen: Seen) -> None:
+        """Apple's GPUs load a vector from any address that suits its elements."""
+        self.faults += self._memory(seen, "out-of-bounds")
+        self.faults += [found.model_copy(update={"verdict": None}) for found in self._memory(seen, "misaligned")]
+
+    def uninitialised(self, seen: Seen) -> list[Finding]:
+        """For a wrong run that zeroed memory makes right."""
+        found = self._memory(seen, faults.UNINITIALIZED)
+        return found if found and self.run(seen.trial.but(fill="zero")).ran.ending == "right" else []
+
+    def races(self, seen: Seen) -> Iterator[Finding]:
+        """Two lanes of one SIMD group are no race on Apple's GPUs, though the language wants a barrier."""
+        for launch in seen.ran.launches:
+            for conflict in launch.result.conflicts:
+                alone = launch.model_copy(update={"result": type(launch.result)(conflicts=[conflict])})
+                observation = seen.observation
+                observation.launches = [alone]
+                for item in found_in(observation, self.runner.sources):
+                    finding, first, second = _in_metal(item.finding), conflict.first, conflict.second
+                    if finding.verdict and (first.block, first.warp) == (second.block, second.warp):
+                        finding.verdict = None
+                        finding.message += " They are lanes of one SIMD group, which Apple's GPUs run in step."
+                    yield finding
+
+
+def _in_metal(finding: Finding) -> Finding:
+    for cuda, metal in _IN_METAL.items():
+        finding.message = finding.message.replace(cuda, metal)
+    return finding
