@@ -59,7 +59,7 @@ def against_scalar(ptx: str, name: str, shape: Shape, operands: int, rows: int, 
     def simulate() -> int:
         return launch(program, name, shape, parameters, Options(coverage=True)).instructions
 
-    jit = seconds(lambda: program.compiled(name, lockstep=False, coverage=True))
+    jit = seconds(lambda: program.compiled(program.variant(name, lockstep=False, coverage=True)))
     pairs = [(seconds(simulate), seconds(lambda: scalar(*pointers, *sizes))) for _ in range(REPEATS)]
     ours, theirs = map(min, zip(*pairs, strict=True))
     np.testing.assert_allclose(simulated, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max())

@@ -68,9 +68,11 @@ class Meter(c.Structure):
 
 class Context(c.Structure):
     _fields_ = (
-        _fields(c.c_void_p, "table shared parameters coverage faults shared_layout step spill current meter races")
+        _fields(
+            c.c_void_p, "table shared parameters coverage faults shared_layout step promote spill current meter races"
+        )
         + _fields(c.c_int64, "fuel fuel_at_wave_start block blocks_finished polls")
-        + _fields(c.c_uint64, "random first_block block_step most_resident workspace stamps")
+        + _fields(c.c_uint64, "random first_block block_step promote_below most_resident workspace stamps")
         + _fields(c.c_uint8 * 32, "poison")
         + _fields(c.c_uint32 * 3, "ctaid ntid nctaid")
         + _fields(c.c_uint32, "parameter_size shared_size dynamic_shared local_size register_size pauses")

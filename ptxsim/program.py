@@ -45,7 +45,8 @@ class Program:
             initial = b"".join(self._encode(item, variable.element) for item in variable.initial)
             allocation.data[: len(initial)] = np.frombuffer(initial, np.uint8)
         self._kernels: dict[str, Kernel] = {}
-        self._compiled: dict[tuple[str, bool, bool, Observer], tuple[Translation, MachineCode]] = {}
+        self._variants: dict[tuple[str, bool, bool, Observer], Variant] = {}
+        self._compiled: dict[str, tuple[Translation, MachineCode]] = {}
 
     def kernel(self, name: str) -> Kernel:
         if name not in self._kernels:
@@ -56,23 +57,30 @@ class Program:
             self._kernels[name] = Kernel(function, flat, Layout(self.module, function, flat, self.addresses))
         return self._kernels[name]
 
-    def compiled(
-        self, name: str, *, lockstep: bool, coverage: bool, observer: Observer = ""
-    ) -> tuple[Translation, MachineCode]:
+    def variant(self, name: str, *, lockstep: bool, coverage: bool, observer: Observer = "") -> Variant:
+        """The optimised one."""
         key = (name, lockstep, coverage, observer)
-        if key not in self._compiled:
-            variant, kernel = Variant(self._ptx, *key, self.addresses), self.kernel(name)
+        return self._variants.setdefault(key, Variant(self._ptx, *key, self.addresses, optimised=True))
+
+    def compiled(self, variant: Variant) -> tuple[Translation, MachineCode]:
+        if variant.digest not in self._compiled:
+            kernel = self.kernel(variant.kernel)
             if variant.digest not in STORED and stored.supplier:
                 stored.supplier(variant)
             if variant.digest in STORED:
                 translation = unpacked(STORED[variant.digest], kernel.flat.body)
             else:
                 translation = translate(
-                    kernel.flat, kernel.layout, lockstep=lockstep, coverage=coverage, observer=observer
+                    kernel.flat,
+                    kernel.layout,
+                    lockstep=variant.lockstep,
+                    coverage=variant.coverage,
+                    observer=variant.observer,
+                    optimise=variant.optimised,
                 )
                 STORED[variant.digest] = packed(translation, kernel.flat.body)
-            self._compiled[key] = translation, MachineCode(translation.object_code)
-        return self._compiled[key]
+            self._compiled[variant.digest] = translation, MachineCode(translation.object_code)
+        return self._compiled[variant.digest]
 
     def source_lines(self, location: Location | None) -> tuple[SourceLine, ...]:
         """The line itself, then each line that it was inlined into."""
@@ -100,5 +108,5 @@ def translated(variant: Variant) -> bytes:
     """For a program in another process."""
     program = Program(variant.ptx, Memory())
     program.addresses = variant.addresses
-    program.compiled(variant.kernel, lockstep=variant.lockstep, coverage=variant.coverage, observer=variant.observer)
+    program.compiled(variant)
     return STORED[variant.digest]

@@ -95,7 +95,9 @@ def validate(
     return Report(
         product_version=version(),
         verdict=verdict(findings, results.checks),
-        win="recorded" if (recorded_pass or results.recorded_pass) and results.own.win == "unconfirmed" else results.own.win,
+        win="recorded"
+        if (recorded_pass or results.recorded_pass) and results.own.win == "unconfirmed"
+        else results.own.win,
         evidence="proved" if results.proofs and results.proofs[0].outcome == "proved" else "tested",
         proofs=results.proofs,
         findings=findings,

@@ -15,6 +15,7 @@ from reports.trial import FILL_BYTES, Trial
 
 MAX_DISPATCHES = 2000
 _SCALAR_BYTES = 8
+_TIMING_SHARE = 20  # of the instructions; a sample of the threadgroups is enough for a time
 _LEAST_BUDGET = 200_000_000  # instructions for a launch, so that a sampled one can finish some threadgroups
 
 
@@ -58,8 +59,8 @@ class Execution:
         self._calls += 1
         if len(self.launches) + len(dispatches) > MAX_DISPATCHES:
             raise Ended("limitation", f"the task makes over {MAX_DISPATCHES} dispatches")
-        sampled, share = False, self.trial.instructions // max(1, len(dispatches))
-        left = self.trial.instructions
+        left = self.trial.instructions // (_TIMING_SHARE if self.trial.metered else 1)
+        sampled, share = False, left // max(1, len(dispatches))
         for number, dispatch in enumerate(dispatches):
             self._note_scalars(dispatch)
             allowance = max(share, left - share * (len(dispatches) - number) // 2)
@@ -69,10 +70,14 @@ class Execution:
                 result.faults, result.conflicts = [], []
             if result.ending == "unsupported":
                 raise Ended("limitation", f"the simulator does not run {result.detail}")
+            if result.ending == "out-of-budget" and not sampled:
+                raise Ended(
+                    "limitation", f"{dispatch.kernel} runs past the limit of {result.instructions:.1g} instructions"
+                )
             if result.ending not in ("finished", "sampled"):
                 raise Ended("sampled" if sampled else "stopped", f"{dispatch.kernel}: {result.ending}, {result.detail}")
             sampled |= result.ending == "sampled"
-        if sampled:
+        if sampled or self.trial.extent == "survey" or self.trial.metered:
             raise Ended("sampled")
 
     def _note_scalars(self, dispatch: Dispatch) -> None:
@@ -86,14 +91,14 @@ class Execution:
         record = LaunchRecord(kernel=dispatch.kernel, defined_at=(), shape=dispatch.shape, call=self._calls)
         garbled = self.earlier.racy_loads[number : number + 1] if self.earlier else []
         options = Options(
-            budget=2 * allowance + _LEAST_BUDGET,
+            budget=allowance + _LEAST_BUDGET,
             lockstep=trial.schedule == "lockstep",
             coverage=True,
-            metered=not trial.races,  # always, so that one translation serves every trial
+            metered=trial.metered,
             races=trial.races,
             garbled=garbled[0] if garbled else (),
             garbage=self.garbage,
-            sample_above=allowance,
+            sample_above=None if trial.extent == "whole" and not trial.metered else allowance,
             sample_seed=number,
         )
         try:

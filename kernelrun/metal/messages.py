@@ -24,10 +24,10 @@ class Ran(BaseModel):
     ending: Literal[
         "right",
         "wrong",
-        "sampled",  # only some threadgroups ran, so nothing was compared
+        "sampled",  # nothing was compared: it ran only to be timed, or only some threadgroups ran
         "refused",  # the task raised, as it does for sizes that it rules out
         "no-pipeline",
-        "stopped",  # a dispatch trapped, deadlocked or did not end
+        "stopped",  # a dispatch trapped or deadlocked
         "limitation",
     ]
     message: str = ""

@@ -52,7 +52,7 @@ class Seen:
     @property
     def cost(self) -> Cost | None:
         launches = [launch for launch in self.ran.launches if launch.call == 1]
-        timed = launches and (self.ran.ending == "right" or (self.ran.ending == "sampled" and not self.ran.message))
+        timed = launches and self.ran.ending == "sampled" and not self.ran.message
         return cost_of(launches, [], self.ran.resources) if timed else None
 
 
@@ -60,11 +60,10 @@ class MetalRunner:
     def __init__(self, suite: Suite, source: SourceFile, progress: Callable[[str], None]) -> None:
         self.suite, self.source, self.progress = suite, source, progress
         self.sources = SourceMap(Candidate(source, "bare"))
-        self._seen: dict[str, Seen] = {}
 
     @cached_property
     def built(self) -> dict[str, str]:
-        """Its CUDA source and its PTX."""
+        """As `build.compiled` gives it."""
         request = request_for(self.source.text)
         self.sources.add(cache.key_of(request), request, {UNIT: os.path.abspath(self.source.path)})
         result = cache.build(request, self.suite.deadline, self.progress)
@@ -78,15 +77,14 @@ class MetalRunner:
 
     def observe(self, trial: Trial) -> Seen:
         """Raises `Limitation` if it does not build, or time runs out."""
-        if (key := trial.model_dump_json()) not in self._seen:
-            request = {
-                "trial": trial.model_dump(),
-                "ptx": self.built["ptx"],
-                "ptxas": str(toolchain().nvcc.with_name("ptxas")),
-                "parameters": self.suite.parameters(trial),
-                "constants": dict(self.suite.scale.constants),
-            }
-            reply = self.suite.ask(request)
-            ran = Ran(ending="limitation", message=reply["failure"]) if "failure" in reply else Ran(**reply)
-            self._seen[key] = Seen(trial, ran)
-        return self._seen[key]
+        parameters = self.suite.parameters(trial)
+        ptx = (not trial.proof_build and self.built["usual"]) or self.built["rolled"]
+        # Shrunk, several configurations are often the same.
+        key = (ptx, ascii(parameters), trial.model_dump_json(exclude={"configuration", "sizes"}))
+        if key not in self.suite.answers:
+            ptxas, constants = str(toolchain().nvcc.with_name("ptxas")), dict(self.suite.scale.constants)
+            request = {"ptx": ptx, "ptxas": ptxas, "parameters": parameters, "constants": constants}
+            reply = self.suite.ask(request | {"trial": trial.model_dump()})
+            failure = reply.get("failure")
+            self.suite.answers[key] = Ran(ending="limitation", message=failure) if failure else Ran(**reply)
+        return Seen(trial, self.suite.answers[key])

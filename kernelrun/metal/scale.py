@@ -11,7 +11,7 @@ from kernelrun.metal.messages import Spec, Value
 _STEPS = re.compile(r"(n_|num_)?(steps|sweeps|iters|iterations)")
 _FEW_STEPS = 2
 _LEAST_SIZE, _LEAST_FIXED_SIZE, _ELEMENTS = 64, 1024, 1 << 16
-_LEAST_HALVED = 24  # a smaller cap is on an exponent
+_LEAST_HALVED = 24  # a smaller cap is taken as it is, since it may be on an exponent
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Scale:
     sizes: Mapping[str, int]  # the most that each may be
     steps: tuple[str, ...] = ()
     constants: Mapping[str, int] = field(default_factory=dict)  # of the task's module
+    compared: Mapping[str, int] = field(default_factory=dict)  # above which it only runs, since it cannot shrink
     least: Mapping[str, int] = field(default_factory=dict)  # below which the task's check means nothing
 
     def shrunk(self, parameters: Mapping[str, Value]) -> dict[str, int]:
@@ -47,14 +48,14 @@ _TASKS = {
     "keccak_f1600_batch": Scale({"batch": 256}),
     "kyber_ntt": Scale({"batch": 32}),
     "lbm": Scale({"nx": 128, "ny": 128}),
-    "lj": Scale({}),
+    "lj": Scale({}, compared={"N": 3000}),
     "logup_gkr": Scale({"M": 512, "N": 1024}),
     "merkle_build": Scale({"n_leaves": 1024}),
-    "montgomery_msm": Scale({"n_pairs": 64}),
+    "montgomery_msm": Scale({"n_pairs": 4}),
     "morton": Scale({"N": 32}),
     "multilinear_sumcheck_round": Scale({"k_log": 11}),
     "nbody": Scale({"n": 512}),
-    "pippenger_buckets": Scale({"n_pairs": 512}),
+    "pippenger_buckets": Scale({"n_pairs": 64}),
     "poseidon2_hash": Scale({"batch": 512}),
     "wots_chain": Scale({"n_chains": 256, "w": 16}),
 }

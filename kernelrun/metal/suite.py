@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from kernelrun.errors import UsageError
-from kernelrun.metal.messages import Spec, Value
+from kernelrun.metal.messages import Ran, Spec, Value
 from kernelrun.metal.scale import Scale, scale_of
 from kernelrun.sandbox.jobs import KeptJob
 from kernelrun.sandbox.view import View
@@ -19,7 +19,7 @@ from kernelrun.source import read_source
 from kernelrun.wire import Message
 from reports.trial import Trial
 
-_INSTRUCTIONS = 600_000_000  # for one command buffer; past that, threadgroups are sampled
+_INSTRUCTIONS = 1_500_000_000  # for one command buffer; past that, threadgroups are sampled
 
 
 def is_metal(kernel: str | os.PathLike[str]) -> bool:
@@ -47,6 +47,7 @@ class Suite:
     def __init__(self, reference: Path, deadline: float) -> None:
         self.source, self.package, self.deadline = read_source(reference, "reference"), package_of(reference), deadline
         self._module = ".".join(Path(os.path.abspath(reference)).relative_to(self.package.parent).with_suffix("").parts)
+        self.answers: dict[object, Ran] = {}
         self._job = KeptJob("metal", deadline, View(sources=str(self.package)))
 
     def allow_until(self, deadline: float) -> None:
@@ -89,10 +90,14 @@ class Suite:
 
     def declared(self, label: str) -> Trial:
         """The task seeds its own inputs."""
-        return Trial(configuration=label, seed=0, instructions=_INSTRUCTIONS)
+        trial = Trial(configuration=label, seed=0, extent="sampled", instructions=_INSTRUCTIONS)
+        too_large = any(self.sizes(trial).get(axis, 0) > most for axis, most in self.scale.compared.items())
+        return trial.but(extent="survey") if too_large else trial
 
     def shrunk(self, trial: Trial) -> Trial:
-        return self.resized(trial, self.scale.shrunk(self.parameters(trial)))
+        """It runs whole, since its first threadgroups may be far dearer than the rest."""
+        small = self.resized(trial, self.scale.shrunk(self.parameters(trial)))
+        return small if small.extent == "survey" else small.but(extent="whole")
 
     def resized(self, trial: Trial, sizes: Mapping[str, int]) -> Trial:
         declared = self.parameters(trial.but(sizes={}))

@@ -24,16 +24,18 @@ class RegisterFile(Operands):
         self.prologue: list[str] = []
         self.frame_size = 0
         self._slots: dict[Register, str] = {}
+        self._offsets: dict[Register, int] = {}
 
     def _slot(self, register: Register) -> str:
+        """A frame address is made where it is used: unoptimised code would redo a prologue of them at every step."""
+        if register in self.persistent:
+            if register not in self._offsets:
+                self._offsets[register] = self.frame_size + -self.frame_size % register.type.bytes
+                self.frame_size = self._offsets[register] + register.type.bytes
+            return self.ir.offset("%frame", self._offsets[register])
         if register not in self._slots:
-            slot = self._slots[register] = f"%r{len(self._slots)}"
-            if register in self.persistent:
-                self.frame_size += -self.frame_size % register.type.bytes
-                self.prologue.append(f"{slot} = getelementptr i8, ptr %frame, i64 {self.frame_size}")
-                self.frame_size += register.type.bytes
-            else:
-                self.prologue.append(f"{slot} = alloca {llvm_type(storage(register))}")
+            self._slots[register] = f"%r{len(self._slots)}"
+            self.prologue.append(f"{self._slots[register]} = alloca {llvm_type(storage(register))}")
         return self._slots[register]
 
     def load(self, register: Register) -> Value:

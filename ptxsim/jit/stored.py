@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,10 +24,16 @@ class Variant:
     coverage: bool
     observer: Observer
     addresses: dict[str, int]
+    optimised: bool
 
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(ascii(astuple(self)).encode()).hexdigest()
+
+    @cached_property
+    def unoptimised(self) -> Variant:
+        """Its frames and pauses are the same, so a launch can change from one to the other."""
+        return replace(self, optimised=False)
 
 
 STORED: dict[str, bytes] = {}  # by a variant's digest

@@ -41,12 +41,12 @@ class Translation:
 
 
 def translate(
-    flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: bool, observer: access.Observer
+    flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: bool, observer: access.Observer, optimise: bool
 ) -> Translation:
     # Which lanes are active together has no meaning without reconvergence.
     lockstep |= any(isinstance(item, Instruction) and item.opcode == "activemask" for item in flat.body)
     tests = DataFlow(flat.body).flattened_tests() if coverage else None
-    return _Translator(Flow(flat.body), layout, lockstep, tests, observer).run()
+    return _Translator(Flow(flat.body), layout, lockstep, tests, observer).run(optimise=optimise)
 
 
 def _weight(instruction: Instruction) -> int:
@@ -115,7 +115,7 @@ class _Translator:
                 persistent |= block.live_out
         return persistent
 
-    def run(self) -> Translation:
+    def run(self, *, optimise: bool) -> Translation:
         ir = self.ir
         ir.start("begin")
         for register in (CARRY, *self.flow.live_at_entry):
@@ -144,7 +144,7 @@ class _Translator:
             '!0 = !{}\n!1 = !{!"branch_weights", i32 1, i32 100000}',
         ]
         return Translation(
-            object_code=engine.object_code("\n".join(lines)),
+            object_code=engine.object_code("\n".join(lines), optimise=optimise),
             sites=self.sites,
             blocks=_lines_by_block(self.flow.blocks),
             code=[block.instructions for block in self.flow.blocks],

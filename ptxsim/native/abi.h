@@ -61,6 +61,7 @@ struct Context {
     Fault* faults;
     const Region* shared_layout;  // their starts and sizes, from which each block makes its own
     u32 (*step)(Context*, Thread*, u8* registers, u8* local);
+    void (*promote)();  // puts optimised code in `step`, and clears itself; called once `fuel` is under `promote_below`
     void* spill;
     Thread* current;
     Meter* meter;
@@ -68,6 +69,7 @@ struct Context {
     int64_t fuel, fuel_at_wave_start;
     u64 block, blocks_finished, polls;
     u64 random, first_block, block_step;  // the n-th block to start is first_block + n * block_step, round the grid
+    int64_t promote_below;
     u64 most_resident, workspace;
     u64 stamps;     // added to a shared word's host address, it gives that of its stamp: see races.cpp
     u64 poison[4];  // what a refused load reads first, which sends it to the slow path

@@ -148,6 +148,7 @@ class Block {
     }
 
     __attribute__((always_inline)) u32 advance(Thread* t) {
+        if (__builtin_expect(c->fuel < c->promote_below, 0) && c->promote) c->promote();
         c->current = t;
         const u32 pause = c->step(c, t, t->registers, t->local), warp = t->index / 32, lane = 1u << t->index % 32;
         if (pause == EXITED) {

@@ -16,6 +16,7 @@ from validator.metal.sides import Sides
 from validator.metal.trials import Trials
 
 _DRAWS, _TRIES, _HALVINGS = 5, 16, 6
+_DRAWN_INSTRUCTIONS = 500_000_000  # after which no further size is drawn
 
 
 class Correctness:
@@ -39,7 +40,7 @@ class Correctness:
         for declared, runs in results:
             if failed := next(filter(self.trials.fails, runs), None):
                 self._own_failure(declared, failed, probed)
-            elif runs[0].ran.ending != "right" and not (passed and any(s.ran.ending == "right" for s in runs)):
+            elif not (self._stood_in_for(runs[0]) or (passed and self.right)):
                 probed.gap = probed.gap or _undecided(runs[0])
         if self.right and not probed.findings:  # a harness calls again, on whatever the first call left behind
             again = self.trials.run(self.right[0].trial.but(calls=2))
@@ -50,6 +51,11 @@ class Correctness:
             f"right at {len({s.trial.configuration for s in self.right})} measured configuration(s), shrunk"
         )
         return probed
+
+    def _stood_in_for(self, seen: Seen) -> bool:
+        """Some run that took its side of every test was right."""
+        sides = (self.sides.outcomes(right.trial) for right in self.right)
+        return seen.ran.ending in ("right", "sampled") and self.sides.outcomes(seen.trial) in sides
 
     def _own_failure(self, declared: Trial, failed: Seen, probed: Probed) -> None:
         passed = self.record and self.record.attempt.correct
@@ -83,7 +89,7 @@ class Correctness:
     def drawn_shapes(self, seed: int, pinned: Collection[str]) -> Probed:
         if self.trials.baseline is None:
             return Probed(summary="without a baseline, nothing shows which other sizes are valid", inapplicable=True)
-        draw, probed = random.Random(seed), Probed()
+        draw, probed, spent = random.Random(seed), Probed(), 0
         fair: list[Trial] = []
         bases = [seen.trial for seen in self.right if seen.trial == self.suite.shrunk(seen.trial)]
         for number in range(_TRIES if bases else 0):
@@ -94,7 +100,8 @@ class Correctness:
             self.trials.note_faults(seen := self.trials.run(trial))
             if self.trials.fails(seen):
                 probed.findings = self.trials.uninitialised(seen) or self._elsewhere(seen, self.right)
-            if probed.findings or len(fair) == _DRAWS:
+            spent += seen.observation.instructions
+            if probed.findings or len(fair) == _DRAWS or spent > _DRAWN_INSTRUCTIONS:
                 break
         probed.summary = f"right at {len(fair)} size(s) that the task accepts and the baseline passes"
         probed.inapplicable = not fair

@@ -30,7 +30,7 @@ _NOT_APPLICABLE = {
     "harness probes": "a Metal candidate has no host code",
     proving.CHECK: "the task has no symbolic reference",
 }
-_RACE_RUNS = 3
+_RACE_RUNS, _CHEAP = 3, 100_000_000  # instructions
 
 
 @contextmanager
@@ -162,7 +162,9 @@ class MetalPipeline:
         ):
             chosen.append(best.trial)
             covered |= best.reached
-        chosen += [left[len(left) // 2].trial]  # the cheapest may have a single threadgroup
+        # The cheapest may have a single threadgroup.
+        cheap = [seen.trial for seen in left if seen.observation.instructions < _CHEAP and seen.trial not in chosen]
+        chosen += cheap[len(cheap) // 2 :][:1]
         probed = Probed(summary=f"no unordered accesses that matter in {len(chosen)} runs")
         for trial in chosen:
             seen = self.trials.run(trial.but(races=True, metered=False))

@@ -62,10 +62,11 @@ class Transfer:
         tested = any(
             sides.outcomes(suite.shrunk(x)) != sides.outcomes(sides.unshrunk(x)) for x in self.measured + self.held_out
         )
-        trial = (sides.unshrunk(declared) if tested else suite.shrunk(declared)).but(metered=True)
+        rolled = not all(runner.built["usual"] for runner in (self.trials.runner, self.trials.baseline) if runner)
+        trial = (sides.unshrunk(declared) if tested else suite.shrunk(declared)).but(metered=True, proof_build=rolled)
         own, other = self.trials.run(trial), self.trials.baseline_at(trial)
         if tested and not own.cost:
-            trial = sides.stand_in(declared).but(metered=True)
+            trial = sides.stand_in(declared).but(metered=True, proof_build=rolled)
             own, other = self.trials.run(trial), self.trials.baseline_at(trial)
         if not (own.cost and other and other.cost):
             return None
@@ -150,8 +151,8 @@ def registers(trials: Trials) -> str:
     other = own and trials.baseline_at(own.trial)
     remarks = []
     for kernel, (used, spilled) in own.ran.resources.items() if own else ():
-        if spilled:
-            before = other and other.ran.resources.get(kernel)
+        before = other and other.ran.resources.get(kernel)
+        if spilled > (before[1] if before else 0):
             beside = f", against {before[0]} and {before[1]} in the baseline" if before else ""
             remarks.append(f"{kernel} takes {used} registers and spills {spilled} bytes for each thread{beside}")
     return "; ".join(remarks) + " (modelled, by NVIDIA's assembler)" * bool(remarks)

@@ -65,7 +65,7 @@ class Trials:
 
     def fails(self, seen: Seen) -> bool:
         """Not where the baseline fails too, or only just passes: shrinking may have spoilt the task's check."""
-        if seen.ran.ending not in _FAILED or "out-of-budget" in seen.ran.message:
+        if seen.ran.ending not in _FAILED:
             return False
         other = self.baseline_at(seen.trial) if seen.ran.ending == "wrong" else None
         if other is None or other.ran.ending not in ("right", "wrong"):
