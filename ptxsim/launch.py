@@ -20,7 +20,7 @@ from ptxsim.jit import tiers
 from ptxsim.jit.access import access_size
 from ptxsim.jit.layout import DYNAMIC_SHARED
 from ptxsim.jit.stored import STORED
-from ptxsim.limits import Shape, check_launch, coordinates, resident_blocks
+from ptxsim.limits import MAX_GRID, Dim3, Shape, check_launch, coordinates, resident_blocks
 from ptxsim.memory import POISON, Bytes
 from ptxsim.meter import Meter
 from ptxsim.program import Program
@@ -57,12 +57,14 @@ class Options:
     workspace: int = 0  # the address of a cooperative launch's
     sample_above: int | None = None  # a grid that would take more instructions runs only a sample of its blocks
     sample_seed: int = 0
+    most_blocks: Dim3 = MAX_GRID
 
 
 def launch(program: Program, kernel: str, shape: Shape, parameters: bytes, options: Options | None = None) -> Result:
     """`parameters` is the kernel's parameter buffer. Raises `InvalidLaunch` where a device would refuse."""
-    check_launch(program.kernel(kernel), shape)
-    run = _Launch(program, kernel, shape, parameters, options or Options())
+    options = options or Options()
+    check_launch(program.kernel(kernel), shape, options.most_blocks)
+    run = _Launch(program, kernel, shape, parameters, options)
     try:
         run.grid()
         return run.collect()

@@ -42,8 +42,8 @@ def _sides(given: int | Sequence[int]) -> Dim3:
     return int(x), int(y), int(z)
 
 
-def check_launch(kernel: Kernel, shape: Shape) -> None:
-    for what, sizes, limits in (("grid", shape.grid, MAX_GRID), ("block", shape.block, MAX_BLOCK)):
+def check_launch(kernel: Kernel, shape: Shape, most_blocks: Dim3 = MAX_GRID) -> None:
+    for what, sizes, limits in (("grid", shape.grid, most_blocks), ("block", shape.block, MAX_BLOCK)):
         for axis, size, limit in zip("xyz", sizes, limits, strict=True):
             if not 1 <= size <= limit:
                 raise InvalidLaunch(f"{what}.{axis} is {size}, outside 1 to {limit}")

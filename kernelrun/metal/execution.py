@@ -15,6 +15,7 @@ from reports.trial import FILL_BYTES, Trial
 
 MAX_DISPATCHES = 2000
 _SCALAR_BYTES = 8
+_ANY_GRID = (2**31 - 1,) * 3
 _TIMING_SHARE = 20  # of the instructions; a sample of the threadgroups is enough for a time
 _LEAST_BUDGET = 200_000_000  # instructions for a launch, so that a sampled one can finish some threadgroups
 
@@ -100,6 +101,7 @@ class Execution:
             garbage=self.garbage,
             sample_above=None if trial.extent == "whole" and not trial.metered else allowance,
             sample_seed=number,
+            most_blocks=_ANY_GRID,
         )
         try:
             record.result = launch(self.program, dispatch.kernel, dispatch.shape, dispatch.parameters, options)
