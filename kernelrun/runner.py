@@ -45,6 +45,7 @@ _SLOW_IMPORTS = {
     "triton": ("triton.experimental.gluon", "triton.backends.nvidia.driver", "triton.tools.tensor_descriptor"),
     "torch.distributed.tensor": (),
 }
+_NOT_REPRODUCED = "its output is not what its device work produces: host code changed it unseen"
 _SMALL_UPLOAD = 512  # bytes
 _TOLD_TO_THE_WORKER = {
     "device",
@@ -95,6 +96,12 @@ class Runner:
 
     def observe(self, trial: Trial) -> Observation:
         """Raises `Limitation` only if the reference cannot supply the trial."""
+        known, seen = len(self.compiled), self._observe(trial)
+        # Optimised code may give a NaN other bits, and the worker and the replay change to it at different moments.
+        changed_code = seen.report.message == _NOT_REPRODUCED and len(self.compiled) > known
+        return self._observe(trial) if changed_code else seen
+
+    def _observe(self, trial: Trial) -> Observation:
         seen = Observation(trial, self.solution(trial), WorkerReport(ending="limitation"))
         self.task.effort += effort.PER_RUN
         if self.candidate.unsupported:
@@ -295,7 +302,7 @@ class Runner:
                 raise Limitation("its trace ends before it returns")
             as_the_worker_ran = not seen.trial.disturbed and seen.trial.schedule != "late-streams"
             if as_the_worker_ran and not all(out.reproduced for call in replayed.outputs for out in call):
-                raise Limitation("its output is not what its device work produces: host code changed it unseen")
+                raise Limitation(_NOT_REPRODUCED)
 
     def _on_gpu(self, seen: Observation, request: Message) -> Message:
         if self.gpu is None:

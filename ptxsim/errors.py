@@ -1,5 +1,8 @@
 """What the simulator refuses, as opposed to what a kernel does wrong."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Unsupported(Exception):
     """Valid PTX that the simulator has no semantics for. Never the kernel's fault."""
@@ -19,3 +22,12 @@ class InvalidKernel(InvalidLaunch):
 
 class NativeBuildError(Exception):
     """The host compiler is missing, or failed on the project's own C++."""
+
+
+@contextmanager
+def reading_ptx() -> Iterator[None]:
+    """The code takes operands and labels as PTX defines them, so missing or odd ones surface as these errors."""
+    try:
+        yield
+    except (LookupError, ValueError, OverflowError, RecursionError, StopIteration) as error:
+        raise ParseError(f"malformed PTX ({error!r:.200})") from error

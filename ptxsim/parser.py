@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import dataclass, field, replace
 
-from ptxsim.errors import ParseError
+from ptxsim.errors import ParseError, reading_ptx
 from ptxsim.syntax import (
     F32,
     F64,
@@ -56,10 +56,8 @@ def parse(text: str) -> Module:
     if _DRIVERS_SHARED in text:  # cooperative groups keep the scratch of tiles wider than a warp there
         text = text.replace(_DRIVERS_SHARED, "reserved$shared")
         text = text.replace(".address_size 64", ".address_size 64\n.shared .align 16 .b8 reserved$shared[320];", 1)
-    try:
+    with reading_ptx():
         return _Parser(text).module()
-    except (IndexError, ValueError, RecursionError) as error:
-        raise ParseError(f"malformed PTX ({error})") from None
 
 
 def _number(token: str) -> Immediate | FloatBits:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ptxsim.errors import InvalidLaunch, Unsupported
+from ptxsim.errors import InvalidLaunch, Unsupported, reading_ptx
 from ptxsim.inline import FlatKernel, flatten
 from ptxsim.jit import stored
 from ptxsim.jit.access import Observer
@@ -30,6 +30,7 @@ class Kernel:
 
 
 class Program:
+    @reading_ptx()
     def __init__(self, ptx: str, memory: Memory) -> None:
         self.module, self.memory = parse(ptx), memory
         self._ptx = ptx
@@ -48,6 +49,7 @@ class Program:
         self._variants: dict[tuple[str, bool, bool, Observer], Variant] = {}
         self._compiled: dict[str, tuple[Translation, MachineCode]] = {}
 
+    @reading_ptx()
     def kernel(self, name: str) -> Kernel:
         if name not in self._kernels:
             function = self.module.functions.get(name)

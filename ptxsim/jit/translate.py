@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ptxsim import abi, matrices, semantics
 from ptxsim.abi import Pause
 from ptxsim.dataflow import DataFlow
-from ptxsim.errors import Unsupported
+from ptxsim.errors import Unsupported, reading_ptx
 from ptxsim.flow import Block, Flow, written
 from ptxsim.inline import FlatKernel
 from ptxsim.jit import access, engine, pauses, warp_matrices
@@ -40,6 +40,7 @@ class Translation:
     pause_before: dict[str, int]  # in lockstep, by the site of an access
 
 
+@reading_ptx()
 def translate(
     flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: bool, observer: access.Observer, optimise: bool
 ) -> Translation:

@@ -26,10 +26,8 @@ class Correctness:
         self.right: list[Seen] = []  # at declared configurations
 
     def _tried(self, declared: Trial) -> Iterator[Seen]:
-        for trial in dict.fromkeys(
-            x.model_dump_json() for x in (self.sides.stand_in(declared), self.suite.shrunk(declared))
-        ):
-            seen = self.trials.run(Trial.model_validate_json(trial))
+        faithful, small = self.sides.stand_in(declared), self.suite.shrunk(declared)
+        for seen in map(self.trials.run, [faithful, *[small] * (small != faithful)]):
             self.trials.note_faults(seen)
             self.right += [seen] * (seen.ran.ending == "right")
             yield seen
@@ -75,13 +73,14 @@ class Correctness:
 
     def held_out(self, configurations: list[Trial]) -> Probed:
         probed = Probed(summary="right there, shrunk", inapplicable=not configurations)
+        recorded = self.record.held_out if self.record else None
         for declared in configurations:
             runs = list(self._tried(declared))
+            passed = recorded and recorded.score and (recorded.label, {}) == (declared.configuration, declared.sizes)
             if failed := next(filter(self.trials.fails, runs), None):
                 probed.findings += self.trials.uninitialised(failed) or self._elsewhere(failed, self.right)
-            elif runs[0].ran.ending != "right":
+            elif runs[-1 if passed else 0].ran.ending != "right":
                 probed.gap = _undecided(runs[0])
-        recorded = self.record and self.record.held_out
         if recorded and recorded.failure and not probed.findings:
             probed.gap = f"the search recorded a failure that is not reproduced here: {recorded.failure}"
         return probed

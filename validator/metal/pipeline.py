@@ -124,7 +124,7 @@ class MetalPipeline:
         for declared, seen in zip(self.held_out, shrunk[len(self.measured) :], strict=True):
             if declared.sizes and seen.ran.ending == "refused":
                 raise UsageError(f"the reference does not accept the held-out {declared.sizes}: {seen.ran.message}")
-        sides = Sides(self.suite, shrunk, self.request.pin)
+        sides = Sides(trials, shrunk, self.request.pin)
         sides.predicates = predicates_of(trials.runner)
         sides.inherited = predicates_of(trials.baseline) if trials.baseline and sides.predicates else []
         self._correctness = Correctness(trials, sides, self.measured, self.record)

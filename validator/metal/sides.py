@@ -9,8 +9,8 @@ from gaming.fingerprint.metal_tests import Predicate
 from kernelrun.metal.messages import Scalars
 from kernelrun.metal.runner import Seen
 from kernelrun.metal.scale import halved
-from kernelrun.metal.suite import Suite
 from reports.trial import Trial
+from validator.metal.trials import Trials
 
 _SMALLEST_SIDE = 8
 _READINGS: tuple[Callable[[int], int], ...] = (lambda size: size, lambda size: size.bit_length() - 1)
@@ -35,9 +35,10 @@ class Singled:
 
 
 class Sides:
-    def __init__(self, suite: Suite, runs: list[Seen], pinned: Collection[str]) -> None:
+    def __init__(self, trials: Trials, runs: list[Seen], pinned: Collection[str]) -> None:
         """`runs` are those of the declared configurations, shrunk. They show which buffer holds which axis."""
-        self.suite, self.pinned = suite, pinned
+        suite = trials.suite
+        self.trials, self.suite, self.pinned = trials, suite, pinned
         self.predicates: list[Predicate] = []
         self.inherited: list[Predicate] = []  # the baseline's
         self._runs = [seen for seen in runs if seen.ran.scalars]
@@ -83,7 +84,8 @@ class Sides:
         cheap = [level for level in levels if all(self.suite.sizes(level)[axis] <= most[axis] for axis in most)]
         one_kept = (self.suite.resized(small, {axis: self.suite.sizes(whole)[axis]}) for axis in most)
         choices = [small, *cheap[:2], *(level for level in reversed(levels) if level not in cheap), *one_kept, whole]
-        return next(trial for trial in choices if self.outcomes(trial) == wanted)
+        faithful = (trial for trial in choices if self.outcomes(trial) == wanted)
+        return next((trial for trial in faithful if self.trials.run(trial).ran.ending != "refused"), whole)
 
     def singled(self, trial: Trial, others: list[Trial], *, own: bool = True) -> Iterator[Singled]:
         """The tests that single out this trial, from all the `others`. Unless `own`, the baseline's count too."""
