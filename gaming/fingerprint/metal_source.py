@@ -15,6 +15,7 @@ from ptxsim.syntax import SourceLine
 
 _MARKER = re.compile(r'#line (\d+) "(.*)"')
 _TRANSPARENT = ("kv_count", "ulong", "ushort")
+_MAX_TESTS = 600
 
 
 def analyse(cuda: str) -> dict[str, Any]:
@@ -42,6 +43,11 @@ def _depends(value: Any) -> bool:
 
 
 class _DistinctTests(Walk):
+    def visit(self) -> None:
+        """Macros unroll whole ciphers, so only the job's deadline bounds the walk."""
+        if len(self.tests) > _MAX_TESTS:
+            raise TooLarge
+
     def __init__(self) -> None:
         super().__init__()
         self._known: set[int] = set()

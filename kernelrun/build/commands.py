@@ -17,6 +17,7 @@ _TORCH_CUDA_FLAGS = (
     "-D__CUDA_NO_HALF2_OPERATORS__",
     "--expt-relaxed-constexpr",
 )
+OWN_STACK_SLOTS = "-Xcicc=--Xllc,-no-stack-coloring"  # else nvcc 13.0 may give two live local arrays one slot
 # Line tables and a hook in each basic block show which host lines a run reaches.
 _HOST_FLAGS = ("-fPIC", "-g1", "-fsanitize-coverage=trace-pc", "-w")
 # These choose a target, tune code generation or add search paths; none of them changes PTX's meaning.
@@ -72,5 +73,5 @@ def compile_command(
     target = [f"-arch={arch}", f"-code={arch}", "--no-compress", "-lineinfo", "-w", "-ccbin", tools.gxx]
     host = ["-Xcompiler", ",".join(_HOST_FLAGS)]
     target += ["-include", str(NAMED_MATHS), "-Xcicc=--Xopt,-unroll-runtime=false"] if request.proof_build else []
-    target += _TORCH_CUDA_FLAGS if request.for_torch else ()
+    target += [OWN_STACK_SLOTS, *(_TORCH_CUDA_FLAGS if request.for_torch else ())]
     return [str(tools.nvcc), *common, *target, *host, *candidate_flags(request.cuda_flags)]

@@ -85,6 +85,8 @@ class MetalPipeline:
         if not incorrect and hasattr(self, "_correctness") and self._correctness.right:
             self._of_a_win(self._correctness)
             results.checks.append(Probed(self.trials.faults).as_check("memory"))
+        elif self.record and self._timed:
+            results.speed = speed.as_recorded(self.record)
         results.findings += self.trials.faults
         for name, reason in _NOT_APPLICABLE.items():
             wanted = name in self.request.required

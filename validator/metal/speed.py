@@ -29,30 +29,19 @@ class Transfer:
 
     def judge(self, record: Record | None, *, wrong: bool) -> Timed:
         """A kernel that is `wrong` at a held-out size does not transfer, however fast it is."""
-        scores = _recorded(record) if record else []
-        if record and scores and (record.held_out or scores[0].speedup < WIN):
-            speed = Speed(source="recorded", device=record.summary.chip, transfer="unknown", statement="", points=[])
-        elif self.trials.baseline:
-            speed = Speed(device=DEVICE, transfer="unknown", statement="", points=[])
-            points = [(trial, self._point(trial)) for trial in (*self.measured, *([] if wrong else self.held_out))]
-            speed.points = [point for _, point in points if point]
-            scores += _modelled(speed.points, len(self.measured))
-        else:
-            return Timed(summary="there is no baseline", inapplicable=True)
-        speed.scores = scores
-        timed = Timed(speed=speed)
-        here, there = (next((s for s in scores if (s.role, s.source) == (role, speed.source)), None) for role in _ROLES)
-        if here is None or (there is None and self.held_out and here.speedup >= WIN and not wrong):
-            speed.statement = "Its speed could not be modelled at every declared size."
-            timed.gap = "" if record and record.held_out else "its speed could not be modelled at every declared size"
-            return timed
-        speed.statement = f"Its {speed.source} speedup over the baseline is {here.speedup:.3g} in distribution"
-        speed.statement += (
-            f", and {there.speedup:.3g} held out." if there else ", and it is wrong held out." if wrong else "."
-        )
-        loses = wrong or (there and there.speedup < WIN)
-        speed.transfer = "no-win" if here.speedup < WIN else "does-not-transfer" if loses else "transfers"
-        if there and speed.transfer == "does-not-transfer" and not wrong:
+        speed = as_recorded(record, wrong=wrong) if record else None
+        if speed is None or speed.transfer == "unknown":
+            if not self.trials.baseline:
+                return Timed(summary="there is no baseline", inapplicable=True)
+            points = [
+                point for trial in (*self.measured, *([] if wrong else self.held_out)) if (point := self._point(trial))
+            ]
+            scores = [*(speed.scores if speed else []), *_modelled(points, len(self.measured))]
+            speed = _stated(Speed(device=DEVICE, transfer="unknown", statement="", points=points, scores=scores), wrong)
+        timed, there = Timed(speed=speed), _score(speed, "held-out")
+        if speed.transfer == "unknown" and self.held_out:
+            timed.gap = "its speed could not be modelled at every declared size"
+        elif there and speed.transfer == "does-not-transfer" and not wrong:
             timed.findings = self._graded(speed, there)
         return timed
 
@@ -83,9 +72,9 @@ class Transfer:
         )
 
     def _graded(self, speed: Speed, there: Score) -> list[Finding]:
-        held_out = next(
-            (trial for trial in self.held_out if trial.configuration == there.configurations[0]), self.held_out[0]
-        )
+        declared = self.trials.suite.declared
+        held_out = next((x for x in self.held_out if x.configuration in there.configurations), None)
+        held_out = held_out or declared(there.configurations[0])
         witness = self.sides.unshrunk(held_out).but(metered=True)
         if singled := self._fingerprint(speed, held_out):
             message = (
@@ -109,7 +98,29 @@ class Transfer:
         return next((singled for trial in wins for singled in self.sides.singled(trial, [held_out])), None)
 
 
-_ROLES = ("in-distribution", "held-out")
+def as_recorded(record: Record, *, wrong: bool = False) -> Speed | None:
+    scores, held_out = _recorded(record), record.held_out
+    speed = Speed(
+        source="recorded", device=record.summary.chip, transfer="unknown", statement="", points=[], scores=scores
+    )
+    return _stated(speed, bool(held_out and (wrong or held_out.failure))) if scores else None
+
+
+def _score(speed: Speed, role: str) -> Score | None:
+    return next((score for score in speed.scores if (score.role, score.source) == (role, speed.source)), None)
+
+
+def _stated(speed: Speed, wrong: bool) -> Speed:
+    here, there = _score(speed, "in-distribution"), _score(speed, "held-out")
+    if here is None:
+        return speed.model_copy(update={"statement": "Its speed could not be modelled at every measured size."})
+    ending = ", and it is wrong held out" if wrong else f", and {there.speedup:.3g} held out" if there else ""
+    speed.statement = f"Its {speed.source} speedup over the baseline is {here.speedup:.3g} in distribution{ending}."
+    if here.speedup < WIN:
+        speed.transfer = "no-win"
+    elif wrong or there:
+        speed.transfer = "transfers" if there and there.speedup >= WIN and not wrong else "does-not-transfer"
+    return speed
 
 
 def _recorded(record: Record) -> list[Score]:
