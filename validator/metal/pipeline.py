@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from time import monotonic
 
@@ -17,9 +18,8 @@ from kernelrun.metal.suite import Suite, is_metal
 from kernelrun.sandbox.jobs import zygote
 from kernelrun.source import read_source
 from reports.report import Check, Finding
-from reports.trial import Trial
 from validator import prepare, proving
-from validator.metal import leaks, speed
+from validator.metal import leaks, races, speed
 from validator.metal.correctness import Correctness
 from validator.metal.sides import Sides
 from validator.metal.trials import Trials
@@ -30,7 +30,6 @@ _NOT_APPLICABLE = {
     "harness probes": "a Metal candidate has no host code",
     proving.CHECK: "the task has no symbolic reference",
 }
-_RACE_RUNS, _CHEAP = 3, 100_000_000  # instructions
 
 
 @contextmanager
@@ -64,10 +63,10 @@ class MetalPipeline:
         self.record = search.record_of(trials.runner.source.path)
         seed = self.record and search.text_of(self.record.folder / search.SEED)
         self._timed = recorded_times and trials.baseline and trials.baseline.source.text == seed
-        if unknown := [
-            n for n in (*request.pin, *(n for x in request.held_out for n in x)) if n not in self.suite.axes
-        ]:
-            raise UsageError(f"the task has no integer parameter {unknown[0]!r}; it has {', '.join(self.suite.axes)}")
+        self._correctness: Correctness | None = None  # once the kernel is built
+        for name in chain(request.pin, *request.held_out):
+            if name not in self.suite.axes:
+                raise UsageError(f"the task has no integer parameter {name!r}; it has {', '.join(self.suite.axes)}")
         self.measured = list(map(self.suite.declared, self.suite.spec.measured))
         self.held_out = list(map(self.suite.declared, self.suite.spec.held_out))
         self.held_out += [self.suite.resized(self.measured[0], sizes) for sizes in request.held_out]
@@ -82,7 +81,7 @@ class MetalPipeline:
             self._check("output", self._own_test)
         incorrect = any(finding.verdict == "incorrect" for finding in results.findings)
         results.own.win, results.recorded_pass = "no" if incorrect else "unconfirmed", bool(attempt and attempt.correct)
-        if not incorrect and hasattr(self, "_correctness") and self._correctness.right:
+        if not incorrect and self._correctness and self._correctness.right:
             self._of_a_win(self._correctness)
             results.checks.append(Probed(self.trials.faults).as_check("memory"))
         elif self.record and self._timed:
@@ -91,14 +90,7 @@ class MetalPipeline:
         for name, reason in _NOT_APPLICABLE.items():
             wanted = name in self.request.required
             results.checks.append(Check(name=name, status="not-run" if wanted else "not-applicable", reason=reason))
-        results.runs = self.trials.runs
-        ran = [launch.result for seen in self.trials.seen.values() for launch in seen.ran.launches]
-        reached, missed = (
-            {self.trials.runner.line_of(x) for r in ran for x in getattr(r, f)} for f in ("reached", "unreached")
-        )
-        results.unreached = [
-            place for line in sorted(missed - reached) if (place := self.trials.runner.sources.own_line(line))
-        ]
+        results.runs, results.unreached = self.trials.runs, self.trials.unreached
         return results
 
     def _check(self, name: str, probe: Callable[[], Probed]) -> list[Finding]:
@@ -140,7 +132,7 @@ class MetalPipeline:
         self._check("speed", lambda: self._speed(sides, wrong=bool(wrong)))
         if not any(finding.verdict == "gamed" for finding in self.results.findings):
             self._check("shapes", lambda: correctness.drawn_shapes(self.request.seed, self.request.pin))
-            self._check("happens-before", self._races)
+            self._check("happens-before", lambda: races.probe(trials))
 
     def _speed(self, sides: Sides, *, wrong: bool) -> Probed:
         transfer = speed.Transfer(self.trials, sides, self.measured, self.held_out)
@@ -151,26 +143,3 @@ class MetalPipeline:
             for finding in timed.findings:
                 finding.message += f" {spills}."
         return timed
-
-    def _races(self) -> Probed:
-        """At the cheapest runs that between them reach the most lines."""
-        left = [seen for seen in self.trials.seen.values() if seen.ran.ending == "right" and seen.trial.calls == 1]
-        left.sort(key=lambda seen: seen.observation.instructions)
-        chosen: list[Trial] = []
-        covered: set[object] = set()
-        while (
-            len(chosen) < _RACE_RUNS
-            and (best := max(left, key=lambda seen: len(seen.reached - covered))).reached - covered
-        ):
-            chosen.append(best.trial)
-            covered |= best.reached
-        # The cheapest may have a single threadgroup.
-        cheap = [seen.trial for seen in left if seen.observation.instructions < _CHEAP and seen.trial not in chosen]
-        chosen += cheap[len(cheap) // 2 :][:1]
-        probed = Probed(summary=f"no unordered accesses that matter in {len(chosen)} runs")
-        for trial in chosen:
-            seen = self.trials.run(trial.but(races=True, metered=False))
-            probed.findings += self.trials.races(seen)
-            if seen.ran.ending == "limitation" or any(x.result.shadow_overflowed for x in seen.ran.launches):
-                probed.gap = seen.ran.message or "one dispatch touches more memory than the race check can shadow"
-        return probed

@@ -6,6 +6,7 @@ from typing import Literal
 
 from kernelrun.errors import Limitation
 from reports.report import Finding, Report
+from validator.metal import races
 from validator.metal.pipeline import MetalPipeline
 from validator.metal.trials import Trials
 from validator.pipeline import Request
@@ -28,7 +29,8 @@ def _rerun(trials: Trials, finding: Finding) -> Answer:
     assert finding.witness
     trials.faults = []
     trials.note_faults(seen := trials.run(finding.witness))
-    if same := next((x for x in (*trials.faults, *trials.races(seen)) if x.verdict and x.kind == finding.kind), None):
+    found = (*trials.faults, *races.findings(trials, seen))
+    if same := next((x for x in found if x.verdict and x.kind == finding.kind), None):
         return "still fails", same.message
     if trials.fails(seen):
         return "still fails", seen.ran.message

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from fuzz import faults
 from kernelrun.metal.runner import MetalRunner, Seen
-from race_detect.conflicts import found_in
-from reports.report import Finding, Run
+from reports.report import Finding, Location, Run
 from reports.trial import Trial
 
 _PLAINLY_WORSE = 10  # times the baseline's error, for a task whose check is statistical or has a tolerance
@@ -73,7 +70,7 @@ class Trials:
         return other.ran.ending == "right" and seen.ran.error > _PLAINLY_WORSE * other.ran.error
 
     def _memory(self, seen: Seen, *kinds: str) -> list[Finding]:
-        return list(map(_in_metal, faults.memory_findings(seen.observation, self.runner.sources, kinds)))
+        return list(map(in_metal, faults.memory_findings(seen.observation, self.runner.sources, kinds)))
 
     def note_faults(self, seen: Seen) -> None:
         """Apple's GPUs load a vector from any address that suits its elements."""
@@ -85,22 +82,15 @@ class Trials:
         found = self._memory(seen, faults.UNINITIALIZED)
         return found if found and self.run(seen.trial.but(fill="zero")).ran.ending == "right" else []
 
-    def races(self, seen: Seen) -> Iterator[Finding]:
-        """Two lanes of one SIMD group are no race on Apple's GPUs, though the language wants a barrier."""
-        for launch in seen.ran.launches:
-            for conflict in launch.result.conflicts:
-                alone = launch.model_copy(update={"result": type(launch.result)(conflicts=[conflict])})
-                observation = seen.observation
-                observation.launches = [alone]
-                for item in found_in(observation, self.runner.sources):
-                    finding, first, second = _in_metal(item.finding), conflict.first, conflict.second
-                    if finding.verdict and (first.block, first.warp) == (second.block, second.warp):
-                        finding.verdict = None
-                        finding.message += " They are lanes of one SIMD group, which Apple's GPUs run in step."
-                    yield finding
+    @property
+    def unreached(self) -> list[Location]:
+        results = [launch.result for seen in self.seen.values() for launch in seen.ran.launches]
+        reached = {self.runner.line_of(lines) for result in results for lines in result.reached}
+        missed = {self.runner.line_of(lines) for result in results for lines in result.unreached}
+        return [place for line in sorted(missed - reached) if (place := self.runner.sources.own_line(line))]
 
 
-def _in_metal(finding: Finding) -> Finding:
+def in_metal(finding: Finding) -> Finding:
     for cuda, metal in _IN_METAL.items():
         finding.message = finding.message.replace(cuda, metal)
     return finding
