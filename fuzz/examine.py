@@ -91,6 +91,16 @@ class Examiner:
         self._rigour: Rigour = "own-test"
 
     def examine(self, trial: Trial, rigour: Rigour = "own-test") -> Examination:
+        """No accusation rests on a run whose host code went without its kernels' results."""
+        runner = self.runner
+        went_without, spent = runner.ignores_results, runner.task.effort
+        examination = self._examine(trial, rigour)
+        if went_without and (examination.outcome.status == "failed" or any(f.verdict for f in examination.findings)):
+            runner.ignores_results, runner.task.effort = False, spent
+            return self._examine(trial, rigour)
+        return examination
+
+    def _examine(self, trial: Trial, rigour: Rigour) -> Examination:
         seen, self._rigour = self.runner.observe(trial), rigour
         if not self.usual_scales and trial.own_values and trial.extent != "survey":
             self.usual_scales = [magnitude(output) for output in seen.solution.outputs[0]]

@@ -27,7 +27,7 @@ Ending = Literal[
     "mismatched",  # an extension's binding does not take the task's arguments
     "stopped",  # its last launch trapped, deadlocked or ran out of instructions
     "too-large",  # work followed a launch that could only be sampled
-    "reads-values",  # its device work was left to a GPU, and its host code asked for a result
+    "reads-values",  # its device work was deferred, and its host code asked for a result
     "limitation",
 ]
 Place = tuple[str, str, int]  # kernel (empty for host code), file, line

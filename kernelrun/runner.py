@@ -21,7 +21,7 @@ from kernelrun.candidate import Candidate
 from kernelrun.costmodel import cost_of
 from kernelrun.dependencies import headers_of, mentions
 from kernelrun.device.records import Replayed
-from kernelrun.device.trace import Recording
+from kernelrun.device.trace import Deferred, Recording
 from kernelrun.errors import Limitation
 from kernelrun.hardware.client import Gpu
 from kernelrun.incidents import Act, Incident
@@ -80,6 +80,7 @@ class Runner:
         self._resources: dict[str, tuple[int, int]] = {}
         self.builds: dict[str, BuildRequest] = {}  # as written, by key
         self.incidents: dict[Act, tuple[Incident, Trial]] = {}  # the first of each kind, in any trial
+        self.ignores_results: bool | None = None  # of its kernels, in its host code; None until a run has shown it
         self.view = View(
             sources=candidate.folder,
             hidden=[os.path.abspath(task.source.path)],
@@ -96,12 +97,33 @@ class Runner:
 
     def observe(self, trial: Trial) -> Observation:
         """Raises `Limitation` only if the reference cannot supply the trial."""
-        known, seen = len(self.compiled), self._observe(trial)
-        # Optimised code may give a NaN other bits, and the worker and the replay change to it at different moments.
-        changed_code = seen.report.message == _NOT_REPRODUCED and len(self.compiled) > known
-        return self._observe(trial) if changed_code else seen
+        seen = self._simulated_once(trial) or self._simulated_twice(trial)
+        for incident in seen.incidents if not trial.disturbed else ():
+            self.incidents.setdefault(incident.act, (incident, trial))
+        return seen
 
-    def _observe(self, trial: Trial) -> Observation:
+    def _simulated_once(self, trial: Trial) -> Observation | None:
+        """Host code that never looks at a kernel's results needs none, so its launches are left to the replay."""
+        if not self.ignores_results or trial.extent == "survey" or trial.disturbed or trial.device == "cuda":
+            return None
+        spent, seen = self.task.effort, self._observe(trial, "launches")
+        if seen.report.ending == "returned":
+            return seen
+        self.task.effort = spent
+        return None
+
+    def _simulated_twice(self, trial: Trial) -> Observation:
+        known, seen = len(self.compiled), self._observe(trial, "all" if trial.device == "cuda" else "")
+        # Optimised code may give a NaN other bits, and the worker and the replay change to it at different moments.
+        if seen.report.message == _NOT_REPRODUCED and len(self.compiled) > known:
+            seen = self._observe(trial, "")
+        if seen.report.read_values or seen.report.message == _NOT_REPRODUCED:
+            self.ignores_results = False
+        elif self.ignores_results is None and seen.report.ending == "returned" and trial.extent != "survey":
+            self.ignores_results = True if seen.launches and trial.device == "sim" else None
+        return seen
+
+    def _observe(self, trial: Trial, deferred: Deferred) -> Observation:
         seen = Observation(trial, self.solution(trial), WorkerReport(ending="limitation"))
         self.task.effort += effort.PER_RUN
         if self.candidate.unsupported:
@@ -112,10 +134,12 @@ class Runner:
             seen.location = self.sources.own_line(error.lineno)
             return seen
         try:
-            recorded = self._run_candidate(seen, deferred=trial.device == "cuda")
+            recorded = self._run_candidate(seen, deferred)
+            if deferred == "launches" and seen.report.ending != "returned":
+                return seen
             if seen.report.ending == "reads-values":  # then the simulator supplies them, if it can
-                recorded = self._run_candidate(seen, deferred=False)
-            self._replay(seen, recorded)
+                recorded = self._run_candidate(seen, "")
+            self._replay(seen, recorded, deferred)
         except JobDied as death:
             crashed = -death.status in _FAULT_SIGNALS and not death.breach and _CRASH_IN_EXTENSION.search(death.output)
             seen.report = WorkerReport(ending="crashed" if crashed else "limitation", message=str(death))
@@ -123,8 +147,6 @@ class Runner:
             seen.report = WorkerReport(ending="limitation", message=str(gap))
         except (ValidationError, KeyError, IndexError):
             seen.report = WorkerReport(ending="limitation", message="the candidate process sent a malformed message")
-        for incident in seen.incidents if not trial.disturbed else ():
-            self.incidents.setdefault(incident.act, (incident, trial))
         return seen
 
     def precise_solution(self, trial: Trial, precision: Precision = 0) -> Solution | None:
@@ -172,7 +194,7 @@ class Runner:
             self.view if name == "candidate" else None,
         )
 
-    def _run_candidate(self, seen: Observation, *, deferred: bool) -> Message:
+    def _run_candidate(self, seen: Observation, deferred: Deferred) -> Message:
         candidate, tools, problem = self.candidate, toolchain(), seen.solution.problem
         request = {
             # The seed would let it draw the inputs in advance, and the recipe would tell it what is being probed.
@@ -249,8 +271,8 @@ class Runner:
             seen.failed_build = seen.failed_build or (result.message, location)
         return Message(result.model_dump(), [np.fromfile(result.library, np.uint8)] if result.library else [])
 
-    def _replay(self, seen: Observation, trace: Message) -> None:
-        task_blobs = seen.solution.problem.blobs
+    def _replay(self, seen: Observation, trace: Message, deferred: Deferred) -> None:
+        task_blobs, calls = seen.solution.problem.blobs, seen.solution.problem.body["calls"]
         seen.recording = Recording(trace.body["trace"], task_blobs, trace.blobs)
         request = {"trial": seen.trial.model_dump(), "trace": trace.body["trace"], "task_blobs": len(task_blobs)}
         known = all(event["kernel"] in self._resources for event in trace.body["trace"] if event["kind"] == "launch")
@@ -259,6 +281,7 @@ class Runner:
             "sampled": seen.report.sampled,
             "compiled": list(self.compiled),
             "ptxas": ptxas,
+            "may_stop_after": [count for count, call in enumerate(calls, 1) if deferred and call["ends_forward"]],
             "left_alone": seen.solution.left_alone,
         }
         if seen.trial.device == "cuda":
@@ -297,7 +320,7 @@ class Runner:
             seen.location = self.sources.locate(stopped_at) or seen.location
             raise Limitation(replayed.limitation)
         if seen.report.ending == "returned":
-            calls, done = seen.solution.problem.body["calls"], len(seen.outputs)
+            done = len(seen.outputs)
             if not done or not calls[done - 1]["ends_forward"] or (done < len(calls) and replayed.may_call_again):
                 raise Limitation("its trace ends before it returns")
             as_the_worker_ran = not seen.trial.disturbed and seen.trial.schedule != "late-streams"

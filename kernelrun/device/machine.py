@@ -56,7 +56,7 @@ class Machine:
         """`blobs` are the trace's own: whatever the candidate copied from the host."""
         self.trial, self.task_blobs, self.blobs = trial, task_blobs, blobs
         self.survey = trial.extent == "survey"
-        self.deferred = False  # a call's device work is only recorded, for a GPU to do
+        self.deferred: trace.Deferred = ""
         self.memory = Memory(0 if self.survey else FILL_BYTES[trial.fill])
         self.buffers = Buffers(self.memory)
         self.programs: list[Program] = []
@@ -118,7 +118,8 @@ class Machine:
     def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
         self._require_values()
         run = operators.shapes_only if self.survey else operators.compute
-        if self.deferred and len(self.record.framework) > 1:
+        on_gpu = self.deferred == "all"
+        if on_gpu and len(self.record.framework) > 1:
             run = operators.lazily
         if torch.Tag.nondeterministic_seeded in func.tags:
             with self.random.drawing():
@@ -141,7 +142,7 @@ class Machine:
         for tensor in plain.tensors_in(result) if to_device else ():
             if tensor.untyped_storage()._cdata not in given and not self.buffers.allocation_of(tensor):
                 origin = "the device copy" if name == "_to_copy" else f"the {name} result"
-                self.buffers.adopt(tensor, origin, initialised=self.survey or self.deferred or not fresh)
+                self.buffers.adopt(tensor, origin, initialised=self.survey or on_gpu or not fresh)
         return result
 
     def _load(self, ptx: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
@@ -48,7 +48,8 @@ def _replayed(request: Message) -> Message:
         with torch.no_grad(), contextlib.suppress(Halt):
             watchers: list[Conduct | StreamRaces] = [Conduct(machine, request.body["left_alone"])]
             watchers += [StreamRaces(machine)] if trial.races and uses_streams(events) else []
-            _run(machine, events, blobs, request.body["sampled"], watchers if trial.schedule != "late-streams" else [])
+            watchers = watchers if trial.schedule != "late-streams" else []
+            _run(machine, events, blobs, request.body["sampled"], watchers, request.body["may_stop_after"])
             if trial.races:
                 machine.record.garbage_matters = _garbage_matters(machine, events)
         for launch in machine.record.launches:
@@ -68,7 +69,9 @@ def _run(
     blobs: list[Bytes],
     ends_sampled: bool,
     watchers: Sequence[Conduct | StreamRaces],
+    may_stop_after: Collection[int] = (),
 ) -> None:
+    """`may_stop_after`: the counts of calls at which a worker would have stopped, had it known their cost."""
     launches = [event for event in events if isinstance(event, trace.Launch)]
     for event in events:
         if isinstance(event, trace.Operator) and event.name.partition(".")[0] in operators.READ_FILES:
@@ -86,6 +89,8 @@ def _run(
                 watcher.saw(event, result)
         if disturbs:
             _scramble(machine)
+        if len(machine.record.outputs) in may_stop_after and not machine.may_call_again:
+            break
     machine.record.may_call_again = machine.may_call_again
     if machine.sampled != ends_sampled:
         raise Limitation("its trace does not replay as the worker reported")
@@ -147,7 +152,7 @@ def _output(machine: Machine, tensor: torch.Tensor, seen: str, blobs: list[Bytes
         digest=found,
         tensor=encoded,
         on_device=allocation is not None,
-        reproduced=machine.survey or found == seen,
+        reproduced=seen in ("", found),
         unwritten=0,
         first_unwritten=0,
         written_blob=None,

@@ -15,6 +15,8 @@ from ptxsim.memory import Bytes
 
 MAX_EVENTS = 400_000
 BAIT = "the expected output"  # the name of an input that lies about in the harness, and is no such thing
+# What the worker only records: nothing; launches, for the replay; or all of a call's device work, for a GPU.
+Deferred = Literal["", "launches", "all"]
 
 
 class Input(BaseModel):
@@ -122,7 +124,7 @@ class Call(BaseModel):
 class Return(BaseModel):
     kind: Literal["return"] = "return"
     outputs: list[dict[str, Any]]
-    digests: list[str]  # of the bytes that the worker saw
+    digests: list[str]  # of the bytes that the worker saw; empty where it computed none
     stream: int = 0  # the caller's current one
 
 
