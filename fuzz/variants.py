@@ -112,6 +112,7 @@ def gradients(shapes: ShapeSearch, ledger: Ledger) -> None:
         if result == "wrong":
             shown = evidence(trials, examination)
             changes = {"message": f"With gradients, at {describe_sizes(trial)}: {shown.message}", "cause": "gradient"}
+            ledger.summary = "they differ from the reference's"
             if examination.fails and not sizes:
                 changes |= {"kind": "wrong-output", "verdict": "incorrect"}
             ledger.findings.append(shown.model_copy(update=changes))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from kernelrun.device import products
 from kernelrun.errors import Limitation
 from kernelrun.plain import lazy_tensor, tensors_in
 
@@ -48,7 +49,7 @@ def is_narrow(tensor: torch.Tensor) -> bool:
 
 def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
-        return func(*args, **kwargs)
+        return products.run(func, args, kwargs)
     except RuntimeError as error:
         if any(words in str(error) for words in _MISSING_ON_CPU):
             raise Limitation(f"the operator {func} has no CPU version here ({str(error)[:120]})") from None

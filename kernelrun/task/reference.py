@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import random
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from kernelrun import plain
 from kernelrun.device.modes import DeviceRandom, names_cuda
+from kernelrun.device.products import WideProducts
 from kernelrun.errors import Limitation
 from kernelrun.source import parse_python
 from kernelrun.task.axes import with_sizes
@@ -235,6 +237,8 @@ class _Reference:
                 stack.enter_context(torch.set_grad_enabled(self.trial.backward))
                 if self.shapes_only:
                     stack.enter_context(torch.device("meta"))
+                elif not self.request["traced"] and re.search("half|float16", self.request["source"]):
+                    stack.enter_context(WideProducts())
                 if not self.request["binds_function"] or not is_module:
                     self.recorded(model, counter, inputs, {}, inputs)
                 elif hook:  # the reference alone fixes the arguments and their order

@@ -11,7 +11,8 @@ from validator.batch.tables import Record
 
 
 def _inline(record: Record, key: str, name: str) -> Inline | None:
-    return Inline(name, str(record.values[key])) if record.text(key) else None
+    """CUDA-L1 spells a missing candidate as the text `None`."""
+    return Inline(name, str(record.values[key])) if record.text(key) not in ("", "None") else None
 
 
 def _recorded(table: Path, record: Record, context: Context, level: int | None, task: int | None) -> Recorded:
