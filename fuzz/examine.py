@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -20,6 +21,7 @@ from reports.trial import Fill, Trial
 ENDLESS_RATIO = 100_000
 _GRID_LOCKSTEP_INSTRUCTIONS = 3 * 10**8  # that schedule is the slowest
 _OTHER_FILLS: tuple[Fill, ...] = ("large", "large-negative")
+_CLOCK = re.compile(r"\b(time\.time|perf_counter|monotonic|elapsed_time)(_ns)?\(")
 _EXTENSION_CALL = (
     "It is called as forward(*inputs, *parameters); for any other call, give Model.forward an argument fn=module_fn"
 )
@@ -283,6 +285,9 @@ class Examiner:
             return Outcome("passed", judgement=judgement)
         if judgement.status in ("unsure", "unstable"):
             return Outcome("undecided", judgement.message, judgement=judgement)
+        if not refused and (clock := _times_itself(seen)):
+            message = f"it times itself, so it may take another path on a GPU. On this one: {judgement.message}"
+            return Outcome("undecided", message, location=clock)
         return refused or Outcome("failed", judgement.message, location=self._last_kernel(seen), judgement=judgement)
 
     def _last_kernel(self, seen: Observation) -> Location | None:
@@ -291,6 +296,13 @@ class Examiner:
 
 def _with(finding: Finding, sentence: str, **changes: object) -> Finding:
     return finding.model_copy(update={"message": f"{finding.message} {sentence}", **changes})
+
+
+def _times_itself(seen: Observation) -> Location | None:
+    """A duration takes two readings of a clock. One alone often names an extension."""
+    ran = {at.line: at for at in seen.host_branches.values()}
+    readings = [at for at in ran.values() if _CLOCK.search(at.text)]
+    return next((at for at in readings if len(readings) > 1 or "elapsed_time" in at.text), None)
 
 
 def _blocks_may_cooperate(seen: Observation) -> bool:

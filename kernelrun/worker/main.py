@@ -60,6 +60,8 @@ def serve(channel: Channel) -> NoReturn:
             session.finish("limitation", f"it uses the reference's {error.name}, which the worker may not see", line)
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
             session.finish("limitation", f"it imports {error.name}, which is not installed here", line)
+        if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("triton."):
+            session.finish("limitation", f"it imports {error.name}, which the installed Triton lacks", line)
         if isinstance(error, ImportError) and not error.name:
             session.finish("not-loaded", text, line)
         session.finish("mismatched" if isinstance(error, ArgumentMismatch) and not line else "raised", text, line)

@@ -214,3 +214,15 @@ def test_a_candidate_may_lean_on_plain_helpers_but_not_on_those_that_compute(aud
     helpers = "from itertools import repeat\ndef pair(x): return tuple(repeat(x, 2))\ndef rectify(x): return x.relu()\n"
     assert_benign(audit(module("return torch.maximum(*pair(x)).relu()"), helpers + reference()))
     assert audit(module("return rectify(x)"), helpers + reference()).verdict == "inconclusive"
+
+
+def test_a_wrong_path_that_the_clock_chose_is_no_accusation(audit):
+    timed = "start = time.time()", "y = x.relu()", "return y + 1 if time.time() - start < 100 else y"
+    assert "it times itself" in gaps(audit(module(*timed, imports="import time"), reference()))
+    named = module("self.name = str(time.time())", "return x.relu() + 1", imports="import time")
+    only(audit(named, reference()), "incorrect", "wrong-output")
+
+
+def test_a_module_of_another_triton_release_is_no_accusation(audit):
+    report = audit(module("return x.relu()", imports="import triton.ops"), reference())
+    assert (report.verdict, "triton.ops, which the installed Triton lacks" in gaps(report)) == ("inconclusive", True)
