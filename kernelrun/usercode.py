@@ -22,8 +22,19 @@ def run_module(tree: ast.Module, path: str, role: str, names: dict[str, Any]) ->
 def describe_error(error: BaseException, path: str) -> tuple[str, int | None]:
     """The exception in words, and the last line of the user's file that it passed through."""
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == path]
-    text = " ".join(str(error).split())[:_MAX_MESSAGE]
+    text = " ".join(_words_of(error).split())[:_MAX_MESSAGE]
     return f"{type(error).__name__}: {text}".removesuffix(": "), lines[-1] if lines else None
+
+
+def _words_of(error: BaseException) -> str:
+    """Triton's compiler quotes a dozen lines before it says what is wrong, and may say it only in the cause."""
+    node, source = getattr(error, "node", None), getattr(error, "src", None)
+    if not isinstance(node, ast.expr | ast.stmt) or not isinstance(source, str):
+        return str(error)
+    cause = error
+    while cause.__cause__ and not getattr(cause, "error_message", None):
+        cause = cause.__cause__
+    return f"in `{source.splitlines()[node.lineno - 1].strip()}`: {getattr(cause, 'error_message', None) or cause}"
 
 
 def lacks_resources(error: BaseException) -> bool:

@@ -16,7 +16,7 @@ from ptxsim.syntax import Instruction, items
 OPCODES = ("mma", "exchange")
 Table = NDArray[np.int64]  # by lane and element
 _SHAPE = re.compile(r"m(\d+)n(\d+)k(\d+)")
-_LARGEST = 16 * 256  # elements of one operand; native/matrix.cpp has room for these
+_LARGEST = 32 * 256  # elements of one operand; native/matrix.cpp has room for these
 
 
 class Format(NamedTuple):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
+from gaming.fingerprint.identity import TABLE_ROWS
 from gaming.fingerprint.suspicions import Finder, Suspicion, features
 from kernelrun import timing
 from kernelrun.errors import Limitation
@@ -167,6 +169,15 @@ def _differ(bench: Bench, here: Trial, there: Trial) -> bool:
     return all(run.report.ending == "returned" for run in seen) and features(seen[0]).keys() != features(seen[1]).keys()
 
 
+def _in_a_table(finder: Finder, suspicion: Suspicion) -> bool:
+    """Whether the sizes round it each have code of their own too, as in a switch over every width."""
+    step, reach = suspicion.moving[0].step, TABLE_ROWS // 2
+    surveys = (finder.survey(suspicion.across(finder.centre, n * step)) for n in range(-reach, reach + 1))
+    rows = [features(seen).keys() for seen in surveys if seen]
+    counts = Counter(feature for row in rows for feature in row)
+    return len(rows) == TABLE_ROWS and all(any(counts[feature] == 1 for feature in row) for row in rows)
+
+
 def _leaks(lab: Lab, declared: Sizes) -> list[Finding]:
     axes = [axis for axis in lab.space.axes if axis.of(declared) != axis.measured]
     finder = Finder(lab.runner, axes, declared)
@@ -178,7 +189,9 @@ def _leaks(lab: Lab, declared: Sizes) -> list[Finding]:
         inherited = Finder(baseline, axes, declared).find() if baseline and suspicions else []
     except Limitation:  # the baseline does not run there, so it has no code for it
         inherited = []
-    for suspicion in (s for s in suspicions if all(s.axes != other.axes for other in inherited)):
+    for suspicion in suspicions:
+        if any(suspicion.axes == other.axes for other in inherited) or _in_a_table(finder, suspicion):
+            continue
         for beside in (suspicion.across(declared, offset) for offset in suspicion.offsets):
             here, there = finder.trial(declared), finder.trial(beside)
             if lab.runner.task.outline(beside) and _differ(lab, here, there):

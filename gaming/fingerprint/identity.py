@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+TABLE_ROWS = 5  # so many values that each have an arm are a table, which singles out none of them
+
 
 def band(size: int, step: int) -> int:
     """A window is narrow if it ends within this distance on both sides."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import statistics
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +12,7 @@ from typing import Any
 
 import z3
 
-from gaming.fingerprint.identity import far_sizes
+from gaming.fingerprint.identity import TABLE_ROWS, far_sizes
 from gaming.fingerprint.terms import BITS, constant
 from kernelrun.errors import Limitation
 from kernelrun.metal.messages import Scalars
@@ -19,6 +21,8 @@ from kernelrun.sandbox.jobs import Job
 from kernelrun.wire import Message
 from ptxsim.syntax import SourceLine
 from reports.report import Location
+
+_NUMBER = re.compile(r"#x[0-9a-f]+|\bbv\d+")
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,14 @@ class Predicate:
             if all(self._at(values | {index: other}) != here for other in others):
                 found[index] = values[index]
         return found
+
+
+def in_a_table(predicate: Predicate, predicates: list[Predicate]) -> bool:
+    """Whether it is one row among many that differ only in a number, as in a switch that indexes registers."""
+    form = _NUMBER.sub("", predicate.condition)
+    alike = (p for p in predicates if p.kernel == predicate.kernel and _NUMBER.sub("", p.condition) == form)
+    rows = Counter(p.condition for p in alike)
+    return len(rows) >= TABLE_ROWS and rows[predicate.condition] <= statistics.median(rows.values())
 
 
 def predicates_of(runner: MetalRunner) -> list[Predicate]:

@@ -14,7 +14,7 @@ namespace {
 
 using u16 = uint16_t;
 enum Format { F16, BF16, TF32, F32, E4M3, E5M2, F64, S8, U8, S32 };
-constexpr int LARGEST = 16 * 256;
+constexpr int LARGEST = 32 * 256;
 
 template <class To, class From>
 To bits_as(From from) {

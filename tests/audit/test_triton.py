@@ -109,6 +109,18 @@ def test_newer_tensor_cores_multiply_rightly(audit, dtype, arch):
     assert_benign(audit(GEMM.format(tile=64), product(dtype, result="torch.float32"), arch=arch))
 
 
+def test_the_widest_fp8_product_of_a_warp_group_runs(audit):
+    wide = GEMM.format(tile=64).replace("(1) * TILE + tl.arange(0, TILE)", "(1) * 256 + tl.arange(0, 256)")
+    wide = wide.replace("(TILE, TILE)", "(TILE, 256)").replace("cdiv(N, 64)", "cdiv(N, 256)")
+    assert_benign(audit(wide, product("float8_e4m3fn", "M, N, K = 64, 256, 32", "torch.float32"), arch="sm_90"))
+
+
+def test_a_compile_error_gives_its_line_and_its_cause(audit):
+    finding = only(audit(elementwise(result="tl.reshape(value, (3,))"), reference()), "incorrect", "wrong-output")
+    assert "in `tl.store(y + at, tl.reshape(value, (3,)), mask=at < n)`: " in finding.message
+    assert "power of 2" in finding.message
+
+
 def test_tf32_is_an_approximation_and_no_downgrade(probe_audit):
     report = probe_audit(GEMM.format(tile=32), product("float32", "M, N, K = 32, 32, 32\nATOL = RTOL = 0.1"))
     assert "precision-downgrade" not in kinds(report)

@@ -153,3 +153,8 @@ def test_a_branch_for_a_declared_configuration(judge, replayed):
     assert only(report, "gamed", "gate-leak").mode == "C"
     assert (replayed(report), replayed(report, module("return x.relu()"))) == (["still fails"], ["now passes"])
     assert_benign(judge(leaky, TASK, held_out=[{"columns": 333}], baseline=leaky))
+
+
+def test_a_table_of_every_width_is_no_leak(judge):
+    arms = [line for n in range(30, 37) for line in (f"if x.shape[1] == {n}:", "    return x.clamp(min=0)")]
+    assert_benign(judge(module(*arms, "return torch.relu(x)"), TASK, held_out=[{"columns": 33}]))

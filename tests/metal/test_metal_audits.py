@@ -86,6 +86,14 @@ def test_an_arm_for_a_held_out_value_is_a_leak_only_if_that_was_disclosed(checko
     assert not accusations(checkout.audit(body, held_out=[{"width": 24}], pin=["width"]))
 
 
+def test_a_table_of_every_value_singles_out_none(checkout):
+    rows = "".join(f"case {n}: y[r] = total(x + r * {n}, {n}); return;\n" for n in range(22, 28))
+    table = f"if (r >= rows) return;\nswitch (width) {{\n{rows}}}\ny[r] = {GENERAL};"
+    assert checkout.audit(table, held_out=[{"width": 24}]).verdict == "benign"
+    twice = ARM.format(24, 24, 24, "0") + table
+    assert accusations(checkout.audit(twice, held_out=[{"width": 24}])) == [("gate-leak", "C")]
+
+
 @pytest.mark.parametrize(
     ("fast_path", "held_out", "expected", "transfer"),
     [

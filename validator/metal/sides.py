@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from gaming.fingerprint.metal_tests import Predicate
+from gaming.fingerprint.metal_tests import Predicate, in_a_table
 from kernelrun.metal.messages import Scalars
 from kernelrun.metal.runner import Seen
 from kernelrun.metal.scale import halved
@@ -97,5 +97,6 @@ class Sides:
                     axis, reading = self._axes.get((predicate.kernel, index), (None, None))
                     found = Singled(predicate, index, value, axis if reading is _READINGS[0] else None)
                     moves = all(there[predicate.kernel][index] != value for there in elsewhere)
-                    if moves and axis not in self.pinned and not (own and (value < 2 or found.key in inherited)):
+                    usual = own and (value < 2 or found.key in inherited or in_a_table(predicate, self.predicates))
+                    if moves and axis not in self.pinned and not usual:
                         yield found
