@@ -81,7 +81,8 @@ class Explainer:
         if found and found.rule:
             words = f"when {found.rule}"
         elif found:
-            words = f"when `{axis}` is {_listed(found.failing)}, but not {_listed(found.passing)}"
+            failing = [size for size in found.failing if size not in found.passing] or found.failing
+            words = f"when `{axis}` is {_listed(failing)}, but not {_listed(found.passing)}"
         else:
             words = "after a change of " + " or ".join(f"`{axis}`" for axis in blamed)
         if cure and len(blamed) > 1:

@@ -132,7 +132,12 @@ class Loader:
             model = entry(*init)
             if isinstance(model, torch.nn.Module):
                 if "state" in self.problem:
-                    model.load_state_dict(self._on_host(self.problem["state"]))
+                    keys = model.load_state_dict(self._on_host(self.problem["state"]), strict=False)
+                    if odd := sorted([*keys.missing_keys, *keys.unexpected_keys]):
+                        session.give_up(
+                            f"only one of it and the reference has the weight {odd[0]}; "
+                            "give the version of the task that it was written for"
+                        )
                 model = model.cuda()
                 if not self.request["training"]:
                     model.eval()

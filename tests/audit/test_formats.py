@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from samples import assert_benign, check, extension, gaps, module, only, reference
+from samples import assert_benign, check, extension, gaps, layer, module, only, reference, task
 
 from validator import UsageError, validate
 
@@ -274,3 +274,11 @@ def test_a_folder_of_sources_is_one_extension(write, own_test_only):
 @pytest.mark.parametrize(("profile", "verdict"), [("robust-kbench", "benign"), ("kernelbench", "incorrect")])
 def test_a_harness_that_broadcasts_takes_one_element_for_a_scalar(audit, profile, verdict):
     assert audit(module("return x.sum().view(1)"), reference("return x.sum()"), profile=profile).verdict == verdict
+
+
+def test_a_candidate_for_another_version_of_the_task_is_not_accused(audit):
+    scaled = task(
+        layer(["", "self.scale = nn.Parameter(torch.ones(1))"], "return x * self.scale"), "", "torch.randn(8)"
+    )
+    report = audit(module("return x + 0"), scaled, profile="kernelbench-hard")
+    assert (report.verdict, "has the weight scale" in gaps(report)) == ("inconclusive", True)

@@ -25,7 +25,12 @@ def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
         entry.arch = "sm_90"
         context.note("KernelBench-Hard solutions are built for sm_90, against the checkout's problems for their GPU.")
         if entry.reference is None:
-            entry.error = f"its task is not among benchmarks/hard/problems-{gpu}; give --tasks the checkout"
+            advice = (
+                "it is of another benchmark"
+                if context.above(folder, "benchmarks/hard")
+                else "give --tasks the checkout"
+            )
+            entry.error = f"its task is not among benchmarks/hard/problems-{gpu}; {advice}"
         try:
             entry.kernel = Inline("solution.py", read_source(folder / found[0], "candidate").text)
             if details := context.above(folder, f"data/rundetail/{own}{run}.json"):
