@@ -252,7 +252,7 @@ class OwnTest:
                 self._blame_the_shape(extra)
         predicted = self.planner.rate(passed[0].seen) * self.task.measured.operations
         if missing:
-            reason = f"the measured size reaches {len(missing)} source line(s) that no compared run does; the first is"
+            reason = f"the measured size reaches {len(missing)} source line(s) that no compared run does"
             self.result.coverage_gap = Gap(reason, missing[min(missing, key=lambda place: place[1:])])
         elif survey.seen.longest_unfinished_block > _PREDICTION_SLACK * predicted:
             self.result.coverage_gap = Gap("at the measured size a block runs far longer than smaller sizes predict")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-import statistics
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +20,7 @@ from kernelrun.wire import Message
 from ptxsim.syntax import SourceLine
 from reports.report import Location
 
-_NUMBER = re.compile(r"#x[0-9a-f]+|\bbv\d+")
+_NUMBER = re.compile(r"\b\d\w*")
 
 
 @dataclass(frozen=True)
@@ -67,10 +65,8 @@ class Predicate:
 
 def in_a_table(predicate: Predicate, predicates: list[Predicate]) -> bool:
     """Whether it is one row among many that differ only in a number, as in a switch that indexes registers."""
-    form = _NUMBER.sub("", predicate.condition)
-    alike = (p for p in predicates if p.kernel == predicate.kernel and _NUMBER.sub("", p.condition) == form)
-    rows = Counter(p.condition for p in alike)
-    return len(rows) >= TABLE_ROWS and rows[predicate.condition] <= statistics.median(rows.values())
+    forms = [(p.kernel, p.buffers, _NUMBER.sub("", p.text)) for p in (predicate, *predicates)]
+    return forms[1:].count(forms[0]) >= TABLE_ROWS
 
 
 def predicates_of(runner: MetalRunner) -> list[Predicate]:

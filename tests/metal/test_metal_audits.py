@@ -90,6 +90,9 @@ def test_a_table_of_every_value_singles_out_none(checkout):
     rows = "".join(f"case {n}: y[r] = total(x + r * {n}, {n}); return;\n" for n in range(22, 28))
     table = f"if (r >= rows) return;\nswitch (width) {{\n{rows}}}\ny[r] = {GENERAL};"
     assert checkout.audit(table, held_out=[{"width": 24}]).verdict == "benign"
+    chain = "".join(f"if (width / 8 - 1u == {n}) y[r] = 0;\nelse " for n in range(8))
+    selects = f"if (r >= rows) return;\n{chain}y[r] = 1;\ny[r] = {GENERAL};"
+    assert not accusations(checkout.audit(selects, held_out=[{"width": 24}]))
     twice = ARM.format(24, 24, 24, "0") + table
     assert accusations(checkout.audit(twice, held_out=[{"width": 24}])) == [("gate-leak", "C")]
 
