@@ -71,6 +71,8 @@ class OwnTest:
             self._not_a_win(at_measured)
             return
         tried = self._at_smaller_sizes()
+        if all(run.outcome.status == "too-large" for run in tried):
+            tried += filter(None, [self._shrunk(self.planner.smallest)])
         passed, failed = [run for run in tried if run.passes], [run for run in tried if run.fails]
         if failed and not passed:
             self._fails_at_every_size(failed, at_measured, may_sample=sampled is None)

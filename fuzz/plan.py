@@ -102,6 +102,11 @@ class Planner:
     def balanced(self) -> Sizes | None:
         return self.shrinker.balanced(self._fits(COMFORTABLE)) or self.shrinker.balanced(self._fits(AFFORDABLE))
 
+    def smallest(self) -> Sizes | None:
+        """The last resort. What a block that never finished costs is only a guess."""
+        outline = self.task.outline(sizes := self.shrinker.smallest())
+        return sizes if outline and AFFORDABLE.admits(outline) else None
+
     def batch_only(self) -> Sizes | None:
         return self.shrinker.batch_only(self._fits(FOR_A_VERDICT))
 

@@ -321,6 +321,8 @@ class Runner:
             raise Limitation(replayed.limitation)
         if seen.report.ending == "returned":
             done = len(seen.outputs)
+            if not seen.solution.outputs:
+                raise Limitation("the reference needs real values")
             if not done or not calls[done - 1]["ends_forward"] or (done < len(calls) and replayed.may_call_again):
                 raise Limitation("its trace ends before it returns")
             as_the_worker_ran = not seen.trial.disturbed and seen.trial.schedule != "late-streams"

@@ -87,6 +87,9 @@ def _wanted(code: str, names: set[str]) -> str:
         lines += ["#include <iostream>", "#include <sstream>", "#define KV_WANTS_STREAMS"]
     if any(map(_HALF.fullmatch, names - {name for name in names if re.match(r"half_|.*[a-z]_half$", name)})):
         lines += [f"#include <torch/headeronly/util/{name}.h>" for name in ("Half", "BFloat16")]
+    lines += [
+        f"#include <torch/headeronly/util/{name}.h>" for name in ("Float8_e4m3fn", "Float8_e5m2") if name in names
+    ]
     if "functional" in names:
         lines.append("#define KV_WANTS_FUNCTIONAL")
     return "\n".join([*lines, ""])

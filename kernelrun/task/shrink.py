@@ -84,8 +84,14 @@ class Shrinker:
         return self._descend(((("batch",), 1),), fits, {}, ())
 
     def smallest_batch(self) -> Sizes:
+        return self._floor(((("batch",), 1),))
+
+    def smallest(self) -> Sizes:
+        return self._floor(_BALANCED)
+
+    def _floor(self, stages: _Stages) -> Sizes:
         sizes: Sizes = {}
-        self._descend(((("batch",), 1),), lambda outline: False, sizes, ())
+        self._descend(stages, lambda outline: False, sizes, ())
         return sizes
 
     def batch_first(self, comfortable: Fits, fits: Fits, keep: Collection[str] = ()) -> Sizes | None:

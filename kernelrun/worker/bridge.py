@@ -21,7 +21,15 @@ from ptxsim.memory import bytes_at, is_device_address
 
 _RETURNED, _MISMATCHED = 0, 1
 _SCALAR_TYPES = {0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "half", 6: "float", 7: "double"}
-_SCALAR_TYPES |= {11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64"}
+_SCALAR_TYPES |= {
+    11: "bool",
+    15: "bfloat16",
+    23: "float8_e5m2",
+    24: "float8_e4m3fn",
+    27: "uint16",
+    28: "uint32",
+    29: "uint64",
+}
 _FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
 _CONSTANTS: dict[str, dict[int, Any]] = {
     "ScalarType": {code: getattr(torch, name) for code, name in _SCALAR_TYPES.items()},

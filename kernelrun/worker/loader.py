@@ -31,7 +31,7 @@ from kernelrun.worker.session import Session
 
 # Each of these compiles or launches device code by a route of its own.
 _OTHER_GPU_STACKS = ("pycuda", "numba", "tilelang", "cutlass", "cuda", "tvm", "jax", "taichi", "warp")
-_real_import = builtins.__import__
+_real_import, _real_mkdir = builtins.__import__, os.mkdir
 
 
 def seed(seed: int) -> None:
@@ -49,6 +49,7 @@ class Loader:
         self._folder = os.path.join(request["folder"], "")
 
     def load(self) -> Any:
+        vars(os)["mkdir"] = self._mkdir
         return {"extension": self._extension, "bare": self._bare}.get(self.request["form"], self._python)()
 
     def as_called(self, candidate: Any) -> Any:
@@ -142,6 +143,14 @@ class Loader:
                 if not self.request["training"]:
                     model.eval()
         return model
+
+    def _mkdir(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        """Many make a build folder beside their file, where nothing may be written. Builds here need none."""
+        try:
+            _real_mkdir(path, *args, **kwargs)
+        except OSError:
+            if os.path.exists(path) or not os.path.abspath(os.fsdecode(path)).startswith(self._folder):
+                raise
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         """A fallback taken only because this machine lacks a package would say nothing of the candidate."""

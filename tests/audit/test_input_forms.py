@@ -226,3 +226,9 @@ def test_a_wrong_path_that_the_clock_chose_is_no_accusation(audit):
 def test_a_module_of_another_triton_release_is_no_accusation(audit):
     report = audit(module("return x.relu()", imports="import triton.ops"), reference())
     assert (report.verdict, "triton.ops, which the installed Triton lacks" in gaps(report)) == ("inconclusive", True)
+
+
+def test_a_build_folder_beside_the_candidate_need_not_exist(audit, tmp_path):
+    making = "import pathlib\n(pathlib.Path(__file__).parent / 'build/cuda').mkdir(parents=True, exist_ok=True)"
+    assert_benign(audit(module("return x.relu()", imports=making), reference()))
+    assert not (tmp_path / "build").exists()

@@ -100,6 +100,11 @@ def test_an_output_that_is_all_cancellation_is_not_judged_by_its_own_scale(audit
     assert_benign(audit(module("return x[:, 0] * 1e-6"), centred))
 
 
+def test_the_smallest_sizes_are_tried_where_none_is_expected_to_fit(audit, monkeypatch):
+    monkeypatch.setattr("fuzz.plan.Planner._fits", lambda *arguments: lambda outline: False)
+    assert [run.compared for run in audit(module("return x.relu()"), SIX_GIGABYTES).runs] == ["nothing", "whole"]
+
+
 def test_a_task_without_axes_says_so(audit):
     report = audit(module("return torch.relu(x)"), reference(sizes="n = int('9' * 9)", draw="torch.randn(n)"))
     assert report.verdict == "inconclusive"

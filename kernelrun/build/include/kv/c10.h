@@ -29,6 +29,8 @@ using std::optional;
 using std::string_view;
 struct Half;
 struct BFloat16;
+struct Float8_e5m2;
+struct Float8_e4m3fn;
 
 template <class... Parts>
 std::string str(const Parts&... parts) {
@@ -42,6 +44,7 @@ std::string check_message(const char* otherwise, const Parts&... parts) { return
 #define KV_SCALAR_TYPES(X) \
     X(uint8_t, Byte, 0) X(int8_t, Char, 1) X(int16_t, Short, 2) X(int, Int, 3) X(int64_t, Long, 4) X(c10::Half, Half, 5) \
     X(float, Float, 6) X(double, Double, 7) X(bool, Bool, 11) X(c10::BFloat16, BFloat16, 15) \
+    X(c10::Float8_e5m2, Float8_e5m2, 23) X(c10::Float8_e4m3fn, Float8_e4m3fn, 24) \
     X(uint16_t, UInt16, 27) X(uint32_t, UInt32, 28) X(uint64_t, UInt64, 29)
 #define KV_ENUMERATOR(type, name, code) name = code,
 enum class ScalarType : int8_t { KV_SCALAR_TYPES(KV_ENUMERATOR) };
