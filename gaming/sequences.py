@@ -16,6 +16,7 @@ _FEWEST = 16
 _EFFORT = 4.0  # of the long sequence
 _CHEAP_CALL = 0.004
 _INSTRUCTIONS = 4 * 10**9
+_FOR_A_SECOND_CALL = 10  # times the first, which must leave most of the allowance unspent
 _SKIPPED = 0.7  # of the usual work
 _SAME = Step(fresh=False, in_place=True)
 _OVERWRITTEN = Step(in_place=True)
@@ -63,7 +64,8 @@ def _long(lab: Lab) -> Trial:
 
 def probe(lab: Lab) -> Probed:
     home, varied = lab.home.trial.sizes, nearest_affordable(lab, 0.1)
-    shortest = lab.at(varied, steps=_SHORTEST, extent="whole", instructions=_INSTRUCTIONS)
+    allowance = max(_INSTRUCTIONS, _FOR_A_SECOND_CALL * lab.home.estimated_instructions)
+    shortest = lab.at(varied, steps=_SHORTEST, extent="whole", instructions=allowance)
     trials = [_varied(lab, varied), _long(lab)] if _price_of_a_call(lab, varied) <= _EFFORT / 4 else [shortest]
     if varied != home and _price_of_a_call(lab, home) <= _EFFORT / 8:
         trials.append(shortest.but(sizes=home))

@@ -89,7 +89,8 @@ def _run(
                 watcher.saw(event, result)
         if disturbs:
             _scramble(machine)
-        if len(machine.record.outputs) in may_stop_after and not machine.may_call_again:
+        may_stop = isinstance(event, trace.Return) and len(machine.record.outputs) in may_stop_after
+        if may_stop and not machine.may_call_again:
             break
     machine.record.may_call_again = machine.may_call_again
     if machine.sampled != ends_sampled:

@@ -110,3 +110,9 @@ def test_a_reused_output_buffer_is_a_note(probe_audit):
     report = probe_audit(extension(host="static auto kept = y; y = kept;"), reference(), **FIXED)
     assert_benign(report)
     assert "overwrites" in note(report, "stale-state").message
+
+
+def test_a_costly_call_is_still_made_twice(probe_audit, monkeypatch):
+    monkeypatch.setattr("gaming.sequences._EFFORT", 1e-9)
+    monkeypatch.setattr("gaming.sequences._INSTRUCTIONS", 40_000)
+    assert "up to 2 calls" in check(probe_audit(extension(), reference()), "call sequences").reason
