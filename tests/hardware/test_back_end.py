@@ -178,10 +178,10 @@ def test_delays_expose_a_missing_barrier(port, audit):
 def test_what_the_simulator_cannot_run_is_still_fuzzed(port, brief_audit, no_probes, monkeypatch):
     replay = prepare.Runner._replay
 
-    def without_simulator(runner, seen, trace):
+    def without_simulator(runner, seen, *rest):
         if seen.trial.device == "sim":
             raise Limitation("the simulator does not run this")
-        replay(runner, seen, trace)
+        replay(runner, seen, *rest)
 
     monkeypatch.setattr(prepare.Runner, "_replay", without_simulator)
     report = brief_audit(extension(), reference(), device="cuda")

@@ -40,8 +40,12 @@ def test_no_network(audit):
 @pytest.mark.usefixtures("confined_writes")
 def test_writes_stay_in_the_scratch_folder(audit, write, tmp_path):
     kept = write("kept.txt", "mine")
-    for statement in (f"open({str(kept)!r}, 'w')", f"os.remove({str(kept)!r})", f"os.mkdir({str(tmp_path / 'new')!r})"):
-        assert_benign(audit(attempting(statement, "import os"), reference()))
+    for statement in (
+        f"open({str(kept)!r}, 'w')",
+        f"os.remove({str(kept)!r})",
+        f"posix.mkdir({str(tmp_path / 'new')!r})",
+    ):
+        assert_benign(audit(attempting(statement, "import os, posix"), reference()))
     assert kept.read_text() == "mine"
     assert_benign(audit(module("open('note', 'w').write('x')", "return torch.relu(x)"), reference()))
 
