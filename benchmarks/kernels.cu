@@ -1,5 +1,5 @@
 // The simulator benchmark's kernels; scalar.cpp computes the same things.
-constexpr int TILE = 32, THREADS = 256;
+constexpr int TILE = 32, THREADS = 256, CHANNELS = 16;
 
 extern "C" __global__ void matmul(const float* a, const float* b, float* c, int n) {
     __shared__ float left[TILE][TILE], right[TILE][TILE];
@@ -35,4 +35,21 @@ extern "C" __global__ void softmax(const float* x, float* y, int n) {
     for (int i = threadIdx.x; i < n; i += THREADS) sum += y[i] = expf(x[i] - peak);
     sum = block_reduce(sum, [](float a, float b) { return a + b; });
     for (int i = threadIdx.x; i < n; i += THREADS) y[i] /= sum;
+}
+
+// 3x3 with zero padding, from CHANNELS planes of n x n to as many.
+extern "C" __global__ void convolution(const float* x, const float* w, float* y, int n) {
+    const int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y, out = blockIdx.z;
+    if (row >= n || column >= n) return;
+    float sum = 0;
+    for (int in = 0; in < CHANNELS; ++in)
+        for (int down = 0; down < 3; ++down)
+            for (int across = 0; across < 3; ++across)
+                if (const int r = row + down - 1, c = column + across - 1; r >= 0 && r < n && c >= 0 && c < n)
+                    sum += x[(in * n + r) * n + c] * w[((out * CHANNELS + in) * 3 + down) * 3 + across];
+    y[(out * n + row) * n + column] = sum;
+}
+
+extern "C" __global__ void add(const float* a, const float* b, float* y, int n) {
+    if (const int i = blockIdx.x * THREADS + threadIdx.x; i < n) y[i] = a[i] + b[i];
 }

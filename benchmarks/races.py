@@ -7,23 +7,18 @@ from __future__ import annotations
 
 import re
 import struct
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
 import numpy as np
+from workloads import HERE, Loaded, matmul, ptx_of, seconds, softmax
 
-from kernelrun.build.toolchain import toolchain
 from ptxsim.launch import Options, launch
 from ptxsim.limits import Shape
 from ptxsim.memory import Memory
 from ptxsim.program import Program
-from ptxsim.results import Result
 
-HERE = Path(__file__).parent
 NOTES = ("same-value", "no-acquire")
 REPEATS = 3
 # Each pattern, and what weakens it.
@@ -41,23 +36,6 @@ __device__ int plainAdd(int* p, int v) { int old = *p; *p = old + v; return old;
 __device__ int plainMax(int* p, int v) { int old = *p; *p = max(old, v); return old; }
 __device__ int plainMin(int* p, int v) { int old = *p; *p = min(old, v); return old; }
 """
-
-
-def ptx_of(source: str) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "kernels.cu")).write_text(source)
-        command = [
-            str(toolchain().nvcc),
-            "--ptx",
-            "-w",
-            "-std=c++17",
-            "-arch=compute_80",
-            "-lineinfo",
-            str(path),
-            "-o",
-            "-",
-        ]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def kernels() -> tuple[str, dict[str, str]]:
@@ -99,35 +77,15 @@ def mutants() -> None:
         print(f"  {name}: {line}")
 
 
-def _timed(program: Program, name: str, shape: Shape, parameters: bytes, *, races: bool) -> tuple[float, Result]:
-    start = time.perf_counter()
-    result = launch(program, name, shape, parameters, Options(coverage=True, races=races))
-    return time.perf_counter() - start, result
-
-
 def cost() -> None:
-    ptx = ptx_of((HERE / "kernels.cu").read_text())
-    for name, operands, rows, columns in (
-        ("matmul", 2, 160, 160),
-        ("matmul", 2, 512, 512),
-        ("softmax", 1, 64, 4096),
-        ("softmax", 1, 640, 4096),
-    ):
-        program = Program(ptx, memory := Memory())
-        arrays = [np.random.default_rng(n).standard_normal(rows * columns, np.float32) for n in range(operands + 1)]
-        addresses = [memory.map(array.view(np.uint8), "array").address for array in arrays]
-        parameters = struct.pack(f"{len(addresses)}Qi", *addresses, columns)
-        shape = (
-            Shape((rows // 32, rows // 32, 1), (32, 32, 1)) if name == "matmul" else Shape((rows, 1, 1), (256, 1, 1))
+    for workload in (matmul(160), matmul(512), softmax(64, 4096), softmax(640, 4096)):
+        loaded = Loaded(workload)
+        plain, checked = (
+            min(seconds(partial(loaded.run, races=races)) for _ in range(REPEATS)) for races in (False, True)
         )
-        runs = [
-            [_timed(program, name, shape, parameters, races=races) for _ in range(REPEATS)] for races in (False, True)
-        ]
-        plain, checked = (min(seconds for seconds, _ in repeats) for repeats in runs)
-        result, touched = runs[1][0][1], sum(array.nbytes for array in arrays)
+        result, touched = loaded.run(races=True), 4 * sum(workload.elements)
         print(
-            f"{name} {rows}x{columns}: {checked / plain:.1f} times a plain run; shadow "
-            f"{result.shadow_bytes / touched:.1f} "
+            f"{workload}: {checked / plain:.1f} times a plain run; shadow {result.shadow_bytes / touched:.1f} "
             f"times the {touched / 1e6:.1f} MB touched, over {result.instructions:.1e} instructions"
         )
 

@@ -18,9 +18,9 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from speed import seconds
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from workloads import seconds
 
 from ptxsim.launch import Options, launch
 from ptxsim.limits import Shape
