@@ -9,6 +9,7 @@ SHARED_WINDOW, LOCAL_WINDOW, PARAM_WINDOW = 256, 257, 258
 FIRST_ALLOCATION = 260
 TABLE_SIZE = 1 << 20
 LOCAL_START = 1 << 24
+POISON_BYTES = 1 << 13
 ID_SHIFT = 40  # a global address is `id << 40 | offset`
 SHARED_ID_SHIFT = 24  # a shared address is `array << 24 | offset`
 
@@ -41,7 +42,7 @@ class Thread(c.Structure):
     _fields_ = (
         _fields(c.c_uint32, "resume")
         + _fields(c.c_uint32 * 3, "tid")
-        + _fields(c.c_uint32, "index operation mask selector clamp flag site")
+        + _fields(c.c_uint32, "index operation mask selector clamp flag site pause")
         + _fields(c.c_uint64, "value registers local next")
     )
 
@@ -73,8 +74,8 @@ class Context(c.Structure):
         )
         + _fields(c.c_int64, "fuel fuel_at_wave_start block blocks_finished polls")
         + _fields(c.c_uint64, "random first_block block_step promote_below most_resident workspace stamps")
-        + _fields(c.c_uint8 * 32, "poison")
         + _fields(c.c_uint32 * 3, "ctaid ntid nctaid")
         + _fields(c.c_uint32, "parameter_size shared_size dynamic_shared local_size register_size pauses")
         + _fields(c.c_uint32, "fill lockstep stop_site stop_thread order held absent generation")
+        + _fields(c.c_uint8 * POISON_BYTES, "poison")
     )

@@ -17,7 +17,6 @@ from ptxsim.abi import Pause
 from ptxsim.dataflow import DataFlow
 from ptxsim.errors import InvalidLaunch
 from ptxsim.jit import tiers
-from ptxsim.jit.access import access_size
 from ptxsim.jit.layout import DYNAMIC_SHARED
 from ptxsim.jit.stored import STORED
 from ptxsim.limits import MAX_GRID, Dim3, Shape, check_launch, coordinates, resident_blocks
@@ -26,7 +25,7 @@ from ptxsim.meter import Meter
 from ptxsim.program import Program
 from ptxsim.races import HAZARDS, RaceObserver
 from ptxsim.results import Conflict, Fault, Party, Result
-from ptxsim.syntax import Instruction, Symbol
+from ptxsim.syntax import Instruction, Symbol, access_size
 
 _MAX_FAULTS = 200  # faulting instructions described for one launch
 _NARROW = frozenset(("f16", "f16x2", "bf16", "bf16x2", "e4m3x2", "e5m2x2", "e4m3", "e5m2"))
@@ -131,7 +130,6 @@ class _Launch:
             most_resident=self.capacity,
             workspace=options.workspace,
             meter=self.meter.address if options.metered else None,
-            poison=(program.memory.fill or POISON,) * 32,
             ntid=shape.block,
             nctaid=shape.grid,
             parameter_size=layout.parameter_size,
@@ -143,6 +141,7 @@ class _Launch:
             fill=program.memory.fill,
             lockstep=self.translation.lockstep,
         )
+        ctypes.memset(self.context.poison, program.memory.fill or POISON, abi.POISON_BYTES)
 
     @cached_property
     def dataflow(self) -> DataFlow:

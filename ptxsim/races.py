@@ -10,11 +10,11 @@ import numpy as np
 
 from ptxsim import abi, runtime
 from ptxsim.errors import Unsupported
-from ptxsim.jit.access import OPCODES, access_size
+from ptxsim.jit.access import OPCODES
 from ptxsim.jit.translate import Translation
 from ptxsim.memory import Allocation, Bytes
 from ptxsim.results import Hazard
-from ptxsim.syntax import Instruction, space_of
+from ptxsim.syntax import Instruction, access_size, space_of
 
 HAZARDS: tuple[Hazard, ...] = get_args(Hazard)
 READ, WRITTEN, UPDATED = 1, 2, 4  # the bits of a footprint

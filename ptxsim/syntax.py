@@ -150,6 +150,14 @@ class Instruction:
         return [TYPES[modifier] for modifier in self.modifiers if modifier in TYPES]
 
 
+def vector_width(instruction: Instruction) -> int:
+    return 4 if "v4" in instruction.modifiers else 2 if "v2" in instruction.modifiers else 1
+
+
+def access_size(instruction: Instruction) -> int:
+    return instruction.types[-1].bytes * vector_width(instruction)
+
+
 def space_of(instruction: Instruction) -> str:
     """The first that it names."""
     return next((m.partition("::")[0] for m in instruction.modifiers if m in SPACES), "generic")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ptxsim.jit.access import OPCODES, access_size
+from ptxsim.jit.access import OPCODES
 from ptxsim.program import Kernel
-from ptxsim.syntax import Immediate, Instruction, Variable, space_of
+from ptxsim.syntax import Immediate, Instruction, Variable, access_size, space_of
 
 _LARGEST = 1 << 24
 _WORD = 4  # nvcc declares most arrays as bytes

@@ -20,7 +20,20 @@ from ptxsim.program import Kernel
 from ptxsim.semantics import Value
 from ptxsim.semantics.operands import Operands, storage
 from ptxsim.symbolic.run import only_branches_guarded
-from ptxsim.syntax import PRED, U32, U64, Address, Instruction, Operand, Register, Symbol, Type, registers_in, space_of
+from ptxsim.syntax import (
+    PRED,
+    U32,
+    U64,
+    Address,
+    Instruction,
+    Operand,
+    Register,
+    Symbol,
+    Type,
+    access_size,
+    registers_in,
+    space_of,
+)
 
 _MOST_STEPS = 6000
 Path = tuple[Any, ...]  # what holds on the way here
@@ -229,7 +242,7 @@ class Walk:
             raise NotFollowed("no formula fits the size of the memory that it accesses", instruction)
         self._unwrapped(base, state, instruction)
         offset = base.expression + address.offset - base.region
-        inside = z3.And(offset >= 0, offset + access.access_size(instruction) <= extent)
+        inside = z3.And(offset >= 0, offset + access_size(instruction) <= extent)
         self.duties.append(Duty(state.path, inside, "access", instruction))
         raise Unsupported("what it loads is not followed")
 

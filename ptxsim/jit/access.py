@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-import ctypes
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ptxsim import abi
-from ptxsim.errors import Unsupported
-from ptxsim.jit.ir import Emitter, typed
-from ptxsim.jit.layout import Layout
-from ptxsim.jit.registers import RegisterFile
+from ptxsim.jit.ir import OFF_FRAME, typed
+from ptxsim.jit.places import WINDOWS, Place, Places
 from ptxsim.semantics import Value, atomic
 from ptxsim.semantics.table import require_known, test, unknown, with_constant
-from ptxsim.syntax import PRED, SPACES, U32, U64, Address, Instruction, Operand, Register, Symbol, Type, items, space_of
+from ptxsim.syntax import (
+    PRED,
+    SPACES,
+    U32,
+    U64,
+    Address,
+    Instruction,
+    Operand,
+    Symbol,
+    Type,
+    access_size,
+    items,
+    space_of,
+    vector_width,
+)
 
 OPCODES = ("ld", "ldu", "st", "atom", "red")
 SLOW_PATH = "declare ptr @ptx_access(ptr, i64, i32, i32, i32) nounwind cold"
@@ -28,29 +39,12 @@ _EVICTION = tuple(
     f"L1::{how}" for how in ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 )
 _KNOWN = frozenset((*SPACES, *_ORDERING, *_CACHING, *_EVICTION))
-WINDOWS = {"shared": abi.SHARED_WINDOW, "local": abi.LOCAL_WINDOW, "param": abi.PARAM_WINDOW}
-
-
-def access_size(instruction: Instruction) -> int:
-    return instruction.types[-1].bytes * _width(instruction)
-
-
-def _width(instruction: Instruction) -> int:
-    return 4 if "v4" in instruction.modifiers else 2 if "v2" in instruction.modifiers else 1
-
-
-class _Place(NamedTuple):
-    """The fast path's view of one access. Its pointers mean something only where `valid`."""
-
-    address: Value  # generic
-    valid: str
-    host: str
-    shadow: str
 
 
 class Accesses:
-    def __init__(self, emitter: Emitter, registers: RegisterFile, layout: Layout, observer: Observer) -> None:
-        self.ir, self.registers, self.layout, self.observer = emitter, registers, layout, observer
+    def __init__(self, places: Places, observer: Observer) -> None:
+        self.places, self.observer = places, observer
+        self.ir, self.registers, self.layout = places.ir, places.registers, places.layout
 
     def emit(self, instruction: Instruction, site: int) -> None:
         if not instruction.types:
@@ -59,7 +53,7 @@ class Accesses:
             self._atomic(instruction, site)
             return
         require_known(instruction, _KNOWN | {"v2", "v4", "async"})
-        type, width = instruction.types[-1], _width(instruction)
+        type, width = instruction.types[-1], vector_width(instruction)
         first, second = instruction.operands[:2]
         if instruction.opcode == "st":
             self._store(instruction, first, [self.registers.read(item, type.raw) for item in items(second)], site)
@@ -80,12 +74,10 @@ class Accesses:
             is_global = test(ir, "ge", window, abi.FIRST_ALLOCATION)
             address = test(ir, "eq", window, WINDOWS[space]) if space in WINDOWS else is_global
         elif space in ("shared", "local"):
-            address = self._generic(address, space) if "to" not in instruction.modifiers else ir.resize(address, U32)
+            address = (
+                self.places.generic(address, space) if "to" not in instruction.modifiers else ir.resize(address, U32)
+            )
         self.registers.write(destination, address)
-
-    def _generic(self, address: Value, space: str) -> Value:
-        low = self.ir.resize(self.ir.resize(address, U32), U64)
-        return with_constant(self.ir, "or", low, WINDOWS[space] << abi.ID_SHIFT)
 
     def _parameter(self, instruction: Instruction, operand: Operand) -> str | None:
         """The host pointer of a named parameter, which needs no check."""
@@ -101,67 +93,29 @@ class Accesses:
             return None
         if instruction.opcode == "st":
             shadow = self.ir.offset("%local", at + self.layout.local_size)
-            self.ir.do(f"store i{8 * access_size(instruction)} -1, ptr {shadow}, align 1")
+            self.ir.do(f"store i{8 * access_size(instruction)} -1, ptr {shadow}, align 1{OFF_FRAME}")
         return self.ir.offset(pointer, at)
 
-    def _place(self, instruction: Instruction, operand: Operand) -> _Place:
-        ir, space, size = self.ir, space_of(instruction), access_size(instruction)
-        if not isinstance(operand, Address):
-            raise unknown(instruction)
-        if isinstance(operand.base, Symbol) and operand.base.name in self.layout.shared_names:
-            space = "shared"
-        narrow = space in ("shared", "local")
-        if not narrow and isinstance(operand.base, Register) and operand.base.type.bits < 64:
-            raise Unsupported(f"a 32-bit {space} address")
-        base = self.registers.read(operand.base, U32 if narrow else U64)
-        address = with_constant(ir, "add", base, operand.offset)
-        if space == "local":
-            start, extent = ir.constant(U32, abi.LOCAL_START), ir.constant(U64, self.layout.local_size)
-            host, shadow = "%local", ir.offset("%local", self.layout.local_size)
-        else:
-            start, extent, host, shadow = self._region(base)
-        offset = ir.resize(with_constant(ir, "add", ir.integer("sub", base, start), operand.offset), U64)
-        # Rotating the low bits to the top turns bounds and alignment into one comparison.
-        shift = ir.constant(U64, size.bit_length() - 1)
-        index = ir.call("llvm.fshr.i64", U64, offset, offset, shift)
-        valid = ir.compare("lt", index, ir.integer("shr", extent, shift))
-        generic = self._generic(address, space) if narrow else address
-        return _Place(generic, valid.term, ir.offset(host, offset.term), ir.offset(shadow, offset.term))
-
-    def _region(self, base: Value) -> tuple[Value, Value, str, str]:
-        """Looks up the base register, not the sum, so that neighbouring accesses share the work."""
-        ir, shared = self.ir, base.type == U32
-        if shared:
-            id = ir.resize(with_constant(ir, "shr", base, abi.SHARED_ID_SHIFT), U64)
-        else:
-            id = with_constant(ir, "and", with_constant(ir, "shr", base, abi.ID_SHIFT), abi.TABLE_SIZE - 1)
-        table = ir.field("%context", (abi.Context.shared if shared else abi.Context.table).offset, "ptr", fixed=True)
-        entry = ir.offset(table, with_constant(ir, "mul", id, ctypes.sizeof(abi.Region)).term)
-        return (
-            ir.resize(Value(U64, ir.field(entry, abi.Region.start.offset, "i64", fixed=True)), base.type),
-            Value(U64, ir.field(entry, abi.Region.size.offset, "i64", fixed=True)),
-            ir.field(entry, abi.Region.host.offset, "ptr", fixed=True),
-            ir.field(entry, abi.Region.shadow.offset, "ptr", fixed=True),
-        )
-
-    def _slow(self, place: _Place, site: int, size: int, *, store: bool) -> str:
+    def _slow(self, place: Place, site: int, size: int, *, store: bool) -> str:
         arguments = f"ptr %context, {typed(place.address)}, i32 {site}, i32 {size}, i32 {int(store)}"
-        return self.ir.let(f"call ptr @ptx_access({arguments})")
+        return self.ir.let(f"call ptr @ptx_access({arguments}){OFF_FRAME}")
 
-    def _meter(self, instruction: Instruction, place: _Place, site: int) -> None:
+    def _meter(self, instruction: Instruction, place: Place, site: int) -> None:
         if self.observer == "cost":
             size, atomic = access_size(instruction), int(instruction.opcode in ("atom", "red"))
             arguments = f"ptr %context, {typed(place.address)}, i32 {site}, i32 {size}, i32 {atomic}"
-            self.ir.do(f"call void @ptx_meter_access({arguments})")
+            self.ir.do(f"call void @ptx_meter_access({arguments}){OFF_FRAME}")
 
-    def _race(self, instruction: Instruction, place: _Place, site: int, stored: list[Value]) -> Value | None:
+    def _race(self, instruction: Instruction, place: Place, site: int, stored: list[Value]) -> Value | None:
         """Gives what a garbled load is to read instead, or zero."""
         if self.observer != "races" or space_of(instruction) not in ("global", "shared", "generic"):
             return None
         for index, value in enumerate(stored):
-            self.ir.do(f"store {typed(value)}, ptr {self.ir.offset('%staged', index * value.type.bytes)}, align 1")
+            self.ir.do(
+                f"store {typed(value)}, ptr {self.ir.offset('%staged', index * value.type.bytes)}, align 1{OFF_FRAME}"
+            )
         arguments = f"ptr %context, {typed(place.address)}, i32 {site}, ptr {'%staged' if stored else 'null'}"
-        call, ir = f"call i32 @ptx_race_access({arguments})", self.ir
+        call, ir = f"call i32 @ptx_race_access({arguments}){OFF_FRAME}", self.ir
         if stored or not (settled := self._settled(instruction, place)):
             return Value(U32, ir.let(call))
         before = ir.block
@@ -169,7 +123,7 @@ class Accesses:
             garbage, inside = ir.let(call), ir.block
         return Value(U32, ir.let(f"phi i32 [0, %{before}], [{garbage}, %{inside}]"))
 
-    def _settled(self, instruction: Instruction, place: _Place) -> str:
+    def _settled(self, instruction: Instruction, place: Place) -> str:
         """Whether the race observer's stamps say that it has nothing to learn from this load."""
         ir, size, plain = self.ir, access_size(instruction), set(_ORDERING).isdisjoint(instruction.modifiers)
         if instruction.opcode != "ld" or space_of(instruction) != "shared" or size < 4 or not plain:
@@ -190,12 +144,12 @@ class Accesses:
         ir, element = self.ir, instruction.types[-1].raw
         if pointer := self._parameter(instruction, operand):
             return self._read(pointer, element, width)
-        place = self._place(instruction, operand)
+        place = self.places.of(instruction, operand)
         self._meter(instruction, place, site)
         garbage = self._race(instruction, place, site, [])
         # An invalid access reads the poison, so one rare branch serves every check.
         poison = ir.offset("%context", abi.Context.poison.offset)
-        fast = self._read(ir.let(f"select i1 {place.valid}, ptr {place.host}, ptr {poison}"), element, width)
+        fast = self._read(place.readable, element, width)
         pattern = Value(element, ir.field(poison, 0, f"i{element.bits}", fixed=True))
         suspect = ir.compare("eq", fast[0], pattern)
         for value in fast[1:]:
@@ -215,13 +169,13 @@ class Accesses:
 
     def _read(self, pointer: str, element: Type, width: int) -> list[Value]:
         pointers = [self.ir.offset(pointer, index * element.bytes) for index in range(width)]
-        return [Value(element, self.ir.let(f"load i{element.bits}, ptr {at}, align 1")) for at in pointers]
+        return [Value(element, self.ir.let(f"load i{element.bits}, ptr {at}, align 1{OFF_FRAME}")) for at in pointers]
 
     def _store(self, instruction: Instruction, operand: Operand, values: list[Value], site: int) -> None:
         ir, size = self.ir, access_size(instruction)
         pointer = self._parameter(instruction, operand)
         if pointer is None:
-            place, before = self._place(instruction, operand), ir.block
+            place, before = self.places.of(instruction, operand), ir.block
             if instruction.opcode == "st":  # an atomic was observed as it loaded
                 self._meter(instruction, place, site)
                 self._race(instruction, place, site, values)
@@ -230,9 +184,9 @@ class Accesses:
             pointer, shadow = (
                 ir.let(f"phi ptr [{fast}, %{before}], [{slow}, %{inside}]") for fast in (place.host, place.shadow)
             )
-            ir.do(f"store i{8 * size} -1, ptr {shadow}, align 1")
+            ir.do(f"store i{8 * size} -1, ptr {shadow}, align 1{OFF_FRAME}")
         for index, value in enumerate(values):
-            ir.do(f"store {typed(value)}, ptr {ir.offset(pointer, index * value.type.bytes)}, align 1")
+            ir.do(f"store {typed(value)}, ptr {ir.offset(pointer, index * value.type.bytes)}, align 1{OFF_FRAME}")
 
     def _atomic(self, instruction: Instruction, site: int) -> None:
         """Threads run one at a time, so a plain read and write is atomic."""

@@ -17,6 +17,7 @@ _LINES_WORTH_OPTIMISING = 400_000  # unoptimised code runs some 15 times slower,
 
 @cache
 def prepare() -> llvm.Target:
+    llvm.set_option("ptxsim", "-disable-machine-sink")  # it moves sums past every load's check, and spills their terms
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     for name in (*_HELPERS, *_OBSERVERS):

@@ -21,6 +21,13 @@ _INTRINSICS |= {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _COUNTS = {"popc": "ctpop", "clz": "ctlz", "brev": "bitreverse"}
 _AVX512_ROUNDING = {"rm": 9, "rp": 10, "rz": 11}
 _PURE = "nounwind willreturn memory(none)"
+# Only a register's own loads and stores reach its place in the frame. LLVM cannot see that for itself.
+IN_FRAME, OFF_FRAME = ", !alias.scope !2", ", !noalias !2"
+METADATA = """!0 = !{}
+!1 = !{!"branch_weights", i32 1, i32 100000}
+!2 = !{!3}
+!3 = distinct !{!3, !4}
+!4 = distinct !{!4}"""
 
 
 def llvm_type(type: Type) -> str:
@@ -35,6 +42,7 @@ def typed(value: Value) -> str:
 class Emitter:
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.prologue: list[str] = []  # runs once for a list of threads
         self.declarations: dict[str, str] = {}
         self.block = ""
         self._names = 0
@@ -66,6 +74,14 @@ class Emitter:
         yield
         self.jump(after)
         self.start(after)
+
+    @contextmanager
+    def in_prologue(self) -> Iterator[None]:
+        body, self.lines = self.lines, self.prologue
+        try:
+            yield
+        finally:
+            self.lines = body
 
     def offset(self, pointer: str, bytes: int | str) -> str:
         return self.let(f"getelementptr i8, ptr {pointer}, i64 {bytes}")

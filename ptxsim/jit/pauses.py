@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ptxsim import abi, matrices
 from ptxsim.abi import Pause
-from ptxsim.jit import warp_matrices
+from ptxsim.jit import step, warp_matrices
 from ptxsim.jit.ir import Emitter, typed
 from ptxsim.jit.registers import RegisterFile
 from ptxsim.semantics import Value
@@ -22,9 +22,8 @@ class Pauses:
 
     def leave(self, why: Pause) -> None:
         """Returns to the scheduler; what follows is unreachable until a new block starts."""
-        fuel = self.ir.let("load i64, ptr %fuel")
-        self.ir.do(f"store i64 {fuel}, ptr {self.ir.offset('%context', abi.Context.fuel.offset)}")
-        self.ir.do(f"ret i32 {int(why)}")
+        self._send(pause=int(why))
+        self.ir.jump(step.END if why >= Pause.STOPPED else step.NEXT_THREAD)
 
     def stop(self, why: Pause, site: int) -> None:
         self.ir.do(f"store i32 {site}, ptr {self.ir.offset('%context', abi.Context.stop_site.offset)}")

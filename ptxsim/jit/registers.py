@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ptxsim import abi
-from ptxsim.jit.ir import Emitter, llvm_type, typed
+from ptxsim.jit.ir import IN_FRAME, Emitter, llvm_type, typed
 from ptxsim.jit.layout import Layout
 from ptxsim.semantics import Value
 from ptxsim.semantics.operands import Operands, storage
@@ -21,7 +21,6 @@ class RegisterFile(Operands):
     def __init__(self, emitter: Emitter, layout: Layout, persistent: set[Register]) -> None:
         super().__init__(emitter, layout.addresses)
         self.ir, self.persistent = emitter, persistent
-        self.prologue: list[str] = []
         self.frame_size = 0
         self._slots: dict[Register, str] = {}
         self._offsets: dict[Register, int] = {}
@@ -35,15 +34,15 @@ class RegisterFile(Operands):
             return self.ir.offset("%frame", self._offsets[register])
         if register not in self._slots:
             self._slots[register] = f"%r{len(self._slots)}"
-            self.prologue.append(f"{self._slots[register]} = alloca {llvm_type(storage(register))}")
+            self.ir.prologue.append(f"{self._slots[register]} = alloca {llvm_type(storage(register))}")
         return self._slots[register]
 
     def load(self, register: Register) -> Value:
         held = storage(register)
-        return Value(held, self.ir.let(f"load {llvm_type(held)}, ptr {self._slot(register)}"))
+        return Value(held, self.ir.let(f"load {llvm_type(held)}, ptr {self._slot(register)}{IN_FRAME}"))
 
     def store(self, register: Register, value: Value) -> None:
-        self.ir.do(f"store {typed(value)}, ptr {self._slot(register)}")
+        self.ir.do(f"store {typed(value)}, ptr {self._slot(register)}{IN_FRAME}")
 
     def clear(self, register: Register) -> None:
         self.write(register, self.ir.constant(register.type.raw, 0))

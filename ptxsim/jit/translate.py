@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from dataclasses import dataclass
 
 from ptxsim import abi, matrices, semantics
@@ -11,16 +10,18 @@ from ptxsim.dataflow import DataFlow
 from ptxsim.errors import Unsupported, reading_ptx
 from ptxsim.flow import Block, Flow, written
 from ptxsim.inline import FlatKernel
-from ptxsim.jit import access, engine, pauses, warp_matrices
-from ptxsim.jit.ir import Emitter
+from ptxsim.jit import access, engine, pauses, step, warp_matrices
+from ptxsim.jit.ir import METADATA, OFF_FRAME, Emitter
 from ptxsim.jit.layout import Layout
+from ptxsim.jit.origins import origins
+from ptxsim.jit.places import Places
 from ptxsim.jit.registers import RegisterFile
+from ptxsim.jit.spans import spans
 from ptxsim.semantics.table import CARRY, with_constant
 from ptxsim.syntax import PRED, U32, U64, Instruction, Location, refusal, space_of
 
 # Memory is sequentially consistent here, so fences and hints change nothing.
 NO_EFFECT = ("membar", "fence", "prefetchu", "nanosleep", "pmevent", "async")
-_LONGEST_SWITCH = 48  # unoptimised code tries the cases of a switch one by one
 _STRONG = {"volatile", "relaxed", "acquire", "cv", "cg"}
 
 
@@ -63,17 +64,6 @@ def _lines_by_block(blocks: list[Block]) -> list[set[Location]]:
     return [{location for location, weight in pairs if weight == heaviest[location]} for pairs in weighed]
 
 
-def _dispatch(labels: list[str]) -> tuple[str, str]:
-    """The jump to where a thread left off, and any table that it needs."""
-    if len(labels) <= _LONGEST_SWITCH:
-        cases = " ".join(f"i32 {number}, label {label}" for number, label in enumerate(labels))
-        return f"switch i32 %resume, label {labels[0]} [{cases}]", ""
-    addresses = ", ".join(f"ptr blockaddress(@step, {label})" for label in labels)
-    jump = "%entry = getelementptr ptr, ptr @resumes, i32 %resume\n%target = load ptr, ptr %entry\n"
-    jump += f"indirectbr ptr %target, [{', '.join(f'label {label}' for label in labels)}]"
-    return jump, f"@resumes = private constant [{len(labels)} x ptr] [{addresses}]"
-
-
 class _Translator:
     def __init__(
         self, flow: Flow, layout: Layout, lockstep: bool, tests: list[Instruction] | None, observer: access.Observer
@@ -88,8 +78,9 @@ class _Translator:
         self.polling: set[Block] = set()
         self.ir = Emitter()
         self.registers = RegisterFile(self.ir, layout, {CARRY, *flow.registers(self._live_across_pauses())})
-        self.registers.frame_size = warp_matrices.staging_bytes(i for block in flow.blocks for i in block.instructions)
-        self.accesses = access.Accesses(self.ir, self.registers, layout, observer)
+        code = [instruction for block in flow.blocks for instruction in block.instructions]
+        self.registers.frame_size = warp_matrices.staging_bytes(code)
+        self.accesses = access.Accesses(Places(self.ir, self.registers, layout, origins(code, layout)), observer)
         self.pauses = pauses.Pauses(self.ir, self.registers, names_sites=observer == "races")
 
     def _steps_before(self, instruction: Instruction) -> bool:
@@ -124,26 +115,9 @@ class _Translator:
         ir.jump("block0")
         for index, block in enumerate(self.flow.blocks):
             self._block(index, block)
-        dispatch, tables = _dispatch(["%begin", *(f"%resume{n + 1}" for n in range(self.pauses.count))])
-        context = f"ptr dereferenceable({ctypes.sizeof(abi.Context)}) align 8 %context"
-        lines = [
-            f"define i32 @step({context}, ptr %thread, ptr noalias align 8 %frame, ptr %local) nounwind {{",
-            *self.registers.prologue,
-            "%fuel = alloca i64",
-            "%staged = alloca [32 x i8]",
-            f"%tank = getelementptr i8, ptr %context, i64 {abi.Context.fuel.offset}",
-            "%left = load i64, ptr %tank",
-            "store i64 %left, ptr %fuel",
-            "%resume = load i32, ptr %thread",
-            dispatch,
-            *ir.lines,
-            "}",
-            tables,
-            access.SLOW_PATH,
-            access.OBSERVERS,
-            *ir.declarations.values(),
-            '!0 = !{}\n!1 = !{!"branch_weights", i32 1, i32 100000}',
-        ]
+        resumes = ["%begin", *(f"%resume{n + 1}" for n in range(self.pauses.count))]
+        function = step.function(ir.prologue, resumes, ir.lines)
+        lines = [function, access.SLOW_PATH, access.OBSERVERS, *ir.declarations.values(), METADATA]
         return Translation(
             object_code=engine.object_code("\n".join(lines), optimise=optimise),
             sites=self.sites,
@@ -183,6 +157,7 @@ class _Translator:
             ir.do(f"call void @ptx_meter_block(ptr %context, i32 {index})")
         if block.loop:
             self._latch(block, fuel)
+        self.accesses.places.spans = spans(block.instructions)
         for instruction in block.instructions:
             if instruction.guard:
                 with ir.when(self.registers.read(instruction.guard, PRED).term):
@@ -193,7 +168,7 @@ class _Translator:
 
     def _flag(self, index: int | str) -> None:
         flags = self.ir.field("%context", abi.Context.coverage.offset, "ptr", fixed=True)
-        self.ir.do(f"store i8 1, ptr {self.ir.offset(flags, index)}")
+        self.ir.do(f"store i8 1, ptr {self.ir.offset(flags, index)}{OFF_FRAME}")
 
     def _latch(self, latch: Block, fuel: str) -> None:
         located = [i for block in latch.loop for i in block.instructions if i.location]

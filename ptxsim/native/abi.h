@@ -8,7 +8,7 @@ using u64 = uint64_t;
 
 constexpr u64 SHARED_WINDOW = 256, LOCAL_WINDOW = 257, PARAM_WINDOW = 258;
 constexpr u32 BARRIERS = 24;  // a kernel's 16, and one for each warpgroup
-constexpr u64 TABLE_SIZE = 1 << 20, LOCAL_START = 1 << 24;
+constexpr u64 TABLE_SIZE = 1 << 20, LOCAL_START = 1 << 24, POISON_BYTES = 1 << 13;
 
 // Why a thread handed control back, or (from STOPPED on) why the launch ended.
 enum Pause : u32 { EXITED, STEPPED, POLLING, CONVERGING, BARRIER, ARRIVED, WARP, STOPPED, OUT_OF_FUEL, DEADLOCK };
@@ -34,6 +34,7 @@ struct Thread {
     u32 tid[3];
     u32 index;
     u32 operation, mask, selector, clamp, flag, site;  // operands and results of a collective
+    u32 pause;                                         // why it last handed control back
     u64 value;
     u8* registers;
     u8* local;
@@ -60,7 +61,7 @@ struct Context {
     u8* coverage;
     Fault* faults;
     const Region* shared_layout;  // their starts and sizes, from which each block makes its own
-    u32 (*step)(Context*, Thread*, u8* registers, u8* local);
+    Thread* (*step)(Context*, Thread*);  // runs each thread of a list to its next pause; returns those that it left
     void (*promote)();  // puts optimised code in `step`, and clears itself; called once `fuel` is under `promote_below`
     void* spill;
     Thread* current;
@@ -72,12 +73,12 @@ struct Context {
     int64_t promote_below;
     u64 most_resident, workspace;
     u64 stamps;     // added to a shared word's host address, it gives that of its stamp: see races.cpp
-    u64 poison[4];  // what a refused load reads first, which sends it to the slow path
     u32 ctaid[3], ntid[3], nctaid[3];
     u32 parameter_size, shared_size, dynamic_shared, local_size, register_size, pauses;
     u32 fill, lockstep, stop_site, stop_thread;
     u32 order, held, absent;  // threads at the pause `held` wait until nothing else can run
     u32 generation;
+    u8 poison[POISON_BYTES];  // what a refused load reads first, which sends it to the slow path
 };
 
 void meter_finished_block(Context*);

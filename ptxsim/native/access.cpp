@@ -29,7 +29,7 @@ void record(Context* c, u32 site, FaultKind kind, u64 address) {
 
 bool holds_unwritten_poison(const Context* c, const Region& region, u64 offset, u32 size) {
     for (u64 i = offset; i < offset + size; ++i)
-        if (!region.shadow[i] && region.host[i] == u8(c->poison[0])) return true;
+        if (!region.shadow[i] && region.host[i] == c->poison[0]) return true;
     return false;
 }
 

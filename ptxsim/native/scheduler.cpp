@@ -60,6 +60,7 @@ class Block {
             t.registers = registers.data() + size_t(i) * c->register_size;
             t.local = locals.data() + size_t(i) * c->local_size * 2;
         }
+        all_from_the_start();
     }
 
     bool finished() const { return !live; }
@@ -73,10 +74,7 @@ class Block {
         reset();
         if (c->races) race_start_block(c);
         if (c->order == IN_TURN) {
-            for (u32 i = 0; i < count; ++i) {
-                threads[i].resume = 0;
-                if (u32 end = advance(&threads[i])) return end;
-            }
+            if (u32 end = c->pauses ? advance(all_from_the_start()) : run_to_the_end()) return end;
         } else {
             for (u32 i = 0; i < count; ++i) threads[i].resume = 0, wake(&threads[i]);
         }
@@ -92,11 +90,7 @@ class Block {
         Thread* t = c->order == PREEMPTED ? some_at_random() : furthest_behind();
         if (!t && !unblock()) return deadlock();
         if (c->order == REVERSED || c->order == SHUFFLED) t = reordered(t);
-        for (Thread* next; t; t = next) {
-            next = t->next;
-            if (u32 end = advance(t)) return end;
-        }
-        return 0;
+        return advance(t);
     }
 
   private:
@@ -147,10 +141,34 @@ class Block {
         lowest = std::min(lowest, rank);
     }
 
-    __attribute__((always_inline)) u32 advance(Thread* t) {
-        if (__builtin_expect(c->fuel < c->promote_below, 0) && c->promote) c->promote();
-        c->current = t;
-        const u32 pause = c->step(c, t, t->registers, t->local), warp = t->index / 32, lane = 1u << t->index % 32;
+    Thread* all_from_the_start() {
+        for (u32 i = 0; i < count; ++i) threads[i].resume = 0, threads[i].next = i + 1 < count ? &threads[i + 1] : nullptr;
+        return threads.data();
+    }
+
+    Thread* step(Thread* list) {
+        if (c->fuel < c->promote_below && c->promote) c->promote();
+        return c->step(c, list);
+    }
+
+    // Threads that never pause stay in their list, and need no account.
+    u32 run_to_the_end() {
+        for (Thread* t = threads.data(); t;)
+            if (t = step(t); c->current->pause != EXITED) return account(c->current);
+        return live = 0;
+    }
+
+    u32 advance(Thread* t) {
+        while (t)
+            for (Thread *rest = step(t), *next; t != rest; t = next) {
+                next = t->next;
+                if (u32 end = account(t)) return end;
+            }
+        return 0;
+    }
+
+    __attribute__((always_inline)) u32 account(Thread* t) {
+        const u32 pause = t->pause, warp = t->index / 32, lane = 1u << t->index % 32;
         if (pause == EXITED) {
             --live;
             polls_in_a_row = 0;

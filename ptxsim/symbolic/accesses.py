@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ptxsim import abi
-from ptxsim.jit.access import WINDOWS
+from ptxsim.jit.places import WINDOWS
 from ptxsim.semantics import Value, atomic
 from ptxsim.semantics.table import with_constant
 from ptxsim.symbolic.cells import Cells, Offsets
