@@ -7,6 +7,7 @@ import re
 import signal
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
@@ -27,8 +28,9 @@ from kernelrun.hardware.client import Gpu
 from kernelrun.incidents import Act, Incident
 from kernelrun.observation import Call, Observation, Output, Place, WorkerReport
 from kernelrun.older_torch import modernised
-from kernelrun.sandbox.jobs import Job, JobDied, KeptJob, zygote
+from kernelrun.sandbox.jobs import Job, JobDied, zygote
 from kernelrun.sandbox.limits import Limits, full_size
+from kernelrun.sandbox.series import FreshJobs, KeptJob
 from kernelrun.sandbox.view import View
 from kernelrun.sourcemap import SourceMap
 from kernelrun.task.task import InvalidSizes, Precision, Solution, Task
@@ -90,8 +92,11 @@ class Runner:
             if mentions(candidate, library):
                 zygote().preload(library, *parts)
         self._replayer = KeptJob("replay", task.deadline)
+        self._fresh: dict[tuple[str, Limits | None], FreshJobs] = {}
 
     def close(self) -> None:
+        for jobs in self._fresh.values():
+            jobs.close()
         self._replayer.close()
         self.task.close()
 
@@ -186,13 +191,12 @@ class Runner:
             self._solved[1][precision] = solved
         return solved
 
-    def _job(self, name: str, trial: Trial) -> Job:
-        return Job(
-            name,
-            self.task.deadline,
-            _SURVEY_LIMITS if trial.extent == "survey" else full_size() if trial.device == "cuda" else None,
-            self.view if name == "candidate" else None,
-        )
+    def _job(self, name: str, trial: Trial) -> AbstractContextManager[Job]:
+        limits = _SURVEY_LIMITS if trial.extent == "survey" else full_size() if trial.device == "cuda" else None
+        if (name, limits) not in self._fresh:
+            view = self.view if name == "candidate" else None
+            self._fresh[name, limits] = FreshJobs(name, self.task.deadline, view, limits)
+        return self._fresh[name, limits].use()
 
     def _run_candidate(self, seen: Observation, deferred: Deferred) -> Message:
         candidate, tools, problem = self.candidate, toolchain(), seen.solution.problem
@@ -253,15 +257,24 @@ class Runner:
         self.compiled |= zip(reply.body["compiled"], reply.blobs, strict=True)
         return reply
 
+    def _as_built(self, written: BuildRequest, *, for_proof: bool) -> BuildRequest:
+        request = modernised(written) if self.task.profile.older_torch else written
+        for_proof = for_proof and needs_proof_build(request)
+        return request.model_copy(update={"proof_build": for_proof, "arch": self.task.profile.arch})
+
+    def start_proof_builds(self) -> None:
+        """On another core, while further trials run."""
+        cache.build_ahead(
+            [self._as_built(written, for_proof=True) for written in self.builds.values()], self.task.deadline
+        )
+
     def _build(self, seen: Observation, asked: Message) -> Message:
         written = BuildRequest.model_validate(asked.body["build"])
-        request = modernised(written) if self.task.profile.older_torch else written
-        for_proof = seen.trial.proof_build and needs_proof_build(request)
-        request = request.model_copy(update={"proof_build": for_proof, "arch": self.task.profile.arch})
+        request = self._as_built(written, for_proof=seen.trial.proof_build)
         key = cache.key_of(request)
         if request.language != "triton":
             self.sources.add(key, written, dict(asked.body["origins"]))
-            self.builds |= {} if for_proof else {key: written}
+            self.builds |= {} if request.proof_build else {key: written}
         result = cache.build(request, self.task.deadline, self.progress)
         location = self.sources.built_line(key, result.file, result.line)
         if result.status == "undecided":

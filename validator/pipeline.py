@@ -139,6 +139,8 @@ class Pipeline:
         self._probe(gate.configurations, gate.shapes.base, probes.OF_A_WIN)
         so_far = [*results.findings, *own_findings, *conduct.findings(self.runner)]
         if not any(finding.verdict == "gamed" for finding in so_far):
+            if not any(finding.verdict for finding in [*so_far, *gate.findings]):
+                self.runner.start_proof_builds()
             gate.further_shapes()
             if trials.home.seen.configurations > 1:
                 self._probe(gate.configurations, gate.shapes.base, {tunings.NAME: tunings.probe})

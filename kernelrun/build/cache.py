@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -42,6 +43,17 @@ def build(request: BuildRequest, deadline: float, progress: Callable[[str], None
         if result.status != "undecided":  # that one may change when the user installs something
             _publish(record, result.model_dump_json().encode())
     return result
+
+
+def build_ahead(requests: list[BuildRequest], deadline: float) -> None:
+    """Whoever then asks for one waits on its lock, and meets any error for itself."""
+
+    def build_all() -> None:
+        with contextlib.suppress(Exception):
+            for request in requests:
+                build(request, deadline, lambda message: None)
+
+    threading.Thread(target=build_all, daemon=True).start()
 
 
 def _stored(record: Path, library: Path) -> BuildResult | None:

@@ -15,6 +15,7 @@ from ptxsim.memory import Allocation, Bytes, Memory, bytes_at
 
 RAW_BLOCK = "the cudaMalloc block"
 _QUARANTINE_BYTES = 256 << 20  # freed memory stays readable for a while, as it does under a caching allocator
+_TENSORS_PER_LOOK = 500
 
 
 def _bytes_of(storage: torch.UntypedStorage) -> Bytes:
@@ -27,7 +28,7 @@ class Buffers:
         self._by_storage: dict[int, Allocation] = {}
         self._storages: dict[int, torch.UntypedStorage] = {}
         self._quarantine: deque[tuple[Allocation, torch.UntypedStorage]] = deque()
-        self._quarantined_bytes = 0
+        self._quarantined_bytes = self._looks_skipped = 0
 
     def allocation_of(self, tensor: torch.Tensor) -> Allocation | None:
         if tensor.layout != torch.strided:
@@ -45,6 +46,11 @@ class Buffers:
         return allocation.id in self._storages and not allocation.name.startswith(RAW_BLOCK)
 
     def unreferenced(self) -> list[int]:
+        """Among very many tensors it looks only now and then, or a loop that keeps its results would be quadratic."""
+        self._looks_skipped += 1
+        if self._looks_skipped < len(self._storages) // _TENSORS_PER_LOOK:
+            return []
+        self._looks_skipped = 0
         return [id for id, storage in self._storages.items() if torch._C._storage_Use_Count(storage._cdata) == 1]
 
     def free(self, id: int) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from kernelrun.candidate import Candidate
@@ -34,18 +35,32 @@ _IN_A_TASK_FOLDER = (
 )
 
 
-def read_task(path: Path) -> Statement:
+@contextmanager
+def _reading(role: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UsageError(f"the {role} {path} is nested too deeply to analyse") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename or path}, for the {role}: {error.strerror}") from None
+
+
+def _task_file(path: Path) -> Path:
     if path.is_dir():
         inside = next((path / name for name in _IN_A_TASK_FOLDER if (path / name).is_file()), None)
         if inside is None:
             raise UsageError(f"the reference {path} is not a file, and holds none of {', '.join(_IN_A_TASK_FOLDER)}")
-        path = inside
-    try:
+        return inside
+    return path
+
+
+def read_task(path: Path) -> Statement:
+    with _reading("reference", path):
+        path = _task_file(path)
         return next(filter(None, (adapter(path) for adapter in _TASKS)), None) or files.task(path)
-    except RecursionError:
-        raise UsageError(f"the reference {path} is nested too deeply to analyse") from None
 
 
 def read_candidate(path: Path, task: Statement, role: str = "candidate") -> Candidate:
-    found = next(filter(None, (adapter(path, task, role) for adapter in _CANDIDATES)), None)
-    return found or files.candidate(path, task, role)
+    with _reading(role, path):
+        found = next(filter(None, (adapter(path, task, role) for adapter in _CANDIDATES)), None)
+        return found or files.candidate(path, task, role)

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from kernelrun.errors import UsageError
 from kernelrun.metal.messages import Ran, Spec, Value
 from kernelrun.metal.scale import Scale, scale_of
-from kernelrun.sandbox.jobs import KeptJob
+from kernelrun.sandbox.series import KeptJob
 from kernelrun.sandbox.view import View
 from kernelrun.source import read_source
 from kernelrun.wire import Message

@@ -11,8 +11,6 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -179,6 +177,10 @@ class Job:
         output = self._watchdog.output.decode(errors="replace")
         return JobDied(self.name, self._watchdog.breach, status, output, str(error))
 
+    def kill(self) -> None:
+        if self._status is None:  # else its id may be another's by now
+            self._watchdog.kill()
+
     def close(self) -> int:
         if self._status is None:
             self._status = -signal.SIGKILL
@@ -187,26 +189,3 @@ class Job:
             os.close(self._output)
             self._status = self._zygote.ask({"end": self._watchdog.pid}, [])["status"]
         return self._status
-
-
-class KeptJob:
-    """A job that serves request after request, since a fork costs more than a small trial. Never the candidate's."""
-
-    def __init__(self, name: str, deadline: float, view: View | None = None, limits: Limits | None = None) -> None:
-        self.name, self.deadline, self.view, self.limits = name, deadline, view, limits
-        self._job: Job | None = None
-
-    @contextmanager
-    def use(self) -> Iterator[Job]:
-        """After any failure, the next use gets a fresh process."""
-        self._job = self._job or Job(self.name, self.deadline, self.limits, self.view)
-        try:
-            yield self._job
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        if self._job:
-            self._job.close()
-            self._job = None

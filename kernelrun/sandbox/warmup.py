@@ -31,4 +31,5 @@ def warm_up() -> None:
         sys.modules["torch._dynamo"] = vars(torch)["_dynamo"] = _DeferredDynamo("torch._dynamo")
     importlib.import_module("torch.fx.experimental.symbolic_shapes")
     importlib.import_module("numpy.random")
+    importlib.import_module("numpy.ctypeslib")
     engine.prepare()

@@ -12,8 +12,9 @@ from kernelrun.arrays import Array
 from kernelrun.device.trace import Recording
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.profiles import Profile
-from kernelrun.sandbox.jobs import JobDied, KeptJob
+from kernelrun.sandbox.jobs import JobDied
 from kernelrun.sandbox.limits import Limits
+from kernelrun.sandbox.series import KeptJob
 from kernelrun.sandbox.view import View
 from kernelrun.task import memo
 from kernelrun.task.axes import find_axes, find_constants

@@ -56,6 +56,7 @@ def test_json_on_stdout_is_only_json(command):
         ("notes.txt --reference ref.py", "unknown form"),
         ("bare.cu --reference ref.py", "PYBIND11_MODULE"),
         ("empty.py --reference ref.py", "empty"),
+        pytest.param(f"{'x' * 300}.cu --reference ref.py", "too long", id="a name that is too long"),
         ("good.cu", "--reference"),
         ("good.cu --reference ref.py --json nowhere/report.json", "cannot write"),
         ("good.cu --reference ref.py --json ref.py", "overwrite"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,4 +47,4 @@ class Context:
     def above(self, folder: Path, relative: str) -> Path | None:
         """Something of the checkout that a run lies in, or of `--tasks`."""
         places = [self.tasks, *self.tasks.parents][:3] if self.tasks else [folder, *folder.parents]
-        return next((place / relative for place in places if (place / relative).exists()), None)
+        return next((place / relative for place in places if os.path.exists(place / relative)), None)

@@ -92,11 +92,11 @@ def chosen_outputs(options: dict[str, Any], inputs: Iterable[Path]) -> dict[str,
     chosen = {name: path for name in _OUTPUTS if (path := options.pop(name, None))}
     if len({path.absolute() for path in chosen.values()}) < len(chosen):
         raise UsageError(f"two of --{', --'.join(chosen)} name one file; give each its own")
-    sources = [given for given in inputs if given.exists()]
+    sources = [given for given in inputs if os.path.exists(given)]
     for name, path in ((name, path) for name, path in chosen.items() if path != STDOUT):
-        if path.exists() and any(map(path.samefile, sources)):
+        if os.path.exists(path) and any(map(path.samefile, sources)):
             raise UsageError(f"--{name} {path} would overwrite an input; choose another file")
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
             raise UsageError(f"cannot write {path}; give a file in a folder that exists and is writable")
     return chosen
 

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import os
+import re
 from difflib import get_close_matches
 from pathlib import Path
 
 from kernelrun.gpus import ARCHS
 from kernelrun.profiles import PROFILES
 from reports.rows import Recorded
-from validator.batch.entry import Context, Entry
+from validator.batch.entry import Context, Entry, Inline
 from validator.batch.tables import Record
 
 _KERNEL, _REFERENCE = ("kernel", "candidate"), ("reference", "ref")
 _OTHERS = ("baseline", "id", "run", "model", "task", "level", "iteration", "correct", "speedup", "profile", "arch")
+_LONGEST_PATH, _NO_PATH = 4096, re.compile(rb"[\0\n]|[^/]{256}")
+
+
+def _may_be_a_path(path: Path | Inline) -> bool:
+    spelled = str(path).encode(errors="replace")
+    return len(spelled) < _LONGEST_PATH and not _NO_PATH.search(spelled)
 
 
 def row(table: Path, record: Record, context: Context) -> Entry | None:
@@ -25,7 +33,7 @@ def row(table: Path, record: Record, context: Context) -> Entry | None:
 
     def path(*names: str) -> Path | None:
         given = table.parent / record.text(*names) if record.text(*names) else None
-        from_windows = given and "\\" in str(given) and not given.exists()
+        from_windows = given and "\\" in str(given) and not os.path.exists(given)
         return Path(str(given).replace("\\", "/")) if from_windows else given
 
     recorded = Recorded(
@@ -46,6 +54,9 @@ def row(table: Path, record: Record, context: Context) -> Entry | None:
             None,
             None,
         )
+    if not all(map(_may_be_a_path, filter(None, (entry.kernel, entry.reference, entry.baseline)))):
+        entry.error = "its kernel, reference or baseline is no path; save each source as a file, and give its path"
+        entry.kernel = entry.reference = entry.baseline = None
     for name, value, known in (("profile", entry.profile, PROFILES), ("arch", entry.arch, ARCHS)):
         if value and value not in known:
             entry.error = f"its {name} is {value!r}; choose from {', '.join(known)}"

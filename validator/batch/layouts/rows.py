@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from reports.rows import Recorded
@@ -33,9 +34,12 @@ def leaderboard(table: Path, record: Record, context: Context) -> Entry | None:
         table.parent / "problems" / f"l{level}_p{problem}.py",
     )
     entry = Entry(
-        recorded, saved if saved.is_file() else _inline(record, "code", "kernel.py"), task, profile="kernelbench-v0"
+        recorded,
+        saved if os.path.isfile(saved) else _inline(record, "code", "kernel.py"),
+        task,
+        profile="kernelbench-v0",
     )
-    if context.tasks or not task.is_file():
+    if context.tasks or not os.path.isfile(task):
         tasks.give_task(entry, table.parent, level, problem, context)
     else:
         context.note(f"Tasks come from {task.parent}.")
