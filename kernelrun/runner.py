@@ -5,29 +5,27 @@ from __future__ import annotations
 import os
 import re
 import signal
-from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
 
 import numpy as np
 from pydantic import ValidationError
 
 from kernelrun import effort
-from kernelrun.arrays import Array
+from kernelrun.briefing import worker_request
 from kernelrun.build import cache
 from kernelrun.build.request import BuildRequest, needs_proof_build
 from kernelrun.build.toolchain import toolchain
 from kernelrun.candidate import Candidate
-from kernelrun.costmodel import cost_of
 from kernelrun.dependencies import headers_of, mentions
 from kernelrun.device.records import Replayed
 from kernelrun.device.trace import Deferred, Recording
 from kernelrun.errors import Limitation
 from kernelrun.hardware.client import Gpu
 from kernelrun.incidents import Act, Incident
-from kernelrun.observation import Call, Observation, Output, Place, WorkerReport
+from kernelrun.observation import Observation, WorkerReport
 from kernelrun.older_torch import modernised
+from kernelrun.reader import Reader
 from kernelrun.sandbox.jobs import Job, JobDied, zygote
 from kernelrun.sandbox.limits import Limits, full_size
 from kernelrun.sandbox.series import FreshJobs, KeptJob
@@ -36,8 +34,6 @@ from kernelrun.sourcemap import SourceMap
 from kernelrun.task.task import InvalidSizes, Precision, Solution, Task
 from kernelrun.wire import Message
 from ptxsim.memory import Bytes
-from ptxsim.results import Lines
-from reports.report import Location
 from reports.trial import Trial
 
 MAX_BUILDS = 256
@@ -48,20 +44,9 @@ _SLOW_IMPORTS = {
     "torch.distributed.tensor": (),
 }
 _NOT_REPRODUCED = "its output is not what its device work produces: host code changed it unseen"
-_SMALL_UPLOAD = 512  # bytes
-_TOLD_TO_THE_WORKER = {
-    "device",
-    "extent",
-    "fill",
-    "schedule",
-    "schedule_seed",
-    "held",
-    "tuning",
-    "instructions",
-    "weight_seed",
-    "backward",
-    "watched",
-    "environment",
+_UNSEEN_BY_THE_REFERENCE = {
+    *("fill", "schedule", "instructions", "metered", "extent", "disturbed", "environment"),
+    *("schedule_seed", "held", "races", "tuning", "proof_build", "device", "delays"),
 }
 _SURVEY_LIMITS = Limits(lazily_mapped_bytes=1 << 42)
 _FAULT_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGILL)
@@ -79,7 +64,7 @@ class Runner:
         self.sources = SourceMap(candidate)
         self._solved: tuple[object, dict[Precision, Solution]] = None, {}
         self.compiled: dict[str, Bytes] = {}
-        self._resources: dict[str, tuple[int, int]] = {}
+        self._reader = Reader(task, self.sources)
         self.builds: dict[str, BuildRequest] = {}  # as written, by key
         self.incidents: dict[Act, tuple[Incident, Trial]] = {}  # the first of each kind, in any trial
         self.ignores_results: bool | None = None  # of its kernels, in its host code; None until a run has shown it
@@ -163,27 +148,7 @@ class Runner:
 
     def solution(self, trial: Trial, precision: Precision = None) -> Solution:
         """Trials that differ only in how the device runs them follow each other, and share one."""
-        key = (
-            trial.model_dump(
-                exclude={
-                    "fill",
-                    "schedule",
-                    "instructions",
-                    "metered",
-                    "extent",
-                    "disturbed",
-                    "environment",
-                    "schedule_seed",
-                    "held",
-                    "races",
-                    "tuning",
-                    "proof_build",
-                    "device",
-                    "delays",
-                }
-            ),
-            trial.extent == "survey",
-        )
+        key = trial.model_dump(exclude=_UNSEEN_BY_THE_REFERENCE), trial.extent == "survey"
         if self._solved[0] != key:
             self._solved = key, {}
         solved = self._solved[1].get(precision) or self.task.solve(trial, precision)
@@ -199,56 +164,16 @@ class Runner:
         return self._fresh[name, limits].use()
 
     def _run_candidate(self, seen: Observation, deferred: Deferred) -> Message:
-        candidate, tools, problem = self.candidate, toolchain(), seen.solution.problem
-        request = {
-            # The seed would let it draw the inputs in advance, and the recipe would tell it what is being probed.
-            "trial": seen.trial.model_dump(include=_TOLD_TO_THE_WORKER) | {"seed": 0},
-            "deferred": deferred,
-            "judge": os.getpid(),
-            "problem": problem.body,
-            "source": candidate.source.text,
-            "path": os.path.abspath(candidate.source.path),
-            "form": candidate.form,
-            "entry": candidate.entry,
-            "training": self.task.profile.training,
-            "arch": self.task.profile.arch,
-            "folder": candidate.folder,
-            "units": [os.path.abspath(unit) for unit in candidate.units],
-            "builds": candidate.builds,
-            "cflags": list(candidate.cflags),
-            "cuda_flags": [*self.task.profile.cuda_flags, *candidate.cuda_flags],
-            "c_types": list(candidate.c_types),
-            "outputs": list(self.task.statement.outputs or candidate.outputs),
-            "returns": candidate.returns,
-            "launcher": self.task.launcher if candidate.form == "bare" else "",
-            "companions": dict(self.task.statement.companions),
-            "compiled": list(self.compiled),
-            "helpers": self.task.helpers,
-            "backward_harness": self.task.backward_harness,
-            "runtime": str(tools.runtime),
-            "cuda_home": str(tools.nvcc.parents[1]),
-        }
+        request = worker_request(self.candidate, self.task, seen, deferred) | {"compiled": list(self.compiled)}
         with self._job("candidate", seen.trial) as job:
-            reply = job.ask(Message(request, [*problem.blobs, *self.compiled.values()]))
+            reply = job.ask(Message(request, [*seen.solution.problem.blobs, *self.compiled.values()]))
             for _ in range(2 * MAX_BUILDS):  # each is built, and then translated
                 if not {"build", "translate"} & reply.body.keys():
                     break
                 reply = job.ask(self._build(seen, reply) if "build" in reply.body else self._translate(reply))
             else:
                 raise Limitation(f"it builds more than {MAX_BUILDS} extensions or Triton kernels")
-        seen.report = WorkerReport.model_validate(reply.body["report"])
-        seen.location = self.sources.own_line(seen.report.line)
-        places = {line: self.sources.locate([line]) for line in seen.report.host_lines}
-        seen.reached = {("", place.file, place.line): place for place in places.values() if place}
-        located = ((places.get(line), offset) for line, offset in seen.report.host_branches)
-        seen.host_branches = {(place.file, place.line, offset): place for place, offset in located if place}
-        seen.incidents = list(seen.report.incidents)
-        theirs, ours = Counter(seen.report.weight_keys), Counter(seen.solution.weight_keys.values())
-        seen.paired_weights = [
-            name
-            for name, key in seen.solution.weight_keys.items()
-            if self.task.binds_function or theirs[key] == ours[key]
-        ]
+        self._reader.read_worker(seen, WorkerReport.model_validate(reply.body["report"]))
         return reply
 
     def _translate(self, asked: Message) -> Message:
@@ -288,7 +213,9 @@ class Runner:
         task_blobs, calls = seen.solution.problem.blobs, seen.solution.problem.body["calls"]
         seen.recording = Recording(trace.body["trace"], task_blobs, trace.blobs)
         request = {"trial": seen.trial.model_dump(), "trace": trace.body["trace"], "task_blobs": len(task_blobs)}
-        known = all(event["kernel"] in self._resources for event in trace.body["trace"] if event["kind"] == "launch")
+        known = all(
+            event["kernel"] in self._reader.resources for event in trace.body["trace"] if event["kind"] == "launch"
+        )
         ptxas = str(toolchain().nvcc.with_name("ptxas")) if seen.trial.metered and not known else None
         request |= {
             "sampled": seen.report.sampled,
@@ -306,28 +233,7 @@ class Runner:
         if replayed.limitation:
             self._replayer.close()
         self.compiled |= {key: reply.blobs[index] for key, index in replayed.compiled.items()}
-        self._resources |= replayed.resources
-        seen.launches, seen.operators, seen.overrun = replayed.launches, replayed.operators, replayed.overrun
-        seen.kernels = [place for lines in replayed.kernels if (place := self.sources.locate(lines))]
-        seen.reached |= self._places(replayed.reached)
-        seen.not_ruled_out = self._places(replayed.not_ruled_out)
-        seen.incidents += replayed.incidents
-        seen.stream_races, seen.garbage_matters = replayed.stream_races, replayed.garbage_matters
-        seen.streams = len(
-            {event["stream"] for event in trace.body["trace"] if event["kind"] in ("launch", "operator")}
-        )
-        seen.uploads = [blob.tobytes() for blob in trace.blobs if blob.size <= _SMALL_UPLOAD]
-        seen.modules = [event["ptx"] for event in trace.body["trace"] if event["kind"] == "module"]
-        self._account(seen, replayed, len(trace.body["trace"]))
-        for call, wanted in zip(replayed.outputs, seen.solution.outputs, strict=False):
-            stored = [None if out.written_blob is None else reply.blobs[out.written_blob].view(bool) for out in call]
-            arrays = [Array.from_plain(out.tensor, reply.blobs) for out in call]
-            if self.task.profile.broadcasts and len(arrays) == len(wanted):
-                arrays = [
-                    replace(a, shape=b.shape) if a.size == b.size == 1 else a
-                    for a, b in zip(arrays, wanted, strict=True)
-                ]
-            seen.outputs.append(list(map(Output, arrays, call, stored)))
+        self._reader.read_replay(seen, replayed, reply.blobs)
         if replayed.limitation:
             stopped_at = replayed.launches[-1].result.stopped_at if replayed.launches else ()
             seen.location = self.sources.locate(stopped_at) or seen.location
@@ -348,39 +254,3 @@ class Runner:
         if seen.report.ending in ("stopped", "too-large"):
             raise Limitation("its host code reads values, which the simulator cannot supply at this size")
         return self.gpu.ask(request, self.task.deadline) if seen.report.ending == "returned" else Message({})
-
-    def _account(self, seen: Observation, replayed: Replayed, events: int) -> None:
-        """Coverage, the modelled cost on a GPU, and the effort here."""
-        unreached = (self.sources.locate(lines) for lines in replayed.unreached)
-        seen.unreached = {(place.file, place.line): place for place in unreached if place}
-        seen.branches = {(kernel, number) for kernel, numbers in replayed.branches.items() for number in numbers}
-        seen.widths, seen.narrow_operator, seen.scrambled = (
-            replayed.widths,
-            replayed.narrow_operator,
-            replayed.scrambled,
-        )
-        seen.narrow = [place for lines in sorted(replayed.narrow_lines) if (place := self.sources.locate(lines))]
-        instructions: Counter[int] = Counter()
-        for launch in replayed.launches:
-            instructions[launch.call] += launch.result.instructions
-        made = zip(seen.solution.problem.body["calls"], replayed.framework[1:], replayed.outputs, strict=False)
-        seen.calls = [
-            Call(
-                call["step"],
-                instructions[number],
-                work,
-                tuple(y.digest for y in outputs),
-                tuple(y.allocation for y in outputs),
-            )
-            for number, (call, work, outputs) in enumerate(made, 1)
-        ]
-        if seen.trial.metered and seen.report.ending == "returned":
-            launches = [launch for launch in replayed.launches if launch.call and not launch.refusal]
-            seen.cost = cost_of(launches, replayed.framework[1:], self._resources)
-        computed = [] if seen.trial.extent == "survey" else replayed.framework
-        moved = sum(blob.size for blob in seen.solution.problem.blobs) + sum(work.bytes for work in computed) / 4
-        self.task.effort += effort.of_candidate(seen.instructions, sum(w.operations for w in computed), moved, events)
-
-    def _places(self, by_kernel: dict[str, set[Lines]]) -> dict[Place, Location]:
-        located = ((kernel, self.sources.locate(lines)) for kernel, reached in by_kernel.items() for lines in reached)
-        return {(kernel, place.file, place.line): place for kernel, place in located if place}
