@@ -24,7 +24,7 @@ from ptxsim.memory import POISON, Bytes
 from ptxsim.meter import Meter
 from ptxsim.program import Program
 from ptxsim.races import HAZARDS, RaceObserver
-from ptxsim.results import Conflict, Fault, Party, Result
+from ptxsim.results import Conflict, Fault, Lines, Party, Result
 from ptxsim.syntax import Instruction, Symbol, access_size
 
 _MAX_FAULTS = 200  # faulting instructions described for one launch
@@ -234,7 +234,7 @@ class _Launch:
                 block=coordinates(block, self.shape.grid),
                 thread=coordinates(thread, self.shape.block),
                 count=count // 2 if instruction.opcode in ("atom", "red") and count > 1 else count,
-                lines=lines(instruction.location),
+                lines=self._lines(instruction),
                 address_from_data=self.dataflow.address_depends_on_memory(instruction),
             )
             result.faults.append(fault)
@@ -264,7 +264,7 @@ class _Launch:
                     coordinates(block, self.shape.grid),
                     coordinates(thread, self.shape.block),
                     thread // 32,
-                    self.program.source_lines(sites[site].location),
+                    self._lines(sites[site]),
                 )
                 for site, block, thread in zip(pair.site, pair.block, pair.thread, strict=True)
             )
@@ -275,6 +275,15 @@ class _Launch:
                 result.conflicts.append(Conflict(HAZARDS[pair.hazard], first, second, region, offset, size, pair.count))
         if self.options.footprints is not None:
             self.options.footprints.update(races.footprints(list(self.program.memory.allocations.values())))
+
+    def _lines(self, site: Instruction) -> Lines:
+        """A store that the compiler merged from two branches has no line, so it takes that of the branch before it."""
+        location = site.location
+        if location is None and site.opcode in _ACCESSES:
+            before = itertools.takewhile(lambda item: item is not site, self.program.kernel(self.name).flat.body)
+            located = [item.location for item in before if isinstance(item, Instruction) and item.location]
+            location = located[-1] if located else None
+        return self.program.source_lines(location)
 
     def _describe(self, address: int) -> tuple[str, int | None, int]:
         """The region that an address was derived from, the offset into it, and its size."""

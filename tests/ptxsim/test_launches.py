@@ -227,3 +227,16 @@ def test_launch_limits(program, kernel, shape, words):
 def test_malformed_ptx_is_a_parse_error(text):
     with pytest.raises(ParseError):
         Program(HEADER + text, Memory())
+
+
+def test_a_store_that_the_compiler_merged_takes_the_line_before_it():
+    ptx = f"""{HEADER}.file 1 "k.cu"
+        .entry k(.param .u64 y) {{ .reg .u64 %y;
+        .loc 1 4 5
+        ld.param.u64 %y, [y];
+        .loc 1 0 0
+        st.global.u32 [%y+8], 1;
+        .loc 1 9 5
+        ret; }}"""
+    [fault] = run(Program(ptx, Memory()), "k", np.zeros(2, np.int32)).faults
+    assert fault.lines == (("k.cu", 4),)
