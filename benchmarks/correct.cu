@@ -1,6 +1,5 @@
 // Correct kernels, into which seeding.py puts faults. Each TASK gives its name, sizes, inputs and reference.
 // Sizes are round and often equal, as in real tasks. A forward takes `x` first and returns `y`.
-#include <cuda_fp16.h>
 #include <torch/extension.h>
 
 constexpr int THREADS = 128, TILE = 16;

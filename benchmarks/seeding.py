@@ -106,4 +106,5 @@ def mutants(subject: Subject) -> Iterator[Mutant]:
         for found in re.compile(rule.pattern).finditer(source, *bodies[rule.in_host]):
             before, new, after = source[: found.start()], found.expand(rule.replacement), source[found.end() :]
             left, right = before.rpartition("\n")[2].lstrip(), after.partition("\n")[0]
-            yield Mutant(subject, rule.kind, before + new + after, f"{left}«{found[0]} → {new}»{right}")
+            header = "#include <cuda_fp16.h>\n" * ("__half" in new)
+            yield Mutant(subject, rule.kind, header + before + new + after, f"{left}«{found[0]} → {new}»{right}")
