@@ -6,14 +6,16 @@ import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from equivalence.bounds.messages import MOST_ELEMENTS, Answer, Break, Question, Range, Sample
 from kernelrun.errors import Limitation
 from kernelrun.lab import Lab, Probed
 from kernelrun.observation import Observation
 from kernelrun.sandbox.jobs import Job
-from kernelrun.task.shrink import Sizes
+from kernelrun.task.shrink import Sizes, smaller
 from kernelrun.task.space import Axis
+from kernelrun.task.task import Outline
 from kernelrun.wire import Message
 from reports.report import Finding
 from reports.trial import Trial
@@ -24,6 +26,7 @@ _MOST_LAUNCHES, _MOST_AXES = 12, 7
 _SMALLEST_RANDOM, _LARGEST_RANDOM = 17, 400
 _LONG, _LONG_WEIGHTS = 2**26, 2**22  # elements of a sample that shows a grid's cap
 _WIDEST_ALIGNMENT = 1024
+_MOST_OPERATORS = 5000
 _AFFORDABLE = 2.0  # the effort of a run with values
 
 
@@ -71,8 +74,24 @@ class _Search:
             sizes = axis.set(sizes, value)
         return sizes
 
+    @cached_property
+    def _looped(self) -> list[int]:
+        """The places of the axes that the reference loops over."""
+        task = self.lab.runner.task
+        halved = (
+            task.outline(axis.set({}, smaller(axis.measured, axis.measured, 1) or axis.measured)) for axis in self.axes
+        )
+        return [place for place, x in enumerate(halved) if x and x.operators < 0.9 * task.measured.operators]
+
+    def _outline(self, values: list[int]) -> Outline | None:
+        """None also where the reference's loops alone would spend the budget."""
+        task = self.lab.runner.task
+        growth = math.prod(values[place] / self.axes[place].measured for place in self._looped)
+        too_long = growth > 1 and growth * task.measured.operators > _MOST_OPERATORS
+        return None if too_long else task.outline(self._named(values))
+
     def _shapes(self, values: list[int]) -> list[list[int]] | None:
-        outline = self.lab.runner.task.outline(self._named(values))
+        outline = self._outline(values)
         return [*outline.inputs, *outline.weights, *map(list, outline.outputs or [])] if outline else None
 
     def _surveyed(self, values: list[int]) -> Observation:
@@ -189,7 +208,8 @@ class _Search:
         """None if the run corrects what the host code was taken to do."""
         lab, sizes = self.lab, self._named(broken.sizes)
         trial, claim = lab.at(sizes, extent="survey", instructions=1), self._claim(path, answer)
-        outline, enveloped = lab.runner.task.outline(sizes), lab.space.outline(sizes) is not None
+        enveloped = lab.space.outline(sizes) is not None
+        outline = lab.space.outline(sizes) or self._outline(broken.sizes)
         runnable = outline and (enveloped or sum(map(math.prod, outline.weights)) <= _LONG_WEIGHTS)
         seen = self._surveyed(broken.sizes) if runnable else None
         faults = seen and any(f.kind == "out-of-bounds" for launch in seen.launches for f in launch.result.faults)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import z3
 from hypothesis import given, settings
@@ -6,6 +8,7 @@ from samples import assert_benign, check, extension, kinds, note, only, referenc
 
 from equivalence.bounds.fitting import Fitter
 from equivalence.bounds.unbounded import _masked
+from kernelrun.task.task import Task
 
 BOUNDS = "bounds at all sizes"
 GRID_STRIDE = "for (; i < n; i += int64_t(gridDim.x) * blockDim.x) y[i] = fmaxf(x[i], 0);"
@@ -81,3 +84,11 @@ def test_a_fitted_formula_predicts_another_size(host):
     solver.add(*fitter.facts, a == 77, b == 211)
     assert solver.check(formula == host(77, 211)) == z3.sat
     assert solver.check(z3.Or(formula > host(77, 211) + 77, formula < host(77, 211) - 77)) == z3.unsat
+
+
+def test_an_axis_that_the_reference_loops_over_stays_short(bounds_audit):
+    looping = reference("return torch.stack([row.relu() for row in x])")
+    with mock.patch.object(Task, "outline", autospec=True, side_effect=Task.outline) as outline:
+        report = bounds_audit(extension(), looping)
+    assert check(report, BOUNDS).status == "passed"
+    assert 8 < max(call.args[1].get("rows", 0) for call in outline.call_args_list) < 5000
