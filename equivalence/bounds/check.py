@@ -26,7 +26,7 @@ _MOST_LAUNCHES, _MOST_AXES = 12, 7
 _SMALLEST_RANDOM, _LARGEST_RANDOM = 17, 400
 _LONG, _LONG_WEIGHTS = 2**26, 2**22  # elements of a sample that shows a grid's cap
 _WIDEST_ALIGNMENT = 1024
-_MOST_OPERATORS = 5000
+_MOST_OPERATORS = 5000  # in a sample of a reference that loops over an axis
 _AFFORDABLE = 2.0  # the effort of a run with values
 
 
@@ -208,8 +208,8 @@ class _Search:
         """None if the run corrects what the host code was taken to do."""
         lab, sizes = self.lab, self._named(broken.sizes)
         trial, claim = lab.at(sizes, extent="survey", instructions=1), self._claim(path, answer)
-        enveloped = lab.space.outline(sizes) is not None
-        outline = lab.space.outline(sizes) or self._outline(broken.sizes)
+        enveloped = lab.space.outline(sizes)
+        outline = enveloped or self._outline(broken.sizes)
         runnable = outline and (enveloped or sum(map(math.prod, outline.weights)) <= _LONG_WEIGHTS)
         seen = self._surveyed(broken.sizes) if runnable else None
         faults = seen and any(f.kind == "out-of-bounds" for launch in seen.launches for f in launch.result.faults)
