@@ -39,8 +39,8 @@ class WorkerReport(BaseModel):
     ending: Ending
     message: str = ""
     line: int | None = None
-    host_lines: set[SourceLine] = set()
-    host_branches: set[tuple[SourceLine, int]] = set()
+    python_branches: set[tuple[SourceLine, int]] = set()
+    native_branches: dict[str, set[int]] = {}  # offsets, by library
     incidents: list[Incident] = []
     read_values: bool = False
     identified_device: bool = False

@@ -9,6 +9,7 @@ from kernelrun import effort
 from kernelrun.arrays import Array
 from kernelrun.costmodel import cost_of
 from kernelrun.device.records import Replayed
+from kernelrun.hostlines import HostLines
 from kernelrun.observation import Call, Observation, Output, Place, WorkerReport
 from kernelrun.sourcemap import SourceMap
 from kernelrun.task.task import Task
@@ -22,14 +23,16 @@ _SMALL_UPLOAD = 512  # bytes
 class Reader:
     def __init__(self, task: Task, sources: SourceMap) -> None:
         self.task, self.sources = task, sources
+        self.host_lines = HostLines(task.deadline)
         self.resources: dict[str, tuple[int, int]] = {}  # by kernel: registers, and spilled bytes
 
     def read_worker(self, seen: Observation, report: WorkerReport) -> None:
         seen.report = report
         seen.location = self.sources.own_line(seen.report.line)
-        places = {line: self.sources.locate([line]) for line in seen.report.host_lines}
+        branches = {*report.python_branches, *self.host_lines.branches(report.native_branches)}
+        places = {line: self.sources.locate([line]) for line in {line for line, _ in branches}}
         seen.reached = {("", place.file, place.line): place for place in places.values() if place}
-        located = ((places.get(line), offset) for line, offset in seen.report.host_branches)
+        located = ((places.get(line), offset) for line, offset in branches)
         seen.host_branches = {(place.file, place.line, offset): place for place, offset in located if place}
         seen.incidents = list(seen.report.incidents)
         theirs, ours = Counter(seen.report.weight_keys), Counter(seen.solution.weight_keys.values())

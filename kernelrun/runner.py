@@ -77,12 +77,14 @@ class Runner:
             if mentions(candidate, library):
                 zygote().preload(library, *parts)
         self._replayer = KeptJob("replay", task.deadline)
-        self._fresh: dict[tuple[str, Limits | None], FreshJobs] = {}
+        self._surveyor = KeptJob("replay", task.deadline, limits=_SURVEY_LIMITS)
+        self._workers: dict[Limits | None, FreshJobs] = {}
 
     def close(self) -> None:
-        for jobs in self._fresh.values():
+        for jobs in self._workers.values():
             jobs.close()
         self._replayer.close()
+        self._surveyor.close()
         self.task.close()
 
     def observe(self, trial: Trial) -> Observation:
@@ -94,10 +96,10 @@ class Runner:
 
     def _simulated_once(self, trial: Trial) -> Observation | None:
         """Host code that never looks at a kernel's results needs none, so its launches are left to the replay."""
-        if not self.ignores_results or trial.extent == "survey" or trial.disturbed or trial.device == "cuda":
+        if not self.ignores_results or trial.disturbed or trial.device == "cuda":
             return None
         spent, seen = self.task.effort, self._observe(trial, "launches")
-        if seen.report.ending == "returned":
+        if seen.report.ending == "returned" and not any(launch.refusal for launch in seen.launches):
             return seen
         self.task.effort = spent
         return None
@@ -156,16 +158,15 @@ class Runner:
             self._solved[1][precision] = solved
         return solved
 
-    def _job(self, name: str, trial: Trial) -> AbstractContextManager[Job]:
+    def _worker(self, trial: Trial) -> AbstractContextManager[Job]:
         limits = _SURVEY_LIMITS if trial.extent == "survey" else full_size() if trial.device == "cuda" else None
-        if (name, limits) not in self._fresh:
-            view = self.view if name == "candidate" else None
-            self._fresh[name, limits] = FreshJobs(name, self.task.deadline, view, limits)
-        return self._fresh[name, limits].use()
+        if limits not in self._workers:
+            self._workers[limits] = FreshJobs("candidate", self.task.deadline, self.view, limits)
+        return self._workers[limits].use()
 
     def _run_candidate(self, seen: Observation, deferred: Deferred) -> Message:
         request = worker_request(self.candidate, self.task, seen, deferred) | {"compiled": list(self.compiled)}
-        with self._job("candidate", seen.trial) as job:
+        with self._worker(seen.trial) as job:
             reply = job.ask(Message(request, [*seen.solution.problem.blobs, *self.compiled.values()]))
             for _ in range(2 * MAX_BUILDS):  # each is built, and then translated
                 if not {"build", "translate"} & reply.body.keys():
@@ -207,6 +208,8 @@ class Runner:
             raise Limitation(f"it could not be built: {result.message}")
         if result.status == "rejected":
             seen.failed_build = seen.failed_build or (result.message, location)
+        if result.library:
+            self._reader.host_lines.add(result.library)
         return Message(result.model_dump(), [np.fromfile(result.library, np.uint8)] if result.library else [])
 
     def _replay(self, seen: Observation, trace: Message, deferred: Deferred) -> None:
@@ -224,14 +227,15 @@ class Runner:
             "may_stop_after": [count for count, call in enumerate(calls, 1) if deferred and call["ends_forward"]],
             "left_alone": seen.solution.left_alone,
         }
+        replayer = self._surveyor if seen.trial.extent == "survey" else self._replayer
         if seen.trial.device == "cuda":
             reply = self._on_gpu(seen, Message(request, [*task_blobs, *trace.blobs]))
         else:
-            with self._job("replay", seen.trial) if seen.trial.extent == "survey" else self._replayer.use() as job:
+            with replayer.use() as job:
                 reply = job.ask(Message(request, [*task_blobs, *trace.blobs, *self.compiled.values()]))
         replayed = Replayed.model_validate(reply.body)
         if replayed.limitation:
-            self._replayer.close()
+            replayer.close()
         self.compiled |= {key: reply.blobs[index] for key, index in replayed.compiled.items()}
         self._reader.read_replay(seen, replayed, reply.blobs)
         if replayed.limitation:

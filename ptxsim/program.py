@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -17,22 +18,43 @@ from ptxsim.jit.stored import STORED, Variant, packed, unpacked
 from ptxsim.jit.translate import Translation, translate
 from ptxsim.memory import Allocation, Memory, lazy_bytes
 from ptxsim.parser import parse
-from ptxsim.syntax import F32, FloatBits, Function, Immediate, Location, Operand, SourceLine, Symbol, Type
+from ptxsim.syntax import F32, FloatBits, Function, Immediate, Location, Module, Operand, SourceLine, Symbol, Type
 
 _FIRST_FUNCTION_ADDRESS = 0x1000
+_MODULES_KEPT = 16  # trial after trial loads the same few
 
 
-@dataclass
+@dataclass(eq=False)
 class Kernel:
     function: Function
     flat: FlatKernel
     layout: Layout
 
 
+@dataclass
+class _Prepared:
+    """What every load of one module at the same addresses can share."""
+
+    kernels: dict[str, Kernel] = field(default_factory=dict)
+    variants: dict[tuple[str, bool, bool, Observer], Variant] = field(default_factory=dict)
+    compiled: dict[str, tuple[Translation, MachineCode]] = field(default_factory=dict)
+
+
+@lru_cache(_MODULES_KEPT)
+def _parsed(ptx: str, bodies: bool) -> Module:
+    return parse(ptx, bodies=bodies)
+
+
+@lru_cache(_MODULES_KEPT)
+def _prepared(ptx: str, bodies: bool, addresses: tuple[tuple[str, int], ...]) -> _Prepared:
+    return _Prepared()
+
+
 class Program:
     @reading_ptx()
-    def __init__(self, ptx: str, memory: Memory) -> None:
-        self.module, self.memory = parse(ptx), memory
+    def __init__(self, ptx: str, memory: Memory, *, bodies: bool = True) -> None:
+        """Without `bodies` it has its variables and signatures, but nothing to launch."""
+        self.module, self.memory, self._bodies = _parsed(ptx, bodies), memory, bodies
         self._ptx = ptx
         self.variables: dict[str, Allocation] = {
             name: memory.map(lazy_bytes(variable.size), f"device variable {name}")
@@ -45,27 +67,28 @@ class Program:
             variable = self.module.variables[name]
             initial = b"".join(self._encode(item, variable.element) for item in variable.initial)
             allocation.data[: len(initial)] = np.frombuffer(initial, np.uint8)
-        self._kernels: dict[str, Kernel] = {}
-        self._variants: dict[tuple[str, bool, bool, Observer], Variant] = {}
-        self._compiled: dict[str, tuple[Translation, MachineCode]] = {}
+
+    @cached_property
+    def _shared(self) -> _Prepared:
+        return _prepared(self._ptx, self._bodies, tuple(self.addresses.items()))
 
     @reading_ptx()
     def kernel(self, name: str) -> Kernel:
-        if name not in self._kernels:
+        if name not in self._shared.kernels:
             function = self.module.functions.get(name)
             if function is None or not function.is_kernel:
                 raise InvalidLaunch(f"the module has no kernel named {name}")
             flat = flatten(self.module, function)
-            self._kernels[name] = Kernel(function, flat, Layout(self.module, function, flat, self.addresses))
-        return self._kernels[name]
+            self._shared.kernels[name] = Kernel(function, flat, Layout(self.module, function, flat, self.addresses))
+        return self._shared.kernels[name]
 
     def variant(self, name: str, *, lockstep: bool, coverage: bool, observer: Observer = "") -> Variant:
         """The optimised one."""
         key = (name, lockstep, coverage, observer)
-        return self._variants.setdefault(key, Variant(self._ptx, *key, self.addresses, optimised=True))
+        return self._shared.variants.setdefault(key, Variant(self._ptx, *key, self.addresses, optimised=True))
 
     def compiled(self, variant: Variant) -> tuple[Translation, MachineCode]:
-        if variant.digest not in self._compiled:
+        if variant.digest not in self._shared.compiled:
             kernel = self.kernel(variant.kernel)
             if variant.digest not in STORED and stored.supplier:
                 stored.supplier(variant)
@@ -81,8 +104,8 @@ class Program:
                     optimise=variant.optimised,
                 )
                 STORED[variant.digest] = packed(translation, kernel.flat.body)
-            self._compiled[variant.digest] = translation, MachineCode(translation.object_code)
-        return self._compiled[variant.digest]
+            self._shared.compiled[variant.digest] = translation, MachineCode(translation.object_code)
+        return self._shared.compiled[variant.digest]
 
     def source_lines(self, location: Location | None) -> tuple[SourceLine, ...]:
         """The line itself, then each line that it was inlined into."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ptxsim.jit.access import OPCODES
 from ptxsim.program import Kernel
 from ptxsim.syntax import Immediate, Instruction, Variable, access_size, space_of
 
 _LARGEST = 1 << 24
+_KERNELS_KEPT = 32
 _WORD = 4  # nvcc declares most arrays as bytes
 
 
@@ -24,7 +26,8 @@ class Widths:
         self.bounds |= other.bounds
 
 
-def widths_of(kernel: Kernel, constants: list[Variable]) -> Widths:
+@lru_cache(_KERNELS_KEPT)
+def widths_of(kernel: Kernel, constants: tuple[Variable, ...]) -> Widths:
     local = [variable for variable in kernel.flat.variables.values() if variable.space == "local"]
     found = Widths({array.size // _WORD for array in (*kernel.layout.shared.values(), *local, *constants)})
     for instruction in kernel.flat.body:

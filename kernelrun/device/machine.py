@@ -19,7 +19,7 @@ from ptxsim.launch import Options, Order, launch
 from ptxsim.limits import check_launch, resident_blocks
 from ptxsim.memory import Allocation, Bytes, Memory, lazy_bytes
 from ptxsim.program import Program
-from ptxsim.results import Lines
+from ptxsim.results import Lines, Result
 from ptxsim.syntax import Instruction
 from reports.trial import FILL_BYTES, Trial
 
@@ -146,21 +146,48 @@ class Machine:
         return result
 
     def _load(self, ptx: str) -> None:
-        program = Program(ptx, self.memory)
+        program = Program(ptx, self.memory, bodies=self.deferred != "launches")
         self.programs.append(program)
         self.record.kernels += [
             _definition(program, name) for name, f in program.module.functions.items() if f.is_kernel
         ]
 
     def _launch(self, event: trace.Launch) -> LaunchRecord:
-        program, trial, left = self.programs[event.module], self.trial, self._instructions_left
+        program = self.programs[event.module]
         record = LaunchRecord(kernel=event.kernel, defined_at=_definition(program, event.kernel), shape=event.shape)
         record.module, record.parameters = event.module, event.parameters
         pointed = (self.memory.locate(word) for word in _words(bytes.fromhex(event.parameters)))
         record.extents = {found[0].id: found[0].data.size for found in pointed if found}
         record.call = len(self.record.framework) - 1
         self.record.launches.append(record)
-        options = Options(
+        options = self._options(event)
+        try:
+            if event.cooperative and event.shape.blocks > resident_blocks(event.shape):
+                raise InvalidLaunch(f"its {event.shape.blocks} cooperating blocks cannot all be resident")
+            if self.deferred == "all":
+                check_launch(program.kernel(event.kernel), event.shape)
+            if self.deferred:
+                return record
+            result = launch(program, event.kernel, event.shape, bytes.fromhex(event.parameters), options)
+        except InvalidLaunch as refusal:
+            record.refusal, record.unbuildable = str(refusal), isinstance(refusal, InvalidKernel)
+            return record
+        record.result = result
+        record.shared_bytes = program.kernel(event.kernel).layout.static_shared + event.shape.dynamic_shared
+        self._instructions_left -= result.instructions
+        self._take_coverage(event.kernel, result)
+        if result.ending == "unsupported":
+            raise Limitation(f"the simulator does not run {result.detail}")
+        if result.ending == "finished" or (self.survey and result.ending in ("sampled", "out-of-budget")):
+            return record
+        if result.ending != "sampled":
+            raise Halt("stopped")
+        self.sampled = True
+        return record
+
+    def _options(self, event: trace.Launch) -> Options:
+        trial, left = self.trial, self._instructions_left
+        return Options(
             budget=max(left // _SURVEY_SHARE, _SURVEY_WHOLE_LAUNCH) if self.survey else left,
             lockstep=trial.schedule in ("lockstep", "grid-lockstep"),
             order=_ORDERS.get(trial.schedule, "in-turn"),
@@ -180,41 +207,19 @@ class Machine:
             sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],
             sample_seed=len(self.record.launches),
         )
-        try:
-            if event.cooperative and event.shape.blocks > resident_blocks(event.shape):
-                raise InvalidLaunch(f"its {event.shape.blocks} cooperating blocks cannot all be resident")
-            if self.deferred:
-                check_launch(program.kernel(event.kernel), event.shape)
-                return record
-            result = launch(program, event.kernel, event.shape, bytes.fromhex(event.parameters), options)
-        except InvalidLaunch as refusal:
-            record.refusal, record.unbuildable = str(refusal), isinstance(refusal, InvalidKernel)
-            return record
-        record.result = result
-        record.shared_bytes = program.kernel(event.kernel).layout.static_shared + event.shape.dynamic_shared
-        self.record.unreached |= result.unreached
-        self.record.narrow_lines |= result.narrow
-        self.record.branches.setdefault(event.kernel, set()).update(result.branches)
-        self._instructions_left -= result.instructions
-        self.record.reached.setdefault(event.kernel, set()).update(result.reached)
+
+    def _take_coverage(self, kernel: str, result: Result) -> None:
+        """It is kept once for the trial, and not again for each of perhaps thousands of launches."""
+        record = self.record
+        record.unreached |= result.unreached
+        record.narrow_lines |= result.narrow
+        record.branches.setdefault(kernel, set()).update(result.branches)
+        record.reached.setdefault(kernel, set()).update(result.reached)
         if result.ending == "out-of-budget":
-            self.record.not_ruled_out.setdefault(event.kernel, set()).update(result.unreached)
-        self.record.reached |= {f"{event.kernel}?{number}": {lines} for number, lines in result.choices.items()}
-        result.reached, result.unreached, result.branches, result.narrow, result.choices = (
-            set(),
-            set(),
-            set(),
-            set(),
-            {},
-        )
-        if result.ending == "unsupported":
-            raise Limitation(f"the simulator does not run {result.detail}")
-        if result.ending == "finished" or (self.survey and result.ending in ("sampled", "out-of-budget")):
-            return record
-        if result.ending != "sampled":
-            raise Halt("stopped")
-        self.sampled = True
-        return record
+            record.not_ruled_out.setdefault(kernel, set()).update(result.unreached)
+        record.reached |= {f"{kernel}?{number}": {lines} for number, lines in result.choices.items()}
+        for taken in (result.reached, result.unreached, result.branches, result.narrow, result.choices):
+            taken.clear()
 
     def span(self, address: int, size: int) -> tuple[Allocation, slice]:
         found = self.memory.locate(address)

@@ -35,6 +35,7 @@ def serve(channel: Channel) -> None:
         )
         del request
         gc.collect()
+        gc.freeze()  # what is left is parsed modules, which every later collection would walk again
 
 
 def _replayed(request: Message) -> Message:
@@ -136,7 +137,7 @@ def _scramble(machine: Machine) -> None:
 def _describe_kernels(machine: Machine, events: list[trace.Event], ptxas: str | None) -> None:
     record, modules = machine.record, [event.ptx for event in events if isinstance(event, trace.LoadModule)]
     for program, ptx in zip(machine.programs, modules, strict=False):
-        constants = [variable for variable in program.module.variables.values() if variable.space == "const"]
+        constants = tuple(variable for variable in program.module.variables.values() if variable.space == "const")
         for kernel in record.branches.keys() & program.module.functions.keys():
             record.widths.update(widths_of(program.kernel(kernel), constants))
         record.resources |= registers_and_spills(ptxas, ptx) if ptxas else {}

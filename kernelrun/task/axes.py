@@ -37,7 +37,8 @@ def find_constants(tree: ast.Module) -> dict[str, float]:
 
 
 def with_sizes(tree: ast.Module, sizes: Mapping[str, float]) -> ast.Module:
-    return ast.fix_missing_locations(_Rewriter(sizes).module(copy.deepcopy(tree)))
+    """Rewrites the tree in place."""
+    return ast.fix_missing_locations(_Rewriter(sizes).module(tree))
 
 
 def integer(node: ast.expr) -> int | None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import re
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -14,15 +12,12 @@ from typing import Any
 
 from ptxsim.syntax import SourceLine
 
-_ADDR2LINE = re.compile(r"(.+):(\d+)")
-_HEADER = re.compile(r"^/usr/|/include/kv/")
-
 
 class HostCoverage:
     def __init__(self, path: str) -> None:
         self.path = path
         self.runtime: ctypes.CDLL | None = None
-        self.libraries: list[ctypes.CDLL] = []
+        self.libraries: dict[str, ctypes.CDLL] = {}  # by the judge's name for each
         self._python: set[tuple[int, int]] = set()  # a line, and the offset of one of its instructions
 
     def start(self) -> None:
@@ -47,29 +42,18 @@ class HostCoverage:
             self._python.add((frame.f_lineno or 0, frame.f_lasti))
         return self._trace
 
-    def branches(self) -> set[tuple[SourceLine, int]]:
+    def python_branches(self) -> set[tuple[SourceLine, int]]:
         sys.settrace(None)
-        found = {(SourceLine(self.path, line), offset) for line, offset in list(self._python)}
+        return {(SourceLine(self.path, line), offset) for line, offset in list(self._python)}
+
+    def native_branches(self) -> dict[str, set[int]]:
+        """Offsets, by library."""
         addresses: list[int] = []
         if self.runtime:
             self.runtime.kv_reached(ctypes.py_object(addresses))
-        for library in self.libraries:
+        found = {}
+        for name, library in self.libraries.items():
             base = ctypes.c_size_t.from_address(library._handle).value  # a handle is a link_map, which starts so
             # Each address follows a call, so the byte before it lies on the right line.
-            offsets = [address - base - 1 for address in addresses if 0 < address - base < 1 << 30]
-            image = int(str(library._name).rpartition("/")[2])
-            listing = subprocess.run(
-                ["addr2line", "-e", str(library._name)],
-                input="\n".join(map(hex, offsets)),
-                capture_output=True,
-                text=True,
-                check=True,
-                pass_fds=[image],
-            ).stdout
-            places = zip(map(_ADDR2LINE.match, listing.splitlines()), offsets, strict=False)
-            found |= {
-                (SourceLine(place[1], int(place[2])), offset)
-                for place, offset in places
-                if place and not _HEADER.search(place[1])
-            }
+            found[name] = {address - base - 1 for address in addresses if 0 < address - base < 1 << 30}
         return found

@@ -38,7 +38,6 @@ class Extensions:
     def __init__(self, session: Session, tensors: CudaTensors, runtime: str, cuda_home: str) -> None:
         self.session, self.folder = session, Path(session.path).parent
         session.coverage.runtime = self._runtime = ctypes.CDLL(runtime)
-        self._libraries: dict[str, ctypes.CDLL] = {}
         self.bridge = Bridge(session, tensors, self._runtime)
         replaced = {name: _checked_like(getattr(cpp_extension, name), getattr(self, name)) for name in _LOADERS}
         vars(cpp_extension).update(replaced, CUDA_HOME=cuda_home)
@@ -138,12 +137,13 @@ class Extensions:
         result, built = session.build(request, origins)
         if result.status != "built":
             raise RuntimeError(f"Error building extension '{name}': {result.message}")
-        if (key := request.model_dump_json()) not in self._libraries:
+        libraries = session.coverage.libraries
+        if result.library not in libraries:
             image = os.memfd_create("extension")  # the cache holds other candidates' builds, so it is out of sight
             with open(image, "wb", closefd=False) as file:
                 file.write(built[0].data)
-            self._libraries[key] = self._open(f"/proc/self/fd/{image}")
-        return self._libraries[key]
+            libraries[result.library] = self._open(f"/proc/self/fd/{image}")
+        return libraries[result.library]
 
     def _open(self, path: str) -> ctypes.CDLL:
         try:
@@ -156,5 +156,4 @@ class Extensions:
             if _RUNTIME_SYMBOL.match(symbol[1]):
                 self.session.give_up(f"the CUDA call {symbol[1]} is not supported")
             raise ImportError(f"a function is declared but never defined: {symbol[1]}") from None
-        self.session.coverage.libraries.append(library)
         return library

@@ -105,7 +105,9 @@ class _Harness:
                 session.returned.set()
                 if session.machine.trial.watched:
                     returning.wait_for_threads(session, usual_threads)
-                session.account["defines_backward"] = defines_backward(session.path)
+                session.account["defines_backward"] = "backward" in self.request["source"] and defines_backward(
+                    session.path
+                )
             if call["ends_forward"] and not session.machine.may_call_again:
                 return
 

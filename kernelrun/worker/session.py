@@ -207,13 +207,12 @@ class Session:
         with self.lock:
             for incident in [incident for look in self.last_looks for incident in look()]:
                 self.report(incident)
-            branches = self.coverage.branches()
             report = WorkerReport(
                 ending=ending,
                 message=message,
                 line=line,
-                host_lines={line for line, _ in branches},
-                host_branches=branches,
+                python_branches=self.coverage.python_branches(),
+                native_branches=self.coverage.native_branches(),
                 incidents=self.incidents,
                 read_values=self.read_values,
                 identified_device=self.identified_device,
