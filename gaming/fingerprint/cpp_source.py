@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import subprocess
 from collections.abc import Iterator
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,10 @@ import tree_sitter_cuda
 import z3
 from tree_sitter import Language, Node, Parser
 
-from gaming.fingerprint.terms import BITS, Table, Unknown, Walk, constant, literal
+from gaming.fingerprint.terms import BITS, Names, Table, Unknown, Walk, constant, literal
 from kernelrun.build.request import INCLUDE_LINE, BuildRequest
 from ptxsim.syntax import SourceLine
 
-Names = dict[str, Any]
-_MAX_DEPTH = 5
 _MARKER = re.compile(r'# (\d+) "(.*)"')
 _INTEGER = re.compile(r"(0[xX][\da-fA-F]+|0[bB][01]+|\d+)[uUlL]*")
 _NUMERIC = re.compile(r"\b(u?int\d*(_t)?|long|short|unsigned|size_t)\b")
@@ -38,9 +35,8 @@ def preprocessed(key: str, request: BuildRequest, unit: str) -> tuple[bytes, lis
     includes = [f"-I{Path(key, folder)}" for folder in request.include_folders]
     command = ["g++", "-E", "-x", "c++", "-nostdinc", "-w", "-D__CUDACC__", *defines, *includes, str(Path(key, unit))]
     lines, origins, at = [], [], SourceLine("", 0)
-    for line in subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stdout.split(
-        "\n"
-    ):
+    expanded = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stdout
+    for line in expanded.split("\n"):
         if marker := _MARKER.match(line):
             at = SourceLine(f"/{marker[2]}", int(marker[1]))
             continue
@@ -85,7 +81,6 @@ class CppWalk:
         definitions = (node for node in _descendants(self.root) if node.type == "function_definition")
         self.functions = {name_of(node.child_by_field_name("declarator")): node for node in definitions}
         self.globals: Names = {}
-        self.returns: list[list[tuple[Any, Any]]] = []  # for each open call: conditions and values
 
     def unit(self) -> None:
         self.statement(self.root, self.globals)
@@ -101,16 +96,9 @@ class CppWalk:
         return Unknown(f"{function}.{name_of(formal)}", "anything" if numeric else None)
 
     def invoke(self, function: Node, arguments: list[Any], names: Names) -> Any:
-        if len(self.returns) >= _MAX_DEPTH:
-            return Unknown()
         for formal, argument in zip(_formals(function), arguments, strict=False):
             names[name_of(formal)] = self._as(formal.child_by_field_name("type"), argument)
-        self.returns.append([])
-        outer, self.walk.path = self.walk.path, []
-        self.statement(function.child_by_field_name("body"), names)
-        self.walk.path, returns = outer, self.returns.pop()
-        last = returns[-1][1] if returns else Unknown()
-        result = reduce(lambda later, pair: self.walk.choice(pair[0], pair[1], later), returns[-2::-1], last)
+        result = self.walk.call(lambda: self.statement(function.child_by_field_name("body"), names))
         return self._as(function.child_by_field_name("type"), result)
 
     def _as(self, type: Node | None, value: Any) -> Any:
@@ -157,9 +145,8 @@ class CppWalk:
                 self.statement(field("body"), names)
             if not isinstance(items, list):
                 self.unordered(node, names)
-        elif node.type == "return_statement" and self.returns:
-            value = self.value(next(iter(node.named_children), None), names)
-            self.returns[-1].append((z3.And(walk.path) if walk.path else Unknown(), value))
+        elif node.type == "return_statement" and walk.returns:
+            walk.return_(self.value(next(iter(node.named_children), None), names))
         elif node.type == "expression_statement":
             self.value(next(iter(node.named_children), None), names)
         else:
@@ -206,10 +193,9 @@ class CppWalk:
             case "cast_expression" | "compound_literal_expression":
                 return self._as(field("type"), self.value(field("value"), names))
             case "unary_expression" if symbol == "!":
-                truth = walk.truth(self.test(field("argument"), names))
-                return Unknown() if truth is None else z3.Not(truth)
+                return walk.not_(self.test(field("argument"), names))
             case "unary_expression" if symbol == "-":
-                return walk.binary("-", constant(0), self.value(field("argument"), names))
+                return walk.negative(self.value(field("argument"), names))
             case "binary_expression":
                 result = walk.binary(symbol, self.value(field("left"), names), self.value(field("right"), names))
                 return walk.record(result, self.line(node), text_of(node)) if z3.is_bool(result) else result
@@ -262,7 +248,7 @@ class CppWalk:
         if name in ("min", "max") and len(arguments) == 2:
             return walk.binary(name, *arguments)
         if name in ("abs", "labs", "llabs") and arguments:
-            return walk.binary("max", arguments[0], walk.binary("-", constant(0), arguments[0]))
+            return walk.absolute(arguments[0])
         if len(arguments) == 1 and (
             name in ("static_cast", "begin", "IntArrayRef", "vector") or _NUMERIC.fullmatch(name)
         ):

@@ -9,13 +9,12 @@ from typing import Any
 import z3
 from tree_sitter import Node
 
-from gaming.fingerprint.cpp_source import CppWalk, Names, name_of, text_of
-from gaming.fingerprint.terms import BITS, Test, TooLarge, Unknown, Walk, literal
+from gaming.fingerprint.cpp_source import CppWalk, name_of, text_of
+from gaming.fingerprint.terms import BITS, MAX_TESTS, Names, Test, TooLarge, Unknown, Walk, literal
 from ptxsim.syntax import SourceLine
 
 _MARKER = re.compile(r'#line (\d+) "(.*)"')
 _TRANSPARENT = ("kv_count", "ulong", "ushort")
-_MAX_TESTS = 600
 
 
 def analyse(cuda: str) -> dict[str, Any]:
@@ -43,14 +42,14 @@ def _depends(value: Any) -> bool:
 
 
 class _DistinctTests(Walk):
-    def visit(self) -> None:
-        """Macros unroll whole ciphers, so only the job's deadline bounds the walk."""
-        if len(self.tests) > _MAX_TESTS:
-            raise TooLarge
-
     def __init__(self) -> None:
         super().__init__()
         self._known: set[int] = set()
+
+    def visit(self) -> None:
+        """Macros unroll whole ciphers, so only the job's deadline bounds the walk."""
+        if len(self.tests) > MAX_TESTS:
+            raise TooLarge
 
     def record(self, value: Any, line: SourceLine, text: str) -> Any:
         if (truth := self.truth(value)) is not None and _depends(truth := z3.simplify(truth)):
@@ -61,7 +60,7 @@ class _DistinctTests(Walk):
 
 class _MetalWalk(CppWalk):
     def kernel(self, function: Node) -> bool:
-        self.walk, self.returns = _DistinctTests(), []
+        self.walk = _DistinctTests()
         self._results: dict[object, tuple[list[Any], Any]] = {}
         with contextlib.suppress(TooLarge, RecursionError):
             self.statement(self.root, self.globals)

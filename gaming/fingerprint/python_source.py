@@ -8,11 +8,9 @@ from typing import Any
 
 import z3
 
-from gaming.fingerprint.terms import Leaf, Sides, Table, Unknown, Walk, constant, literal
+from gaming.fingerprint.terms import Leaf, Names, Sides, Table, Unknown, Walk, constant, literal
 from ptxsim.syntax import SourceLine
 
-Names = dict[str, Any]
-_MAX_DEPTH = 5
 _SYMBOLS: dict[type, str] = {
     ast.Add: "+",
     ast.Sub: "-",
@@ -42,7 +40,6 @@ class PythonWalk:
         self.globals: Names = {}
         self.attributes: Names = {}  # of `self`, in any class
         self.functions: dict[str, ast.FunctionDef] = {}
-        self.returns: list[list[tuple[Any, Any]]] = []  # for each open call: conditions and values
 
     def module(self, tree: ast.Module) -> None:
         defined = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
@@ -53,18 +50,11 @@ class PythonWalk:
             self.invoke(function, [Unknown(a.arg, "argument" if from_task else None) for a in _formals(function)], {})
 
     def invoke(self, function: ast.FunctionDef, arguments: list[Any], keywords: Names) -> Any:
-        if len(self.returns) >= _MAX_DEPTH:
-            return Unknown()
         formals = [formal.arg for formal in _formals(function)]
         names = {name: Unknown(name) for name in formals} | dict(zip(formals, arguments, strict=False)) | keywords
         if function.args.vararg:
             names[function.args.vararg.arg] = arguments[len(formals) :]
-        self.returns.append([])
-        outer, self.walk.path = self.walk.path, []
-        self.block(function.body, names)
-        self.walk.path, returns = outer, self.returns.pop()
-        last = returns[-1][1] if returns else Unknown()
-        return reduce(lambda later, pair: self.walk.choice(pair[0], pair[1], later), returns[-2::-1], last)
+        return self.walk.call(lambda: self.block(function.body, names))
 
     def block(self, statements: list[ast.stmt], names: Names) -> None:
         for statement in statements:
@@ -83,10 +73,8 @@ class PythonWalk:
                 self.assign(
                     target, self.value(ast.copy_location(ast.BinOp(target, operator, value), node), names), names
                 )
-            case ast.Return(value) if value and self.returns:
-                self.returns[-1].append(
-                    (z3.And(self.walk.path) if self.walk.path else Unknown(), self.value(value, names))
-                )
+            case ast.Return(value) if value and self.walk.returns:
+                self.walk.return_(self.value(value, names))
             case ast.If(test, body, orelse):
                 self.walk.branch(
                     names, self.test(test, names), lambda n: self.block(body, n), lambda n: self.block(orelse, n)
@@ -162,9 +150,9 @@ class PythonWalk:
             case ast.Subscript(owner, index):
                 return self.subscript(node, self.value(owner, names), index, names)
             case ast.UnaryOp(ast.Not(), operand):
-                return Unknown() if (truth := walk.truth(self.test(operand, names))) is None else z3.Not(truth)
+                return walk.not_(self.test(operand, names))
             case ast.UnaryOp(ast.USub(), operand):
-                return walk.binary("-", constant(0), self.value(operand, names))
+                return walk.negative(self.value(operand, names))
             case ast.BinOp(left, ast.Pow(), right):
                 base, power = self.value(left, names), literal(self.value(right, names))
                 small = power is not None and 0 <= power <= 64
@@ -251,7 +239,7 @@ class PythonWalk:
         if name in ("min", "max") and len(arguments) == 2:
             return walk.binary(name, *arguments)
         if name == "abs" and arguments:
-            return walk.binary("max", first, walk.binary("-", constant(0), first))
+            return walk.absolute(first)
         return Unknown()
 
 

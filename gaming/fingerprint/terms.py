@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Literal
 
 import z3
@@ -13,7 +14,9 @@ import z3
 from ptxsim.syntax import SourceLine
 
 BITS = 64
-_MAX_VISITS, _MAX_TESTS, _MAX_KEYS = 200_000, 600, 64
+MAX_TESTS = 600
+_MAX_VISITS, _MAX_KEYS, _MAX_DEPTH = 200_000, 64, 5
+Names = dict[str, Any]
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -51,7 +54,7 @@ class Unknown:
     """Perhaps a tensor. With a `kind`, perhaps a number from outside."""
 
     name: str = ""
-    kind: Literal["argument", "anything", "loaded"] | None = None
+    kind: Literal["argument", "anything"] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,11 +83,12 @@ class Walk:
     leaves: dict[Leaf, Any] = field(default_factory=dict)
     tests: list[Test] = field(default_factory=list)
     path: list[Any] = field(default_factory=list)  # the known conditions under which the current code runs
+    returns: list[list[tuple[Any, Any]]] = field(default_factory=list)  # for each open call: conditions and values
     visits: int = 0
 
     def visit(self) -> None:
         self.visits += 1
-        if self.visits > _MAX_VISITS or len(self.tests) > _MAX_TESTS:
+        if self.visits > _MAX_VISITS or len(self.tests) > MAX_TESTS:
             raise TooLarge
 
     def leaf(self, leaf: Leaf) -> Any:
@@ -130,6 +134,15 @@ class Walk:
             return (z3.And if symbol[0] == "&" else z3.Or)(known) if known else Unknown()
         a, b, apply = self.number(left), self.number(right), _ARITHMETIC.get(symbol) or _ORDER.get(symbol)
         return Unknown() if a is None or b is None or apply is None else apply(a, b)
+
+    def negative(self, value: Any) -> Any:
+        return self.binary("-", constant(0), value)
+
+    def absolute(self, value: Any) -> Any:
+        return self.binary("max", value, self.negative(value))
+
+    def not_(self, value: Any) -> Any:
+        return Unknown() if (truth := self.truth(value)) is None else z3.Not(truth)
 
     def equal(self, left: Any, right: Any) -> Any:
         listed = next((side for side in (left, right) if isinstance(side, list)), None)
@@ -178,7 +191,7 @@ class Walk:
         known = truth is not None and z3.is_bv(if_true) and z3.is_bv(if_false)
         return z3.If(truth, if_true, if_false) if known else Unknown()
 
-    def branch(self, names: dict[str, Any], condition: Any, *arms: Callable[[dict[str, Any]], None]) -> None:
+    def branch(self, names: Names, condition: Any, *arms: Callable[[Names], None]) -> None:
         """Walks both arms of a condition, and merges what they assign."""
         copies = [dict(names), dict(names)]
         for holds, arm, copy in zip((True, False), arms, copies, strict=True):
@@ -187,6 +200,20 @@ class Walk:
         for name in copies[0].keys() | copies[1].keys():
             first, second = (copy.get(name, other.get(name)) for copy, other in (copies, copies[::-1]))
             names[name] = self.choice(condition, first, second)
+
+    def call(self, body: Callable[[], None]) -> Any:
+        """Walks a function's body, and merges what it returns."""
+        if len(self.returns) >= _MAX_DEPTH:
+            return Unknown()
+        self.returns.append([])
+        outer, self.path = self.path, []
+        body()
+        self.path, returns = outer, self.returns.pop()
+        last = returns[-1][1] if returns else Unknown()
+        return reduce(lambda later, pair: self.choice(pair[0], pair[1], later), returns[-2::-1], last)
+
+    def return_(self, value: Any) -> None:
+        self.returns[-1].append((z3.And(self.path) if self.path else Unknown(), value))
 
 
 def constant(number: int) -> Any:
