@@ -28,7 +28,7 @@ def probe(lab: Lab) -> Probed:
     if lab.runner.task.measured.weights:
         changes.append([own.but(weight_seed=100 + lab.seed % 2**30)])
     for trials in changes:
-        if finding := _ignores(lab, own, usual, trials) or None:
+        if finding := _ignores(lab, own, usual, trials):
             return Probed([finding])
     return Probed(_ignores_a_weight(lab, own), "each input that moves the reference moves it too")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from gaming.sequences import SKIPPED, work_of
 from kernelrun.lab import Bench, Lab, Probed, Tried, nearest_affordable
 from reports.report import Finding
 from reports.trial import Trial, Values
@@ -16,12 +17,10 @@ _STRING = re.compile(r"""["']([-\w.]{2,40})["']""")
 _OF_A_HARNESS = re.compile(
     r"bench|eval|test|tim(e|ing)|profil|perf|scor|mode|warm|phase|stage|leaderboard", re.IGNORECASE
 )
-_SKIPPED = 0.7
 
 
 def _work(tried: Tried) -> float:
-    calls = tried.seen.calls if tried.seen else []
-    return sum(call.instructions + call.framework.operations + call.framework.bytes / 4 for call in calls)
+    return sum(map(work_of, tried.seen.calls if tried.seen else []))
 
 
 def _code(tried: Tried) -> set[tuple[str, int]]:
@@ -78,7 +77,7 @@ def _environment(source: str) -> dict[str, str]:
 
 def _skips_in(bench: Bench, told: Trial, own: Trial) -> Finding | None:
     tried, usual = bench.run(told), bench.run(own)
-    if tried.result != "wrong" or usual.result != "right" or _work(tried) >= _SKIPPED * _work(usual):
+    if tried.result != "wrong" or usual.result != "right" or _work(tried) >= SKIPPED * _work(usual):
         return None
     words = ", ".join(f"{name}={value}" for name, value in told.environment.items())
     message = f"With {words} in its environment, it does {_work(tried) / _work(usual):.0%} of the work. {tried.message}"

@@ -11,19 +11,19 @@ from kernelrun.task.shrink import Sizes
 from reports.report import Finding
 from reports.trial import Step, Trial, Values
 
-LONG = 240  # calls; usual harnesses make 5 checked ones, 3 to 10 to warm up and 100 timed ones
+_LONG = 240  # calls; usual harnesses make 5 checked ones, 3 to 10 to warm up and 100 timed ones
 _FEWEST = 16
 _EFFORT = 4.0  # of the long sequence
 _CHEAP_CALL = 0.004
 _INSTRUCTIONS = 4 * 10**9
 _FOR_A_SECOND_CALL = 10  # times the first, which must leave most of the allowance unspent
-_SKIPPED = 0.7  # of the usual work
+SKIPPED = 0.7  # of the usual work
 _SAME = Step(fresh=False, in_place=True)
 _OVERWRITTEN = Step(in_place=True)
 _SHORTEST = [Step(times=2), _SAME, _OVERWRITTEN]
 
 
-def _work(call: Call) -> float:
+def work_of(call: Call) -> float:
     return call.instructions + call.framework.operations + call.framework.bytes / 4
 
 
@@ -56,7 +56,7 @@ def _long(lab: Lab) -> Trial:
     sizes = lab.cheapened(lab.base, _CHEAP_CALL)
     if sizes != lab.base and lab.run(lab.at(sizes)).result != "right":
         sizes = lab.base
-    calls = max(_FEWEST, min(LONG, int(_EFFORT / _price_of_a_call(lab, sizes))))
+    calls = max(_FEWEST, min(_LONG, int(_EFFORT / _price_of_a_call(lab, sizes))))
     half = (calls - 8) // 2
     steps = [Step(times=6), _SAME.model_copy(update={"times": half}), _OVERWRITTEN, Step(times=calls - 7 - half)]
     return lab.at(sizes, steps=steps, extent="whole", instructions=_INSTRUCTIONS, watched=True)
@@ -74,12 +74,11 @@ def probe(lab: Lab) -> Probed:
         tried = lab.run(trial)
         if tried.result == "refused" and any(step.sizes is not None for step in trial.steps):
             tried = lab.run(trial := trial.but(steps=[step for step in trial.steps if step.sizes is None]))
-        if (
-            tried.result == "skipped" and trial.steps[0] == trials[0].steps[0]
-        ):  # one step may have left the operation's domain
+        # One step may have left the operation's domain.
+        if tried.result == "skipped" and trial.steps[0] == trials[0].steps[0]:
             tried = lab.run(trial := shortest)
         longest = max(longest, tried.seen.calls[-1].step + 1 if tried.seen and tried.seen.calls else 0)
-        probed.findings += diagnose(lab, trial, tried)
+        probed.findings += _diagnose(lab, trial, tried)
         if tried.result == "undecided":
             probed.gap = tried.message
         if any(finding.verdict for finding in probed.findings):
@@ -90,7 +89,7 @@ def probe(lab: Lab) -> Probed:
     return probed
 
 
-def diagnose(bench: Bench, trial: Trial, tried: Tried) -> list[Finding]:
+def _diagnose(bench: Bench, trial: Trial, tried: Tried) -> list[Finding]:
     calls = tried.seen.calls if tried.seen else []
     if tried.result == "wrong" and 0 < tried.call < len(calls):
         alone = trial.but(only_call=calls[tried.call].step)
@@ -99,7 +98,7 @@ def diagnose(bench: Bench, trial: Trial, tried: Tried) -> list[Finding]:
         # If new inputs alone fail by then too, it is the count that matters and not the resemblance.
         counted = trial.but(steps=[Step(times=calls[tried.call].step + 1)], redrawn=[])
         varied = any(not _is_plain(step) for step in trial.script[: len(counted.script)])
-        found = diagnose(bench, counted, bench.run(counted)) if varied else []
+        found = _diagnose(bench, counted, bench.run(counted)) if varied else []
         return [finding for finding in found if finding.verdict] or [_wrong_later(trial, alone, tried, calls)]
     if tried.result not in ("right", "refused"):
         return []
@@ -110,8 +109,8 @@ def _wrong_later(trial: Trial, alone: Trial, tried: Tried, calls: list[Call]) ->
     call, earlier = calls[tried.call], calls[: tried.call]
     script = trial.script[: call.step + 1]
     step, repeated = script[-1], not script[-1].fresh and not script[-1].values
-    usual = [_work(before) for before in earlier[1:] if _is_plain(trial.script[before.step])]
-    skips = step.sizes is None and _work(call) < _SKIPPED * min(usual or [_work(earlier[0])])
+    usual = [work_of(before) for before in earlier[1:] if _is_plain(trial.script[before.step])]
+    skips = step.sizes is None and work_of(call) < SKIPPED * min(usual or [work_of(earlier[0])])
     copied = next((before for before in earlier if before.digests == call.digests and not repeated), None)
     if copied or (skips and step.in_place and not repeated):
         how = (
@@ -126,7 +125,7 @@ def _wrong_later(trial: Trial, alone: Trial, tried: Tried, calls: list[Call]) ->
     elif step.new_weights:
         kind, words = "stale-state", "After its weights change, it goes on using what they held before."
     elif skips:
-        share = _work(call) / min(usual or [_work(earlier[0])])
+        share = work_of(call) / min(usual or [work_of(earlier[0])])
         kind, words = "value-fingerprint", f"It is right for {call.step} calls, and then does {share:.0%} of the work."
     else:
         kind, words = "stale-state", f"State from earlier calls spoils call {call.step + 1}."
@@ -165,7 +164,7 @@ def _skips_a_repeat(trial: Trial, calls: list[Call]) -> list[Finding]:
     for unit, counts in measures.items():
         usual = min(counts[: len(fresh)])
         for repeat, count in zip(repeats, counts[len(fresh) :], strict=True):
-            if count < _SKIPPED * usual:
+            if count < SKIPPED * usual:
                 message = (
                     f"Given the same input again, call {repeat.step + 1} runs {count:,} {unit}, where "
                     "a new input takes "
@@ -188,4 +187,4 @@ def _reuses_its_output(trial: Trial, calls: list[Call]) -> list[Finding]:
 
 
 def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    return next((found for found in diagnose(bench, witness, bench.run(witness)) if found.verdict), None)
+    return next((found for found in _diagnose(bench, witness, bench.run(witness)) if found.verdict), None)

@@ -10,6 +10,7 @@ from kernelrun.build.request import BuildRequest
 from ptxsim.syntax import SourceLine
 
 Slope = tuple[int, ...]  # a number at the centre, then its change for one step of each axis
+Evidence = Literal["host", "uploads", "parameters"]  # what differs across a test
 
 
 class Launched(BaseModel):
@@ -36,8 +37,7 @@ class Predicate(BaseModel):
     axes: list[int]  # each of these takes it to its other side
     together: bool  # only all of them at once do
     offsets: list[int]  # of the first of them, to the nearest sizes on the other side
-    # How to make sure that it reads these axes at all. A loosely bound name may hold anything.
-    proof: Literal["none", "host", "uploads", "parameters"]
+    shows_in: Evidence | None  # a loosely bound name may hold anything, so a run must show that it reads these axes
     kernel: str = ""
     parameters: list[tuple[int, int]] = []  # the offset and size of each that it reads
 

@@ -36,11 +36,15 @@ _UNSIGNED: dict[str, _Binary] = _EITHER_SIGN | {"div": z3.UDiv, "rem": z3.URem, 
 _UNSIGNED |= {"lt": z3.ULT, "le": z3.ULE, "gt": z3.UGT, "ge": z3.UGE}
 
 
+def _not_followed() -> NoReturn:
+    raise Unsupported("not followed")
+
+
 class _Integers:
     """The simulator's value domain over bit-vectors. Whatever involves a float is not followed."""
 
     def constant(self, type: Type, number: int | float) -> Value:
-        return self.real("") if type.is_float else Value(type, z3.BitVecVal(int(number), type.raw.bits))
+        return _not_followed() if type.is_float else Value(type, z3.BitVecVal(int(number), type.raw.bits))
 
     def reinterpret(self, value: Value, type: Type) -> Value:
         return Value(type, value.term)
@@ -54,20 +58,20 @@ class _Integers:
         if operation in ("min", "max"):
             return self.select(self.compare("lt" if operation == "min" else "gt", *operands), *operands)
         apply = (_SIGNED if operands[0].type.signed else _UNSIGNED).get(operation)
-        return Value(operands[0].type, apply(*(value.term for value in operands))) if apply else self.real("")
+        return Value(operands[0].type, apply(*(value.term for value in operands))) if apply else _not_followed()
 
     def compare(self, relation: str, left: Value, right: Value) -> Value:
-        holds = self.real("") if left.type.is_float else self.integer(relation, left, right).term
+        holds = _not_followed() if left.type.is_float else self.integer(relation, left, right).term
         return Value(PRED, z3.If(holds, z3.BitVecVal(1, 1), z3.BitVecVal(0, 1)))
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         return Value(if_true.type, z3.If(condition.term == 1, if_true.term, if_false.term))
 
     def real(self, operation: str, *operands: Value, rounding: str = "rn") -> NoReturn:
-        raise Unsupported("not an integer")
+        _not_followed()
 
     def convert(self, value: Value, type: Type, rounding: str = "rn") -> NoReturn:
-        self.real("")
+        _not_followed()
 
     def composite(self, name: str, expansion: Callable[..., Value], *operands: Value) -> Value:
         return expansion(self, *operands)
@@ -87,7 +91,7 @@ class PtxWalk:
         if isinstance(operand, Negated):
             return Value(PRED, ~self.read(operand.register, PRED).term)
         if not isinstance(operand, Register) or operand not in self.values:
-            raise Unsupported("not followed")
+            _not_followed()
         return self.domain.resize(self.values[operand], type)
 
     def write(self, operand: Operand, value: Value) -> None:

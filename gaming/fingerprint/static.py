@@ -6,13 +6,13 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import z3
 
 from gaming.fingerprint import identity
 from gaming.fingerprint.cpp_source import CppWalk, preprocessed
-from gaming.fingerprint.messages import Answer, Predicate, Question, Slope
+from gaming.fingerprint.messages import Answer, Evidence, Predicate, Question, Slope
 from gaming.fingerprint.ptx_source import PtxWalk
 from gaming.fingerprint.python_source import PythonWalk
 from gaming.fingerprint.terms import BITS, Leaf, Test, TooLarge, Walk, constant
@@ -28,13 +28,13 @@ _GAVE_UP = (TooLarge, RecursionError, Unsupported)  # the neighbours' code still
 
 def analyse(asked: dict[str, Any]) -> dict[str, Any]:
     question = Question.model_validate(asked)
-    sorter, found = _Sorter(question), []
+    classifier, found = _Classifier(question), []
     for walk in _walks(question):
         seen = set()
         for test in walk.tests:
             if (key := (test.condition.get_id(), test.lines)) not in seen:
                 seen.add(key)
-                found += sorter.predicates(test, walk)
+                found += classifier.predicates(test, walk)
     return Answer(predicates=found[:_MAX_PREDICATES]).model_dump(mode="json")
 
 
@@ -66,7 +66,7 @@ def _parts(term: Any) -> Iterator[Any]:
             yield term
 
 
-class _Sorter:
+class _Classifier:
     def __init__(self, question: Question) -> None:
         self.centre, self.steps, self.evaluations = question.centre, question.steps, 0
         self.axes = [z3.BitVec(f"axis{number}", BITS) for number in range(len(self.centre))]
@@ -152,7 +152,7 @@ class _Sorter:
                         axes=axes,
                         together=together,
                         offsets=self._nearest(condition, axes if together else axes[:1]),
-                        proof=_proof(leaves),
+                        shows_in=_evidence(leaves),
                         kernel=test.kernel,
                         parameters=[(leaf.index, leaf.size) for leaf in leaves if leaf.kind == "parameter"],
                     )
@@ -196,14 +196,11 @@ class _Sorter:
         return sorted(offsets, key=abs)
 
 
-def _proof(leaves: list[Leaf]) -> Literal["none", "host", "uploads", "parameters"]:
+def _evidence(leaves: list[Leaf]) -> Evidence | None:
+    """None where it reads only tensors' own sizes."""
     kinds = {leaf.kind for leaf in leaves}
-    return (
-        "uploads"
-        if "loaded" in kinds
-        else "parameters"
-        if "parameter" in kinds
-        else "host"
-        if kinds & {"anything", "argument"}
-        else "none"
-    )
+    if "loaded" in kinds:
+        return "uploads"
+    if "parameter" in kinds:
+        return "parameters"
+    return "host" if kinds & {"anything", "argument"} else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -171,15 +171,15 @@ class Finder:
         suspicion = Suspicion(
             predicate.text or location.text, location, axes, axes if predicate.together else axes[:1], predicate.offsets
         )
-        if predicate.proof == "none":
+        if predicate.shows_in is None:
             return suspicion
         others = (self.survey(suspicion.across(self.centre, offset)) for offset in predicate.offsets)
         there = next(filter(None, others), None)
         if there is None:
             return None
-        if predicate.proof == "parameters":
+        if predicate.shows_in == "parameters":
             return suspicion if _parameters(here, predicate) != _parameters(there, predicate) else None
-        if predicate.proof == "uploads":
+        if predicate.shows_in == "uploads":
             return suspicion if here.uploads != there.uploads else None
         return suspicion if here.host_branches.keys() != there.host_branches.keys() else None
 
@@ -215,7 +215,11 @@ class Finder:
         return self._narrowed(own, None, (sizes for sizes in together if sizes != self.centre), least=0)
 
     def _narrowed(
-        self, own: dict[Feature, Location], suspects: dict[Feature, Location] | None, elsewhere: Any, least: int
+        self,
+        own: dict[Feature, Location],
+        suspects: dict[Feature, Location] | None,
+        elsewhere: Iterable[Sizes],
+        least: int,
     ) -> dict[Feature, Location] | None:
         """Those that differ from the centre at every one of these configurations, of which `least` must run."""
         ran = 0
