@@ -153,13 +153,10 @@ class _Search:
         return self.prover.decide(trial, [lab.runner.task.recording(trial), *others, recording])
 
     def _not_equal(self, trial: Trial, answer: Answer) -> Decided:
-        findings = []
         if answer.gap:
             wanted, got = answer.gap.values
             reason = "it uses the other form of GELU, tanh for erf or erf for tanh, and is otherwise equal"
-            message = (
-                f"{reason.capitalize().replace('gelu', 'GELU')}: {answer.gap.element} is {got:.7g}, not {wanted:.7g}."
-            )
+            message = f"{reason[0].upper()}{reason[1:]}: {answer.gap.element} is {got:.7g}, not {wanted:.7g}."
             note = Finding(
                 kind="approximation",
                 verdict=None,
@@ -175,6 +172,7 @@ class _Search:
             return Decided(
                 Proof(outcome="refuted", reason="the two differ on a concrete input", snaps=answer.snaps), [finding]
             )
+        findings = []
         if answer.other_gelu:
             message = (
                 "It is far closer to the other form of GELU, tanh for erf or erf for tanh, than to the reference's."

@@ -29,6 +29,10 @@ class Term(NamedTuple):
     zeros: int = 0  # low bits that are known to be clear
 
 
+def not_followed() -> NoReturn:
+    raise Unsupported("not followed")
+
+
 def _signed(number: int, bits: int) -> int:
     return (number + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
 
@@ -68,7 +72,7 @@ class Unbounded:
 
     def constant(self, type: Type, number: int | float) -> Value:
         if type.is_float:
-            self.real("")
+            not_followed()
         known = int(number) & 1 if type == PRED else _signed(int(number), type.raw.bits)
         return Value(type, Term(known, zeros=(known & -known).bit_length() - 1 if known else type.bits))
 
@@ -117,7 +121,7 @@ class Unbounded:
         elif len(operands) == 2:
             result = self._binary(operation, *operands)
         else:
-            self.real("")
+            not_followed()
         return Value(type, result._replace(needs=result.needs | needs, region=region))
 
     def _binary(self, operation: str, left: Value, right: Value) -> Term:
@@ -139,7 +143,7 @@ class Unbounded:
             x = self.sized(left)
             return Term(x.expression / (1 << b.expression), x.needs)
         if operation not in ("div", "rem"):
-            self.real("")
+            not_followed()
         x, y = self.sized(left), self.sized(right)
         quotient, rest = self._divided(x.expression, y.expression)
         return Term(
@@ -174,7 +178,7 @@ class Unbounded:
 
     def compare(self, relation: str, left: Value, right: Value) -> Value:
         if left.type.is_float:
-            self.real("")
+            not_followed()
         a, b = left.term, right.term
         if left.type == PRED:
             return Value(PRED, Term(getattr(operator, relation)(as_bool(a), as_bool(b)), a.needs | b.needs))
@@ -205,10 +209,10 @@ class Unbounded:
         return Value(if_true.type, Term(chosen, needs, region, min(a.zeros, b.zeros)))
 
     def real(self, operation: str, *operands: Value, rounding: str = "rn") -> NoReturn:
-        raise Unsupported("not followed")
+        not_followed()
 
     def convert(self, value: Value, type: Type, rounding: str = "rn") -> NoReturn:
-        self.real("")
+        not_followed()
 
     def composite(self, name: str, expansion: Callable[..., Value], *operands: Value) -> Value:
         return expansion(self, *operands)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import z3
 
-from equivalence.bounds.unbounded import Term, Unbounded, as_bool
+from equivalence.bounds.unbounded import Term, Unbounded, as_bool, not_followed
 from ptxsim import abi, semantics
 from ptxsim.errors import Unsupported
 from ptxsim.flow import Block, Flow, read, written
@@ -35,6 +35,7 @@ from ptxsim.syntax import (
     space_of,
 )
 
+LOCAL = abi.LOCAL_WINDOW << abi.ID_SHIFT | abi.LOCAL_START
 _MOST_STEPS = 6000
 Path = tuple[Any, ...]  # what holds on the way here
 
@@ -83,7 +84,7 @@ class _Operands(Operands):
 
     def load(self, register: Register) -> Value:
         if register not in self.registers:
-            raise Unsupported("not followed")
+            not_followed()
         return Value(storage(register), self.registers[register])
 
     def store(self, register: Register, value: Value) -> None:
@@ -96,9 +97,6 @@ class _Operands(Operands):
     def state(self, name: str) -> Value | None:
         (x, y, z), (width, height, _) = (self.launch.coordinates[name] for name in ("tid", "ntid"))
         return Value(U32, Term(x + width * (y + height * z))) if name == "thread" else None
-
-
-LOCAL = abi.LOCAL_WINDOW << abi.ID_SHIFT | abi.LOCAL_START
 
 
 def _address_of(instruction: Instruction) -> Address | None:
@@ -219,7 +217,7 @@ class Walk:
 
     def _access(self, instruction: Instruction, address: Address, operands: _Operands, state: _State) -> None:
         if instruction.opcode not in access.OPCODES:
-            if instruction.opcode in ("prefetchu",):
+            if instruction.opcode == "prefetchu":
                 return
             raise NotFollowed(f"it uses {instruction.opcode}", instruction)
         type, parameters, space = instruction.types[-1], self.kernel.layout.parameters, space_of(instruction)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from equivalence.prover.functions import FUNCTIONS, logic, relation
+from equivalence.prover.functions import FUNCTIONS, RELATIONS, logic, relation
 from equivalence.prover.integers import Integers
 from equivalence.prover.reals import BOOLEAN, INTEGER, REAL
 from equivalence.prover.tensors import sort_of, terms_of, wrapped
@@ -19,7 +19,6 @@ _ALIASES = {"maximum": "max", "minimum": "min", "fmax": "max", "fmin": "min", "c
 _ALIASES |= {"true_divide": "div", "__lshift__": "shl", "bitwise_left_shift": "shl"}
 _ALIASES |= {"__rshift__": "shr", "bitwise_right_shift": "shr"}
 _ALIASES |= {f"{kind}_{name}": name for kind in ("bitwise", "logical") for name in ("and", "or", "xor", "not")}
-_RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _INTEGER = ("add", "sub", "mul", "and", "or", "xor", "shl", "shr")
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min", "any": "or", "all": "and"}
 _REDUCTIONS |= {"max": "max", "min": "min"}
@@ -42,7 +41,7 @@ class Elementwise:
         if name in ("not", "neg"):
             return lambda a: wrapped(integers, integers.binary("isub", integers.constants(-(name == "not")), a), dtype)
         if name == "remainder":
-            return lambda a, b: self._remainder(a, b)
+            return self._remainder
         return (lambda a, b: wrapped(integers, integers.binary(f"i{name}", a, b), dtype)) if name in _INTEGER else None
 
     def _remainder(self, a: Ids, b: Ids) -> Ids:
@@ -59,7 +58,7 @@ class Elementwise:
         def terms(value: Any, type: torch.dtype = dtype) -> Ids:
             return terms_of(self.integers, value, type)
 
-        if name in _RELATIONS:
+        if name in RELATIONS:
             common = torch.result_type(first, others[0])
             common = torch.int64 if common == torch.bool else common
             compare = r.compare if common.is_floating_point else self.integers.compare

@@ -12,6 +12,7 @@ from equivalence.prover.constants import LN2, LN10
 from equivalence.prover.reals import REAL, Reals
 from ptxsim.symbolic.tape import Ids
 
+RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _HIGHEST_POWER = 64
 _DOUBLE = 53
 
@@ -102,7 +103,7 @@ FUNCTIONS: dict[str, Callable[..., Ids]] = {
 
 
 def relation(r: Reals, name: str, a: Ids, b: Ids, compare: Callable[[str, Ids, Ids], Ids]) -> Ids:
-    """eq, ne, lt, le, gt or ge, from a function that knows `lt` and `eq`."""
+    """Any of `RELATIONS`, from a function that knows `lt` and `eq`."""
     if name in ("gt", "le"):
         a, b = b, a
     holds = compare("eq" if name in ("eq", "ne") else "lt", a, b)

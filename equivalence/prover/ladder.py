@@ -35,8 +35,7 @@ def require_true_to_the_runs(pair: Pair) -> None:
         scale = np.abs(real[np.isfinite(real)]).max(initial=0) + 1e-2
         slack = np.where(sorts == REAL, scale * (_HALF_ROUNDING if pair.is_half else _ROUNDING), 0)
         if np.isclose(ours, real, rtol=0, atol=slack).mean() < _MOSTLY:
-            unknown = next((f"its outputs depend on {reason}" for reason in pair.unknowns), "")
-            raise Undecidable(unknown or f"the {side}'s terms, in float64, are far from its real run")
+            raise Undecidable(pair.obstacle or f"the {side}'s terms, in float64, are far from its real run")
 
 
 def methods_of_proof(pair: Pair, seed: int) -> set[str] | None:

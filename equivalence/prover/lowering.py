@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from equivalence.prover.functions import FUNCTIONS, logic, relation
+from equivalence.prover.functions import FUNCTIONS, RELATIONS, logic, relation
 from equivalence.prover.integers import Integers
 from equivalence.prover.reals import BOOLEAN, INTEGER, REAL
 from ptxsim.semantics import Value
@@ -17,7 +17,6 @@ from ptxsim.symbolic.terms import SORTS, Operation
 from ptxsim.syntax import F32, F64, PRED, Type
 
 _PTX_NAMES = {"ex2": "exp2", "lg2": "log2", "rni": "round", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
-_RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _SAME_FOR_EITHER_SIGN = ("add", "sub", "mul", "and", "or", "xor", "shl")
 
 
@@ -65,13 +64,13 @@ class Lowering:
             return operands[0]
         if source.is_float and name == "nan":
             return r.false
-        if source.is_float and name in _RELATIONS:
+        if source.is_float and name in RELATIONS:
             return relation(r, name, operands[0], operands[1], r.compare)
         if source.is_float and (function := FUNCTIONS.get(_PTX_NAMES.get(name, name))):
             return function(r, *(operands[::-1] if name == "copysign" else operands))
         if source == PRED and name.removeprefix("integer ") in ("and", "or", "xor"):
             return logic(r, name.removeprefix("integer "), *operands)
-        if _sort(source) == INTEGER and name in _RELATIONS:
+        if _sort(source) == INTEGER and name in RELATIONS:
             return relation(r, name, operands[0], operands[1], partial(self._compare, source))
         if _sort(source) == INTEGER and name.startswith("integer ") and len(operands) == 2:
             return self._integer(name.removeprefix("integer "), source, *operands)

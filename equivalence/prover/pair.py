@@ -28,6 +28,11 @@ Sample = dict[bytes, numeric.Values]  # by variable; the others keep their drawn
 _SCALES = (1.0, 1.0, 0.3, 3.0, 1.0, 10.0, 0.05, 2.0)
 
 
+def _plain_name(event: trace.Operator) -> str:
+    """Without its overload, and as if it were not in place."""
+    return event.name.partition(".")[0].rstrip("_")
+
+
 @dataclass
 class Side:
     events: list[trace.Event]
@@ -35,9 +40,7 @@ class Side:
     blobs: list[Bytes]
 
     def operators(self, *names: str) -> Iterator[trace.Operator]:
-        return (
-            e for e in self.events if isinstance(e, trace.Operator) and e.name.partition(".")[0].rstrip("_") in names
-        )
+        return (e for e in self.events if isinstance(e, trace.Operator) and _plain_name(e) in names)
 
     @property
     def heavy_operators(self) -> set[str]:
@@ -45,11 +48,7 @@ class Side:
         for event in self.operators(*HEAVY):
             args, kwargs = plain.decode([event.args, event.kwargs], lambda x: torch.empty(x["shape"], device="meta"))
             given = by_name(operators.find(event.name), args, kwargs)
-            found.add(
-                heavy_signature(
-                    event.name.partition(".")[0].rstrip("_"), {k: v for k, v in given.items() if k != "out"}
-                )
-            )
+            found.add(heavy_signature(_plain_name(event), {k: v for k, v in given.items() if k != "out"}))
         return found
 
 
@@ -131,7 +130,8 @@ class Pair:
         return gaps
 
     @property
-    def unknowns(self) -> list[str]:
-        """Why terms that the outputs need have no meaning."""
+    def obstacle(self) -> str:
+        """Why a term that the outputs need has no meaning; empty if each has one."""
         steps = (step for step in self.reals.tape.steps if step.name == "unknown")
-        return [*dict.fromkeys(step.detail for step in steps if self.live[step.start : step.stop].any())]
+        needed = (step for step in steps if self.live[step.start : step.stop].any())
+        return next((f"its outputs depend on {step.detail}" for step in needed), "")

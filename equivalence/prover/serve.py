@@ -99,8 +99,7 @@ class _Problem:
                 if ladder.methods_of_proof(other, self.seed):
                     return _answer("approximation", other, gap=self._gap(pair, pair.varied, 0, 0))
                 return _answer("unequal", other, other_gelu=True, thresholds=_thresholds(other))
-        reason = next((f"its outputs depend on {reason}" for reason in pair.unknowns), "")
-        return _answer("unequal", pair, reason=reason, thresholds=_thresholds(pair))
+        return _answer("unequal", pair, reason=pair.obstacle, thresholds=_thresholds(pair))
 
     def gaps(self, blobs: list[Bytes]) -> Gaps:
         """`blobs`: the task's, for one input after another."""
