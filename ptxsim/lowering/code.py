@@ -76,6 +76,11 @@ def negated(guard: Register | Negated) -> Register | Negated:
     return guard.register if isinstance(guard, Negated) else Negated(guard)
 
 
+def dotted(space: str) -> str:
+    """As an instruction names it."""
+    return "" if space == "generic" else f".{space}"
+
+
 def number(operand: Operand) -> int:
     if not isinstance(operand, Immediate):
         raise Unsupported("not a constant")

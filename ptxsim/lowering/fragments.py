@@ -7,12 +7,8 @@ from __future__ import annotations
 
 from ptxsim import matrices
 from ptxsim.errors import Unsupported
-from ptxsim.lowering.code import Code, Rule
+from ptxsim.lowering.code import Code, Rule, dotted
 from ptxsim.syntax import Instruction, items, space_of
-
-
-def _dotted(space: str) -> str:
-    return "" if space == "generic" else f".{space}"
 
 
 def _rows(code: Code, instruction: Instruction) -> None:
@@ -21,7 +17,7 @@ def _rows(code: Code, instruction: Instruction) -> None:
     if "m8n8" not in modifiers or "b16" not in modifiers:
         raise Unsupported("this shape")
     address, fragments = instruction.operands[loads], items(instruction.operands[not loads])
-    row, space = [code.value(0) for _ in range(4)], _dotted(space_of(instruction))
+    row, space = [code.value(0) for _ in range(4)], dotted(space_of(instruction))
     names_a_row = code.lane.test("lt", 8 * len(fragments)) if len(fragments) < 4 else None
     exchange = f"exchange.{'from' if loads else 'to'}_rows{'.trans' * ('trans' in modifiers)}"
     if loads:
@@ -66,7 +62,7 @@ def _tile(code: Code, instruction: Instruction) -> None:
         if not loads and each > 1:
             code.do("mov.b32", parts, register)
         for part, cell in zip(parts, mine, strict=True):
-            name = f"{_dotted(space)}.b{format_.bits}"
+            name = f"{dotted(space)}.b{format_.bits}"
             code.do(*((f"ld{name}", part, cell) if loads else (f"st{name}", cell, part)))
         if loads and each > 1:
             code.do("mov.b32", register, parts)

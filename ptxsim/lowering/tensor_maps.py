@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ptxsim.errors import Unsupported
 from ptxsim.lowering.barriers import bytes_arrived
-from ptxsim.lowering.code import Code, Rule, Word, number
+from ptxsim.lowering.code import Code, Rule, Word, dotted, number
 from ptxsim.lowering.copies import CHUNK, loaded
 from ptxsim.syntax import Address, Instruction, space_of
 
@@ -91,7 +91,7 @@ def _replace(code: Code, instruction: Instruction) -> None:
     target, *place, value = instruction.operands
     space = space_of(instruction)
     at = code.pointer(target, space).at(_FIELDS[name] + type.bytes * (number(place[0]) if place else 0))
-    code.do(f"st{f'.{space}' * (space != 'generic')}.b{type.bits}", at, value)
+    code.do(f"st{dotted(space)}.b{type.bits}", at, value)
 
 
 def _publish(code: Code, instruction: Instruction) -> None:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from ptxsim.errors import Unsupported
 from ptxsim.semantics.domain import Domain, Value
-from ptxsim.syntax import PRED, TYPES, Group, Instruction, Operand, Register, Type
+from ptxsim.syntax import PRED, TYPES, Instruction, Operand, Register, Type, items
 
 CARRY = Register("%carry", PRED)
 
@@ -91,8 +91,7 @@ def execute(instruction: Instruction, domain: Domain, registers: Registers) -> N
             result = pack(domain, result)
     else:
         result = compute(domain, Step(instruction, domain, registers))
-    destination = instruction.operands[0]
-    targets = destination.items if isinstance(destination, Group) else (destination,)
+    targets = items(instruction.operands[0])
     for target, value in zip(targets, result if isinstance(result, list) else [result], strict=False):
         registers.write(target, value)
 

@@ -20,6 +20,7 @@ from ptxsim.jit import access
 from ptxsim.jit.layout import Layout
 from ptxsim.jit.translate import NO_EFFECT
 from ptxsim.limits import Shape
+from ptxsim.lowering.code import negated
 from ptxsim.program import Program
 from ptxsim.symbolic import matrix, named, warps
 from ptxsim.symbolic.accesses import Accesses
@@ -27,7 +28,7 @@ from ptxsim.symbolic.cells import Cells, Region, Unknowns
 from ptxsim.symbolic.tape import TooLarge, Undecidable
 from ptxsim.symbolic.terms import Terms, bits_of
 from ptxsim.symbolic.threads import Group, GroupOperands, Paths
-from ptxsim.syntax import PRED, U32, Instruction, Label, Negated, Register, SourceLine, Symbol
+from ptxsim.syntax import PRED, U32, Instruction, Label, Register, SourceLine, Symbol
 
 MAX_THREADS = 1 << 20
 _STEP_OVERHEAD = 1000  # an instruction costs as much as this many more lanes
@@ -62,10 +63,7 @@ def only_branches_guarded(body: list[Instruction | Label]) -> list[Instruction |
     result: list[Instruction | Label] = []
     for place, item in enumerate(body):
         if isinstance(item, Instruction) and item.guard and item.opcode != "bra":
-            skip, unless = (
-                f"skip#{place}",
-                item.guard.register if isinstance(item.guard, Negated) else Negated(item.guard),
-            )
+            skip, unless = f"skip#{place}", negated(item.guard)
             result += [Instruction("bra", (), (Symbol(skip),), unless), replace(item, guard=None), Label(skip)]
         else:
             result.append(item)

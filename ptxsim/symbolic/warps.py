@@ -9,7 +9,7 @@ from ptxsim.semantics import Value
 from ptxsim.symbolic.tape import Undecidable
 from ptxsim.symbolic.terms import Lanes, bits_of, known
 from ptxsim.symbolic.threads import GroupOperands
-from ptxsim.syntax import PRED, U32, Group, Instruction
+from ptxsim.syntax import PRED, U32, Instruction, items
 
 OPCODES = ("shfl", "vote", "activemask")
 
@@ -20,10 +20,7 @@ def exchange(instruction: Instruction, operands: GroupOperands) -> None:
     threads = operands.group.threads
     lane = threads % operands.block_size % 32
     results = (_shuffle if instruction.opcode == "shfl" else _vote)(instruction, operands, lane)
-    destination = instruction.operands[0]
-    for target, value in zip(
-        destination.items if isinstance(destination, Group) else (destination,), results, strict=False
-    ):
+    for target, value in zip(items(instruction.operands[0]), results, strict=False):
         operands.write(target, value)
 
 
