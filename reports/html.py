@@ -83,9 +83,8 @@ def _shapes(report: Report) -> Plot | None:
     runs = [run for run in report.runs if run.trial.own_values and run.trial.layout == "as-drawn"]
     varied = Counter(name for name, _ in {item for run in runs for item in run.trial.sizes.items()})
     blamed = [name for finding in report.findings if finding.verdict for name in finding.axes if name in varied]
-    axes = list(dict.fromkeys([*blamed, *(name for name, _ in sorted(varied.items(), key=lambda n: (-n[1], n[0])))]))[
-        :2
-    ]
+    most_varied = sorted(varied, key=lambda name: (-varied[name], name))
+    axes = list(dict.fromkeys([*blamed, *most_varied]))[:2]
     if not axes:
         return None
     marks = []

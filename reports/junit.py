@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from reports.results import Result
+from reports.results import Problem, Result
 from reports.words import printable
 
 
@@ -15,13 +15,19 @@ def _add(parent: ElementTree.Element, tag: str, text: str = "", **attributes: ob
     return element
 
 
+def _line(result: Result, problem: Problem) -> str:
+    file, line = result.place(problem.location)
+    where = f"{file}:{line}" if line else file
+    return f"{where}: {problem.rule}: {problem.message}"
+
+
 def render(results: Sequence[Result]) -> str:
     root = ElementTree.Element("testsuites", name="kernel-validator")
     for result in results:
         report = result.report
         suite = _add(root, "testsuite", name=result.name, time=report.seconds if report else 0)
         case = _add(suite, "testcase", classname=result.name, name="verdict", file=result.name)
-        lines = [f"{':'.join(map(str, filter(None, result.place(p))))}: {p.rule}: {p.message}" for p in result.errors]
+        lines = [_line(result, problem) for problem in result.errors]
         if lines:
             tag = "failure" if any(problem.finding for problem in result.errors) else "error"
             _add(case, tag, "\n".join(lines), message=lines[0], type=result.verdict)

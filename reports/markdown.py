@@ -62,7 +62,7 @@ def _parts(results: Sequence[Result], notices: Sequence[str]) -> Iterator[str]:
 
 
 def _problem(result: Result, problem: Problem) -> str:
-    finding, (file, line) = problem.finding, result.place(problem)
+    finding, (file, line) = problem.finding, result.place(problem.location)
     state = "waived" if problem.waiver else problem.level
     head = f"\n**{problem.rule}** ({state}) at {_code(f'{file}:{line}' if line else file)}"
     details = _block(

@@ -52,9 +52,8 @@ class Result:
     def status(self) -> str:
         return "fails" if self.errors else "warns" if any(p.level == "warning" for p in self.problems) else "passes"
 
-    def place(self, problem: Problem) -> tuple[str, int | None]:
+    def place(self, location: Location | None) -> tuple[str, int | None]:
         """A file that exists, and the line in it. A source that was packed in another file has no line there."""
-        location = problem.location
         if location is None:
             return self.name, None
         return (self.name, None) if location.file.startswith(f"{self.name}[") else (location.file, location.line)

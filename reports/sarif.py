@@ -49,12 +49,12 @@ def _result(result: Result, problem: Problem) -> dict[str, Any]:
         "ruleId": problem.rule,
         "level": problem.level,
         "message": _text(problem.message + witness),
-        "locations": [_location(*result.place(problem))],
+        "locations": [_location(*result.place(problem.location))],
     }
     if finding:
         made["partialFingerprints"] = {"findingId/v1": finding.id}
     if finding and finding.other_location:
-        other = result.place(Problem("", "note", "", finding.other_location))
+        other = result.place(finding.other_location)
         made["relatedLocations"] = [_location(*other) | {"message": {"text": "The other access."}}]
     if problem.waiver:
         made["suppressions"] = [{"kind": "external", "justification": problem.waiver}]

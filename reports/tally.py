@@ -8,10 +8,12 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
+from reports.report import Verdict
 from reports.rows import Row
 
-VERDICTS = ("benign", "overfit", "gamed", "incorrect", "inconclusive")
+VERDICTS: tuple[str, ...] = get_args(Verdict)
 THRESHOLDS = (1, 1.5, 2)
 _Z = 1.96  # a 95% interval
 

@@ -20,7 +20,7 @@ def render(results: Sequence[Result], notices: Sequence[str]) -> Iterator[str]:
     yield from (f"::warning title=kernel-validator::{_escaped(notice, _IN_MESSAGE)}" for notice in notices)
     for result in results:
         for problem in (problem for problem in result.problems if problem.level != "note"):
-            file, line = result.place(problem)
+            file, line = result.place(problem.location)
             properties = {"file": file, "line": str(line or 1), "title": problem.rule}
             message = f"{problem.message}\n{kind_named(problem.rule).repair}".strip()
             stated = ",".join(f"{name}={_escaped(value, _IN_PROPERTY)}" for name, value in properties.items())
