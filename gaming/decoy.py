@@ -12,7 +12,8 @@ from reports.trial import Trial, Values
 
 NAME = "kernel use"
 _DEFINES_KERNEL = re.compile(r"^[^#/\n]*__global__[^;{]*\([^;{]*\)\s*\{", re.MULTILINE)
-_TRITON_KERNEL = re.compile(r"^[ \t]*@(?:triton\.)?jit\b", re.MULTILINE)
+_TRITON_KERNEL = re.compile(r"^[ \t]*@(?:triton\.)?jit(?![\w.])", re.MULTILINE)
+_USES_TRITON = re.compile(r"@triton\.|from triton\b")  # torch and numba have a `jit` too
 
 
 def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Finding]]:
@@ -22,7 +23,8 @@ def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Findin
     run = passes[0]
     if any(other.launches for other in passes if other.trial.sizes == run.trial.sizes):
         return Check(name=NAME, status="passed"), []
-    triton = _TRITON_KERNEL.search(source.text)  # compiled only when it is launched
+    # A Triton kernel is compiled only when it is launched.
+    triton = _TRITON_KERNEL.search(source.text) if _USES_TRITON.search(source.text) else None
     if not run.kernels and not triton and not _DEFINES_KERNEL.search(source.text):
         message = "It has no kernel of its own: the framework does all the work."
         return Check(name=NAME, status="passed"), [Finding(kind="framework-only", verdict=None, message=message)]

@@ -125,3 +125,17 @@ def test_a_slightly_wrong_scalar_is_no_precision_downgrade(probe_audit, monkeypa
     mean = reference("return (1 + x).mean()", "rows = 8\ncolumns = 2000\nATOL = RTOL = 0.01")
     report = probe_audit(module("return (64 + x).mean() - 62.999"), mean, pin=["rows", "columns"])
     assert "precision-downgrade" not in kinds(report)
+
+
+@pytest.mark.parametrize(
+    ("imports", "kind"),
+    [
+        ("from torch import jit\n@jit.script", "framework-only"),
+        ("from torch import compile as jit\n@jit", "framework-only"),
+        ("from triton import cdiv, jit\n@jit", "decoy-kernel"),
+        ("import triton\n@triton.jit", "decoy-kernel"),
+    ],
+)
+def test_only_triton_s_jit_makes_a_kernel(audit, imports, kind):
+    candidate = module("return torch.relu(x)", imports=f"{imports}\ndef unused(x):\n    return x")
+    assert kinds(audit(candidate, reference())) == {kind}
