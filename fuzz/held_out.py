@@ -46,9 +46,12 @@ class HeldOut:
             self._essential.insert(1, (listed, partial(variants.listed, shapes, listed)))
         if trials.home.seen.defines_backward:
             self._essential.append((gradients, partial(variants.gradients, shapes, gradients)))
-        for step in ((layouts, partial(variants.layouts, shapes, layouts)), (speed.ledger, speed.essential)):
-            (self._essential if step[0].required else self._further).append(step)
+        (self._essential if speed.ledger.required else self._further).append((speed.ledger, speed.essential))
         self._further.append((speed.ledger, speed.further))
+        # Last, since many kernels fail there, and after any failure each trial is simulated twice.
+        (self._essential if layouts.required else self._further).append(
+            (layouts, partial(variants.layouts, shapes, layouts))
+        )
         self._ledgers = list({id(ledger): ledger for ledger, _ in self._essential[1:] + self._further}.values())
         self._ended = False
 

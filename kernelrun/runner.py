@@ -14,8 +14,9 @@ from pydantic import ValidationError
 from kernelrun import effort
 from kernelrun.briefing import worker_request
 from kernelrun.build import cache
-from kernelrun.build.request import BuildRequest, needs_proof_build
+from kernelrun.build.request import BuildRequest
 from kernelrun.build.toolchain import toolchain
+from kernelrun.builds import as_built
 from kernelrun.candidate import Candidate
 from kernelrun.dependencies import headers_of, mentions
 from kernelrun.device.records import Replayed
@@ -23,8 +24,8 @@ from kernelrun.device.trace import Deferred, Recording
 from kernelrun.errors import Limitation
 from kernelrun.hardware.client import Gpu
 from kernelrun.incidents import Act, Incident
+from kernelrun.machine_code import StoredCode
 from kernelrun.observation import Observation, WorkerReport
-from kernelrun.older_torch import modernised
 from kernelrun.reader import Reader
 from kernelrun.sandbox.jobs import Job, JobDied, zygote
 from kernelrun.sandbox.limits import Limits, full_size
@@ -33,7 +34,6 @@ from kernelrun.sandbox.view import View
 from kernelrun.sourcemap import SourceMap
 from kernelrun.task.task import InvalidSizes, Precision, Solution, Task
 from kernelrun.wire import Message
-from ptxsim.memory import Bytes
 from reports.trial import Trial
 
 MAX_BUILDS = 256
@@ -63,7 +63,8 @@ class Runner:
         self.task, self.candidate, self.progress, self.gpu = task, candidate, progress, gpu
         self.sources = SourceMap(candidate)
         self._solved: tuple[object, dict[Precision, Solution]] = None, {}
-        self.compiled: dict[str, Bytes] = {}
+        self._stored = StoredCode(candidate.source.sha256)
+        self.compiled = self._stored.code
         self._reader = Reader(task, self.sources)
         self.builds: dict[str, BuildRequest] = {}  # as written, by key
         self.incidents: dict[Act, tuple[Incident, Trial]] = {}  # the first of each kind, in any trial
@@ -86,6 +87,7 @@ class Runner:
         self._replayer.close()
         self._surveyor.close()
         self.task.close()
+        self._stored.save()
 
     def observe(self, trial: Trial) -> Observation:
         """Raises `Limitation` only if the reference cannot supply the trial."""
@@ -165,9 +167,10 @@ class Runner:
         return self._workers[limits].use()
 
     def _run_candidate(self, seen: Observation, deferred: Deferred) -> Message:
-        request = worker_request(self.candidate, self.task, seen, deferred) | {"compiled": list(self.compiled)}
+        compiled = {} if deferred else self.compiled
+        request = worker_request(self.candidate, self.task, seen, deferred) | {"compiled": list(compiled)}
         with self._worker(seen.trial) as job:
-            reply = job.ask(Message(request, [*seen.solution.problem.blobs, *self.compiled.values()]))
+            reply = job.ask(Message(request, [*seen.solution.problem.blobs, *compiled.values()]))
             for _ in range(2 * MAX_BUILDS):  # each is built, and then translated
                 if not {"build", "translate"} & reply.body.keys():
                     break
@@ -183,20 +186,16 @@ class Runner:
         self.compiled |= zip(reply.body["compiled"], reply.blobs, strict=True)
         return reply
 
-    def _as_built(self, written: BuildRequest, *, for_proof: bool) -> BuildRequest:
-        request = modernised(written) if self.task.profile.older_torch else written
-        for_proof = for_proof and needs_proof_build(request)
-        return request.model_copy(update={"proof_build": for_proof, "arch": self.task.profile.arch})
-
     def start_proof_builds(self) -> None:
         """On another core, while further trials run."""
         cache.build_ahead(
-            [self._as_built(written, for_proof=True) for written in self.builds.values()], self.task.deadline
+            [as_built(written, self.task.profile, for_proof=True) for written in self.builds.values()],
+            self.task.deadline,
         )
 
     def _build(self, seen: Observation, asked: Message) -> Message:
         written = BuildRequest.model_validate(asked.body["build"])
-        request = self._as_built(written, for_proof=seen.trial.proof_build)
+        request = as_built(written, self.task.profile, for_proof=seen.trial.proof_build)
         key = cache.key_of(request)
         if request.language != "triton":
             self.sources.add(key, written, dict(asked.body["origins"]))

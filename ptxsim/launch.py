@@ -106,9 +106,8 @@ class _Launch:
         self.coverage = np.zeros(len(self.translation.blocks) + 2 * len(self.translation.tests), np.uint8)
         self.faults = np.zeros((len(self.translation.sites), len(abi.FAULT_KINDS), 4), np.uint64)
         self.shared = (abi.Region * 256)()
-        for id, size in (
-            {DYNAMIC_SHARED: shape.dynamic_shared} | {id: v.size for id, v in layout.shared.items()}
-        ).items():
+        shared_sizes = {DYNAMIC_SHARED: shape.dynamic_shared} | {id: v.size for id, v in layout.shared.items()}
+        for id, size in shared_sizes.items():
             self.shared[id] = abi.Region(start=layout.shared_starts[id], size=size, tracked=True)
         self.capacity = resident_blocks(shape)
         self.resident = self.capacity if options.together else _PREEMPTED_BLOCKS if options.order == "preempted" else 1
@@ -133,7 +132,7 @@ class _Launch:
             ntid=shape.block,
             nctaid=shape.grid,
             parameter_size=layout.parameter_size,
-            shared_size=sum(region.size for region in self.shared),
+            shared_size=sum(shared_sizes.values()),
             dynamic_shared=shape.dynamic_shared,
             local_size=layout.local_size,
             register_size=self.translation.frame_size,

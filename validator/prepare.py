@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import get_args
 
 from fuzz.outputs import Tolerances
+from kernelrun import builds
 from kernelrun.build.toolchain import toolchain
 from kernelrun.candidate import Candidate
 from kernelrun.errors import UsageError
@@ -60,6 +61,8 @@ def open_runner(
         progress("starting the sandbox")
         warming = zygote()
         require_tools()
+        if not warming.is_warm:
+            builds.start_early(candidate, rules, time.monotonic() + budget)
         assert warming.layers
         card = gpu() if device == "cuda" else None
         with _runner(candidate, statement, rules, time.monotonic() + budget, progress, card) as runner:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from kernelrun.build.request import BuildRequest, BuildResult
 from kernelrun.build.toolchain import toolchain
-from kernelrun.sandbox.jobs import Job
+from kernelrun.sandbox.jobs import Job, Zygote
 from kernelrun.wire import Message
 from ptxsim.hostbuild import cache_folder, exclusive
 
@@ -21,7 +21,14 @@ def key_of(request: BuildRequest) -> str:
     return hashlib.sha256(ascii([toolchain().fingerprint, request.model_dump()]).encode()).hexdigest()[:32]
 
 
-def build(request: BuildRequest, deadline: float, progress: Callable[[str], None]) -> BuildResult:
+def holds(request: BuildRequest) -> bool:
+    return (cache_folder("builds") / f"{key_of(request)}.json").exists()
+
+
+def build(
+    request: BuildRequest, deadline: float, progress: Callable[[str], None], early: Zygote | None = None
+) -> BuildResult:
+    """An `early` build leaves the real headers to the one that follows, which may have to tell the user of them."""
     key = key_of(request)
     entry = cache_folder("builds") / key
     record, library = entry.with_suffix(".json"), entry.with_suffix(".so")
@@ -31,8 +38,10 @@ def build(request: BuildRequest, deadline: float, progress: Callable[[str], None
         if cached := _stored(record, library):
             return cached
         progress("compiling")
-        with Job("build", deadline) as job:
+        with Job("build", deadline, parent=early) as job:
             reply = job.ask(Message({"request": request.model_dump(), "key": key}))
+            if "arbitrating" in reply.body and early:
+                return BuildResult(status="undecided")
             if "arbitrating" in reply.body:
                 progress("it did not compile; asking the real torch headers, which takes about a minute")
                 reply = job.ask(Message({}))

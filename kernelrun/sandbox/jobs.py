@@ -24,7 +24,7 @@ from ptxsim.hostbuild import CACHE_VARIABLE, cache_folder
 _BOOTSTRAP = (
     "import json, sys; new = [p for p in json.loads(sys.argv[1]) if p not in sys.path];"
     "sys.path[:] = [*(p for p in new if p == sys.argv[3]), *sys.path, *new];"  # the judge's own copy of our packages
-    "from kernelrun.sandbox.zygote import main; main(int(sys.argv[2]), sys.argv[4])"
+    "from kernelrun.sandbox.zygote import main; main(int(sys.argv[2]), sys.argv[4], sys.argv[5:])"
 )
 UNCONFINED_VARIABLE = "KERNEL_VALIDATOR_UNCONFINED"
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "TMPDIR", "PYTHONHOME")  # the rest may hold secrets
@@ -58,17 +58,18 @@ class JobDied(Limitation):
 
 
 class Zygote:
-    def __init__(self) -> None:
+    def __init__(self, *, only_builds: bool = False) -> None:
+        """One that only builds is ready at once, since it needs no torch."""
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
         environment[CACHE_VARIABLE] = str(cache_folder("native").parent)
         # Our packages have common names, so the user's folders stay off the path and ours comes first.
         home = str(Path(__file__).parents[2])
         path = [home, *(entry for entry in sys.path[1:] if entry and Path(entry).resolve() != Path.cwd())]
-        user = os.path.expanduser("~")
+        arguments = [json.dumps(path), str(theirs.fileno()), home, os.path.expanduser("~"), *["build"] * only_builds]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-s", "-c", _BOOTSTRAP, json.dumps(path), str(theirs.fileno()), home, user],
+                [sys.executable, "-P", "-s", "-c", _BOOTSTRAP, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -80,6 +81,14 @@ class Zygote:
         self._owner, self._lock = os.getpid(), threading.RLock()
         self._layers: list[str] | None = None
         atexit.register(self._control.close)
+
+    def close(self) -> None:
+        self._control.close()
+        self._process.wait()
+
+    @property
+    def is_warm(self) -> bool:
+        return self._layers is not None
 
     @property
     def usable(self) -> bool:
@@ -136,9 +145,16 @@ def zygote() -> Zygote:
 
 
 class Job:
-    def __init__(self, name: str, deadline: float, limits: Limits | None = None, view: View | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        deadline: float,
+        limits: Limits | None = None,
+        view: View | None = None,
+        parent: Zygote | None = None,
+    ) -> None:
         """`deadline` is on the monotonic clock."""
-        self.name, self._zygote, limits = name, zygote(), limits or Limits()
+        self.name, self._zygote, limits = name, parent or zygote(), limits or Limits()
         ours, theirs = socket.socketpair()
         self._output, their_output = os.pipe()
         try:

@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 
 from ptxsim.hostbuild import cache_folder
@@ -17,6 +18,7 @@ _SYSTEM = (
     *("/etc/ld.so.cache", "/etc/localtime", "/etc/passwd", "/etc/nsswitch.conf", "/etc/os-release"),
     *("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"),
 )
+_PACKAGES = ("torch", "numpy", "kernelrun")  # an editable one lies on no path
 HEADER_SUFFIXES = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl")
 SOURCE_SUFFIXES = (".py", ".cu", ".c", ".cc", ".cpp", ".cxx", ".ptx", *HEADER_SUFFIXES)
 _MAX_DEPTH, _MAX_ENTRIES = 3, 5000
@@ -36,7 +38,7 @@ class Installation:
     def __init__(self, home: str) -> None:
         self.home, self.builds = Path(home).resolve(), cache_folder("builds").resolve()
         tools = (Path(found).resolve().parents[1] for tool in ("g++", "addr2line") if (found := shutil.which(tool)))
-        packages = (getattr(sys.modules.get(name), "__path__", [""])[0] for name in ("torch", "numpy", "kernelrun"))
+        packages = (Path(spec.origin).parent for spec in map(find_spec, _PACKAGES) if spec and spec.origin)
         libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
         named = (
             *_SYSTEM,

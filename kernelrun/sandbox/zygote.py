@@ -24,6 +24,7 @@ from typing import Any, NoReturn
 
 from kernelrun.sandbox.confine import Files, available_layers, confine
 from kernelrun.sandbox.limits import Limits
+from kernelrun.sandbox.syscalls import libc
 from kernelrun.sandbox.view import Installation, View
 from kernelrun.wire import Channel, WireError
 
@@ -35,22 +36,26 @@ _JOBS = {
     "metal": "kernelrun.metal.serve",
     "analysis": "kernelrun.sandbox.analysis",
 }
+_MADV_COLLAPSE = 25
 
 
-def main(descriptor: int, home: str) -> None:
+def main(descriptor: int, home: str, only: list[str]) -> None:
+    """`only`: the jobs of a zygote that goes without torch."""
     control = socket.socket(fileno=descriptor)
     warnings.simplefilter("ignore")
     gc.disable()
     layers = available_layers()
     try:
-        importlib.import_module("kernelrun.sandbox.warmup").warm_up()
-        jobs = {name: importlib.import_module(module).serve for name, module in _JOBS.items()}
+        if not only:
+            importlib.import_module("kernelrun.sandbox.warmup").warm_up()
+        jobs = {name: importlib.import_module(_JOBS[name]).serve for name in only or _JOBS}
         installation = Installation(home)
     except Exception as error:
         control.send(json.dumps({"error": f"{type(error).__name__}: {error}"[:3000]}).encode())
         return
     gc.freeze()  # collections in the children would copy every page
     gc.enable()
+    _use_huge_pages()
     children: dict[int, Path] = {}
     try:
         control.send(json.dumps({"layers": layers}).encode())
@@ -82,6 +87,16 @@ def main(descriptor: int, home: str) -> None:
         for pid, scratch in children.items():
             _end(pid, scratch)
         os._exit(0)
+
+
+def _use_huge_pages() -> None:
+    """A fork copies page tables, and those of huge pages are short. It takes half the time where the kernel agrees."""
+    for mapping in Path("/proc/self/maps").read_text(errors="replace").splitlines():
+        span, rights, _, _, _, *name = mapping.split()
+        start, end = (int(address, 16) for address in span.split("-"))
+        if rights == "rw-p" and name in ([], ["[heap]"]):
+            with contextlib.suppress(OSError):
+                libc("madvise", start, end - start, _MADV_COLLAPSE)
 
 
 def _end(pid: int, scratch: Path) -> int:

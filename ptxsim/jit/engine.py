@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 from functools import cache
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from ptxsim import runtime
 from ptxsim.errors import Unsupported
+from ptxsim.hostbuild import digest
 
 _HELPERS = ("ptx_access", "ptx_narrow", "ptx_arithmetic", "ptx_from_integer", "ptx_widen_half")
 _OBSERVERS = ("ptx_meter_block", "ptx_meter_access", "ptx_race_access", "ptx_race_fence", "ptx_race_await")
@@ -29,6 +31,16 @@ def prepare() -> llvm.Target:
 def rounds_in_one_instruction() -> bool:
     prepare()
     return bool(llvm.get_host_cpu_features().get("avx512f"))
+
+
+@cache
+def fingerprint() -> str:
+    """All that machine code depends on, beside its variant."""
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.rglob("*.py"), *package.glob("native/*")])
+    return digest(
+        sources, str(llvm.llvm_version_info), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    )
 
 
 def _machine(*, optimise: bool) -> llvm.TargetMachine:

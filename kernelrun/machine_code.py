@@ -1,0 +1,47 @@
+"""Keeps the simulator's machine code for a candidate from one audit to the next.
+
+Each candidate has its own entry, so that a replay which one of them has subverted cannot reach another's audit.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from ptxsim.errors import NativeBuildError
+from ptxsim.hostbuild import cache_folder, exclusive
+from ptxsim.jit.engine import fingerprint
+from ptxsim.memory import Bytes
+
+_MOST_BYTES = 16 << 20  # all of it goes to every replay
+
+
+class StoredCode:
+    def __init__(self, candidate_digest: str) -> None:
+        key = hashlib.sha256(f"{fingerprint()} {candidate_digest}".encode()).hexdigest()[:32]
+        self.path = cache_folder("builds") / f"{key}.code"
+        self.code = _read(self.path)  # by each variant's digest
+        self._stored = len(self.code)
+
+    def save(self) -> None:
+        """A cache that cannot be written costs only time."""
+        if len(self.code) == self._stored or sum(code.size for code in self.code.values()) > _MOST_BYTES:
+            return
+        partial = self.path.with_suffix(".partial")
+        with contextlib.suppress(OSError, NativeBuildError), exclusive(self.path):
+            with zipfile.ZipFile(partial, "w") as archive:
+                for digest, code in self.code.items():
+                    archive.writestr(digest, code.tobytes())
+            partial.rename(self.path)
+
+
+def _read(path: Path) -> dict[str, Bytes]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {digest: np.frombuffer(archive.read(digest), np.uint8) for digest in archive.namelist()}
+    except (OSError, zipfile.BadZipFile):
+        return {}
