@@ -12,7 +12,7 @@ from kernelrun.metal.tokens import Token, blank, joined, outermost, spelled, tok
 
 _REAL = re.compile(r"((?:\d+\.\d*|\.\d+)(?:[eE][+-]?\d+)?|\d+[eE][+-]?\d+|0[xX][\w.]+[pP][+-]?\d+)([fFhH]?)")
 _SWIZZLE = re.compile(r"[xyzw]{2,4}")
-_ASSIGNMENT = re.compile(r"[-+*/&|^]?=")
+_ASSIGNMENT = re.compile(r"([-+*/%&|^]|<<|>>)?=")
 _PRAGMA = re.compile(r"^[ \t]*#[ \t]*pragma\b(.*)", re.MULTILINE)
 _RECORDS = ("struct", "class", "union")
 _ENDS_SPECIFIERS = frozenset("*&,;=(){}[<") | {""}

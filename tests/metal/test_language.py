@@ -62,6 +62,7 @@ def test_the_language_means_what_it_does_on_metal(version):
         i * 0 + 1,
     ]
     np.testing.assert_array_equal(out.reshape(80, 16).T[:11], expected)
+    np.testing.assert_array_equal(out[13::16], 41 * (i % 7) + 1000 * ((4 * i >> i % 2) + (i >> i % 2)))
     product = ramp.reshape(8, 8) @ ramp.reshape(8, 8).T + np.eye(8)
     np.testing.assert_array_equal(out.reshape(80, 16)[:32, 11:13].reshape(8, 8), product)
     assert (counter[0], execution.launches[0].result.faults) == (i.sum(), [])

@@ -41,6 +41,11 @@ inline uint first(threadgroup const uint *from) { return from[0]; }
     mine[8] = uint(float(half(2049 + i)) + 1.0h);
     mine[9] = group.x;
     mine[10] = char(200 + i % 2) < 0;
+    uint4 u = uint4(i);
+    u.xy %= 7u;
+    u.yz <<= 2;
+    u.zw >>= i % 2;
+    mine[13] = u.x + 10 * u.y + 1000 * (u.z + u.w);
     atomic_fetch_add_explicit(counter, i, memory_order_relaxed);
     if (i < 32) {
         simdgroup_float8x8 a, b, c(1);

@@ -105,7 +105,10 @@ struct kv_swizzled {
     T* lanes;
     KV_FN void operator=(const part& v) { int n = 0; ((lanes[I] = v[n++]), ...); }
 #define KV_UPDATE(op) KV_FN void operator op##=(const part& v) { *this = part(lanes[I]...) op v; }
-    KV_UPDATE(+) KV_UPDATE(-) KV_UPDATE(*) KV_UPDATE(/) KV_UPDATE(&) KV_UPDATE(|) KV_UPDATE(^)
+    KV_UPDATE(+) KV_UPDATE(-) KV_UPDATE(*) KV_UPDATE(/) KV_UPDATE(%) KV_UPDATE(&) KV_UPDATE(|) KV_UPDATE(^)
+    KV_UPDATE(<<) KV_UPDATE(>>)
+    KV_FN void operator<<=(kv_shift_count n) { *this = part(lanes[I]...) << n; }
+    KV_FN void operator>>=(kv_shift_count n) { *this = part(lanes[I]...) >> n; }
 };
 
 template <class T, int N>
@@ -119,7 +122,8 @@ struct kv_indexed : kv_lanes<T, N> {
         if constexpr (N > 2) if (i == 2) return this->z;
         return i ? this->y : this->x;
     }
-    template <int... I> KV_CONSTANT_FN vec<T, sizeof...(I)> kv_read() const { return {(*this)[I]...}; }
+    // Const, so that a write which the rewrite missed fails to build, and is not lost in a copy.
+    template <int... I> KV_CONSTANT_FN const vec<T, sizeof...(I)> kv_read() const { return {(*this)[I]...}; }
     template <int... I> KV_FN kv_swizzled<T, I...> kv_write() { return {&this->x}; }
 };
 
