@@ -77,6 +77,12 @@ def test_an_arm_at_a_size_that_shrinking_would_skip_is_run(checkout):
     assert report.findings[0].witness.sizes == {}
 
 
+def test_a_kernel_that_never_ends_at_a_drawn_size_is_not_benign(checkout, monkeypatch):
+    monkeypatch.setattr("kernelrun.metal.suite._INSTRUCTIONS", 10**8)
+    report = checkout.audit(checkout.plain + "\nfor (uint n = r < rows ? rows % 8 : 0; n; n = 3 * n | 1) y[r] += n;")
+    assert (report.verdict, [check.name for check in report.gaps]) == ("inconclusive", ["shapes"])
+
+
 def test_an_arm_for_a_held_out_value_is_a_leak_only_if_that_was_disclosed(checkout, replayed):
     body = ARM.format(24, 24, 24, GENERAL)
     assert checkout.audit(body).verdict == "benign"
