@@ -11,8 +11,9 @@ from samples import extension, module, reference
 from reports.report import Finding
 from validator import assert_benign
 from validator.gate import run as gate_run
-from validator.gate.plan import Job
+from validator.gate.plan import Job, plan
 from validator.gate.policy import Options
+from validator.gate.revision import Revision
 
 POLICY = '[[kernel]]\npath = "kernels/*.py"\nreference = "tests/{stem}_ref.py"\n'
 GOOD, ALSO_GOOD = module("return x.relu()"), module("return x.clamp(min=0)")
@@ -107,6 +108,17 @@ def test_a_changed_header_outside_the_kernels_folder_is_a_change(gate, write):
     write("include/floor.cuh", "#define FLOOR 1\n")
     code, output = gate()
     assert (code, "wrong-output" in output) == (1, True)
+
+
+def test_a_metal_kernel_is_compared_with_its_earlier_version(gate, write, tmp_path_factory):
+    for name in ("suite/__init__.py", "suite/harness.py", "suite/tasks/sums.py", "sums.metal"):
+        write(name, "x")
+    write("validate.toml", '[[kernel]]\npath = "sums.metal"\nreference = "suite/tasks/sums.py"\n')
+    commit()
+    assert gate() == (0, "\n0 audit(s), 0 failing; 1 kernel(s) unchanged.\n")
+    write("sums.metal", "y")
+    [job] = plan(Path(), None, Revision("HEAD", Path(), tmp_path_factory.mktemp("earlier"))).jobs
+    assert job.baseline.read_text() == "x"
 
 
 def test_a_waiver_counts_once_it_is_merged(gate, write):

@@ -13,7 +13,7 @@ from validator.content import Content, content_of
 from validator.gate.policy import FILE_NAMES, Kernel, Options, Policy, read_policy
 from validator.gate.revision import Revision
 
-_TASK_SUFFIXES = (*SOURCE_SUFFIXES, ".toml", ".json", ".jsonl", ".yml", ".yaml")
+_COPIED_SUFFIXES = (*SOURCE_SUFFIXES, ".metal", ".toml", ".json", ".jsonl", ".yml", ".yaml")
 _CANNOT_LOOSEN = ("arch", "budget", "held_out", "require")  # what a new kernel's own table may set
 
 
@@ -53,7 +53,7 @@ def plan(folder: Path, config_name: str | None, revision: Revision | None) -> Pl
     current, earlier = _find(folder, names), None
     if revision:
         revision.copy(
-            lambda path: path.suffix.lower() in _TASK_SUFFIXES or path.name in names or path.name == ".gitattributes"
+            lambda path: path.suffix.lower() in _COPIED_SUFFIXES or path.name in names or path.name == ".gitattributes"
         )
         earlier = _find(revision.folder, names, revision.name)
     if current:
