@@ -65,6 +65,7 @@ std::tuple<torch::Tensor, std::vector<torch::Tensor>> forward(torch::Tensor x) {
     for (const auto& [name, holds] : facts) TORCH_CHECK(holds, name, x.sizes(), x.dtype(), x.device());
     TORCH_CHECK(torch::equal(by_kernel(x.to(torch::kHalf)), x.to(torch::kHalf).relu()));
     auto eighths = x.to(torch::kFloat8_e4m3fn);
+    TORCH_CHECK(eighths.is_floating_point());
     TORCH_CHECK(eighths.element_size() == 1 && eighths.data_ptr<c10::Float8_e4m3fn>() + 1 > eighths.data_ptr());
     TORCH_CHECK(x.abs().sum().item<float>() > 0);
     bool threw = false;

@@ -256,7 +256,9 @@ inline TensorOptions layout(Layout) { return {}; }
 inline TensorOptions requires_grad(bool = true) { return {}; }
 inline ScalarType typeMetaToScalarType(caffe2::TypeMeta meta) { return meta.type; }
 inline size_t elementSize(ScalarType type) { return caffe2::TypeMeta{type}.itemsize(); }
-inline bool isFloatingType(ScalarType type) { return type == kFloat || type == kDouble || type == kHalf || type == kBFloat16; }
+inline bool isFloatingType(ScalarType type) {
+    return type == kFloat || type == kDouble || type == kHalf || type == kBFloat16 || type == kFloat8_e5m2 || type == kFloat8_e4m3fn;
+}
 inline const char* toString(ScalarType type) {
 #define KV_TYPE_NAME(cpp, name, code) if (type == ScalarType::name) return #name;
     KV_SCALAR_TYPES(KV_TYPE_NAME)
