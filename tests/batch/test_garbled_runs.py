@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 RESULT = {"correctness": True, "runtime": 2.0, "ref_runtime": 3.0, "sample_id": 0, "metadata": {"hardware": "A100"}}
 TIMES = {"summary": {"avg_mean_time": 2, "correct": True}}
 EVALUATION = {"status": "PASSED", "performance": {"speedup_factor": 2}}
+SEED = {"iteration": 0, "compile_ok": True, "correct": True, "score": 0.5, "is_new_best": True}
 # By layout: its sources, and its records.
 RUNS = {
     "kernelbench": (
@@ -56,6 +57,13 @@ RUNS = {
             "definitions/d.json": {"name": "d"},
             "solutions/a.json": {"name": "a", "definition": "d", "author": "m"},
             "traces/d.jsonl": {"definition": "d", "solution": "a", "evaluation": EVALUATION},
+        },
+    ),
+    "metal": (
+        ["p/harness.py", "p/tasks/t.py", "results/t_m_1/00_seed.metal", "results/t_m_1/best.metal"],
+        {
+            "results/t_m_1/summary.json": {"task": "t", "model": "m", "history": [SEED, SEED | {"iteration": 1}]},
+            "results/_run_logs/held_out.json": [{"run_dir": "t_m_1", "held": "h", "seed_frac": 1, "best_frac": 1}],
         },
     ),
     "hard": (
