@@ -14,7 +14,7 @@ from kernelrun.device import trace
 from kernelrun.device.machine import digest
 from kernelrun.device.records import FrameworkWork, LaunchRecord, OutputRecord, Replayed
 from kernelrun.errors import Limitation, UsageError
-from kernelrun.hardware import protocol
+from kernelrun.hardware import rounds
 from kernelrun.hardware.executor import Executor
 from kernelrun.hardware.messages import Timed
 from kernelrun.hardware.port import Port
@@ -57,14 +57,14 @@ def main(descriptor: int, port_name: str) -> None:
 
 def _timed(port: Port, request: Message) -> Message:
     sides = [
-        protocol.Side(
+        rounds.Side(
             trace.TRACE.validate_python(side["trace"]),
             request.blobs[slice(*side["task_blobs"])],
             request.blobs[slice(*side["blobs"])],
         )
         for side in request.body["sides"]
     ]
-    samples = protocol.measure(port, sides, request.body["seed"], request.body["seconds"])
+    samples = rounds.measure(port, sides, request.body["seed"], request.body["seconds"])
     return Message(Timed(samples=samples).model_dump())
 
 
