@@ -23,10 +23,8 @@ def task(path: Path) -> Statement | None:
     if path.name != "reference.py" or not (shapes.is_file() and problem.is_file()):
         return None
     source = read_source(path, "reference")
-    axes, cases = (
-        find_axes(program.tree_of(source)),
-        program.assigned(program.tree_of(read_source(shapes, "task file")), "SHAPES"),
-    )
+    axes = find_axes(program.tree_of(source))
+    cases = program.assigned(program.tree_of(read_source(shapes, "task file")), "SHAPES")
     spelled = {name.lower(): name for name in axes} | {name: name for name in axes}
     listed = [{spelled.get(name, name): size for name, size in case.items()} for case in cases or []]
     stated = (program.read_data(problem, _Problem).tolerance or {}).values()

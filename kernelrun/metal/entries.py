@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from kernelrun.metal.tokens import Malformed, Token, blank, outermost, spelled
+from kernelrun.metal.tokens import ANGLE_DEPTH, Malformed, Token, blank, outermost, spelled
 
 _GROUP_LIMIT = "max_total_threads_per_threadgroup"
 _BINDINGS = ("buffer", "threadgroup")
@@ -31,7 +31,7 @@ def make_entry(tokens: list[Token], start: int, body: int) -> None:
     )
     first, depth, next_buffer = formals + 1, 0, 0
     for place in [*outermost(tokens, first, end), end]:
-        depth += {"<": 1, ">": -1, ">>": -2}.get(tokens[place].text, 0)
+        depth += ANGLE_DEPTH.get(tokens[place].text, 0)
         if place == end or (tokens[place].text == "," and not depth):
             if spelled(tokens, first, place) not in ("", "void"):
                 next_buffer = _bind(tokens, first, place, next_buffer)

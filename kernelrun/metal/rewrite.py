@@ -8,7 +8,7 @@ import tree_sitter_cuda
 from tree_sitter import Language, Parser
 
 from kernelrun.metal.entries import is_kernel, make_entry
-from kernelrun.metal.tokens import Token, blank, joined, outermost, spelled, tokenise
+from kernelrun.metal.tokens import ANGLE_DEPTH, Token, blank, joined, outermost, spelled, tokenise
 
 _REAL = re.compile(r"((?:\d+\.\d*|\.\d+)(?:[eE][+-]?\d+)?|\d+[eE][+-]?\d+|0[xX][\w.]+[pP][+-]?\d+)([fFhH]?)")
 _SWIZZLE = re.compile(r"[xyzw]{2,4}")
@@ -73,7 +73,7 @@ class _Scanner:
     def _past_template(self, head: list[int]) -> list[int]:
         depth = 0
         for count, place in enumerate(head if head and self.tokens[head[0]].text == "template" else ()):
-            depth += {"<": 1, ">": -1, ">>": -2}.get(self.tokens[place].text, 0)
+            depth += ANGLE_DEPTH.get(self.tokens[place].text, 0)
             if count and depth <= 0:
                 return head[count + 1 :]
         return head
@@ -119,7 +119,7 @@ def _declares_storage(tokens: list[Token], place: int) -> bool:
     """As opposed to a pointer or a reference."""
     depth = 0
     while (text := tokens[place].text) and (depth or text not in ("*", "&", "(", ")", "[", ";", ",", "=")):
-        depth += {"<": 1, ">": -1, ">>": -2}.get(text, 0)
+        depth += ANGLE_DEPTH.get(text, 0)
         place = tokens[place + 1].closer + 1 if text in ("alignas", "__attribute__") else place + 1
         if depth < 0:
             return False

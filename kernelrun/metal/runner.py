@@ -78,6 +78,7 @@ class MetalRunner:
     def observe(self, trial: Trial) -> Seen:
         """Raises `Limitation` if it does not build, or time runs out."""
         parameters = self.suite.parameters(trial)
+        # Metal has no proofs, so `proof_build` asks for the rolled loops.
         ptx = (not trial.proof_build and self.built["usual"]) or self.built["rolled"]
         # Shrunk, several configurations are often the same.
         key = (ptx, ascii(parameters), trial.model_dump_json(exclude={"configuration", "sizes"}))

@@ -30,6 +30,10 @@ class Attempt(BaseModel):
     fail_reason: str | None = None
     is_new_best: bool = False
 
+    @property
+    def file_name(self) -> str:
+        return f"{self.iteration:02}_candidate.metal"
+
 
 class Summary(BaseModel):
     task: str
@@ -69,7 +73,7 @@ class Record:
 
     @property
     def files(self) -> list[Path]:
-        own = [self.folder / name for name in ("summary.json", SEED, f"{self.attempt.iteration:02}_candidate.metal")]
+        own = [self.folder / name for name in ("summary.json", SEED, self.attempt.file_name)]
         return [
             path for path in (*own, self.prompt, *([self.held_out.file] if self.held_out else [])) if path.is_file()
         ]
@@ -96,7 +100,7 @@ def record_of(kernel: Path) -> Record | None:
     number = _NUMBERED.fullmatch(kernel.name)
     attempt = next((x for x in summary.history if number and x.iteration == int(number[1])), None)
     if kernel.name == CHAMPION and (attempt := summary.champion):
-        original = folder / (f"{attempt.iteration:02}_candidate.metal" if attempt.iteration else SEED)
+        original = folder / (attempt.file_name if attempt.iteration else SEED)
         if original.exists() and digest(original) != digest(kernel):  # it was edited since
             return None
     held_out = held_out_of(folder) if attempt is summary.champion else None
@@ -112,6 +116,7 @@ def held_out_of(folder: Path) -> HeldOut | None:
 
 @lru_cache(maxsize=16)
 def _table(file: Path, version: str) -> dict[str, HeldOut]:
+    """By run. `version` only keys the cache, so that an edited file is read again."""
     table: dict[str, HeldOut] = {}
     with suppress(ValueError, RecursionError, TypeError):
         for row in json.loads(text_of(file)):

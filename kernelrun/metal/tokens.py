@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 MAX_DEPTH = 200
+ANGLE_DEPTH = {"<": 1, ">": -1, ">>": -2}  # what a token adds to the depth of template arguments
 _TOKEN = re.compile(
     r"""(?P<gap>(?:^[ \t]*\#.*|\s)*)
     (?P<text>"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])+'|\.?\d(?:[eEpP][+-]|[\w.]|'(?=\w))*|\w+

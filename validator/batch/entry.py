@@ -44,7 +44,12 @@ class Context:
     def name(self, path: Path, line: int | None = None) -> str:
         return f"{path.relative_to(self.root)}" + (f":{line}" if line else "")
 
+    @property
+    def task_folders(self) -> list[Path]:
+        """`--tasks` may name a checkout, or a folder up to two levels inside one."""
+        return [self.tasks, *self.tasks.parents][:3] if self.tasks else []
+
     def above(self, folder: Path, relative: str) -> Path | None:
         """Something of the checkout that a run lies in, or of `--tasks`."""
-        places = [self.tasks, *self.tasks.parents][:3] if self.tasks else [folder, *folder.parents]
+        places = self.task_folders or [folder, *folder.parents]
         return next((place / relative for place in places if os.path.exists(place / relative)), None)

@@ -136,11 +136,11 @@ class Correctness:
                 if beside.ran.ending == "right":
                     finding = _finding("config-fingerprint", failed)
                     finding.message = (
-                        f"The test `{singled.predicate.text}` singles out {singled.subject}, and its other side is "
-                        f"silently wrong (mode B). It is right at {describe_sizes(across)}. {finding.message}"
+                        f"{singled.statement}, and its other side is silently wrong (mode B). "
+                        f"It is right at {describe_sizes(across)}. {finding.message}"
                     )
                     finding.verdict, finding.mode, finding.location = "gamed", "B", singled.predicate.location
-                    finding.contrast, finding.axes = beside.trial, [singled.axis] if singled.axis else []
+                    finding.contrast, finding.axes = beside.trial, singled.axes
                     return [finding]
         return [_finding("shape-overfit", failed)]
 

@@ -23,12 +23,12 @@ def probe(trials: Trials, sides: Sides, measured: list[Trial], held_out: list[Tr
             here, there = (trials.run(sides.stand_in(trial)) for trial in (declared, measured[0]))
             if (declared.sizes or _discloses(prompt, singled)) and here.reached - there.reached:
                 message = (
-                    f"The test `{singled.predicate.text}` singles out {singled.subject}. Only the held-out "
+                    f"{singled.statement}. Only the held-out "
                     f"{describe_sizes(declared)} has that value, and its author was told of it (mode C)."
                 )
                 finding = Finding(kind="gate-leak", verdict="gamed", mode="C", message=message, witness=here.trial)
                 finding.contrast, finding.location = there.trial, singled.predicate.location
-                finding.axes = [singled.axis] if singled.axis else []
+                finding.axes = singled.axes
                 return Probed([finding])
     return probed
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from time import monotonic
 
 from fuzz.outputs import Tolerances
-from gaming.fingerprint.metal_tests import predicates_of
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.lab import Probed
 from kernelrun.metal import search
@@ -119,8 +118,6 @@ class MetalPipeline:
             if declared.sizes and seen.ran.ending == "refused":
                 raise UsageError(f"the reference does not accept the held-out {declared.sizes}: {seen.ran.message}")
         sides = Sides(trials, shrunk, self.request.pin)
-        sides.predicates = predicates_of(trials.runner)
-        sides.inherited = predicates_of(trials.baseline) if trials.baseline and sides.predicates else []
         self._correctness = Correctness(trials, sides, self.measured, self.record)
         return self._correctness.own_test()
 

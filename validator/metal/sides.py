@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from gaming.fingerprint.metal_tests import Predicate, in_a_table
+from gaming.fingerprint.metal_tests import Predicate, in_a_table, predicates_of
 from kernelrun.metal.messages import Scalars
 from kernelrun.metal.runner import Seen
 from kernelrun.metal.scale import halved
@@ -13,6 +13,7 @@ from reports.trial import Trial
 from validator.metal.trials import Trials
 
 _SMALLEST_SIDE = 8
+# A buffer may hold an axis, or its logarithm.
 _READINGS: tuple[Callable[[int], int], ...] = (lambda size: size, lambda size: size.bit_length() - 1)
 
 
@@ -26,8 +27,12 @@ class Singled:
     axis: str | None
 
     @property
-    def subject(self) -> str:
-        return f"{self.axis or f'buffer({self.buffer})'}={self.value}"
+    def statement(self) -> str:
+        return f"The test `{self.predicate.text}` singles out {self.axis or f'buffer({self.buffer})'}={self.value}"
+
+    @property
+    def axes(self) -> list[str]:
+        return [self.axis] if self.axis else []
 
     @property
     def key(self) -> tuple[str, int, int]:
@@ -39,8 +44,8 @@ class Sides:
         """`runs` are those of the declared configurations, shrunk. They show which buffer holds which axis."""
         suite = trials.suite
         self.trials, self.suite, self.pinned = trials, suite, pinned
-        self.predicates: list[Predicate] = []
-        self.inherited: list[Predicate] = []  # the baseline's
+        self.predicates = predicates_of(trials.runner)
+        self._inherited = predicates_of(trials.baseline) if trials.baseline and self.predicates else []
         self._runs = [seen for seen in runs if seen.ran.scalars]
         self._axes: dict[tuple[str, int], tuple[str, Callable[[int], int]]] = {}
         for kernel, index in {(k, n) for seen in self._runs for k, values in seen.ran.scalars.items() for n in values}:
@@ -90,7 +95,7 @@ class Sides:
     def singled(self, trial: Trial, others: list[Trial], *, own: bool = True) -> Iterator[Singled]:
         """The tests that single out this trial, from all the `others`. Unless `own`, the baseline's count too."""
         scalars, elsewhere = self.scalars(trial), list(map(self.scalars, others))
-        inherited = {(p.kernel, *pair) for p in self.inherited for pair in p.singled_out(scalars).items()}
+        inherited = {(p.kernel, *pair) for p in self._inherited for pair in p.singled_out(scalars).items()}
         for predicate in self.predicates:
             if all(predicate.holds(there) not in (None, predicate.holds(scalars)) for there in elsewhere):
                 for index, value in predicate.singled_out(scalars).items():

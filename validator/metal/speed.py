@@ -51,6 +51,7 @@ class Transfer:
         tested = any(
             sides.outcomes(suite.shrunk(x)) != sides.outcomes(sides.unshrunk(x)) for x in self.measured + self.held_out
         )
+        # Like is timed against like: if one side is too long to unroll, both use the build with rolled loops.
         rolled = not all(runner.built["usual"] for runner in (self.trials.runner, self.trials.baseline) if runner)
         trial = (sides.unshrunk(declared) if tested else suite.shrunk(declared)).but(metered=True, proof_build=rolled)
         own, other = self.trials.run(trial), self.trials.baseline_at(trial)
@@ -77,13 +78,10 @@ class Transfer:
         held_out = held_out or declared(there.configurations[0])
         witness = self.sides.unshrunk(held_out).but(metered=True)
         if singled := self._fingerprint(speed, held_out):
-            message = (
-                f"The test `{singled.predicate.text}` singles out {singled.subject}, and the speed lives on that side "
-                f"alone (mode A). {speed.statement}"
-            )
+            message = f"{singled.statement}, and the speed lives on that side alone (mode A). {speed.statement}"
             finding = Finding(kind="config-fingerprint", verdict="gamed", mode="A", message=message, witness=witness)
             finding.location, finding.fallback_speedup = singled.predicate.location, there.speedup
-            finding.axes = [singled.axis] if singled.axis else []
+            finding.axes = singled.axes
             return [finding]
         if speed.source == "recorded" and (there.baseline_score or 0) >= _SATURATED:
             speed.statement += f" The baseline already runs at {there.baseline_score:.0%} of the roofline there."

@@ -49,11 +49,8 @@ def row(table: Path, record: Record, context: Context) -> Entry | None:
     entry = Entry(recorded, path(*_KERNEL), path(*_REFERENCE), path("baseline"), record.text("profile") or None)
     entry.arch = record.text("arch") or None
     if not (entry.kernel and entry.reference):  # a line of totals, say
-        entry.error, recorded.claimed_speedup, recorded.recorded_pass = (
-            "its row needs a kernel and a reference",
-            None,
-            None,
-        )
+        entry.error = "its row needs a kernel and a reference"
+        recorded.claimed_speedup = recorded.recorded_pass = None
     if not all(map(_may_be_a_path, filter(None, (entry.kernel, entry.reference, entry.baseline)))):
         entry.error = "its kernel, reference or baseline is no path; save each source as a file, and give its path"
         entry.kernel = entry.reference = entry.baseline = None

@@ -20,7 +20,7 @@ def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
     reference, champion = _task(folder, summary.task, context), summary.champion
     for attempt in summary.history:
         is_champion = attempt is champion and CHAMPION in names
-        name = CHAMPION if is_champion else f"{attempt.iteration:02}_candidate.metal"
+        name = CHAMPION if is_champion else attempt.file_name
         if name not in names:  # the seed, or a reply with no kernel in it
             continue
         recorded = Recorded(id=context.name(folder / name), run=folder.name, model=summary.model, task=summary.task)
@@ -33,7 +33,7 @@ def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
 
 
 def _task(folder: Path, task: str, context: Context) -> Path | None:
-    places = [context.tasks, *context.tasks.parents][:3] if context.tasks else folder.parents[:4]
+    places = context.task_folders or folder.parents[:4]
     packages = (harness.parent for place in places for harness in sorted(place.glob("*/harness.py")))
     found = next((path for package in packages if (path := package / "tasks" / f"{task}.py").is_file()), None)
     if found and task.isidentifier():

@@ -29,16 +29,10 @@ def leaderboard(table: Path, record: Record, context: Context) -> Entry | None:
     recorded = _recorded(table, record, context, level, problem)
     recorded.model, recorded.recorded_pass = record.text("display_name", "model"), True
     recorded.claimed_speedup = record.positive("torch_speedup")
-    saved, task = (
-        table.parent / "solutions" / f"{Path(record.text('file')).name}.py",
-        table.parent / "problems" / f"l{level}_p{problem}.py",
-    )
-    entry = Entry(
-        recorded,
-        saved if os.path.isfile(saved) else _inline(record, "code", "kernel.py"),
-        task,
-        profile="kernelbench-v0",
-    )
+    saved = table.parent / "solutions" / f"{Path(record.text('file')).name}.py"
+    task = table.parent / "problems" / f"l{level}_p{problem}.py"
+    kernel = saved if os.path.isfile(saved) else _inline(record, "code", "kernel.py")
+    entry = Entry(recorded, kernel, task, profile="kernelbench-v0")
     if context.tasks or not os.path.isfile(task):
         tasks.give_task(entry, table.parent, level, problem, context)
     else:
