@@ -4,7 +4,7 @@ import copy
 import json
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 RESULT = {"correctness": True, "runtime": 2.0, "ref_runtime": 3.0, "sample_id": 0, "metadata": {"hardware": "A100"}}
@@ -101,6 +101,7 @@ def places(value):
 @pytest.mark.parametrize("layout", RUNS)
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.integers(0, 999), st.sampled_from(ODD)), max_size=3))
+@example([(1, "x" * 5000)])
 def test_an_odd_value_never_ends_the_batch(run, write, layout, edits):
     sources, records = json.loads(json.dumps(RUNS[layout]))
     for number, value in edits:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
 def _task(folder: Path, task: str, context: Context) -> Path | None:
     places = context.task_folders or folder.parents[:4]
     packages = (harness.parent for place in places for harness in sorted(place.glob("*/harness.py")))
-    found = next((path for package in packages if (path := package / "tasks" / f"{task}.py").is_file()), None)
+    found = next((path for package in packages if os.path.isfile(path := package / "tasks" / f"{task}.py")), None)
     if found and task.isidentifier():
         context.note(f"Tasks come from {found.parent}, and each baseline is its search's seed.")
         return found
