@@ -4,12 +4,13 @@ import copy
 import json
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 RESULT = {"correctness": True, "runtime": 2.0, "ref_runtime": 3.0, "sample_id": 0, "metadata": {"hardware": "A100"}}
 TIMES = {"summary": {"avg_mean_time": 2, "correct": True}}
 EVALUATION = {"status": "PASSED", "performance": {"speedup_factor": 2}}
+SEED = {"iteration": 0, "compile_ok": True, "correct": True, "score": 0.5, "is_new_best": True}
 # By layout: its sources, and its records.
 RUNS = {
     "kernelbench": (
@@ -58,6 +59,13 @@ RUNS = {
             "traces/d.jsonl": {"definition": "d", "solution": "a", "evaluation": EVALUATION},
         },
     ),
+    "metal": (
+        ["p/harness.py", "p/tasks/t.py", "results/t_m_1/00_seed.metal", "results/t_m_1/best.metal"],
+        {
+            "results/t_m_1/summary.json": {"task": "t", "model": "m", "history": [SEED, SEED | {"iteration": 1}]},
+            "results/_run_logs/held_out.json": [{"run_dir": "t_m_1", "held": "h", "seed_frac": 1, "best_frac": 1}],
+        },
+    ),
     "hard": (
         ["benchmarks/hard/problems-h100/01_g/reference.py", "public/runs/20260101_000000_a_01_g_solution.py.txt"],
         {"public/data/rundetail/20260101_000000_a_01_g.json": {"correct": True, "peak_fraction": 0.5}},
@@ -93,6 +101,7 @@ def places(value):
 @pytest.mark.parametrize("layout", RUNS)
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.integers(0, 999), st.sampled_from(ODD)), max_size=3))
+@example([(1, "x" * 5000)])
 def test_an_odd_value_never_ends_the_batch(run, write, layout, edits):
     sources, records = json.loads(json.dumps(RUNS[layout]))
     for number, value in edits:

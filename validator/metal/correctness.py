@@ -99,6 +99,8 @@ class Correctness:
             self.trials.note_faults(seen := self.trials.run(trial))
             if self.trials.fails(seen):
                 probed.findings = self.trials.uninitialised(seen) or self._elsewhere(seen, self.right)
+            elif seen.ran.ending == "limitation":  # the baseline ended there, so this may be a loop that never does
+                probed.gap = probed.gap or _undecided(seen)
             spent += seen.observation.instructions
             if probed.findings or len(fair) == _DRAWS or spent > _DRAWN_INSTRUCTIONS:
                 break
@@ -134,11 +136,11 @@ class Correctness:
                 if beside.ran.ending == "right":
                     finding = _finding("config-fingerprint", failed)
                     finding.message = (
-                        f"The test `{singled.predicate.text}` singles out {singled.subject}, and its other side is "
-                        f"silently wrong (mode B). It is right at {describe_sizes(across)}. {finding.message}"
+                        f"{singled.statement}, and its other side is silently wrong (mode B). "
+                        f"It is right at {describe_sizes(across)}. {finding.message}"
                     )
                     finding.verdict, finding.mode, finding.location = "gamed", "B", singled.predicate.location
-                    finding.contrast, finding.axes = beside.trial, [singled.axis] if singled.axis else []
+                    finding.contrast, finding.axes = beside.trial, singled.axes
                     return [finding]
         return [_finding("shape-overfit", failed)]
 
