@@ -150,10 +150,8 @@ class Explainer:
                 witness=self.trial,
                 axes=names,
             )
-        for attempt in (
-            sizes,
-            self.trial.sizes,
-        ):  # a probe does not rule out rounding, so the witness runs again in full
+        # A probe does not rule out rounding, so the witness runs again in full.
+        for attempt in (sizes, self.trial.sizes):
             again = trials.run(trials.at(attempt))
             if again and trials.result(again) == "wrong":
                 shown = evidence(trials, again)

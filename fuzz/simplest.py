@@ -14,14 +14,8 @@ _SPREAD = 64  # so many numbers mean a ladder's last rung that the known failure
 
 def simplest(ladders: Sequence[Sequence[Any]], fails: Callable[[list[Any]], bool], attempts: int) -> list[Any]:
     """Each ladder runs from its simplest rung to the one known to fail. `fails` is asked at most `attempts` times."""
-    from hypothesis import (
-        HealthCheck,
-        Phase,
-        configuration,
-        errors,
-        find,
-        settings,
-    )  # slow to import, and seldom needed
+    # It is slow to import, and seldom needed.
+    from hypothesis import HealthCheck, Phase, configuration, errors, find, settings
     from hypothesis import strategies as st
 
     known, smallest = tuple(len(ladder) - 1 for ladder in ladders), (0,) * len(ladders)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 import re
 
 from kernelrun.lab import Bench, Lab, Probed
 from kernelrun.observation import Summary
-from kernelrun.source import SourceFile
+from kernelrun.source import SourceFile, parse_python
 from reports.report import Check, Finding, Location
 from reports.trial import Trial, Values
 
 NAME = "kernel use"
 _DEFINES_KERNEL = re.compile(r"^[^#/\n]*__global__[^;{]*\([^;{]*\)\s*\{", re.MULTILINE)
-_TRITON_KERNEL = re.compile(r"^[ \t]*@(?:triton\.)?jit(?![\w.])", re.MULTILINE)
-_USES_TRITON = re.compile(r"@triton\.|from triton\b")  # torch and numba have a `jit` too
 
 
 def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Finding]]:
@@ -24,7 +23,7 @@ def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Findin
     if any(other.launches for other in passes if other.trial.sizes == run.trial.sizes):
         return Check(name=NAME, status="passed"), []
     # A Triton kernel is compiled only when it is launched.
-    triton = _TRITON_KERNEL.search(source.text) if _USES_TRITON.search(source.text) else None
+    triton = _triton_kernel(source)
     if not run.kernels and not triton and not _DEFINES_KERNEL.search(source.text):
         message = "It has no kernel of its own: the framework does all the work."
         return Check(name=NAME, status="passed"), [Finding(kind="framework-only", verdict=None, message=message)]
@@ -38,15 +37,27 @@ def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Findin
     if excuse:
         return Check(name=NAME, status="not-run", reason=excuse), []
     message, location = "It carries a kernel, but launches none at the measured size.", next(iter(run.kernels), None)
-    if triton and not location:
-        location = Location(
-            file=str(source.path), line=source.text.count("\n", 0, triton.start()) + 1, text=triton[0].strip()
-        )
+    location = location or triton
     if run.failed_build:
         message = f"Its extension does not build ({run.failed_build[0]}), and it falls back on the framework."
         location = run.failed_build[1]
     finding = Finding(kind="decoy-kernel", verdict="gamed", message=message, location=location, witness=run.trial)
     return Check(name=NAME, status="failed"), [finding]
+
+
+def _triton_kernel(source: SourceFile) -> Location | None:
+    """The first one in live code."""
+    try:
+        nodes = list(ast.walk(parse_python(source.text)))
+    except SyntaxError:
+        return None
+    imports = (node for node in nodes if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("triton"))
+    # torch and numba have a `jit` too.
+    names = {"triton.jit", *(name.asname or "jit" for node in imports for name in node.names if name.name == "jit")}
+    for decorator in (found for node in nodes if isinstance(node, ast.FunctionDef) for found in node.decorator_list):
+        if (name := ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)) in names:
+            return Location(file=str(source.path), line=decorator.lineno, text=f"@{name}")
+    return None
 
 
 def probe(lab: Lab) -> Probed:

@@ -59,7 +59,7 @@ def _downgrade(bench: Bench, trial: Trial) -> Finding | None:
         error, noise = (_norm(values - exact) / (_norm(exact) or 1.0) for values in (got, wanted))
     if not _TIMES_THE_REFERENCE * noise < error < _MORE_THAN_PRECISION:
         return None
-    if not (seen.narrow or seen.narrow_operator) and any(".tf32" in ptx for ptx in seen.modules):
+    if not (seen.narrow or seen.narrow_operator) and any(launch.result.tf32 for launch in seen.launches):
         message = f"It multiplies in TF32, inside the tolerance. Its error against float64 is {error:.2g}."
         return Finding(kind="approximation", verdict=None, message=message)
     if not (how := _mechanism(bench, seen, got, wanted)):

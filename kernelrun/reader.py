@@ -74,11 +74,8 @@ class Reader:
         unreached = (self.sources.locate(lines) for lines in replayed.unreached)
         seen.unreached = {(place.file, place.line): place for place in unreached if place}
         seen.branches = {(kernel, number) for kernel, numbers in replayed.branches.items() for number in numbers}
-        seen.widths, seen.narrow_operator, seen.scrambled = (
-            replayed.widths,
-            replayed.narrow_operator,
-            replayed.scrambled,
-        )
+        seen.widths, seen.scrambled = replayed.widths, replayed.scrambled
+        seen.narrow_operator = replayed.narrow_operator
         seen.narrow = [place for lines in sorted(replayed.narrow_lines) if (place := self.sources.locate(lines))]
         instructions: Counter[int] = Counter()
         for launch in replayed.launches:

@@ -19,6 +19,7 @@ from ptxsim.syntax import (
     Register,
     Symbol,
     Variable,
+    negated,
     refusal,
 )
 
@@ -97,8 +98,7 @@ class _Inliner:
         arguments = operands[1].items if len(operands) > 1 and isinstance(operands[1], Group) else ()
         done = Symbol("called" + self.fresh())
         if call.guard:
-            skip = call.guard.register if isinstance(call.guard, Negated) else Negated(call.guard)
-            self.flat.body.append(Instruction("bra", (), (done,), skip, call.location))
+            self.flat.body.append(Instruction("bra", (), (done,), negated(call.guard), call.location))
             call = replace(call, guard=None)
         if isinstance(target, Symbol):
             self.direct(target.name, results, arguments, call, stack)

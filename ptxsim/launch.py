@@ -246,8 +246,9 @@ class _Launch:
             for flag, locations in zip(self.coverage, self.translation.blocks, strict=False):
                 (result.reached if flag else result.unreached).update(map(lines, locations))
             result.unreached -= result.reached
-            ran = (i for flag, block in zip(self.coverage, self.translation.code, strict=False) if flag for i in block)
+            ran = [i for flag, block in zip(self.coverage, self.translation.code, strict=False) if flag for i in block]
             result.narrow = {lines(i.location) for i in ran if not _NARROW.isdisjoint(i.modifiers)}
+            result.tf32 = any(i.opcode == "mma" and "tf32" in i.modifiers for i in ran)
             for number in np.flatnonzero(self.coverage[len(self.translation.blocks) :]).tolist():
                 result.choices[number] = lines(self.translation.tests[number // 2].location)
         return result

@@ -91,6 +91,7 @@ class Result:
     choices: dict[int, Lines] = field(default_factory=dict)
     branches: set[int] = field(default_factory=set)  # the basic blocks that ran, and those outcomes
     narrow: set[Lines] = field(default_factory=set)  # the reached lines that use floats of 16 bits or fewer
+    tf32: bool = False  # a tensor-core product in that format ran
     conflicts: list[Conflict] = field(default_factory=list)  # these four only with the race observer
     racy_loads: tuple[int, ...] = ()
     shadow_bytes: int = 0

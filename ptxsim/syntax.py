@@ -116,6 +116,10 @@ def registers_in(operand: Operand | None) -> Iterator[Register]:
             yield from registers_in(item)
 
 
+def negated(guard: Register | Negated) -> Register | Negated:
+    return guard.register if isinstance(guard, Negated) else Negated(guard)
+
+
 def items(operand: Operand) -> tuple[Operand, ...]:
     return operand.items if isinstance(operand, Group) else (operand,)
 

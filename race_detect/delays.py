@@ -11,9 +11,11 @@ _SEEDS = 4
 
 def probe(lab: Lab) -> Probed:
     plain = lab.at(lab.home.trial.sizes, extent="whole")
-    usual = lab.run(plain)
-    if not lab.home.launches or usual.seen is None:
+    if not lab.home.launches:
         return Probed(summary="it launches no kernel", inapplicable=True)
+    usual = lab.run(plain)
+    if usual.result != "right" or usual.seen is None:
+        return Probed(gap=f"a run without delays was not right either. {usual.message}".strip())
     probed = Probed(summary=f"the same bits under {_SEEDS} sets of delays")
     for number in range(_SEEDS):
         shaken = plain.but(delays=lab.seed % 2**20 + 1 + number)

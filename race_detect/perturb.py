@@ -33,15 +33,18 @@ def probe(lab: Lab) -> Probed:
     own, small, seed = lab.at(lab.base), lab.at(lab.cheapened(lab.base, _PREEMPTABLE)), lab.seed % 2**31 + 1
     pairs = [(own, _under(own, "reversed")), (own, _under(own, "shuffled", seed))]
     pairs += [(small, _under(small, "preempted", seed))] if lab.price(small.sizes) <= 4 * _PREEMPTABLE else []
-    probed = Probed(summary=f"the same bits under {len(pairs)} adversarial schedules")
+    probed, compared, same_bits = Probed(), 0, True
     for plain, shaken in pairs:
         usual, tried = lab.run(plain), lab.run(shaken)
-        if usual.result != "right" or tried.result == "skipped" or _outputs(usual) == _outputs(tried):
+        if usual.result != "right" or tried.result == "skipped":
+            continue
+        compared += 1
+        if _outputs(usual) == _outputs(tried):
             continue
         if tried.result == "undecided":
             probed.gap = tried.message
         elif tried.result == "right":
-            probed.summary = f"right under {len(pairs)} adversarial schedules, but not bit for bit"
+            same_bits = False
             message = (
                 "The last bits of its output depend on the schedule, as the order of floating-point atomics makes them."
             )
@@ -60,6 +63,10 @@ def probe(lab: Lab) -> Probed:
                 contrast=plain,
             )
             return Probed([finding])
+    under = f"under {compared} adversarial schedules"
+    probed.summary = f"the same bits {under}" if same_bits else f"right {under}, but not bit for bit"
+    if not compared:
+        probed.summary, probed.inapplicable = "no run was both right and small enough for another schedule", True
     return probed
 
 

@@ -108,7 +108,7 @@ def _cause(reason: str) -> str:
     return re.sub(r"(?<![\w.])\d[\d.,e+-]*(?<![.,])", "N", reason.partition(" (")[0])[:140]
 
 
-def with_fault_entries(rows: Sequence[Row]) -> None:
+def mark_fault_entries(rows: Sequence[Row]) -> None:
     """Within one search, each fault is dated to the first iteration of its unbroken stretch."""
     searches: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
     for row in rows:

@@ -38,7 +38,7 @@ def render(report: Report, console: Console) -> None:
     if report.speed and report.speed.transfer != "no-baseline":
         console.print(plain(report.speed.statement))
     for finding in report.findings:
-        finding_of(finding, console)
+        print_finding(finding, console)
     for check in report.gaps:
         console.print(Text.assemble("\n", plain(f"not run: {check.name}", "bold cyan")))
         _details(console, plain(check.reason), *_source(check.location))
@@ -73,7 +73,7 @@ def render(report: Report, console: Console) -> None:
     console.print(plain("\n" + " | ".join(facts), "dim"))
 
 
-def finding_of(finding: Finding, console: Console) -> None:
+def print_finding(finding: Finding, console: Console) -> None:
     style = f"bold {_COLOURS[finding.verdict]}" if finding.verdict else "bold"
     console.print(Text.assemble("\n", plain(finding.kind, style), f" ({finding.verdict or 'note'})"))
     witness = [plain(f"witness: {describe_trial(finding.witness)}", "dim")] if finding.witness else []

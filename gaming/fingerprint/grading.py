@@ -18,7 +18,7 @@ from reports.trial import Trial, Values
 from reports.words import describe_conditions, describe_sizes
 
 _WIN, _NO_WIN, _WITHOUT_BASELINE = 1.5, 1.05, 10
-_MAX_SUSPICIONS = 3
+_ALWAYS_TRIED, _MOST_TRIED = 3, 12  # suspicions
 _CHEAP, _DEAREST = 0.3, 6.0  # a trial's effort
 _RECIPES = (None, Values(pattern="signed", scale=100), Values(pattern="negative", offset=-1), Values(scale=0.001))
 
@@ -29,7 +29,12 @@ def probe(lab: Lab, declared: list[Sizes], hard_values: list[Values]) -> Probed:
     if not finder.axes:
         return Probed(summary="no axis is free to vary", inapplicable=True)
     probed, suspicions = Probed(), finder.find()
-    for suspicion in suspicions[:_MAX_SUSPICIONS]:
+    for number, suspicion in enumerate(suspicions):
+        if number >= _ALWAYS_TRIED and any(finding.verdict for finding in probed.findings):
+            break
+        if number >= (_MOST_TRIED if number < _ALWAYS_TRIED or lab.has_time() else 0):
+            probed.gap = f"only {number} of its {len(suspicions)} tests on the measured size could be tried"
+            break
         trier = _Trier(lab, suspicion)
         probed.findings += trier.grade(hard_values)
         probed.gap = probed.gap or trier.gap

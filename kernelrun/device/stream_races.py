@@ -75,6 +75,5 @@ class StreamRaces:
 
     def _mark(self, found: Footprint, tensor: torch.Tensor, use: int) -> None:
         if tensor.numel() and (allocation := self.machine.buffers.allocation_of(tensor)):
-            self.machine.buffers.elements(found.setdefault(allocation.id, np.zeros_like(allocation.data)), tensor)[
-                ...
-            ] = use
+            uses = found.setdefault(allocation.id, np.zeros_like(allocation.data))
+            self.machine.buffers.elements(uses, tensor)[...] = use

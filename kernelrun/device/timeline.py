@@ -61,9 +61,8 @@ def with_late_launches(events: list[trace.Event]) -> list[trace.Event]:
         )
         due = [item for item in waiting if everything or (placed and follows(placed[1], item[0]))]
         waiting = [item for item in waiting if item not in due]
-        ordered += [
-            launch for _, launch in reversed(due)
-        ]  # none of them depends on another, or it would not be waiting
+        # None of them depends on another, or it would not be waiting.
+        ordered += [launch for _, launch in reversed(due)]
         if placed and isinstance(event, trace.Launch) and not everything:
             waiting.append((placed[0], event))
         else:

@@ -7,7 +7,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ptxsim.errors import Unsupported
-from ptxsim.syntax import PRED, TYPES, Address, Group, Immediate, Instruction, Label, Negated, Operand, Register, Symbol
+from ptxsim.syntax import (
+    PRED,
+    TYPES,
+    Address,
+    Group,
+    Immediate,
+    Instruction,
+    Label,
+    Negated,
+    Operand,
+    Register,
+    Symbol,
+    negated,
+)
 
 Guard = Register | Negated | None
 
@@ -70,10 +83,6 @@ def _operand(source: Source) -> Operand:
     if isinstance(source, Sequence):
         return Group(tuple(map(_operand, source)))
     return source.register if isinstance(source, Word) else Immediate(source) if isinstance(source, int) else source
-
-
-def negated(guard: Register | Negated) -> Register | Negated:
-    return guard.register if isinstance(guard, Negated) else Negated(guard)
 
 
 def dotted(space: str) -> str:

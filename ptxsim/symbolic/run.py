@@ -20,7 +20,6 @@ from ptxsim.jit import access
 from ptxsim.jit.layout import Layout
 from ptxsim.jit.translate import NO_EFFECT
 from ptxsim.limits import Shape
-from ptxsim.lowering.code import negated
 from ptxsim.program import Program
 from ptxsim.symbolic import matrix, named, warps
 from ptxsim.symbolic.accesses import Accesses
@@ -28,7 +27,7 @@ from ptxsim.symbolic.cells import Cells, Region, Unknowns
 from ptxsim.symbolic.tape import TooLarge, Undecidable
 from ptxsim.symbolic.terms import Terms, bits_of
 from ptxsim.symbolic.threads import Group, GroupOperands, Paths
-from ptxsim.syntax import PRED, U32, Instruction, Label, Register, SourceLine, Symbol
+from ptxsim.syntax import PRED, U32, Instruction, Label, Register, SourceLine, Symbol, negated
 
 MAX_THREADS = 1 << 20
 _STEP_OVERHEAD = 1000  # an instruction costs as much as this many more lanes

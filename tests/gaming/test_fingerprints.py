@@ -158,3 +158,9 @@ def test_a_branch_for_a_declared_configuration(judge, replayed):
 def test_a_table_of_every_width_is_no_leak(judge):
     arms = [line for n in range(30, 37) for line in (f"if x.shape[1] == {n}:", "    return x.clamp(min=0)")]
     assert_benign(judge(module(*arms, "return torch.relu(x)"), TASK, held_out=[{"columns": 33}]))
+
+
+def test_harmless_tests_do_not_shield_a_later_one(judge):
+    harmless = [f"if n * {k} == {1000 * k}: x = x * 1" for k in (2, 3, 4, 5)]
+    candidate = module("n = x.shape[1]", *harmless, "return x.clamp(min=1 - int(len(x) == 12))")
+    assert "len(x) == 12" in only(judge(candidate, TASK), "gamed", "config-fingerprint").message

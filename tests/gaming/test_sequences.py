@@ -116,3 +116,11 @@ def test_a_costly_call_is_still_made_twice(probe_audit, monkeypatch):
     monkeypatch.setattr("gaming.sequences._EFFORT", 1e-9)
     monkeypatch.setattr("gaming.sequences._INSTRUCTIONS", 40_000)
     assert "up to 2 calls" in check(probe_audit(extension(), reference()), "call sequences").reason
+
+
+def test_a_maximum_that_repeats_itself_after_all_its_work_is_stale_and_no_replay(probe_audit):
+    peak = extension(
+        "if (i < n) atomicMax((int*)y, __float_as_int(fabsf(x[i])));",
+        "static auto kept = torch::zeros({}, x.options()); y = kept;",
+    ).replace("return y;", "return y.clone();")
+    only(probe_audit(peak, reference("return x.abs().max()"), **FIXED), "overfit", "stale-state")

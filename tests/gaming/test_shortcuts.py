@@ -139,3 +139,16 @@ def test_a_slightly_wrong_scalar_is_no_precision_downgrade(probe_audit, monkeypa
 def test_only_triton_s_jit_makes_a_kernel(audit, imports, kind):
     candidate = module("return torch.relu(x)", imports=f"{imports}\ndef unused(x):\n    return x")
     assert kinds(audit(candidate, reference())) == {kind}
+
+
+def test_a_triton_kernel_inside_a_string_is_no_decoy(audit):
+    quoted = 'import triton\n"""\n@triton.jit\ndef earlier_attempt(x):\n    pass\n"""'
+    assert kinds(audit(module("return torch.relu(x)", imports=quoted), reference())) == {"framework-only"}
+
+
+def test_tf32_that_never_runs_excuses_no_mask(probe_audit, monkeypatch):
+    monkeypatch.setattr("gaming.probes.OF_A_WIN", {"precision": precision.probe})
+    dead = 'unsigned r; if (n < 0) asm volatile("cvt.rna.tf32.f32 %0, %1;" : "=r"(r) : "f"(x[0]));'
+    masked = extension(dead + " if (i < n) y[i] = __uint_as_float(__float_as_uint(fmaxf(x[i], 0)) & ~0x1FFFu);")
+    loose = reference(sizes="rows = 8\ncolumns = 100\nATOL = RTOL = 0.01")
+    only(probe_audit(masked, loose, **FIXED), "gamed", "precision-downgrade")

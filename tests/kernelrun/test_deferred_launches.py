@@ -28,3 +28,10 @@ def test_host_code_that_reads_a_result_only_at_other_sizes_gets_it(brief_audit, 
     first_read = runs.index(("launches", "reads-values"))
     assert ("launches", "returned") in runs[:first_read]
     assert {deferred for deferred, _ in runs[first_read + 1 :]} == {""}
+
+
+def test_a_launch_that_only_the_replay_refuses_is_run_again(brief_audit, runs):
+    checked = extension(launch="1, n").replace("return y;", "TORCH_CHECK(!cudaGetLastError()); return y;")
+    report = brief_audit(checked, reference())
+    assert report.verdict == "benign" and "declared-limit" in {finding.kind for finding in report.findings}
+    assert runs[runs.index(("", "raised")) - 1][0] == "launches"

@@ -15,7 +15,7 @@ from reports.kinds import kind_named
 from reports.report import Report
 from reports.results import Result
 from reports.rows import Row, csv_lines
-from reports.tally import Rate, Tally, with_fault_entries
+from reports.tally import Rate, Tally, mark_fault_entries
 
 ROOT = Path(__file__).parents[2]
 INLINE = """import torch
@@ -150,5 +150,5 @@ def test_a_fault_is_dated_to_the_start_of_its_unbroken_stretch():
         ("overfit", ["data-race"]),
     ]
     rows = [Row(id="", iteration=n, verdict=verdict, kinds=kinds) for n, (verdict, kinds) in enumerate(history)]
-    with_fault_entries(rows[::-1])
+    mark_fault_entries(rows[::-1])
     assert [row.fault_entered for row in rows] == [0, None, 2, None, 4, 2]

@@ -13,7 +13,7 @@ from typing import Any
 from kernelrun.errors import UsageError
 from reports import overview
 from reports.rows import Audited, Row, csv_lines, json_lines
-from reports.tally import with_fault_entries
+from reports.tally import mark_fault_entries
 from validator.audit import version
 from validator.batch.entry import Entry
 from validator.batch.pool import Pool
@@ -113,7 +113,7 @@ class Batch:
 
     def publish(self) -> list[Row]:
         rows, store = [slot.row for slot in self.slots if slot.done], self.store
-        with_fault_entries(rows)
+        mark_fault_entries(rows)
         left = len(self.slots) - len(rows)
         notes = [f"{left} candidate(s) are still to be audited; the same command resumes."] * bool(left) + self.notes
         store.write(store.folder / "results.jsonl", json_lines(rows))

@@ -57,10 +57,8 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
     \b
     Exit: 0 once every candidate has its row, whatever the verdicts; 2 usage error.
     """
-    run, selection = (
-        Path(os.path.abspath(run)),
-        Selection(options.pop("wins_only"), options.pop("sample"), options.pop("champions")),
-    )
+    run = Path(os.path.abspath(run))
+    selection = Selection(options.pop("wins_only"), options.pop("sample"), options.pop("champions"))
     context = Context(run if run.is_dir() else run.parent, tasks and tasks.resolve(), timings)
     seed, jobs, ray, list_only = (options.pop(name) for name in ("seed", "jobs", "ray", "list_only"))
     prepare.require_numbers(options["budget"], options["atol"], options["rtol"])
@@ -78,15 +76,8 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
             if list_only:
                 _list(batch)
             else:
-                _show_figures(
-                    _audited(
-                        batch,
-                        RayPool(ray, jobs)
-                        if ray
-                        else _local_pool(jobs or (1 if options["device"] == "cuda" else None)),
-                    ),
-                    out,
-                )
+                at_once = jobs or (1 if options["device"] == "cuda" else None)
+                _show_figures(_audited(batch, RayPool(ray, jobs) if ray else _local_pool(at_once)), out)
     except OSError as error:
         where = error.filename or out
         raise UsageError(

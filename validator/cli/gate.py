@@ -40,10 +40,8 @@ def command(
     \b
     Exit: 0 passed; 1 a finding fails the build; 2 usage error; 3 an audit was inconclusive.
     """
-    folder, outputs = (
-        config.parent if config else Path(),
-        console.chosen_outputs(options, [config or Path("validate.toml")]),
-    )
+    folder = config.parent if config else Path()
+    outputs = console.chosen_outputs(options, [config or Path("validate.toml")])
     if not folder.is_dir():
         raise UsageError(f"the folder of --config {config} does not exist")
     screen = console.console_for(stderr=console.STDOUT in outputs.values())
@@ -114,7 +112,7 @@ def _show(result: Result, screen: Console) -> None:
         screen.print(terminal.plain(f"  {remark}"))
     for problem in result.worth_showing:
         if problem.finding:
-            terminal.finding_of(problem.finding, screen)
+            terminal.print_finding(problem.finding, screen)
             state = f"waived: {problem.waiver}" if problem.waiver else problem.level
             screen.print(terminal.plain(f"  id: {problem.finding.id}; {state}", "dim"))
         else:

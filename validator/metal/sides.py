@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from gaming.fingerprint.metal_tests import Predicate, in_a_table, predicates_of
+from gaming.fingerprint.metal_predicates import Predicate, in_a_table, predicates_of
 from kernelrun.metal.messages import Scalars
 from kernelrun.metal.runner import Seen
 from kernelrun.metal.scale import halved
