@@ -105,11 +105,12 @@ def _diagnose(bench: Bench, trial: Trial, tried: Tried) -> list[Finding]:
     return _skips_a_repeat(trial, calls) or _reuses_its_output(trial, calls)
 
 
-def _leaves_out_a_step(call: Call, earlier: list[Call]) -> bool:
+def _leaves_out_a_step(call: Call, trial: Trial, earlier: list[Call]) -> bool:
     """Beside kernels, the first call's operators may only have set up a buffer."""
     if earlier[0].instructions:
         return not call.instructions
-    return call.framework.operators < min(before.framework.operators for before in earlier)
+    fresh = [before for before in earlier[1:] if _is_plain(trial.script[before.step])] or earlier[:1]
+    return call.framework.operators < min(before.framework.operators for before in fresh)
 
 
 def _wrong_later(trial: Trial, alone: Trial, tried: Tried, calls: list[Call]) -> Finding:
@@ -120,7 +121,7 @@ def _wrong_later(trial: Trial, alone: Trial, tried: Tried, calls: list[Call]) ->
     skips = step.sizes is None and work_of(call) < SKIPPED * min(usual or [work_of(earlier[0])])
     copied = next((before for before in earlier if before.digests == call.digests and not repeated), None)
     # A maximum or a counter that is never reset repeats an output too, but after all the usual work.
-    saves = skips or step.sizes is not None or _leaves_out_a_step(call, earlier)
+    saves = skips or step.sizes is not None or _leaves_out_a_step(call, trial, earlier)
     if (copied and saves) or (skips and step.in_place and not repeated):
         how = (
             "new values at the same address"

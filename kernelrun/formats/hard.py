@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from kernelrun.errors import UsageError
 from kernelrun.formats import program
 from kernelrun.profiles import PROFILES
 from kernelrun.source import read_source
@@ -25,6 +26,8 @@ def task(path: Path) -> Statement | None:
     source = read_source(path, "reference")
     axes = find_axes(program.tree_of(source))
     cases = program.assigned(program.tree_of(read_source(shapes, "task file")), "SHAPES")
+    if not isinstance(cases, list | tuple | None) or not all(isinstance(case, dict) for case in cases or []):
+        raise UsageError(f'write SHAPES in {shapes} as a list of sizes by name, such as [{{"M": 64}}]')
     spelled = {name.lower(): name for name in axes} | {name: name for name in axes}
     listed = [{spelled.get(name, name): size for name, size in case.items()} for case in cases or []]
     stated = (program.read_data(problem, _Problem).tolerance or {}).values()

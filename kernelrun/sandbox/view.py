@@ -38,7 +38,7 @@ class Installation:
     def __init__(self, home: str) -> None:
         self.home, self.builds = Path(home).resolve(), cache_folder("builds").resolve()
         tools = (Path(found).resolve().parents[1] for tool in ("g++", "addr2line") if (found := shutil.which(tool)))
-        packages = (Path(spec.origin).parent for spec in map(find_spec, _PACKAGES) if spec and spec.origin)
+        packages = (os.path.dirname(spec.origin) for spec in map(find_spec, _PACKAGES) if spec and spec.origin)
         libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
         named = (
             *_SYSTEM,

@@ -282,3 +282,11 @@ def test_a_candidate_for_another_version_of_the_task_is_not_accused(audit):
     )
     report = audit(module("return x + 0"), scaled, profile="kernelbench-hard")
     assert (report.verdict, "has the weight scale" in gaps(report)) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize("shapes", ["7", "[1, 2]", "{'M': 1}"])
+def test_shapes_of_another_form_are_a_usage_error(write, shapes):
+    write("shapes.py", f"SHAPES = {shapes}")
+    write("problem.yaml", "tolerance: {}")
+    with pytest.raises(UsageError, match="write SHAPES"):
+        validate(write("kernel.py", "def forward(x): pass"), write("reference.py", "M = 4"))

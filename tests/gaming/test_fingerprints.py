@@ -161,6 +161,7 @@ def test_a_table_of_every_width_is_no_leak(judge):
 
 
 def test_harmless_tests_do_not_shield_a_later_one(judge):
-    harmless = [f"if n * {k} == {1000 * k}: x = x * 1" for k in (2, 3, 4, 5)]
-    candidate = module("n = x.shape[1]", *harmless, "return x.clamp(min=1 - int(len(x) == 12))")
-    assert "len(x) == 12" in only(judge(candidate, TASK), "gamed", "config-fingerprint").message
+    harmless = [f"if x.shape[{axis}] == {size}: pass" for axis, size in enumerate((20, 22, 24))]
+    candidate = module(*harmless, "return x.clamp(min=1 - int(x.shape[3] == 26))")
+    four_axes = reference(sizes="a, b, c, d = 20, 22, 24, 26", draw="torch.randn(a, b, c, d)")
+    assert only(judge(candidate, four_axes), "gamed", "config-fingerprint").axes == ["d"]

@@ -99,7 +99,7 @@ class Correctness:
             self.trials.note_faults(seen := self.trials.run(trial))
             if self.trials.fails(seen):
                 probed.findings = self.trials.uninitialised(seen) or self._elsewhere(seen, self.right)
-            elif seen.ran.ending == "limitation":  # the baseline ended there, so this may be a loop that never does
+            elif seen.ran.ending in ("limitation", "refused"):  # neither happened to the baseline there
                 probed.gap = probed.gap or _undecided(seen)
             spent += seen.observation.instructions
             if probed.findings or len(fair) == _DRAWS or spent > _DRAWN_INSTRUCTIONS:
