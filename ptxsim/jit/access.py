@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Literal
 
 from ptxsim import abi
@@ -79,6 +80,10 @@ class Accesses:
             )
         self.registers.write(destination, address)
 
+    def _is_launch_parameter(self, operand: Operand) -> bool:
+        base = operand.base if isinstance(operand, Address) else None
+        return isinstance(base, Symbol) and base.name in self.layout.parameters
+
     def _parameter(self, instruction: Instruction, operand: Operand) -> str | None:
         """The host pointer of a named parameter, which needs no check."""
         if space_of(instruction) != "param" or not isinstance(operand, Address) or not isinstance(operand.base, Symbol):
@@ -142,8 +147,10 @@ class Accesses:
 
     def _load(self, instruction: Instruction, operand: Operand, width: int, site: int) -> list[Value]:
         ir, element = self.ir, instruction.types[-1].raw
-        if pointer := self._parameter(instruction, operand):
-            return self._read(pointer, element, width)
+        # A launch's parameters are read once for a list of threads, so that LLVM can hoist what follows from them.
+        with ir.in_prologue() if self._is_launch_parameter(operand) else nullcontext():
+            if pointer := self._parameter(instruction, operand):
+                return self._read(pointer, element, width)
         place = self.places.of(instruction, operand)
         self._meter(instruction, place, site)
         garbage = self._race(instruction, place, site, [])

@@ -77,8 +77,9 @@ class _Translator:
         self.sites: list[Instruction] = []
         self.polling: set[Block] = set()
         self.ir = Emitter()
-        self.registers = RegisterFile(self.ir, layout, {CARRY, *flow.registers(self._live_across_pauses())})
         code = [instruction for block in flow.blocks for instruction in block.instructions]
+        carry = {CARRY} if any("cc" in i.modifiers or i.opcode in ("addc", "subc", "madc") for i in code) else set()
+        self.registers = RegisterFile(self.ir, layout, {*carry, *flow.registers(self._live_across_pauses())})
         self.registers.frame_size = warp_matrices.staging_bytes(code)
         self.accesses = access.Accesses(Places(self.ir, self.registers, layout, origins(code, layout)), observer)
         self.pauses = pauses.Pauses(self.ir, self.registers, names_sites=observer == "races")
