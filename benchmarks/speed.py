@@ -21,21 +21,28 @@ from workloads import seconds
 from kernelrun.build import commands
 from kernelrun.build.compile import Build
 from kernelrun.build.request import gather
-from ptxsim.hostbuild import CACHE_VARIABLE
+from kernelrun.sandbox.jobs import zygote
+from ptxsim.hostbuild import CACHE_VARIABLE, cache_folder
+from validator import validate
 from validator.doctor import EXAMPLES
 
 
-def cold_and_warm(kernel: Path, reference: Path, cache: Path) -> tuple[float, float]:
+def cold_and_warm(kernel: Path, reference: Path) -> tuple[float, float]:
     """Each in a new process: first with no candidate in the cache, and then again."""
 
     def audit() -> None:
         command = [str(Path(sys.executable).with_name("validate")), str(kernel), "--reference", str(reference)]
-        environment = os.environ | {CACHE_VARIABLE: str(cache)}
-        done = subprocess.run([*command, "--seed", "1"], env=environment, capture_output=True, check=False)
+        done = subprocess.run([*command, "--seed", "1"], capture_output=True, check=False)
         assert done.returncode in (0, 1), done
 
-    shutil.rmtree(cache / "builds", ignore_errors=True)
+    shutil.rmtree(cache_folder("builds"))
     return seconds(audit), seconds(audit)
+
+
+def in_a_live_process(kernel: Path, reference: Path) -> float:
+    """A repeat with a new seed, as a search loop would make it through the Python API."""
+    assert zygote().layers
+    return seconds(lambda: validate(kernel, reference, seed=2))
 
 
 def builds() -> tuple[float, float]:
@@ -65,12 +72,15 @@ def main(folders: list[Path]) -> None:
     print(f"cold build: {real / ours:.0f} times faster than with the real headers ({ours:.1f} s against {real:.0f} s)")
     pairs = [(next(folder.glob("kernel.*")), folder / "ref.py") for folder in folders]
     pairs = pairs or [(kernel, kernel.with_suffix(".py")) for kernel in sorted(EXAMPLES.glob("kernels/*.cu"))]
-    with tempfile.TemporaryDirectory() as cache:
-        cold_and_warm(*pairs[0], Path(cache))  # compiles the product's own native code, once
-        cold, warm = map(statistics.median, zip(*(cold_and_warm(*pair, Path(cache)) for pair in pairs), strict=True))
+    cold_and_warm(*pairs[0])  # compiles the product's own native code, once
+    times = [(*cold_and_warm(*pair), in_a_live_process(*pair)) for pair in pairs]
+    cold, warm, live = map(statistics.median, zip(*times, strict=True))
     print(f"median cold audit of {len(pairs)}: {cold / real:.2f} of that real build ({cold:.1f} s)")
     print(f"median warm repeat: {warm / cold:.2f} of a cold audit ({warm:.1f} s)")
+    print(f"median repeat in a live process: {live / cold:.2f} of a cold audit ({live:.1f} s)")
 
 
 if __name__ == "__main__":
-    main([*map(Path, sys.argv[1:])])
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ[CACHE_VARIABLE] = cache
+        main([*map(Path, sys.argv[1:])])
