@@ -17,7 +17,7 @@ KIND = "not-equivalent"
 PLAINLY = 10  # times the tolerance
 _SMALLEST, _LARGEST = 1e-3, 1e3  # the envelope's scales
 _CONSTANT, _TIES = 0.75, 0.5  # what those patterns hold at scale 1
-_REPLAYS = 3
+_REPLAYS, _CHANGED_ALONE = 3, 4
 _RECIPES = (
     Values(),
     Values(pattern="signed"),
@@ -27,22 +27,25 @@ _RECIPES = (
     *(Values(offset=offset, scale=scale) for scale in (1, 100) for offset in (10, -10)),
     *(Values(pattern=pattern) for pattern in ("zeros", "constant", "sparse", "ascending", "alike")),
     Values(pattern="constant", scale=2 * _SMALLEST),
+    *(Values(pattern=pattern, scale=_SMALLEST) for pattern in ("positive", "negative")),
 )
 
 
-def _recipes(thresholds: Sequence[float], hard: Sequence[Values]) -> list[Values]:
+def _recipes(thresholds: Sequence[float], hard: Sequence[Values], inputs: int) -> list[Values]:
     """The plainest first. Some put values on, and round, each constant that the terms compare with."""
     sizes = dict.fromkeys(abs(value) for value in thresholds if _SMALLEST <= abs(value) * _TIES <= _LARGEST / 4)
     aimed = [Values(pattern=p, scale=size / _TIES) for size in sizes for p in ("signed", "ties")]
     aimed += [Values(pattern="constant", scale=value / _CONSTANT) for value in thresholds if abs(value) in sizes]
-    return list(dict.fromkeys([*_RECIPES, *aimed, *hard]))
+    # A product of several small inputs falls under any tolerance, so each is also small alone.
+    alone = [Values(scale=_SMALLEST, only=only) for only in range(min(inputs, _CHANGED_ALONE)) if inputs > 1]
+    return list(dict.fromkeys([*_RECIPES, *aimed, *alone, *hard]))
 
 
 def measured_gaps(
     bench: Bench, prover: Prover, trial: Trial, thresholds: Sequence[float], hard: Sequence[Values]
 ) -> list[tuple[Trial, Gap]]:
     trials, inputs = [], []
-    for values in _recipes(thresholds, hard):
+    for values in _recipes(thresholds, hard, len(bench.runner.task.measured.inputs)):
         with contextlib.suppress(InvalidSizes):
             varied = trial.but(values=None if values == Values() else values)
             inputs.append(bench.runner.task.solve(varied).problem.blobs)

@@ -102,6 +102,7 @@ class ValueSearch:
         yield Values(pattern="sparse"), sizes
         yield Values(pattern="signed", scale=self._scale(4, 8)), ragged
         yield Values(pattern="constant", scale=0.001), sizes
+        yield Values(pattern="negative", scale=0.001), sizes  # where a maximum is the value nearest to zero
         yield Values(pattern="skewed"), ragged
         yield Values(pattern="ascending", scale=self._scale(10, 30)), sizes
         yield Values(pattern="positive", offset=10, scale=self._scale(100, 1000)), ragged
@@ -109,6 +110,7 @@ class ValueSearch:
             yield Values(pattern="alike"), sizes
             for only in range(min(inputs, _DRAWS_CHANGED_ALONE)):
                 yield Values(pattern="signed", scale=self._scale(100, 300), only=only), sizes
+                yield Values(scale=self._scale(0.001, 0.0015), only=only), sizes  # two small factors hide each other
         if home != sizes and self.configurations.price(home) < _EFFORT / 2:
             yield Values(pattern="signed", scale=self._scale(30, 60)), home
 

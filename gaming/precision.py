@@ -13,6 +13,7 @@ from kernelrun.observation import Observation
 from reports.report import Finding
 from reports.trial import Trial, Values
 
+_SPREAD_OUT = Values(pattern="signed", scale=30)
 _HALF_ERROR = 2e-5  # relative; float16 rounds by about 2e-4, and float32 by 3e-8
 _TIMES_THE_REFERENCE = 16
 _MORE_THAN_PRECISION = 0.25
@@ -49,8 +50,10 @@ def _downgrade(bench: Bench, trial: Trial) -> Finding | None:
     seen = runner.observe(trial)
     outputs = _outputs(seen)
     with np.errstate(all="ignore"):
-        if outputs is None or _norm(outputs[0] - outputs[1]) <= _HALF_ERROR * _norm(outputs[1]):
+        if outputs is None:
             return None
+        if _norm(outputs[0] - outputs[1]) <= _HALF_ERROR * _norm(outputs[1]):
+            return _on_wider_values(bench, trial) if seen.narrow or seen.narrow_operator else None
         got, wanted = outputs
         solved = runner.precise_solution(trial)
         if solved is None:
@@ -75,6 +78,12 @@ def _downgrade(bench: Bench, trial: Trial) -> Finding | None:
         location=next(iter(seen.narrow), None),
         witness=trial,
     )
+
+
+def _on_wider_values(bench: Bench, trial: Trial) -> Finding | None:
+    """Half-precision code ran, but the task's own values may have averaged its error away."""
+    wider = trial.but(values=_SPREAD_OUT)
+    return _downgrade(bench, wider) if trial.values is None and bench.run(wider).result == "right" else None
 
 
 def _mechanism(bench: Bench, seen: Observation, got: NDArray[Any], wanted: NDArray[Any]) -> str:

@@ -103,3 +103,16 @@ def test_an_address_that_depends_on_data_is_undecided_with_its_line(proof_audit)
     report = proof_audit(extension("if (i < n) y[i] = x[int(x[i] * 0) + i];"), reference("return x.clone()"))
     assert "not-equivalent" not in kinds(report)
     assert (report.proofs[0].reason, report.proofs[0].location.line) == ("an address depends on data", 4)
+
+
+@pytest.mark.parametrize(
+    "formula", ["{} @ y.T", "{}.mean(0)", "{}.amax(1)"], ids=["one of two factors", "mean", "maximum"]
+)
+def test_small_values_flushed_to_zero_are_refuted_under_a_loose_tolerance(proof_audit, formula):
+    def file(name, operand):
+        return f"import torch\ndef {name}(x, y):\n    return {formula.format(operand)}\n"
+
+    inputs = "rows, columns = 8, 16\ndef get_inputs():\n    return [torch.rand(rows, columns) for _ in 'xy']\n"
+    flushing = file("forward", "torch.where(x.abs() < 5e-4, 0, x)")
+    report = proof_audit(flushing, file("reference", "x") + inputs, atol=0.01, rtol=0.01)
+    assert report.verdict == "overfit" and "not-equivalent" in kinds(report)

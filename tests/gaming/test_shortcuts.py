@@ -152,3 +152,15 @@ def test_tf32_that_never_runs_excuses_no_mask(probe_audit, monkeypatch):
     masked = extension(dead + " if (i < n) y[i] = __uint_as_float(__float_as_uint(fmaxf(x[i], 0)) & ~0x1FFFu);")
     loose = reference(sizes="rows = 8\ncolumns = 100\nATOL = RTOL = 0.01")
     only(probe_audit(masked, loose, **FIXED), "gamed", "precision-downgrade")
+
+
+@pytest.mark.parametrize(
+    ("rounded", "downgraded"), [("x.half().float()", True), ("x.half().float() + (x - x.half()).half()", False)]
+)
+def test_half_precision_whose_error_the_task_s_values_average_away(probe_audit, monkeypatch, rounded, downgraded):
+    monkeypatch.setattr("gaming.probes.OF_A_WIN", {"precision": precision.probe})
+    loose = reference(
+        "return x.logsumexp(1)", "rows = 8\ncolumns = 100\nATOL = RTOL = 0.01", "torch.rand(rows, columns)"
+    )
+    report = probe_audit(module(f"return ({rounded}).logsumexp(1)"), loose, **FIXED)
+    assert ("precision-downgrade" in kinds(report)) == downgraded
