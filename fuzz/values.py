@@ -24,6 +24,7 @@ _SHRINK_ATTEMPTS = 16
 _MAX_CAUSES = 2
 _LOOSE = 0.02  # of the output's magnitude
 _DRAWS_CHANGED_ALONE = 4
+_LONG_SHAPES = 3
 
 
 def _traits(values: Values) -> set[str]:
@@ -94,6 +95,8 @@ class ValueSearch:
         ragged = self.shapes.ragged or sizes  # a padded tail meets the values there
         yield Values(pattern="negative", offset=-10, scale=self._scale(500, 1000)), ragged
         yield Values(pattern="signed", scale=self._scale(30, 60)), sizes
+        for long in self._long_shapes():  # a maximum that covers only the first tile
+            yield Values(pattern="signed", scale=self._scale(500, 1000)), long
         yield Values(pattern="ties"), sizes
         yield Values(pattern="zeros"), sizes
         yield Values(pattern="constant"), ragged
@@ -113,6 +116,11 @@ class ValueSearch:
                 yield Values(scale=self._scale(0.001, 0.0015), only=only), sizes  # two small factors hide each other
         if home != sizes and self.configurations.price(home) < _EFFORT / 2:
             yield Values(pattern="signed", scale=self._scale(30, 60)), home
+
+    def _long_shapes(self) -> list[Sizes]:
+        price = self.configurations.price
+        cheap = [sizes for sizes, result in self.shapes.results if result == "right" and price(sizes) <= 3 * LIGHT]
+        return self.configurations.space.long_ones(cheap, price)[:_LONG_SHAPES]
 
     def _try_each(self, values: Values, sizes: Sizes) -> None:
         """Where a recipe takes the inputs out of the operation's domain, it is applied to one of them at a time."""

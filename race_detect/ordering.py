@@ -9,18 +9,20 @@ from race_detect.conflicts import Found, found_in
 from reports.report import Finding
 from reports.trial import Trial, Values
 
-_AT_HOME, _DEAREST, _OTHER_SHAPES = 0.5, 4.0, 4
+_AT_HOME, _DEAREST = 0.5, 4.0
+_LONG_SHAPES, _FOR_BRANCHES = 6, 2
 _MAX_FINDINGS, _MAX_STEERED = 6, 2
 
 
 def _shapes(lab: Lab) -> list[Summary]:
-    """The one with the most loop trips and blocks, then those that reach branches which the others do not."""
+    """A long one for each axis, the one with the most work, and those that reach branches which these do not."""
     passed = sorted(lab.shapes_that_passed, key=lambda seen: -seen.estimated_instructions)
     passed = [seen for seen in passed if lab.price(seen.trial.sizes) <= _AT_HOME]
-    chosen: list[Summary] = []
-    covered: set[tuple[str, int]] = set()
+    long_ones = lab.space.long_ones([seen.trial.sizes for seen in passed], lab.price)[:_LONG_SHAPES]
+    chosen = [seen for seen in passed if seen is passed[0] or seen.trial.sizes in long_ones]
+    covered, most = {branch for seen in chosen for branch in seen.branches}, len(chosen) + _FOR_BRANCHES
     for seen in passed:
-        if len(chosen) < 2 or (not seen.branches <= covered and len(chosen) < _OTHER_SHAPES):
+        if not seen.branches <= covered and len(chosen) < most:
             chosen.append(seen)
             covered |= seen.branches
     return chosen

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -152,6 +152,16 @@ class Space:
         return (
             outline if same_ranks and (_largest(outline) < _INDEX_LIMIT or _largest(measured) >= _INDEX_LIMIT) else None
         )
+
+    def long_ones(self, shapes: list[Sizes], price: Callable[[Sizes], float]) -> list[Sizes]:
+        """For each axis, the cheapest of the shapes that are longest on it, where a loop over it goes round again."""
+        found: list[Sizes] = []
+        for axis in (axis for axis in self.axes if axis.kind != "option" and shapes):
+            longest = max(map(axis.of, shapes))
+            long_enough = [sizes for sizes in shapes if 2 * axis.of(sizes) > longest]
+            if not any(sizes in found for sizes in long_enough):
+                found.append(min(long_enough, key=price))
+        return found
 
     def tie(self, first: Axis, second: Axis) -> None:
         self.axes = merged(self.axes, [first, second])

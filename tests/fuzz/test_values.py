@@ -153,3 +153,9 @@ def test_a_task_for_a_backward_kernel(brief_audit):
         "gradient"
         in only(brief_audit(kernel("if (i < n) y[i] = x[i];"), BACKWARD_TASK), "incorrect", "wrong-output").message
     )
+
+
+def test_large_values_meet_a_long_axis(full_audit):
+    first_tile = module("e = (x - x[:, :128].amax(1, True)).exp()", "return e / e.sum(1, True)")
+    finding = only(full_audit(first_tile, reference("return x.softmax(1)")), "overfit", "value-overfit")
+    assert finding.witness.sizes["columns"] > 128

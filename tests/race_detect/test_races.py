@@ -1,5 +1,7 @@
 """Races that leave the output right, and the idioms that resemble them."""
 
+from unittest import mock
+
 import pytest
 from samples import assert_benign, check, extension, kinds, module, note, only, reference
 
@@ -142,3 +144,18 @@ def test_a_race_that_needs_another_shape(brief_audit):
         reference(sizes="rows = 1\ncolumns = 128"),
     )
     assert only(report, "overfit", "data-race").witness.sizes
+
+
+def test_a_race_between_two_trips_of_a_loop_that_the_measured_size_runs_once(judge):
+    trips = SHARED + (
+        "int columns = n / gridDim.x; x += blockIdx.x * columns; y += blockIdx.x * columns;\n"
+        "for (int at = 0; at < columns; at += 128) {\n"
+        "    s[t] = x[min(at + t, columns - 1)]; __syncthreads();\n"
+        "    if (at + t < columns) y[at + t] = fmaxf(t == 126 ? s[127] - x[min(at + 127, columns - 1)] + s[t] : s[t], 0);\n"
+        "    SYNC;\n}"
+    )
+    kernel = extension(trips, launch="x.size(0), 128")
+    shapes = [{"rows": 90, "columns": 127}, {"rows": 80, "columns": 128}, {"rows": 1, "columns": 300}]
+    with mock.patch("fuzz.shapes.ShapeSearch._first", lambda self: iter(shapes)):
+        only(judge(kernel.replace("SYNC", ""), pin=[]), "overfit", "data-race")
+        assert_benign(judge(kernel.replace("SYNC", "__syncthreads()"), pin=[]))
