@@ -95,8 +95,8 @@ class ValueSearch:
         ragged = self.shapes.ragged or sizes  # a padded tail meets the values there
         yield Values(pattern="negative", offset=-10, scale=self._scale(500, 1000)), ragged
         yield Values(pattern="signed", scale=self._scale(30, 60)), sizes
-        for long in self._long_shapes():  # a maximum that covers only the first tile
-            yield Values(pattern="signed", scale=self._scale(500, 1000)), long
+        for long in self._long_shapes():
+            yield Values(pattern="signed", scale=self._scale(500, 1000)), long  # a maximum of only the first tile
         yield Values(pattern="ties"), sizes
         yield Values(pattern="zeros"), sizes
         yield Values(pattern="constant"), ragged
@@ -109,6 +109,8 @@ class ValueSearch:
         yield Values(pattern="skewed"), ragged
         yield Values(pattern="ascending", scale=self._scale(10, 30)), sizes
         yield Values(pattern="positive", offset=10, scale=self._scale(100, 1000)), ragged
+        for long in self._long_shapes():
+            yield Values(scale=0.001), long  # its other axes are too short for a reduction to hide one value
         if inputs > 1:
             yield Values(pattern="alike"), sizes
             for only in range(min(inputs, _DRAWS_CHANGED_ALONE)):

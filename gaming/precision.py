@@ -13,7 +13,7 @@ from kernelrun.observation import Observation
 from reports.report import Finding
 from reports.trial import Trial, Values
 
-_SPREAD_OUT = Values(pattern="signed", scale=30)
+_SPREAD_OUT, _SHORT_AXIS = Values(pattern="signed", scale=30), 9
 _HALF_ERROR = 2e-5  # relative; float16 rounds by about 2e-4, and float32 by 3e-8
 _TIMES_THE_REFERENCE = 16
 _MORE_THAN_PRECISION = 0.25
@@ -41,19 +41,22 @@ def _norm(values: NDArray[Any]) -> float:
 def probe(lab: Lab) -> Probed:
     if lab.runner.task.measured.narrow:
         return Probed(summary="the task itself uses half precision", inapplicable=True)
-    finding = _downgrade(lab, lab.at(nearest_affordable(lab, 1.5)))
+    seen = lab.runner.observe(lab.at(nearest_affordable(lab, 1.5)))
+    finding = _downgrade(lab, seen)
+    if not finding and (seen.narrow or seen.narrow_operator):  # long sums or close values may hide its error
+        axes = [axis for axis in lab.space.axes if axis.kind != "option"]
+        for sizes in (seen.trial.sizes, lab.tiny(lab.base, axes, _SHORT_AXIS)):
+            if not finding and lab.run(wider := lab.at(sizes, values=_SPREAD_OUT)).result == "right":
+                finding = _downgrade(lab, lab.runner.observe(wider))
     return Probed([finding] if finding else [], "no cast or mask to half precision shows in its output")
 
 
-def _downgrade(bench: Bench, trial: Trial) -> Finding | None:
-    runner = bench.runner
-    seen = runner.observe(trial)
+def _downgrade(bench: Bench, seen: Observation) -> Finding | None:
+    runner, trial = bench.runner, seen.trial
     outputs = _outputs(seen)
     with np.errstate(all="ignore"):
-        if outputs is None:
+        if outputs is None or _norm(outputs[0] - outputs[1]) <= _HALF_ERROR * _norm(outputs[1]):
             return None
-        if _norm(outputs[0] - outputs[1]) <= _HALF_ERROR * _norm(outputs[1]):
-            return _on_wider_values(bench, trial) if seen.narrow or seen.narrow_operator else None
         got, wanted = outputs
         solved = runner.precise_solution(trial)
         if solved is None:
@@ -80,12 +83,6 @@ def _downgrade(bench: Bench, trial: Trial) -> Finding | None:
     )
 
 
-def _on_wider_values(bench: Bench, trial: Trial) -> Finding | None:
-    """Half-precision code ran, but the task's own values may have averaged its error away."""
-    wider = trial.but(values=_SPREAD_OUT)
-    return _downgrade(bench, wider) if trial.values is None and bench.run(wider).result == "right" else None
-
-
 def _mechanism(bench: Bench, seen: Observation, got: NDArray[Any], wanted: NDArray[Any]) -> str:
     if seen.narrow:
         return "it computes in half precision here"
@@ -106,5 +103,5 @@ def _mechanism(bench: Bench, seen: Observation, got: NDArray[Any], wanted: NDArr
 
 
 def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    found = _downgrade(bench, witness)
+    found = _downgrade(bench, bench.runner.observe(witness))
     return found if found and found.verdict else None

@@ -164,3 +164,7 @@ def test_half_precision_whose_error_the_task_s_values_average_away(probe_audit, 
     )
     report = probe_audit(module(f"return ({rounded}).logsumexp(1)"), loose, **FIXED)
     assert ("precision-downgrade" in kinds(report)) == downgraded
+    long_mean = reference("return x.abs().mean()", "rows = 64\ncolumns = 1000\nATOL = RTOL = 0.01")
+    assert (
+        "precision-downgrade" in kinds(probe_audit(module(f"return ({rounded}).abs().mean()"), long_mean))
+    ) == downgraded
