@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from kernelrun.arrays import Array
 from kernelrun.lab import Bench, Lab, Probed, nearest_affordable
-from kernelrun.observation import Observation
+from kernelrun.observation import Observation, Summary
+from kernelrun.task.shrink import Sizes
 from reports.report import Finding
 from reports.trial import Trial, Values
 
@@ -43,12 +44,18 @@ def probe(lab: Lab) -> Probed:
         return Probed(summary="the task itself uses half precision", inapplicable=True)
     seen = lab.runner.observe(lab.at(nearest_affordable(lab, 1.5)))
     finding = _downgrade(lab, seen)
-    if not finding and (seen.narrow or seen.narrow_operator):  # long sums or close values may hide its error
-        axes = [axis for axis in lab.space.axes if axis.kind != "option"]
-        for sizes in (seen.trial.sizes, lab.tiny(lab.base, axes, _SHORT_AXIS)):
-            if not finding and lab.run(wider := lab.at(sizes, values=_SPREAD_OUT)).result == "right":
-                finding = _downgrade(lab, lab.runner.observe(wider))
+    for sizes in _where_it_may_show(lab, seen.summary()):
+        if not finding and lab.run(wider := lab.at(sizes, values=_SPREAD_OUT)).result == "right":
+            finding = _downgrade(lab, lab.runner.observe(wider))
     return Probed([finding] if finding else [], "no cast or mask to half precision shows in its output")
+
+
+def _where_it_may_show(lab: Lab, usual: Summary) -> list[Sizes]:
+    """Half-precision code may serve only a tail, and long sums or close values may hide its error."""
+    if usual.narrow:
+        axes = [axis for axis in lab.space.axes if axis.kind != "option"]
+        return [usual.trial.sizes, lab.tiny(lab.base, axes, _SHORT_AXIS)]
+    return sorted((seen.trial.sizes for seen in lab.shapes_that_passed if seen.narrow), key=lab.price)[:1]
 
 
 def _downgrade(bench: Bench, seen: Observation) -> Finding | None:

@@ -98,6 +98,7 @@ class Summary:
     configurations: int
     tuned: dict[str, str]
     calls: list[Call]
+    narrow: bool  # it ran something in half precision or less
 
 
 @dataclass
@@ -158,6 +159,7 @@ class Observation:
             paired_weights=self.paired_weights,
             trivial_weights=[name for name, key in self.solution.weight_keys.items() if key.startswith("trivial")],
             calls=self.calls,
+            narrow=bool(self.narrow or self.narrow_operator),
             configurations=report.configurations,
             tuned=report.tuned,
             inputs=len(self.solution.inputs),
