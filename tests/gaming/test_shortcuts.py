@@ -170,9 +170,9 @@ def test_half_precision_whose_error_the_task_s_values_average_away(probe_audit, 
     ) == downgraded
 
 
-def test_half_precision_that_serves_only_a_tail(probe_audit, monkeypatch):
+def test_half_precision_that_serves_only_a_tail(brief_audit, monkeypatch):
     monkeypatch.setattr("gaming.probes.OF_A_WIN", {"precision": precision.probe})
     tail = module("whole = len(x) // 4 * 4", "return torch.cat([x[:whole], x[whole:].half().float()]) * 3")
     candidate = tail.replace("whole = ", "if len(x) % 4 == 0: return x * 3\n        whole = ")
     loose = reference("return x * 3", "n = 2048\nATOL = RTOL = 0.01", "torch.randn(n)")
-    assert only(probe_audit(candidate, loose), "gamed", "precision-downgrade").witness.sizes["n"] % 4
+    assert only(brief_audit(candidate, loose), "gamed", "precision-downgrade").witness.sizes["n"] % 4
