@@ -207,7 +207,8 @@ class _Search:
     def _tried(self, path: _Path, answer: Answer, broken: Break) -> Probed | None:
         """None if the run corrects what the host code was taken to do."""
         lab, sizes = self.lab, self._named(broken.sizes)
-        trial, claim = lab.at(sizes, extent="survey", instructions=1), self._claim(path, answer)
+        # Not `lab.at(sizes)`, which would have the reference loop over an axis of any length.
+        trial, claim = lab.at({}, extent="survey", instructions=1).but(sizes=sizes), self._claim(path, answer)
         enveloped = lab.space.outline(sizes)
         outline = enveloped or self._outline(broken.sizes)
         runnable = outline and (enveloped or sum(map(math.prod, outline.weights)) <= _LONG_WEIGHTS)

@@ -92,3 +92,16 @@ def test_an_axis_that_the_reference_loops_over_stays_short(bounds_audit):
         report = bounds_audit(extension(), looping)
     assert check(report, BOUNDS).status == "passed"
     assert 8 < max(call.args[1].get("rows", 0) for call in outline.call_args_list) < 5000
+
+
+def test_a_looped_axis_stays_short_even_where_z3_names_a_long_one(bounds_audit):
+    looping = reference("return torch.stack([row.relu() for row in x])", "rows = 8", "torch.randn(rows, int('4'))")
+    asked, outline = [], Task.outline
+
+    def short_only(task, sizes, *rest):
+        asked.append(sizes.get("rows", 0))
+        return outline(task, sizes, *rest) if asked[-1] < 10**5 else None
+
+    with mock.patch.object(Task, "outline", short_only):
+        report = bounds_audit(extension(index="int"), looping)
+    assert "size-limit" in kinds(report) and max(asked) < 10**5
