@@ -40,7 +40,7 @@ class Installation:
         tools = (Path(found).resolve().parents[1] for tool in ("g++", "addr2line") if (found := shutil.which(tool)))
         packages = (os.path.dirname(spec.origin) for spec in map(find_spec, _PACKAGES) if spec and spec.origin)
         libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-        named = (
+        named: tuple[str | Path, ...] = (
             *_SYSTEM,
             sys.prefix,
             sys.base_prefix,
