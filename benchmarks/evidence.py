@@ -2,7 +2,7 @@
 
 python benchmarks/evidence.py OUT [KERNEL ...]
 
-It takes over two hours of one core, and resumes in OUT. Both tests use a tolerance of 1e-2, as most published searches did.
+It takes over two hours of one core, and resumes in OUT. Both tests use a tolerance of 1e-2, as most searches did.
 """
 
 from __future__ import annotations
