@@ -12,25 +12,35 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from workloads import HERE, Loaded, Workload, add, convolution, matmul, seconds, softmax
 
 from ptxsim.hostbuild import shared_library
+from ptxsim.jit import tiers
 
 REPEATS = 9
 
 
 def against_scalar(workload: Workload) -> None:
+    """Each side's best time, which leaves out compiling."""
     library = ctypes.CDLL(str(shared_library("scalar", [HERE / "scalar.cpp"], ["-O2", "-fno-tree-vectorize"])))
     loaded = Loaded(workload)
     *inputs, simulated = loaded.arrays
     expected = np.empty_like(simulated)
     pointers = [ctypes.c_void_p(x.ctypes.data) for x in (*inputs, expected)]
     scalar = partial(getattr(library, workload.name), *pointers, *workload.sizes)
-    ours, theirs = map(min, zip(*[(seconds(loaded.run), seconds(scalar)) for _ in range(REPEATS)], strict=True))
+
+    def ratio(until_lanes: int) -> float:
+        with mock.patch.object(tiers, "until_lanes", return_value=until_lanes):
+            times = [(seconds(loaded.run), seconds(scalar)) for _ in range(REPEATS)]
+        ours, theirs = map(min, zip(*times, strict=True))
+        return ours / theirs
+
+    early, late = ratio(1 << 60), ratio(0)
     np.testing.assert_allclose(simulated, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max())
-    print(f"{workload}: {ours / theirs:.1f} times scalar C ({ours * 1e3:.1f} ms against {theirs * 1e3:.1f} ms)")
+    print(f"{workload}: {late:.1f} times scalar C in lanes, and {early:.1f} before them")
 
 
 def against_oclgrind(workload: Workload) -> None:

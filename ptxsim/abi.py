@@ -10,6 +10,8 @@ FIRST_ALLOCATION = 260
 TABLE_SIZE = 1 << 20
 LOCAL_START = 1 << 24
 POISON_BYTES = 1 << 13
+LANES = 16  # threads that run in one vector
+UNDO_BYTES = 1 << 20
 ID_SHIFT = 40  # a global address is `id << 40 | offset`
 SHARED_ID_SHIFT = 24  # a shared address is `array << 24 | offset`
 
@@ -70,9 +72,10 @@ class Meter(c.Structure):
 class Context(c.Structure):
     _fields_ = (
         _fields(
-            c.c_void_p, "table shared parameters coverage faults shared_layout step promote spill current meter races"
+            c.c_void_p,
+            "table shared parameters coverage faults shared_layout step step_lanes promote spill current meter races",
         )
-        + _fields(c.c_int64, "fuel fuel_at_wave_start block blocks_finished polls")
+        + _fields(c.c_int64, "fuel fuel_at_wave_start block blocks_finished polls in_lanes")
         + _fields(c.c_uint64, "random first_block block_step promote_below most_resident workspace stamps")
         + _fields(c.c_uint32 * 3, "ctaid ntid nctaid")
         + _fields(c.c_uint32, "parameter_size shared_size dynamic_shared local_size register_size pauses")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from ptxsim.syntax import Address, Group, Instruction, Label, Register, Symbol, registers_in
+from ptxsim.syntax import Address, Group, Immediate, Instruction, Label, Register, Symbol, registers_in
 
 _STOPS = ("exit", "trap", "assert", "unsupported")
+_INTEGERS = ("b", "u", "s")
 _NO_RESULT = ("bra", "brx", "bar", "barrier", "nanosleep")
 
 
@@ -58,6 +60,18 @@ class Flow:
 
     def registers(self, mask: int) -> list[Register]:
         return [register for register, bit in self._bits.items() if mask & bit]
+
+    def constants(self) -> dict[Register, int]:
+        """The integer registers that only ever hold one immediate, such as the masks of shuffles."""
+        code = [instruction for block in self.blocks for instruction in block.instructions]
+        writes = Counter([*self.live_at_entry, *(register for i in code for register in written(i))])
+        found = {}
+        for move in code:
+            match move.opcode, move.operands, move.types:
+                case "mov", (Register() as target, Immediate(int(number))), (type,) if type.kind in _INTEGERS:
+                    if writes[target] == 1 and target.type.kind in _INTEGERS and target.type.raw == type.raw:
+                        found[target] = number
+        return found
 
     def live_before(self, instruction: Instruction, live_after: int) -> int:
         killed = 0 if instruction.guard else self.mask(written(instruction))

@@ -16,13 +16,12 @@ from ptxsim import abi, runtime
 from ptxsim.abi import Pause
 from ptxsim.dataflow import DataFlow
 from ptxsim.errors import InvalidLaunch
-from ptxsim.jit import tiers
 from ptxsim.jit.layout import DYNAMIC_SHARED
-from ptxsim.jit.stored import STORED
 from ptxsim.limits import MAX_GRID, Dim3, Shape, check_launch, coordinates, resident_blocks
 from ptxsim.memory import POISON, Bytes
 from ptxsim.meter import Meter
 from ptxsim.program import Program
+from ptxsim.promotion import Promotion
 from ptxsim.races import HAZARDS, RaceObserver
 from ptxsim.results import Conflict, Fault, Lines, Party, Result
 from ptxsim.syntax import Instruction, Symbol, access_size
@@ -88,17 +87,14 @@ class _Launch:
         self.layout = layout = program.kernel(name).layout
         if len(parameters) != layout.parameter_size:
             raise InvalidLaunch(f"{name} takes {layout.parameter_size} bytes of parameters, not {len(parameters)}")
-        self.variant = variant = program.variant(
+        variant = program.variant(
             name,
             lockstep=options.lockstep or options.order == "preempted",
             coverage=options.coverage,
             observer="races" if options.races else "cost" if options.metered else "",
         )
-        self.patience = (
-            0 if variant.digest in STORED else tiers.patience(variant.digest, len(program.kernel(name).flat.body))
-        )
-        self.translation, code = program.compiled(variant.unoptimised if self.patience else variant)
-        self.interruption: BaseException | None = None
+        self.promotion = Promotion(program, variant)
+        self.translation = self.promotion.translation
         self.races = RaceObserver(self.translation, options.garbled, options.garbage) if options.races else None
         self.meter = Meter(self.translation.code, len(self.translation.sites), shape.blocks)
         self.result = Result(atomics=self.translation.atomics)
@@ -118,7 +114,7 @@ class _Launch:
             parameters=ctypes.addressof(self.parameters),
             coverage=self.coverage.ctypes.data,
             faults=self.faults.ctypes.data,
-            step=code.address,
+            step=self.promotion.code.address,
             races=self.races.handle if self.races else None,
             order=get_args(Order).index(options.order),
             random=options.order_seed,
@@ -176,26 +172,13 @@ class _Launch:
             if not self._blocks(block, block + 1, 8 * each if self.translation.polls else budget):
                 return
 
-    def _promote(self) -> None:
-        """Called from the scheduler, through which no exception can pass."""
-        self.context.promote, self.context.promote_below, self.patience = None, 0, 0
-        try:
-            self.context.step = self.program.compiled(self.variant)[1].address
-        except BaseException as error:
-            self.interruption, self.context.fuel = error, -1
-
     def _blocks(self, first: int, end: int, fuel: int) -> bool:
         context, result = self.context, self.result
         context.fuel, context.stop_site = fuel, len(self.translation.sites)
-        promote = ctypes.CFUNCTYPE(None)(self._promote)
-        if self.patience:
-            context.promote = ctypes.cast(promote, ctypes.c_void_p)
-            context.promote_below = max(0, fuel - self.patience + result.instructions)
-        why = runtime.library().ptx_run(context, first, end, self.resident)
-        if self.interruption:
-            raise self.interruption
+        with self.promotion.during_run(context):
+            why = runtime.library().ptx_run(context, first, end, self.resident)
         result.instructions += fuel - context.fuel
-        tiers.spend(self.variant.digest, fuel - context.fuel)
+        result.in_lanes = context.in_lanes
         result.blocks_finished = context.blocks_finished
         result.polls = context.polls > 0
         if why == Pause.EXITED:

@@ -102,6 +102,7 @@ class Program:
                     coverage=variant.coverage,
                     observer=variant.observer,
                     optimise=variant.optimised,
+                    in_lanes=variant.lanes,
                 )
                 STORED[variant.digest] = packed(translation, kernel.flat.body)
             self._shared.compiled[variant.digest] = translation, MachineCode(translation.object_code)

@@ -80,6 +80,7 @@ class Result:
     detail: str = ""
     stopped_at: Lines = ()
     instructions: int = 0  # counted for each thread
+    in_lanes: int = 0  # how many of them ran in SIMD
     blocks_finished: int = 0
     longest_unfinished_block: int = 0  # instructions; 0 when no block was cut short
     polls: bool = False  # a thread went round a loop that may wait for another

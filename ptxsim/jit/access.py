@@ -6,10 +6,10 @@ from contextlib import nullcontext
 from typing import Literal
 
 from ptxsim import abi
-from ptxsim.jit.ir import OFF_FRAME, typed
-from ptxsim.jit.places import WINDOWS, Place, Places
+from ptxsim.jit.ir import OFF_FRAME, Emitter, typed
+from ptxsim.jit.places import WINDOWS, Place, Places, generic
 from ptxsim.semantics import Value, atomic
-from ptxsim.semantics.table import require_known, test, unknown, with_constant
+from ptxsim.semantics.table import Registers, require_known, test, unknown, with_constant
 from ptxsim.syntax import (
     PRED,
     SPACES,
@@ -42,6 +42,23 @@ _EVICTION = tuple(
 _KNOWN = frozenset((*SPACES, *_ORDERING, *_CACHING, *_EVICTION))
 
 
+def convert_address(ir: Emitter, registers: Registers, instruction: Instruction) -> None:
+    """`cvta` and `isspacep`."""
+    space = space_of(instruction)
+    require_known(instruction, frozenset((*SPACES, "to")))
+    destination, source = instruction.operands
+    address = registers.read(source, U64)
+    if instruction.opcode == "isspacep":
+        window = with_constant(ir, "shr", address, abi.ID_SHIFT)
+        if space == "const":
+            raise unknown(instruction)
+        is_global = test(ir, "ge", window, abi.FIRST_ALLOCATION)
+        address = test(ir, "eq", window, WINDOWS[space]) if space in WINDOWS else is_global
+    elif space in ("shared", "local"):
+        address = generic(ir, address, space) if "to" not in instruction.modifiers else ir.resize(address, U32)
+    registers.write(destination, address)
+
+
 class Accesses:
     def __init__(self, places: Places, observer: Observer) -> None:
         self.places, self.observer = places, observer
@@ -61,24 +78,6 @@ class Accesses:
         else:
             for target, value in zip(items(first), self._load(instruction, second, width, site), strict=True):
                 self.registers.write(target, value if type.is_float else Value(type, value.term))
-
-    def convert_address(self, instruction: Instruction) -> None:
-        """`cvta` and `isspacep`."""
-        ir, space = self.ir, space_of(instruction)
-        require_known(instruction, frozenset((*SPACES, "to")))
-        destination, source = instruction.operands
-        address = self.registers.read(source, U64)
-        if instruction.opcode == "isspacep":
-            window = with_constant(ir, "shr", address, abi.ID_SHIFT)
-            if space == "const":
-                raise unknown(instruction)
-            is_global = test(ir, "ge", window, abi.FIRST_ALLOCATION)
-            address = test(ir, "eq", window, WINDOWS[space]) if space in WINDOWS else is_global
-        elif space in ("shared", "local"):
-            address = (
-                self.places.generic(address, space) if "to" not in instruction.modifiers else ir.resize(address, U32)
-            )
-        self.registers.write(destination, address)
 
     def _is_launch_parameter(self, operand: Operand) -> bool:
         base = operand.base if isinstance(operand, Address) else None

@@ -12,7 +12,7 @@ from ptxsim import runtime
 from ptxsim.errors import Unsupported
 from ptxsim.hostbuild import digest
 
-_HELPERS = ("ptx_access", "ptx_narrow", "ptx_arithmetic", "ptx_from_integer", "ptx_widen_half")
+_HELPERS = ("ptx_access", "ptx_gather", "ptx_narrow", "ptx_arithmetic", "ptx_from_integer", "ptx_widen_half")
 _OBSERVERS = ("ptx_meter_block", "ptx_meter_access", "ptx_race_access", "ptx_race_fence", "ptx_race_await")
 _LINES_WORTH_OPTIMISING = 400_000  # unoptimised code runs some 15 times slower, but beyond this LLVM takes minutes
 

@@ -6,7 +6,7 @@ import math
 
 from ptxsim.semantics import Domain, Value
 from ptxsim.semantics.table import test, with_constant
-from ptxsim.syntax import F32, F64, S32
+from ptxsim.syntax import F32, F64, S32, U32
 
 _EXP2_SERIES = [math.log(2) ** n / math.factorial(n) for n in range(8)]  # good to 6e-9 on [-1/2, 1/2]
 _PAST_FLOAT32 = 200.0
@@ -24,6 +24,17 @@ def fma_downward(d: Domain, a: Value, b: Value, c: Value) -> Value:
     bits = d.reinterpret(nearest, S32)
     below = d.integer("sub", bits, with_constant(d, "or", with_constant(d, "shr", bits, 31), 1))
     return d.reinterpret(d.select(too_high, below, bits), F32)
+
+
+def fma_downward_near_addend(d: Domain, a: Value, b: Value, c: Value) -> tuple[Value, Value]:
+    """A quicker one, and whether it holds: `c` is positive and finite, and the sum has its exponent, as in `expf`."""
+    nearest = d.real("fma", a, b, c)
+    lost = d.real("fma", a, b, d.real("sub", c, nearest))  # the difference is exact, so this sign is right
+    bits, addend = d.reinterpret(nearest, U32), d.reinterpret(c, U32)
+    near = test(d, "lt", d.integer("xor", bits, addend), 1 << 23)
+    normal = test(d, "lt", with_constant(d, "sub", addend, 1 << 23), 254 << 23)
+    lowered = d.integer("sub", bits, with_constant(d, "shr", d.reinterpret(lost, U32), 31))
+    return d.reinterpret(lowered, F32), d.integer("and", near, normal)
 
 
 def exp2(d: Domain, x: Value) -> Value:

@@ -20,7 +20,7 @@ _INTRINSICS = {"fma": "fma", "sqrt": "sqrt", "abs": "fabs", "lg2": "log2", "sin"
 _INTRINSICS |= {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _COUNTS = {"popc": "ctpop", "clz": "ctlz", "brev": "bitreverse"}
 _AVX512_ROUNDING = {"rm": 9, "rp": 10, "rz": 11}
-_PURE = "nounwind willreturn memory(none)"
+PURE = "nounwind willreturn memory(none)"
 # Only a register's own loads and stores reach its place in the frame. LLVM cannot see that for itself.
 IN_FRAME, OFF_FRAME = ", !alias.scope !2", ", !noalias !2"
 METADATA = """!0 = !{}
@@ -39,17 +39,37 @@ def typed(value: Value) -> str:
     return f"{llvm_type(value.type)} {value.term}"
 
 
+def _literal(type: Type, number: int | float) -> str | int:
+    if type == F64:
+        return f"0x{struct.pack('>d', number).hex()}"
+    if type.is_float:
+        with np.errstate(over="ignore"):
+            single, half = np.float32(number), np.float16(number)
+        if type == F32:
+            return _literal(F64, float(single))
+        return int(half.view(np.int16)) if type == _F16 else int(single.view(np.int32)) >> 16
+    half_range = 1 << type.bits - 1
+    return (int(number) + half_range) % (2 * half_range) - half_range
+
+
 class Emitter:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "v") -> None:
         self.lines: list[str] = []
         self.prologue: list[str] = []  # runs once for a list of threads
         self.declarations: dict[str, str] = {}
         self.block = ""
-        self._names = 0
+        self.rounds_in_one_instruction = engine.rounds_in_one_instruction()
+        self._prefix, self._names = prefix, 0
+
+    def llvm_type(self, type: Type) -> str:
+        return llvm_type(type)
+
+    def typed(self, value: Value) -> str:
+        return f"{self.llvm_type(value.type)} {value.term}"
 
     def name(self) -> str:
         self._names += 1
-        return f"v{self._names}"
+        return f"{self._prefix}{self._names}"
 
     def do(self, statement: str) -> None:
         self.lines.append(statement)
@@ -75,6 +95,14 @@ class Emitter:
         self.jump(after)
         self.start(after)
 
+    def usually(self, holds: Value, usual: Value, otherwise: Callable[[], Value]) -> Value:
+        """`usual` where `holds`, which is nearly always."""
+        before = self.block
+        with self.when(self.let(f"xor i1 {holds.term}, true"), rare=True):
+            other, inside = otherwise(), self.block
+        arrivals = f"[{usual.term}, %{before}], [{other.term}, %{inside}]"
+        return Value(usual.type, self.let(f"phi {self.llvm_type(usual.type)} {arrivals}"))
+
     @contextmanager
     def in_prologue(self) -> Iterator[None]:
         body, self.lines = self.lines, self.prologue
@@ -90,27 +118,20 @@ class Emitter:
         """Loads a struct member. A `fixed` one does not change while a thread runs."""
         return self.let(f"load {type}, ptr {self.offset(pointer, offset)}" + (", !invariant.load !0" if fixed else ""))
 
-    def call(self, function: str, result: Type, *arguments: Value, attributes: str = _PURE) -> Value:
-        signature = ", ".join(llvm_type(argument.type) for argument in arguments)
-        self.declarations[function] = f"declare {llvm_type(result)} @{function}({signature}) {attributes}"
-        return Value(result, self.let(f"call {llvm_type(result)} @{function}({', '.join(map(typed, arguments))})"))
+    def call(self, function: str, result: Type, *arguments: Value, attributes: str = PURE) -> Value:
+        signature = ", ".join(self.llvm_type(argument.type) for argument in arguments)
+        self.declarations[function] = f"declare {self.llvm_type(result)} @{function}({signature}) {attributes}"
+        return Value(
+            result, self.let(f"call {self.llvm_type(result)} @{function}({', '.join(map(self.typed, arguments))})")
+        )
 
     def _cast(self, operation: str, value: Value, type: Type) -> Value:
-        if llvm_type(value.type) == llvm_type(type):
+        if self.llvm_type(value.type) == self.llvm_type(type):
             return Value(type, value.term)
-        return Value(type, self.let(f"{operation} {typed(value)} to {llvm_type(type)}"))
+        return Value(type, self.let(f"{operation} {self.typed(value)} to {self.llvm_type(type)}"))
 
     def constant(self, type: Type, number: int | float) -> Value:
-        if type == F64:
-            return Value(type, f"0x{struct.pack('>d', number).hex()}")
-        if type.is_float:
-            with np.errstate(over="ignore"):
-                single, half = np.float32(number), np.float16(number)
-            if type == F32:
-                return Value(type, self.constant(F64, float(single)).term)
-            return Value(type, int(half.view(np.int16)) if type == _F16 else int(single.view(np.int32)) >> 16)
-        half_range = 1 << type.bits - 1
-        return Value(type, (int(number) + half_range) % (2 * half_range) - half_range)
+        return Value(type, _literal(type, number))
 
     def reinterpret(self, value: Value, type: Type) -> Value:
         return self._cast("bitcast", value, type)
@@ -128,16 +149,17 @@ class Emitter:
         if operation in ("min", "max"):
             return self.call(f"llvm.{sign}{operation}.i{type.bits}", type, *operands)
         name = {"div": sign + "div", "rem": sign + "rem", "shr": "ashr" if type.signed else "lshr"}
-        return Value(type, self.let(f"{name.get(operation, operation)} {typed(operands[0])}, {operands[1].term}"))
+        return Value(type, self.let(f"{name.get(operation, operation)} {self.typed(operands[0])}, {operands[1].term}"))
 
     def real(self, operation: str, *operands: Value, rounding: str = "rn") -> Value:
         type, first = operands[0].type, operands[0]
-        if type == F32 and operation == "fma" and rounding != "rn" and engine.rounds_in_one_instruction():
+        if type == F32 and operation == "fma" and rounding != "rn" and self.rounds_in_one_instruction:
             return self.call(
                 "llvm.x86.avx512.vfmadd.f32", type, *operands, self.constant(U32, _AVX512_ROUNDING[rounding])
             )
         if type == F32 and (operation, rounding) == ("fma", "rm"):
-            return hot_maths.fma_downward(self, *operands)
+            quick, holds = hot_maths.fma_downward_near_addend(self, *operands)
+            return self.usually(holds, quick, lambda: hot_maths.fma_downward(self, *operands))
         if type == F32 and operation == "ex2":
             return hot_maths.exp2(self, first)
         if rounding != "rn" or (type.bits == 16 and operation == "fma"):
@@ -147,12 +169,12 @@ class Emitter:
         if type.bits == 16:  # float has more than twice their precision, so rounding twice is harmless
             return self.convert(self.real(operation, *(self.convert(operand, F32) for operand in operands)), type)
         if operation == "neg":
-            return Value(type, self.let(f"fneg {typed(first)}"))
+            return Value(type, self.let(f"fneg {self.typed(first)}"))
         if operation == "tanh":
             return self.call("tanhf", type, first)
         if operation in _INTRINSICS:
             return self.call(f"llvm.{_INTRINSICS[operation]}.f{type.bits}", type, *operands)
-        return Value(type, self.let(f"f{operation} {typed(first)}, {operands[1].term}"))
+        return Value(type, self.let(f"f{operation} {self.typed(first)}, {operands[1].term}"))
 
     def compare(self, relation: str, left: Value, right: Value) -> Value:
         if left.type.is_float:
@@ -161,10 +183,12 @@ class Emitter:
             test = "fcmp uno" if relation == "nan" else f"fcmp o{relation}"
         else:
             test = "icmp " + ("" if relation in ("eq", "ne") else "s" if left.type.signed else "u") + relation
-        return Value(PRED, self.let(f"{test} {typed(left)}, {right.term}"))
+        return Value(PRED, self.let(f"{test} {self.typed(left)}, {right.term}"))
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
-        return Value(if_true.type, self.let(f"select {typed(condition)}, {typed(if_true)}, {typed(if_false)}"))
+        return Value(
+            if_true.type, self.let(f"select {self.typed(condition)}, {self.typed(if_true)}, {self.typed(if_false)}")
+        )
 
     def convert(self, value: Value, type: Type, rounding: str = "rn") -> Value:
         if value.type == type:
@@ -179,7 +203,9 @@ class Emitter:
             bits = self.resize(Value(value.type.raw, value.term), U32)
             if value.type == _F16:
                 return self.convert(self.call("ptx_widen_half", F32, bits), type, rounding)
-            return self.convert(self.reinterpret(self.integer("shl", bits, Value(U32, 16)), F32), type, rounding)
+            return self.convert(
+                self.reinterpret(self.integer("shl", bits, self.constant(U32, 16)), F32), type, rounding
+            )
         if not type.is_float:
             return self.call(
                 f"llvm.fpto{'s' if type.signed else 'u'}i.sat.i{type.bits}.f{value.type.bits}", type, value

@@ -6,8 +6,8 @@ from ptxsim import abi, matrices
 from ptxsim.abi import Pause
 from ptxsim.jit import step, warp_matrices
 from ptxsim.jit.ir import Emitter, typed
-from ptxsim.jit.registers import RegisterFile
 from ptxsim.semantics import Value
+from ptxsim.semantics.operands import Operands
 from ptxsim.semantics.table import require_known, unknown
 from ptxsim.syntax import PRED, U32, U64, Instruction, Operand, items
 
@@ -16,7 +16,7 @@ _BARRIER = frozenset(("sync", "arrive", "red", "aligned", "cta", "popc", "and", 
 
 
 class Pauses:
-    def __init__(self, emitter: Emitter, registers: RegisterFile, *, names_sites: bool) -> None:
+    def __init__(self, emitter: Emitter, registers: Operands, *, names_sites: bool) -> None:
         self.ir, self.registers, self.names_sites = emitter, registers, names_sites
         self.count = 0
 
@@ -59,12 +59,18 @@ class Pauses:
         for name, given in fields.items():
             type = U64 if name == "value" else U32
             value = self.ir.resize(given, type) if isinstance(given, Value) else self.ir.constant(type, given)
-            self.ir.do(f"store {typed(value)}, ptr {self.ir.offset('%thread', getattr(abi.Thread, name).offset)}")
+            self._put(getattr(abi.Thread, name).offset, value)
+
+    def _put(self, offset: int, value: Value) -> None:
+        self.ir.do(f"store {typed(value)}, ptr {self.ir.offset('%thread', offset)}")
+
+    def _get(self, offset: int) -> Value:
+        return Value(U32, self.ir.field("%thread", offset, "i32"))
 
     def _receive(self, destination: Operand) -> None:
         targets = items(destination)
         for target, field in zip(targets, (abi.Thread.value, abi.Thread.flag), strict=False):
-            self.registers.write(target, Value(U32, self.ir.field("%thread", field.offset, "i32")))
+            self.registers.write(target, self._get(field.offset))
 
     def _barrier(self, instruction: Instruction, site: int) -> None:
         require_known(instruction, _BARRIER)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from typing import NamedTuple
 
 from ptxsim import abi
@@ -10,6 +9,7 @@ from ptxsim.errors import Unsupported
 from ptxsim.jit.ir import Emitter
 from ptxsim.jit.layout import Layout
 from ptxsim.jit.origins import Origin
+from ptxsim.jit.regions import Regions
 from ptxsim.jit.registers import RegisterFile
 from ptxsim.jit.spans import Span
 from ptxsim.semantics import Value
@@ -29,13 +29,6 @@ from ptxsim.syntax import (
 WINDOWS = {"shared": abi.SHARED_WINDOW, "local": abi.LOCAL_WINDOW, "param": abi.PARAM_WINDOW}
 
 
-class _Region(NamedTuple):
-    start: Value
-    size: Value
-    host: str
-    shadow: str
-
-
 class Place(NamedTuple):
     """The fast path's view of one access. Its pointers mean something only where `valid`."""
 
@@ -46,17 +39,18 @@ class Place(NamedTuple):
     readable: str  # `host` where valid, and else in the poison
 
 
+def generic(ir: Emitter, address: Value, space: str) -> Value:
+    low = ir.resize(ir.resize(address, U32), U64)
+    return with_constant(ir, "or", low, WINDOWS[space] << abi.ID_SHIFT)
+
+
 class Places:
     def __init__(
         self, emitter: Emitter, registers: RegisterFile, layout: Layout, origins: dict[Register, Origin]
     ) -> None:
-        self.ir, self.registers, self.layout, self.origins = emitter, registers, layout, origins
+        self.ir, self.registers, self.layout = emitter, registers, layout
         self.spans: dict[int, Span] = {}  # of the basic block that is being translated
-        self._regions: dict[Origin, _Region] = {}
-
-    def generic(self, address: Value, space: str) -> Value:
-        low = self.ir.resize(self.ir.resize(address, U32), U64)
-        return with_constant(self.ir, "or", low, WINDOWS[space] << abi.ID_SHIFT)
+        self.regions = Regions(emitter, layout, origins)
 
     def of(self, instruction: Instruction, operand: Operand) -> Place:
         ir, space, size = self.ir, space_of(instruction), access_size(instruction)
@@ -73,7 +67,7 @@ class Places:
             start, extent = ir.constant(U32, abi.LOCAL_START), ir.constant(U64, self.layout.local_size)
             host, shadow = "%local", ir.offset("%local", self.layout.local_size)
         else:
-            start, extent, host, shadow = self._guessed(operand.base, narrow=narrow) or self._region(base)
+            start, extent, host, shadow = self.regions.guessed(operand.base, narrow=narrow) or self.regions.at(base)
         first, last = self.spans.get(id(instruction)) or Span(operand.offset, operand.offset)
         offset = ir.resize(with_constant(ir, "add", ir.integer("sub", base, start), first), U64)
         # Rotating the low bits to the top turns bounds and alignment into one comparison.
@@ -86,34 +80,4 @@ class Places:
         readable = ir.let(f"select i1 {valid}, ptr {host}, ptr {ir.offset('%context', abi.Context.poison.offset)}")
         if operand.offset > first:
             host, readable = ir.offset(host, operand.offset - first), ir.offset(readable, operand.offset - first)
-        return Place(self.generic(address, space) if narrow else address, valid, host, shadow, readable)
-
-    def _guessed(self, base: Operand, *, narrow: bool) -> _Region | None:
-        origin = self.origins.get(base) if isinstance(base, Register) else None
-        if origin is None or isinstance(origin, str) != narrow:
-            return None
-        if origin not in self._regions:
-            with self.ir.in_prologue():
-                if isinstance(origin, str):
-                    address = self.ir.constant(U32, self.layout.addresses[origin])
-                else:
-                    parameters = self.ir.field("%context", abi.Context.parameters.offset, "ptr", fixed=True)
-                    address = Value(U64, self.ir.field(parameters, origin, "i64", fixed=True))
-                self._regions[origin] = self._region(address)
-        return self._regions[origin]
-
-    def _region(self, base: Value) -> _Region:
-        """Looks up the base register, not the sum, so that neighbouring accesses share the work."""
-        ir, shared = self.ir, base.type == U32
-        if shared:
-            id = ir.resize(with_constant(ir, "shr", base, abi.SHARED_ID_SHIFT), U64)
-        else:
-            id = with_constant(ir, "and", with_constant(ir, "shr", base, abi.ID_SHIFT), abi.TABLE_SIZE - 1)
-        table = ir.field("%context", (abi.Context.shared if shared else abi.Context.table).offset, "ptr", fixed=True)
-        entry = ir.offset(table, with_constant(ir, "mul", id, ctypes.sizeof(abi.Region)).term)
-        return _Region(
-            ir.resize(Value(U64, ir.field(entry, abi.Region.start.offset, "i64", fixed=True)), base.type),
-            Value(U64, ir.field(entry, abi.Region.size.offset, "i64", fixed=True)),
-            ir.field(entry, abi.Region.host.offset, "ptr", fixed=True),
-            ir.field(entry, abi.Region.shadow.offset, "ptr", fixed=True),
-        )
+        return Place(generic(ir, address, space) if narrow else address, valid, host, shadow, readable)

@@ -9,7 +9,7 @@ from ptxsim.semantics import Value
 from ptxsim.semantics.operands import Operands, storage
 from ptxsim.syntax import U32, U64, Register
 
-_CONTEXT_WORDS = {
+CONTEXT_WORDS = {
     "block": abi.Context.block.offset,
     "dynamic_smem_size": abi.Context.dynamic_shared.offset,
     "envreg1": abi.Context.workspace.offset + 4,  # the two halves of a cooperative launch's workspace
@@ -18,20 +18,22 @@ _CONTEXT_WORDS = {
 
 
 class RegisterFile(Operands):
-    def __init__(self, emitter: Emitter, layout: Layout, persistent: set[Register]) -> None:
+    def __init__(
+        self, emitter: Emitter, layout: Layout, persistent: set[Register], constants: dict[Register, int]
+    ) -> None:
         super().__init__(emitter, layout.addresses)
-        self.ir, self.persistent = emitter, persistent
+        self.ir, self.persistent, self.constants = emitter, persistent - constants.keys(), constants
         self.frame_size = 0
         self._slots: dict[Register, str] = {}
-        self._offsets: dict[Register, int] = {}
+        self.offsets: dict[Register, int] = {}  # in the frame
 
     def _slot(self, register: Register) -> str:
         """A frame address is made where it is used: unoptimised code would redo a prologue of them at every step."""
         if register in self.persistent:
-            if register not in self._offsets:
-                self._offsets[register] = self.frame_size + -self.frame_size % register.type.bytes
-                self.frame_size = self._offsets[register] + register.type.bytes
-            return self.ir.offset("%frame", self._offsets[register])
+            if register not in self.offsets:
+                self.offsets[register] = self.frame_size + -self.frame_size % register.type.bytes
+                self.frame_size = self.offsets[register] + register.type.bytes
+            return self.ir.offset("%frame", self.offsets[register])
         if register not in self._slots:
             self._slots[register] = f"%r{len(self._slots)}"
             self.ir.prologue.append(f"{self._slots[register]} = alloca {llvm_type(storage(register))}")
@@ -39,6 +41,8 @@ class RegisterFile(Operands):
 
     def load(self, register: Register) -> Value:
         held = storage(register)
+        if register in self.constants:
+            return self.ir.constant(held, self.constants[register])
         return Value(held, self.ir.let(f"load {llvm_type(held)}, ptr {self._slot(register)}{IN_FRAME}"))
 
     def store(self, register: Register, value: Value) -> None:
@@ -60,4 +64,4 @@ class RegisterFile(Operands):
             return self._word("%thread", abi.Thread.index.offset)
         if name in ("clock", "clock64", "globaltimer"):  # time is instructions run, so that runs repeat
             return ir.integer("sub", ir.constant(U64, 1 << 62), Value(U64, ir.let("load i64, ptr %fuel")))
-        return self._word("%context", _CONTEXT_WORDS[name]) if name in _CONTEXT_WORDS else None
+        return self._word("%context", CONTEXT_WORDS[name]) if name in CONTEXT_WORDS else None

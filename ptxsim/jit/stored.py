@@ -25,6 +25,7 @@ class Variant:
     observer: Observer
     addresses: dict[str, int]
     optimised: bool
+    lanes: bool = False  # its code is `step_lanes`, which runs beside the optimised `step`
 
     @cached_property
     def digest(self) -> str:
@@ -34,6 +35,10 @@ class Variant:
     def unoptimised(self) -> Variant:
         """Its frames and pauses are the same, so a launch can change from one to the other."""
         return replace(self, optimised=False)
+
+    @cached_property
+    def in_lanes(self) -> Variant:
+        return replace(self, lanes=True)
 
 
 STORED: dict[str, bytes] = {}  # by a variant's digest

@@ -10,14 +10,14 @@ from ptxsim.dataflow import DataFlow
 from ptxsim.errors import Unsupported, reading_ptx
 from ptxsim.flow import Block, Flow, written
 from ptxsim.inline import FlatKernel
-from ptxsim.jit import access, engine, pauses, step, warp_matrices
+from ptxsim.jit import access, engine, lanes, pauses, step, warp_matrices
 from ptxsim.jit.ir import METADATA, OFF_FRAME, Emitter
 from ptxsim.jit.layout import Layout
 from ptxsim.jit.origins import origins
 from ptxsim.jit.places import Places
 from ptxsim.jit.registers import RegisterFile
 from ptxsim.jit.spans import spans
-from ptxsim.semantics.table import CARRY, with_constant
+from ptxsim.semantics.table import CARRY, uses_carry, with_constant
 from ptxsim.syntax import PRED, U32, U64, Instruction, Location, refusal, space_of
 
 # Memory is sequentially consistent here, so fences and hints change nothing.
@@ -43,12 +43,19 @@ class Translation:
 
 @reading_ptx()
 def translate(
-    flat: FlatKernel, layout: Layout, *, lockstep: bool, coverage: bool, observer: access.Observer, optimise: bool
+    flat: FlatKernel,
+    layout: Layout,
+    *,
+    lockstep: bool,
+    coverage: bool,
+    observer: access.Observer,
+    optimise: bool,
+    in_lanes: bool = False,
 ) -> Translation:
     # Which lanes are active together has no meaning without reconvergence.
     lockstep |= any(isinstance(item, Instruction) and item.opcode == "activemask" for item in flat.body)
     tests = DataFlow(flat.body).flattened_tests() if coverage else None
-    return _Translator(Flow(flat.body), layout, lockstep, tests, observer).run(optimise=optimise)
+    return _Translator(Flow(flat.body), layout, lockstep, tests, observer).run(optimise=optimise, in_lanes=in_lanes)
 
 
 def _weight(instruction: Instruction) -> int:
@@ -76,10 +83,14 @@ class _Translator:
         self.pause_before: dict[str, int] = {}
         self.sites: list[Instruction] = []
         self.polling: set[Block] = set()
+        self.pausing: dict[int, tuple[int, int]] = {}  # these two as in `lanes.Outline`
+        self.refused: set[int] = set()
+        self.layout = layout
         self.ir = Emitter()
         code = [instruction for block in flow.blocks for instruction in block.instructions]
-        carry = {CARRY} if any("cc" in i.modifiers or i.opcode in ("addc", "subc", "madc") for i in code) else set()
-        self.registers = RegisterFile(self.ir, layout, {*carry, *flow.registers(self._live_across_pauses())})
+        carry = {CARRY} if any(map(uses_carry, code)) else set()
+        persistent = {*carry, *flow.registers(self._live_across_pauses())}
+        self.registers = RegisterFile(self.ir, layout, persistent, flow.constants())
         self.registers.frame_size = warp_matrices.staging_bytes(code)
         self.accesses = access.Accesses(Places(self.ir, self.registers, layout, origins(code, layout)), observer)
         self.pauses = pauses.Pauses(self.ir, self.registers, names_sites=observer == "races")
@@ -108,7 +119,7 @@ class _Translator:
                 persistent |= block.live_out
         return persistent
 
-    def run(self, *, optimise: bool) -> Translation:
+    def run(self, *, optimise: bool, in_lanes: bool) -> Translation:
         ir = self.ir
         ir.start("begin")
         for register in (CARRY, *self.flow.live_at_entry):
@@ -119,6 +130,19 @@ class _Translator:
         resumes = ["%begin", *(f"%resume{n + 1}" for n in range(self.pauses.count))]
         function = step.function(ir.prologue, resumes, ir.lines)
         lines = [function, access.SLOW_PATH, access.OBSERVERS, *ir.declarations.values(), METADATA]
+        self.registers.frame_size += -self.registers.frame_size % 8
+        if in_lanes:
+            outline = lanes.Outline(
+                flow=self.flow,
+                layout=self.layout,
+                origins=self.accesses.places.regions.origins,
+                registers=self.registers,
+                pauses=self.pausing,
+                refused=self.refused,
+                polling=self.polling,
+                test_flags=self.test_flags if self.coverage else None,
+            )
+            lines = lanes.module(outline)
         return Translation(
             object_code=engine.object_code("\n".join(lines), optimise=optimise),
             sites=self.sites,
@@ -126,7 +150,7 @@ class _Translator:
             code=[block.instructions for block in self.flow.blocks],
             tests=self.tests,
             pauses=self.pauses.count,
-            frame_size=self.registers.frame_size + -self.registers.frame_size % 8,
+            frame_size=self.registers.frame_size,
             lockstep=self.lockstep,
             polls=bool(self.polling),
             polled=self._polled(),
@@ -185,6 +209,7 @@ class _Translator:
         try:
             self._instruction(instruction, block)
         except Unsupported as gap:
+            self.refused.add(id(instruction))
             self.pauses.stop(Pause.STOPPED, self._site(refusal(str(gap), instruction)))
 
     def _instruction(self, instruction: Instruction, block: Block) -> None:
@@ -195,9 +220,10 @@ class _Translator:
                 self.pause_before[str(len(self.sites))] = self.pauses.count
             self.accesses.emit(instruction, self._site(instruction))
         elif opcode in ("cvta", "isspacep"):
-            self.accesses.convert_address(instruction)
+            access.convert_address(ir, self.registers, instruction)
         elif opcode in pauses.OPCODES:
             self.pauses.emit(instruction, self._site(instruction))
+            self.pausing[id(instruction)] = len(self.sites) - 1, self.pauses.count
         elif opcode in ("bra", "brx"):
             index = self.registers.read(instruction.operands[0], U32).term if opcode == "brx" else 0
             cases = " ".join(f"i32 {n}, label %{self.labels[target]}" for n, target in enumerate(block.targets))

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from ptxsim import matrices
 from ptxsim.jit.ir import Emitter, typed
-from ptxsim.jit.registers import RegisterFile
 from ptxsim.semantics import Value
+from ptxsim.semantics.table import Registers
 from ptxsim.syntax import U32, U64, Instruction, Type, items
 
 _EXCHANGED_BYTES = 16
@@ -37,7 +37,7 @@ def _plan(instruction: Instruction) -> list[int]:
     return head + [place for table in product.tables for place in table.reshape(-1).tolist()]
 
 
-def stage(ir: Emitter, registers: RegisterFile, instruction: Instruction) -> Value:
+def stage(ir: Emitter, registers: Registers, instruction: Instruction) -> Value:
     """Gives the address of the plan."""
     name, word = f"plan.{instruction.name}.{len(items(instruction.operands[0]))}", _word(instruction)
     plan = _plan(instruction)
@@ -50,7 +50,7 @@ def stage(ir: Emitter, registers: RegisterFile, instruction: Instruction) -> Val
     return Value(U64, ir.let(f"ptrtoint ptr @{name} to i64"))
 
 
-def collect(ir: Emitter, registers: RegisterFile, instruction: Instruction) -> None:
+def collect(ir: Emitter, registers: Registers, instruction: Instruction) -> None:
     word = _word(instruction)
     for place, item in enumerate(items(instruction.operands[0])):
         registers.write(item, Value(word, ir.field("%frame", place * word.bytes, f"i{word.bits}")))

@@ -10,6 +10,8 @@ constexpr u64 SHARED_WINDOW = 256, LOCAL_WINDOW = 257, PARAM_WINDOW = 258;
 constexpr u32 BARRIERS = 24;  // a kernel's 16, and one for each warpgroup
 constexpr u64 TABLE_SIZE = 1 << 20, LOCAL_START = 1 << 24, POISON_BYTES = 1 << 13;
 
+constexpr u32 LANES = 16, UNDO_BYTES = 1 << 20;
+
 // Why a thread handed control back, or (from STOPPED on) why the launch ended.
 enum Pause : u32 { EXITED, STEPPED, POLLING, CONVERGING, BARRIER, ARRIVED, WARP, STOPPED, OUT_OF_FUEL, DEADLOCK };
 enum Collective : u32 {
@@ -62,13 +64,14 @@ struct Context {
     Fault* faults;
     const Region* shared_layout;  // their starts and sizes, from which each block makes its own
     Thread* (*step)(Context*, Thread*);  // runs each thread of a list to its next pause; returns those that it left
-    void (*promote)();  // puts optimised code in `step`, and clears itself; called once `fuel` is under `promote_below`
+    u8* (*step_lanes)(Context*, Thread*, u8* undo);  // the same for LANES neighbours at once: see lanes.h
+    void (*promote)();  // puts faster code in one of those two; called once `fuel` is under `promote_below`
     void* spill;
     Thread* current;
     Meter* meter;
     struct Races* races;
     int64_t fuel, fuel_at_wave_start;
-    u64 block, blocks_finished, polls;
+    u64 block, blocks_finished, polls, in_lanes;
     u64 random, first_block, block_step;  // the n-th block to start is first_block + n * block_step, round the grid
     int64_t promote_below;
     u64 most_resident, workspace;

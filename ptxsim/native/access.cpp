@@ -71,6 +71,16 @@ extern "C" u8* ptx_access(Context* c, u64 address, u32 site, u32 size, u32 store
     return region.host + offset;
 }
 
+// Copies what each lane loads into one row. Returns whether every one of those loads is in bounds and aligned.
+extern "C" u32 ptx_gather(u8* row, const u8* host, u64 extent, const u64* offsets, u32 size) {
+    for (u32 lane = 0; lane < LANES; ++lane, row += size) {
+        const u64 offset = offsets[lane];
+        if (offset >= extent || extent - offset < size || offset & (size - 1)) return false;
+        size == 4 ? std::memcpy(row, host + offset, 4) : std::memcpy(row, host + offset, size);
+    }
+    return true;
+}
+
 extern "C" void ptx_release(Context* c) {
     delete static_cast<Spill*>(c->spill);
     c->spill = nullptr;

@@ -9,6 +9,17 @@ inline void each_lane(u32 lanes, Visit visit) {
     for (; lanes; lanes &= lanes - 1) visit(__builtin_ctz(lanes));
 }
 
+// Those of `lanes` that wait for the same operation, with the same mask, as the first of them.
+inline u32 alike(const Thread* warp, u32 lanes) {
+    const Thread& first = warp[__builtin_ctz(lanes)];
+    const auto differs = [&](int lane) { return (warp[lane].mask ^ first.mask) | (warp[lane].operation ^ first.operation); };
+    u32 any = 0, same = 0;
+    for (int lane = 0; lane < 32; ++lane) any |= differs(lane);
+    if (!any) return lanes;
+    each_lane(lanes, [&](int lane) { same |= u32(!differs(lane)) << lane; });
+    return same;
+}
+
 // A lane whose source lies outside its segment is its own source.
 inline int source_lane(const Thread& t, int lane, u32 operation, u32* inside = nullptr) {
     const int b = t.selector & 31, segment = (t.clamp >> 8) & 31;
@@ -26,6 +37,21 @@ template <u32 operation>
 void shuffle(Thread* warp, u32 lanes, u32 absent) {
     const u32 named = warp[__builtin_ctz(lanes)].mask;
     u64 offered[32];
+    if (!~lanes) {  // usually the whole warp asks for one pattern
+        const Thread first = *warp;
+        u32 differs = 0, sources[32], inside[32];
+        for (int lane = 0; lane < 32; ++lane) sources[lane] = source_lane(first, lane, operation, &inside[lane]);
+#pragma GCC unroll 8
+        for (int lane = 0; lane < 32; ++lane) {
+            offered[lane] = warp[sources[lane]].value;
+            differs |= (warp[lane].selector ^ first.selector) | (warp[lane].clamp ^ first.clamp);
+        }
+        if (!differs) {
+#pragma GCC unroll 8
+            for (int lane = 0; lane < 32; ++lane) warp[lane].value = offered[lane], warp[lane].flag = inside[lane];
+            return;
+        }
+    }
     for (int lane = 0; lane < 32; ++lane) offered[lane] = lanes >> lane & 1 ? warp[lane].value : named >> lane & 1 ? absent : 0;
     each_lane(lanes, [&](int lane) { warp[lane].value = offered[source_lane(warp[lane], lane, operation, &warp[lane].flag)]; });
 }

@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "arena.h"
 #include "clocks.h"
 #include "collectives.h"
 
@@ -60,7 +61,8 @@ struct Races {
     u32 shift;  // a cell covers 1 << shift bytes: the narrowest store's width, up to four
     u32 garbage;
     std::unordered_set<u64> racy_loads, garbled;
-    std::unordered_map<u64, std::unique_ptr<Cell[]>> pages;
+    Arena arena;
+    std::unordered_map<u64, Cell*> pages;
     std::vector<std::pair<u64, Cell*>> last_page;  // by site
     std::unordered_map<u64, Flag> flags;
     std::unordered_map<u64, std::unique_ptr<BlockState>> blocks;
@@ -96,9 +98,9 @@ void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u6
 }
 
 bool same_value(const u8* a, const u8* b, u32 size) {
-    if (!std::memcmp(a, b, size)) return true;
+    if (size != 4) return !std::memcmp(a, b, size);
+    if (!std::memcmp(a, b, 4)) return true;
     float x, y;
-    if (size != 4) return false;
     std::memcpy(&x, a, 4), std::memcpy(&y, b, 4);
     return std::isnormal(x) && std::isnormal(y) && std::abs(x - y) <= 1e-6f * std::abs(x);
 }
@@ -192,10 +194,13 @@ void use_block(Context* c, BlockState* block) {
 Cell* global_cell(Races& r, u32 site, u64 index) {
     auto& [number, page] = r.last_page[site];
     if (number != index / PAGE) {
-        if (r.pages.size() >= MAX_PAGES && !r.pages.count(index / PAGE)) return r.overflowed = true, nullptr;
-        auto& held = r.pages[number = index / PAGE];
-        if (!held) held = std::make_unique<Cell[]>(PAGE);
-        page = held.get();
+        auto found = r.pages.find(index / PAGE);
+        if (found == r.pages.end()) {
+            void* fresh = r.pages.size() < MAX_PAGES ? r.arena.take(PAGE * sizeof(Cell)) : nullptr;
+            if (!fresh) return r.overflowed = true, nullptr;
+            found = r.pages.emplace(index / PAGE, static_cast<Cell*>(fresh)).first;
+        }
+        std::tie(number, page) = *found;
     }
     return page + index % PAGE;
 }

@@ -5,6 +5,7 @@
 
 #include "abi.h"
 #include "collectives.h"
+#include "lanes.h"
 #include "races.h"
 
 namespace {
@@ -25,6 +26,11 @@ struct Queue {
         (head ? tail->next : head) = t;
         tail = t;
     }
+    void push_row(Thread* first, u32 count) {
+        push(first);
+        for (u32 i = 1; i < count; ++i) first[i - 1].next = first + i;
+        (tail = first + count - 1)->next = nullptr;
+    }
     Thread* take() {
         Thread* all = head;
         head = nullptr;
@@ -40,8 +46,8 @@ struct Barrier {
 
 class Block {
   public:
-    explicit Block(Context* context)
-        : c(context), count(c->ntid[0] * c->ntid[1] * c->ntid[2]), warps((count + 31) / 32), threads(warps * 32),
+    Block(Context* context, Lanes& lanes)
+        : c(context), lanes(lanes), count(c->ntid[0] * c->ntid[1] * c->ntid[2]), warps((count + 31) / 32), threads(warps * 32),
           registers(size_t(count) * c->register_size), locals(size_t(count) * c->local_size * 2),
           shared_bytes(size_t(c->shared_size) * 2), shared(c->shared_layout, c->shared_layout + 256),
           ready(c->lockstep ? c->pauses + 1 : 1), converging(ready.size()) {
@@ -95,6 +101,7 @@ class Block {
 
   private:
     Context* const c;
+    Lanes& lanes;
     const u32 count, warps;
     std::vector<Thread> threads;
     std::vector<u8> registers, locals, shared_bytes;
@@ -148,7 +155,7 @@ class Block {
 
     Thread* step(Thread* list) {
         if (c->fuel < c->promote_below && c->promote) c->promote();
-        return c->step(c, list);
+        return c->step_lanes ? lanes.step(list) : c->step(c, list);
     }
 
     // Threads that never pause stay in their list, and need no account.
@@ -159,11 +166,19 @@ class Block {
     }
 
     u32 advance(Thread* t) {
-        while (t)
-            for (Thread *rest = step(t), *next; t != rest; t = next) {
+        while (t) {
+            const u64 before = c->in_lanes;
+            Thread* rest = step(t);
+            if (c->in_lanes != before && t->pause == WARP && t->index % LANES == 0) {
+                waiting_lanes[t->index / 32] |= ((u64(1) << LANES) - 1) << t->index % 32;
+                waiting_warps |= 1u << t->index / 32;
+                t = rest;
+            }
+            for (Thread* next; t != rest; t = next) {
                 next = t->next;
                 if (u32 end = account(t)) return end;
             }
+        }
         return 0;
     }
 
@@ -226,18 +241,14 @@ class Block {
         Thread* warp = &threads[index * 32];
         for (u32 pending = waiting_lanes[index]; pending;) {
             const Thread& first = warp[__builtin_ctz(pending)];
-            u32 group = 0;
-            each_lane(pending, [&](int lane) {
-                group |= u32(warp[lane].mask == first.mask && warp[lane].operation == first.operation) << lane;
-            });
+            const u32 group = alike(warp, pending);
             pending &= ~group;
             if (!without_absent_lanes && (first.mask & live_lanes[index] & ~group)) continue;
             if (c->races) race_warp_meets(c, warp, group, first.mask & live_lanes[index] & ~group);
             complete(warp, group, first.operation, c->absent);
             waiting_lanes[index] &= ~group;
-            Queue woken = ready[0];  // a local copy stays in registers
-            each_lane(group, [&](int lane) { c->lockstep ? wake(&warp[lane]) : woken.push(&warp[lane]); });
-            if (!c->lockstep) ready[0] = woken, lowest = 0;
+            if (c->lockstep || ~group) each_lane(group, [&](int lane) { wake(&warp[lane]); });
+            else ready[0].push_row(warp, 32), lowest = 0;
         }
         if (!waiting_lanes[index]) waiting_warps &= ~(1u << index);
     }
@@ -324,6 +335,7 @@ class Block {
 // A wave that only polls takes in further blocks, so that one which waits for another still finishes.
 extern "C" u32 ptx_run(Context* c, u64 first, u64 end, u64 resident) {
     const u64 total = u64(c->nctaid[0]) * c->nctaid[1] * c->nctaid[2];
+    Lanes lanes(c);
     std::vector<std::unique_ptr<Block>> blocks;
     std::vector<Block*> running;
     while (first < end) {
@@ -334,7 +346,7 @@ extern "C" u32 ptx_run(Context* c, u64 first, u64 end, u64 resident) {
             return !block->finished();
         };
         const auto admit = [&]() -> u32 {
-            if (count == blocks.size()) blocks.push_back(std::make_unique<Block>(c));
+            if (count == blocks.size()) blocks.push_back(std::make_unique<Block>(c, lanes));
             Block* block = blocks[count].get();
             const u64 n = first + count++;
             if (c->fuel < 0) return OUT_OF_FUEL;

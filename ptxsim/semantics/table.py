@@ -72,6 +72,10 @@ def require_known(instruction: Instruction, modifiers: frozenset[str]) -> None:
         raise unknown(instruction)
 
 
+def uses_carry(instruction: Instruction) -> bool:
+    return "cc" in instruction.modifiers or instruction.opcode in ("addc", "subc", "madc")
+
+
 def unknown(instruction: Instruction) -> Unsupported:
     return Unsupported(f"the PTX instruction {instruction.name}")
 
