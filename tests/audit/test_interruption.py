@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,9 @@ def test_an_interrupted_audit_leaves_no_process_and_no_file(write, tmp_path, sen
     (scratch := tmp_path / "scratch").mkdir()
     kernel = write("kernel.py", module("open('running', 'w').close()", "time.sleep(600)", imports="import time"))
     command = [Path(sys.executable).with_name("validate"), kernel, "--reference", write("ref.py", reference())]
-    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}, stderr=subprocess.PIPE) as audit:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit it ignored
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, preexec_fn=listen) as audit:
         assert eventually(lambda: list(scratch.glob("*/running")))
         assert len(processes_using(scratch)) > 2
         audit.send_signal(sent)
