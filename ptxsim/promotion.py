@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ptxsim import abi
+from ptxsim.errors import Unsupported
 from ptxsim.jit import lanes, tiers
 from ptxsim.jit.stored import STORED, Variant
 from ptxsim.program import Program
@@ -59,7 +60,8 @@ class Promotion:
             if not (tier := self._pending.pop(0)).lanes:
                 context.step = self.program.compiled(tier)[1].address
             elif lanes.suits(self.flat):
-                context.step_lanes = self.program.compiled(tier)[1].address
+                with suppress(Unsupported):  # the scalar code can still finish
+                    context.step_lanes = self.program.compiled(tier)[1].address
             self._plan(context)
         except BaseException as error:
             self._interruption, context.fuel, context.promote = error, -1, None

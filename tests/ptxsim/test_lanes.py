@@ -102,6 +102,11 @@ def test_an_access_that_only_the_last_lane_makes_out_of_bounds_is_a_fault():
     assert [fault.count for fault in outcome(body, lanes=True, grid=WORDS // 64)[0].faults] == [1]
 
 
+def test_lanes_that_do_not_compile_leave_the_scalar_code_running():
+    with mock.patch("ptxsim.jit.lanes.module", return_value=["invalid"]):
+        assert share_in_lanes("add.u32 %v0, %v0, 12345;") == 0
+
+
 def test_more_stores_than_can_be_undone_are_not_lost():
     body = "again: add.u32 %v0, %v0, 1; st.global.u32 [%p63], %v0; sub.u32 %n, %n, 1; setp.ne.u32 %c, %n, 0; @%c bra again;"
     assert share_in_lanes(body, n=10_000, grid=1) == 0
