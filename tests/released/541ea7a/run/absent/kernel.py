@@ -1,0 +1,5 @@
+import absent_package
+
+
+def forward(x):
+    return 3 * x
