@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import ast
-import codecs
 import hashlib
+import logging
 import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+from bs4.dammit import UnicodeDammit
+
 from kernelrun.errors import UsageError
 
 MAX_SOURCE_BYTES = 4 << 20
 _DATA_SUFFIXES = (".yml", ".yaml", ".jsonl")
+# Tried in this order, unless a byte-order mark decides. Latin-1 takes any bytes, so nothing is ever guessed or lost.
+_ENCODINGS = ("utf-8", "windows-1252", "latin-1")
 _FENCE = re.compile(r"\s*(?:```+|~~~+)\s*[\w+#.-]*\s*")
+
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of every empty file
 
 
 @dataclass(frozen=True)
@@ -46,13 +52,8 @@ def read_source(path: Path, role: str) -> SourceFile:
 
 
 def decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:  # a legacy code page, which only comments and strings can hold
-            text = raw.decode("cp1252", errors="replace")
+    """A saved file as text, with Unix line ends."""
+    text = UnicodeDammit(raw, user_encodings=_ENCODINGS).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 

@@ -194,3 +194,44 @@ def test_a_folder_with_no_run_says_what_is_read(run, write):
     write("run/notes.csv", "a,b\n1,2\n")
     code, output = run("batch", "run", "--out", "out")
     assert (code, "no candidate was found" in output, "manifest" in output) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    "above", ["sep=;\r\n", "Wins of October\r\n\r\n", "Run 3, second try;exported;by hand\r\n;;\r\n", "sep=;\nTitle\n"]
+)
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+def test_a_manifest_from_a_spreadsheet_gives_the_clean_files_rows(write, listed, above, encoding):
+    text = above + "Kernel;Reference;Model\r\ncafé/k.cu;ref.py;Modèle €\r\n"
+    write("run/Manifest.CSV", "").write_bytes(text.encode(encoding))
+    [row] = listed("run")
+    assert (Path(row["kernel"]).parent.name, row["model"]) == ("café", "Modèle €")
+    assert row["id"] == f"Manifest.CSV:{len(above.splitlines()) + 2}"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("manifest.json", '[{"kernel": "k.cu", "reference": "ref.py"},]', "not valid JSON"),
+        ("manifest.csv", "kernal,reference\nk.cu,ref.py\n", "and has: kernal, reference"),
+        ("manifest.csv", "kernel,reference,Kernel\nk.cu,ref.py,j.cu\n", "two columns named kernel"),
+        ("manifest.parquet", "not Parquet", "cannot be read"),
+        ("manifest.xlsx", "PK", "save it as CSV"),
+    ],
+)
+def test_an_unreadable_manifest_is_a_row(write, listed, name, text, words):
+    write("runs/a/manifest.csv", "kernel,reference\nk.cu,ref.py\n")
+    write(f"runs/b/{name}", text)
+    _, row = listed("runs")
+    assert (row["id"], words in row["error"]) == (f"b/{name}", True), row
+
+
+def test_a_broken_table_of_another_name_is_noted(write, listed):
+    write("runs/a/manifest.csv", "kernel,reference\nk.cu,ref.py\n")
+    write("runs/raw_data.json", '[{"code": "x", "fi')
+    assert (len(listed("runs")), "raw_data.json was left out" in listed.said) == (1, True)
+
+
+def test_a_table_too_large_to_hold_is_read_by_lines(write, listed, monkeypatch):
+    monkeypatch.setattr("validator.batch.tables.MAX_DOCUMENT_BYTES", 10)
+    write("m.csv", "").write_bytes("kernel,reference,model\r\nk.cu,ref.py,Modèle\r\n".encode("utf-8-sig"))
+    assert [row["model"] for row in listed("m.csv")] == ["Modèle"]

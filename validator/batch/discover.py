@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,13 +14,17 @@ from reports.rows import Recorded
 from validator.batch import tables
 from validator.batch.entry import Context, Entry
 from validator.batch.layouts import folders, hard, kernelbench, manifest, metal, rows, traces
+from validator.batch.tables import Record
 
 MAX_FOLDERS = 200_000
 STATE_FOLDER = ".state"
 _FOLDER_LAYOUTS = (kernelbench.read, traces.read, folders.robust_kbench, folders.plain, hard.read, metal.read)
 _ROW_LAYOUTS = (manifest.row, rows.leaderboard, rows.cuda_l1, rows.sakana)
 _SKIPPED = ("node_modules", "__pycache__", "blob", "per_problem", "raw_generation")
-_RECORDS_TO_RECOGNISE = 3
+_SPREADSHEETS = (".xlsx", ".xls", ".ods")
+_RECORDS_TO_RECOGNISE = 20
+_COLUMNS_SHOWN = 8
+_RowLayout = Callable[[Path, Record, Context], Entry | None]
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ def selected(source: Path, selection: Selection, seed: int, context: Context) ->
     if not admitted:
         raise UsageError(
             f"no candidate was found in {source}. Give a run's folder or table, folders of ref.py and kernel.*, "
-            "or a CSV or JSON-lines manifest whose first line names the columns kernel and reference"
+            "or a CSV or JSON-lines manifest with the columns kernel and reference"
             + "".join(f". {note}" for note in context.notes)
         )
     places = [place for place, is_admitted in enumerate(admitted) if is_admitted]
@@ -54,36 +58,75 @@ def entries(source: Path, context: Context) -> Iterator[Entry]:
     if not source.is_dir():
         yield from _table(source, context, named=True)
         return
-    for count, (parent, inner, files) in enumerate(os.walk(source)):
+    unlisted: list[OSError] = []
+    for count, (parent, inner, files) in enumerate(os.walk(source, onerror=unlisted.append)):
         if count > MAX_FOLDERS:
             raise UsageError(f"{source} holds over {MAX_FOLDERS:,} folders; give one run at a time")
         folder, names = Path(parent), sorted(inner + files)
-        manifests = [name for name in sorted(files) if Path(name).stem == "manifest" and name.endswith(tables.SUFFIXES)]
-        listed = [entry for name in manifests for entry in _table(folder / name, context, named=False)]
-        if listed or STATE_FOLDER in names:  # a manifest speaks for all below it, and an audit's output is no run
+        manifests = [name for name in sorted(files) if _is_manifest(name)]
+        listed = [entry for name in manifests for entry in _manifest(folder / name, context)]
+        yield from listed
+        # A manifest that can be read speaks for all below it, and an audit's output is no run.
+        if any(entry.kernel for entry in listed) or STATE_FOLDER in names:
             inner.clear()
-            yield from listed
             continue
         inner[:] = sorted(name for name in inner if not name.startswith(".") and name not in _SKIPPED)
         for layout in _FOLDER_LAYOUTS:
             yield from layout(folder, names, context)
-        for name in sorted(files):
+        for name in sorted(set(files) - set(manifests)):
             if name.lower().endswith(tables.SUFFIXES) and (folder / name).is_file():
-                yield from _table(folder / name, context, named=name.endswith(".parquet"))
+                yield from _table(folder / name, context, named=False)
+    for error in unlisted:
+        yield _unreadable(Path(error.filename), context, f"this folder cannot be read: {error.strerror}")
+
+
+def _is_manifest(name: str) -> bool:
+    stem, suffix = os.path.splitext(name.lower())
+    return stem == "manifest" and suffix in (*tables.SUFFIXES, *_SPREADSHEETS)
+
+
+def _unreadable(path: Path, context: Context, error: str, line: int | None = None) -> Entry:
+    return Entry(Recorded(id=context.name(path, line)), error=error)
+
+
+def _manifest(path: Path, context: Context) -> list[Entry]:
+    """The candidates that a manifest lists. One that cannot be read is a row that says why."""
+    if path.suffix.lower() in _SPREADSHEETS:
+        if any(path.with_suffix(suffix).is_file() for suffix in tables.SUFFIXES):  # it has been exported
+            return []
+        return [_unreadable(path, context, "this manifest is a spreadsheet; save it as CSV")]
+    if not path.is_file():
+        return [_unreadable(path, context, "this manifest is a broken link, or no regular file")]
+    records = list(tables.records(path))
+    if layout := _layout_of(path, records, context):
+        return list(_rows(path, records, layout, context))
+    if not records:
+        context.note(f"{path} lists no candidate.")
+        return []
+    columns = ", ".join(list(records[0].values)[:_COLUMNS_SHOWN])
+    problem = records[0].error or f"it needs the columns kernel and reference, and has: {columns}"
+    return [_unreadable(path, context, f"this manifest cannot be read: {problem}")]
 
 
 def _table(path: Path, context: Context, *, named: bool) -> Iterator[Entry]:
-    """Unless it is `named` as a run, a table that no layout knows is passed over."""
+    """The candidates in a table. Runs hold many other tables, so one that no layout knows is passed over."""
     records = tables.records(path)
     head = list(itertools.islice(records, _RECORDS_TO_RECOGNISE))
-    layout = next((read for read in _ROW_LAYOUTS for record in head if read(path, record, context)), None)
-    if layout is None and named and head and head[0].error:
+    if layout := _layout_of(path, head, context):
+        yield from _rows(path, itertools.chain(head, records), layout, context)
+    elif head and head[0].error and (named or head[0].error != tables.NO_OBJECT):
         context.note(f"{path} was left out: {head[0].error}.")
-    for record in itertools.chain(head, records) if layout else ():
-        assert layout
+
+
+def _layout_of(path: Path, records: list[Record], context: Context) -> _RowLayout | None:
+    return next((read for read in _ROW_LAYOUTS for record in records if read(path, record, context)), None)
+
+
+def _rows(path: Path, records: Iterable[Record], layout: _RowLayout, context: Context) -> Iterator[Entry]:
+    for record in records:
         entry = None if record.error else layout(path, record, context)
         if entry is None:
             error = record.error or "it lacks the fields that the other rows have"
-            entry = Entry(Recorded(id=context.name(path, record.line)), error=f"this row cannot be read: {error}")
+            entry = _unreadable(path, context, f"this row cannot be read: {error}", record.line)
         entry.recorded.remarks = list(dict.fromkeys(record.remarks))
         yield entry

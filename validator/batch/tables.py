@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
+import io
 import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from kernelrun.errors import UsageError
+from kernelrun.source import decode
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
-MAX_DOCUMENT_BYTES = 256 << 20  # of a JSON file that is one value; JSON lines may be of any length
+MAX_DOCUMENT_BYTES = 256 << 20  # of a JSON file that is one value; a table of lines may be of any length
+NO_OBJECT = "it is not an object with named fields"
 _LONGEST_CELL = 16 << 20
+_DELIMITERS = ",;\t|"
+_LINES_ABOVE_HEADER = 50  # at most: titles, empty rows and Excel's `sep=`
+# A header names at least two of these. That tells it from a title, which may have several cells too.
+_KEY_COLUMNS = {"kernel", "candidate", "reference", "ref", "code", "ref_code", "custom_code", "cuda_code"}
+_KEY_COLUMNS |= {"problem_id", "level_id", "task_id"}
 _FLAGS = {"true": True, "yes": True, "pass": True, "passed": True, "1": True, "1.0": True}
 _FLAGS |= {"false": False, "no": False, "fail": False, "failed": False, "0": False, "0.0": False}
 _BLANKS = ("", "none", "null", "nan", "n/a", "na", "-")
 _DECIMAL = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?[x\u00d7]?", re.ASCII)
+
+
+def _column_name(heading: object) -> str:
+    return re.sub(r"\s+", "_", str(heading).strip().lower())
 
 
 @dataclass
@@ -36,8 +47,8 @@ class Record:
     @classmethod
     def of(cls, value: object, line: int = 0, remarks: list[str] | None = None) -> Record:
         if not isinstance(value, dict):
-            return cls({}, line, "it is not an object with named fields", [] if remarks is None else remarks)
-        values = {re.sub(r"\s+", "_", str(key).strip().lower()): item for key, item in value.items()}
+            return cls({}, line, NO_OBJECT, [] if remarks is None else remarks)
+        values = {_column_name(key): item for key, item in value.items()}
         return cls(values, line, "", [] if remarks is None else remarks)
 
     def inner(self, key: str) -> Record:
@@ -76,18 +87,20 @@ def ratio(baseline: float | None, time: float | None) -> float | None:
     return baseline / time if baseline and time and 0 < baseline / time < math.inf else None
 
 
-def _opened(path: Path) -> IO[str]:
+def _lines(path: Path) -> Iterator[str]:
+    """A file's lines. One that is too large to hold is decoded a line at a time."""
     with path.open("rb") as file:
-        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace", newline="")
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            yield from map(decode, file)
+        else:
+            yield from io.StringIO(decode(file.read()))
 
 
 def document(path: Path) -> Any:
     try:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise UsageError(f"{path} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MB; write it as JSON lines")
-        with _opened(path) as file:
-            return json.load(file)
+        return json.loads(decode(path.read_bytes()))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -104,36 +117,53 @@ def records(path: Path) -> Iterator[Record]:
 
 
 def _json(path: Path) -> Iterator[Record]:
-    with _opened(path) as file:
-        for number, line in enumerate(file, 1):
-            if number == 1 and (line.lstrip().startswith("[") or line.strip() == "{"):
-                whole = document(path)
-                yield from map(Record.of, whole if isinstance(whole, list) else [whole], itertools.count(1))
-                return
-            try:
-                if line.strip("\x1a \t\r\n"):
-                    yield Record.of(json.loads(line), number)
-            except (ValueError, RecursionError) as error:
-                yield Record({}, number, f"it is not valid JSON: {str(error).partition(':')[0]}")
+    filled = ((number, line) for number, line in enumerate(_lines(path), 1) if line.strip())
+    for place, (number, line) in enumerate(filled):
+        is_one_value = line.lstrip().startswith("[") or line.strip() == "{"
+        if place == 0 and is_one_value:
+            whole = document(path)
+            yield from map(Record.of, whole if isinstance(whole, list) else [whole], itertools.count(1))
+            return
+        try:
+            yield Record.of(json.loads(line), number)
+        except (ValueError, RecursionError) as error:
+            yield Record({}, number, f"it is not valid JSON: {str(error).partition(':')[0]}")
+
+
+def _find_header(head: list[str]) -> tuple[int, str]:
+    """The number of lines above the header, and the delimiter."""
+    stated = re.match(r'"?sep=(.)', "".join(head[:1]), re.IGNORECASE)
+    delimiters = stated[1] if stated else _DELIMITERS
+    for above, line in enumerate(head):
+        for delimiter in delimiters:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if len(_KEY_COLUMNS.intersection(map(_column_name, cells))) >= 2:
+                return above, delimiter
+    # No layout will know this table. Its first row serves to say what it holds.
+    above = 1 if stated else 0
+    return above, max(delimiters, key="".join(head[above:]).count)
 
 
 def _separated(path: Path) -> Iterator[Record]:
     csv.field_size_limit(_LONGEST_CELL)
-    with _opened(path) as file:
-        head = [*itertools.islice(file, 5)]
-        delimiter = max(",;\t|", key=next((line for line in head if line.strip()), "").count)
-        reader = csv.reader(itertools.chain(head, file), delimiter=delimiter, skipinitialspace=True)
-        filled = (cells for cells in reader if any(cell.strip("\x1a \t") for cell in cells))
-        names = next(filled, [])
-        if twice := [name for name in names if name.strip() and names.count(name) > 1]:
-            raise UsageError(f"it has two columns named {twice[0]}; keep one")
-        for cells in filled:
-            record = Record.of({name: cell for name, cell in zip(names, cells, strict=False) if name}, reader.line_num)
-            if any(cell.strip() for cell in cells[len(names) :]):
-                record.error = (
-                    f"it has {len(cells)} cells under {len(names)} headings; quote any that holds {delimiter!r}"
-                )
-            yield record
+    lines = _lines(path)
+    head = list(itertools.islice(lines, _LINES_ABOVE_HEADER + 1))
+    above, delimiter = _find_header(head)
+    yield from _rows(itertools.chain(head[above:], lines), delimiter, above)
+
+
+def _rows(lines: Iterable[str], delimiter: str, lines_above: int) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    filled = (cells for cells in reader if any(cell.strip() for cell in cells))
+    names = [_column_name(heading) for heading in next(filled, [])]
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise UsageError(f"it has two columns named {twice[0]}; keep one")
+    for cells in filled:
+        values = {name: cell for name, cell in zip(names, cells, strict=False) if name}
+        record = Record.of(values, lines_above + reader.line_num)
+        if any(cell.strip() for cell in cells[len(names) :]):
+            record.error = f"it has {len(cells)} cells under {len(names)} headings; quote any that holds {delimiter!r}"
+        yield record
 
 
 def _parquet(path: Path) -> Iterator[Record]:
