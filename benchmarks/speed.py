@@ -22,7 +22,7 @@ from kernelrun.build import commands
 from kernelrun.build.compile import Build
 from kernelrun.build.request import gather
 from kernelrun.sandbox.jobs import zygote
-from ptxsim.hostbuild import CACHE_VARIABLE, cache_folder
+from ptxsim.cache import CACHE_VARIABLE, cache_folder
 from validator import validate
 from validator.doctor import EXAMPLES
 

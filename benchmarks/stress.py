@@ -15,7 +15,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from ptxsim.hostbuild import CACHE_VARIABLE
+from ptxsim.cache import CACHE_VARIABLE
 from validator.doctor import EXAMPLES
 
 VALIDATE = Path(sys.executable).with_name("validate")

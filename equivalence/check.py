@@ -55,7 +55,7 @@ def undecided(reason: str, location: Location | None = None) -> Decided:
 def decide(lab: Lab, brief: Brief, baseline: Runner | None = None) -> Decided:
     """Against the reference, or else against the baseline."""
     started = time.monotonic()
-    with contextlib.closing(Prover(lab.runner, lab.runner.task.deadline, lab.seed, brief.tolerance)) as prover:
+    with contextlib.closing(Prover(lab.runner, lab.runner.task.budget, lab.seed, brief.tolerance)) as prover:
         try:
             decided = _Search(lab, brief, prover, baseline).run()
         except _Ended as ended:

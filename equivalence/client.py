@@ -8,6 +8,7 @@ from functools import cached_property
 from equivalence.messages import Answer, Gap, Gaps
 from kernelrun.device.trace import Recording
 from kernelrun.runner import Runner
+from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import Job
 from kernelrun.wire import Message
 from ptxsim.memory import Bytes
@@ -17,12 +18,12 @@ Tolerance = tuple[float | None, float | None]
 
 
 class Prover:
-    def __init__(self, runner: Runner, deadline: float, seed: int, tolerance: Tolerance) -> None:
-        self.runner, self.deadline, self.seed, self.tolerance = runner, deadline, seed, tolerance
+    def __init__(self, runner: Runner, budget: Budget, seed: int, tolerance: Tolerance) -> None:
+        self.runner, self.budget, self.seed, self.tolerance = runner, budget, seed, tolerance
 
     @cached_property
     def job(self) -> Job:
-        job = Job("analysis", self.deadline)
+        job = Job("analysis", self.budget)
         job.ask(Message({"function": "equivalence.prover.serve.serve"}))
         return job
 

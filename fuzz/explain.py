@@ -63,7 +63,7 @@ class Explainer:
         """None where it cannot tell, or is not worth asking."""
         if sizes in (self.passing, self.trials.home.trial.sizes):
             return False
-        spent = self.trials.task.effort > self._ends or not self.trials.has_time()
+        spent = self.trials.task.effort > self._ends
         if spent or self.configurations.is_avoided(sizes) or self.configurations.price(sizes) > self._dearest:
             return None
         result = self.trials.probe(self._at(sizes))

@@ -12,7 +12,7 @@ from fuzz.ledger import Ledger
 from fuzz.own_test import Gap
 from fuzz.shapes import ShapeSearch
 from fuzz.speed import SpeedCheck
-from fuzz.trials import OutOfTime, Trials
+from fuzz.trials import Trials
 from fuzz.values import ValueSearch
 from kernelrun.errors import Limitation
 from kernelrun.task.shrink import Sizes
@@ -20,7 +20,6 @@ from kernelrun.task.space import Space
 from reports.report import Check, Finding
 
 Step = tuple[Ledger, Callable[[], None]]
-_OUT_OF_TIME = "the budget ran out before its minimum set of trials; raise --budget"
 
 
 class HeldOut:
@@ -54,6 +53,7 @@ class HeldOut:
         )
         self._ledgers = list({id(ledger): ledger for ledger, _ in self._essential[1:] + self._further}.values())
         self._ended = False
+        self._steps_left = self._essential + self._further
 
     def _control(self) -> None:
         if self.values.wrong_at_home():
@@ -79,10 +79,13 @@ class HeldOut:
             try:
                 step()
             except Limitation as gap:
-                if isinstance(gap, OutOfTime) or not self.trials.has_time():
-                    self._ended = self.trials.cut_short = True
-                else:
-                    ledger.gap = Gap(str(gap))
+                ledger.gap = Gap(str(gap))
+            self._steps_left.remove((ledger, step))
+
+    def cut_short(self, reason: str) -> None:
+        """A check with trials still to run has not passed."""
+        for ledger, _ in self._steps_left:
+            ledger.gap = ledger.gap or Gap(reason)
 
     @property
     def findings(self) -> list[Finding]:
@@ -91,8 +94,4 @@ class HeldOut:
 
     @property
     def checks(self) -> list[Check]:
-        checks = [ledger.check(_OUT_OF_TIME) for ledger in self._ledgers]
-        if self.trials.cut_short:
-            reason = "the budget ended the search early, so another run of this seed may find more; raise --budget"
-            checks.append(Check(name="further trials", status="not-run", required=False, reason=reason))
-        return checks
+        return [ledger.check() for ledger in self._ledgers]

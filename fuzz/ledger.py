@@ -29,12 +29,12 @@ class Ledger:
             reason = f"at {describe_trial(examination.trial)}: {examination.outcome.message}"
             self.gap = Gap(reason, examination.outcome.location)
 
-    def check(self, stopped_by: str) -> Check:
+    def check(self) -> Check:
         if any(finding.verdict for finding in self.findings):
             return Check(name=self.name, status="failed", required=self.required, reason=self.summary)
         if self.inapplicable:
             return Check(name=self.name, status="not-applicable", required=self.required, reason=self.inapplicable)
-        if gap := self.gap or (None if self.has_minimum else Gap(stopped_by)):
+        if gap := self.gap or (None if self.has_minimum else Gap("its minimum set of trials did not run")):
             return Check(
                 name=self.name, status="not-run", required=self.required, reason=gap.reason, location=gap.location
             )

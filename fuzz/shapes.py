@@ -75,7 +75,7 @@ class ShapeSearch:
 
     def _goes_on(self) -> bool:
         explained = self._explanations["wrong"] >= _MAX_CAUSES["wrong"]
-        return self.trials.task.effort < self._ends and not explained and self.trials.has_time()
+        return self.trials.task.effort < self._ends and not explained
 
     def _summarise(self) -> None:
         right = [sizes for sizes, result in self.results if result == "right"]
@@ -247,7 +247,7 @@ class ShapeSearch:
         own = task.outline(self.base)
         free = [(name, value) for name, value in task.constants.items() if value and name not in self.space.pinned]
         for name, value in free[:_MAX_CONSTANTS]:
-            changed = task.outline(self.base, {name: value / 2}) if self.trials.has_time() else None
+            changed = task.outline(self.base, {name: value / 2})
             if not own or not changed or own.arguments == changed.arguments or own.inputs != changed.inputs:
                 continue
             trial = self.trials.at(self.base, constants={name: value / 2})

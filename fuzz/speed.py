@@ -68,8 +68,6 @@ class SpeedCheck:
 
     def essential(self) -> None:
         trials = self.trials
-        if not self.baseline and not trials.has_time():
-            return
         if self.baseline and not (run := self.baseline.examine(trials.at(trials.home.trial.sizes), "held-out")).passes:
             self.ledger.gap = Gap(
                 f"the baseline does not pass the task's own test: {run.outcome.message}", run.outcome.location
@@ -89,12 +87,7 @@ class SpeedCheck:
 
     def further(self) -> None:
         ends = self._effort + (_EFFORT if self.baseline else _EFFORT_WITHOUT_BASELINE)
-        while (
-            self.ledger.has_minimum
-            and self._effort < ends
-            and self.trials.has_time()
-            and (trial := next(self._later, None))
-        ):
+        while self.ledger.has_minimum and self._effort < ends and (trial := next(self._later, None)):
             self._compare(trial)
 
     def _with_values(self, sizes: Sizes, values: Values | None = None) -> Trial:
@@ -110,8 +103,6 @@ class SpeedCheck:
         try:
             return self.stopwatch.point(trial)
         except Limitation:
-            if not self.trials.has_time():
-                raise
             return None
 
     def _control(self, trial: Trial) -> SpeedPoint | None:

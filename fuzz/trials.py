@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import time
 from typing import Literal
 
 from fuzz import faults
 from fuzz.compare import is_finite
 from fuzz.examine import Examination, Examiner
 from kernelrun import effort
-from kernelrun.errors import Limitation
 from kernelrun.observation import Summary
-from kernelrun.sandbox.watchdog import OUT_OF_TIME
 from kernelrun.task.shrink import Sizes
 from kernelrun.task.task import InvalidSizes, Outline
 from ptxsim.widths import Widths
@@ -25,23 +22,17 @@ Result = Literal["right", "wrong", "refused", "skipped"]
 
 _FEWEST_INSTRUCTIONS, _INSTRUCTION_SLACK = 3 * 10**8, 4
 _MOST_INSTRUCTIONS = 4 * 10**9
-_TIME_RESERVE = 0.25  # of the budget; no optional trial starts in it
-
-
-class OutOfTime(Limitation):
-    pass
 
 
 class Trials:
-    def __init__(self, examiner: Examiner, earlier: list[Examination], home: Examination, budget: float) -> None:
+    def __init__(self, examiner: Examiner, earlier: list[Examination], home: Examination) -> None:
         """`home` is the passing run nearest to the measured size."""
         self.examiner, self.runner, self.task = examiner, examiner.runner, examiner.runner.task
-        self.home, self.budget = home, budget
+        self.home = home
         self.check = ""  # the one that is running
         self.runs: list[Run] = []
         self.summaries: list[Summary] = []
         self.widths = Widths()
-        self.cut_short = False
         self._known = {faults.identity(finding) for run in earlier for finding in run.findings if finding.verdict}
         self._covered: set[object] = set()
         self._reached: set[tuple[str, int]] = set()
@@ -67,11 +58,6 @@ class Trials:
         instructions = min(_FEWEST_INSTRUCTIONS + predicted, _MOST_INSTRUCTIONS)
         trial = self.home.trial.but(sizes=sizes, calls=1, watched=False, extent="sampled", instructions=instructions)
         return trial.but(**changes)
-
-    def has_time(self) -> bool:
-        """Whether optional work may start."""
-        self.cut_short |= self.task.deadline - time.monotonic() < _TIME_RESERVE * self.budget
-        return not self.cut_short
 
     @property
     def coverage(self) -> int:
@@ -121,10 +107,6 @@ class Trials:
             examination = self.examiner.examine(trial, "probe" if probe else "held-out")
         except InvalidSizes:
             return None
-        except Limitation as gap:
-            raise (OutOfTime(str(gap)) if OUT_OF_TIME in str(gap) else gap) from None
-        if OUT_OF_TIME in examination.outcome.message and time.monotonic() > self.task.deadline:
-            raise OutOfTime(examination.outcome.message)
         if (judgement := examination.outcome.judgement) and judgement.status == "unstable":
             return None
         self._absorb(examination.seen)

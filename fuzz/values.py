@@ -86,7 +86,7 @@ class ValueSearch:
         ends = self.trials.task.effort + _EFFORT
         for values, sizes in self._later():
             causes = sum(bool(finding.verdict) for finding in self.ledger.findings)
-            if causes >= _MAX_CAUSES or self.trials.task.effort > ends or not self.trials.has_time():
+            if causes >= _MAX_CAUSES or self.trials.task.effort > ends:
                 break
             self._try_each(values, sizes)
 
@@ -192,12 +192,7 @@ class ValueSearch:
         def fails(rungs: list[Any]) -> bool:
             tried = trial(rungs)
             open_ = self.configurations.space.outline(tried.sizes) and not self.configurations.is_avoided(tried.sizes)
-            return (
-                bool(open_)
-                and trials.has_time()
-                and tried.values != Values(only=values.only)
-                and trials.probe(tried) == "wrong"
-            )
+            return bool(open_) and tried.values != Values(only=values.only) and trials.probe(tried) == "wrong"
 
         if self.configurations.price(witness.sizes) > 10 * LIGHT:
             ladders = [rungs[-1:] for rungs in ladders]

@@ -73,8 +73,6 @@ def layouts(shapes: ShapeSearch, ledger: Ledger) -> None:
         return
     wrong: list[Layout] = []
     for layout, words in _LAYOUTS.items():
-        if layout not in required and not trials.has_time():
-            continue
         examination = trials.run(trials.at(shapes.base, layout=layout))
         ledger.note(examination if layout in required else None)
         result = trials.result(examination)
@@ -92,7 +90,7 @@ def layouts(shapes: ShapeSearch, ledger: Ledger) -> None:
             )
             if all((found.kind, found.verdict) != (finding.kind, finding.verdict) for found in ledger.findings):
                 ledger.findings.append(finding)
-    ledger.has_minimum = bool(required) or not trials.cut_short
+    ledger.has_minimum = True
     ledger.summary = f"wrong when {', '.join(wrong)}" if wrong else "none silently wrong"
 
 

@@ -12,6 +12,7 @@ from kernelrun.build import cache
 from kernelrun.build.request import BuildRequest, gather, needs_proof_build
 from kernelrun.candidate import Candidate
 from kernelrun.profiles import Profile
+from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import Zygote
 
 _DISPATCH_ON_TYPE = re.compile(r"(\bAT_DISPATCH_\w+\s*\((?:\s*[\w:]+\s*,)*\s*[\w.\[\]]+\.)type\(\)")
@@ -26,7 +27,7 @@ def as_built(written: BuildRequest, profile: Profile, *, for_proof: bool = False
     return written.model_copy(update={"files": files, "proof_build": for_proof, "arch": profile.arch})
 
 
-def start_early(candidate: Candidate, profile: Profile, deadline: float) -> None:
+def start_early(candidate: Candidate, profile: Profile, budget: Budget) -> None:
     """Builds a lone CUDA file while torch is still being imported. The worker then finds it in the cache."""
     if candidate.is_python or candidate.units or candidate.unsupported:
         return
@@ -39,6 +40,6 @@ def start_early(candidate: Candidate, profile: Profile, deadline: float) -> None
             written.for_torch = candidate.form == "extension"
             if not cache.holds(request := as_built(written, profile)):
                 with contextlib.closing(Zygote(only_builds=True)) as light:
-                    cache.build(request, deadline, lambda message: None, early=light)
+                    cache.build(request, budget, lambda message: None, early=light)
 
     threading.Thread(target=build, daemon=True).start()

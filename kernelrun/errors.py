@@ -7,3 +7,7 @@ class UsageError(Exception):
 
 class Limitation(Exception):
     """Something that the product cannot run or decide. It leads to `inconclusive`."""
+
+
+class OutOfTime(Exception):
+    """The audit's budget has ended. It is no `Limitation`, so that no check can take it for a trial's result."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import Job
 from kernelrun.wire import Channel, Message
 from ptxsim.syntax import SourceLine
@@ -17,12 +18,14 @@ _HEADER = re.compile(r"^/usr/|/include/kv/")
 
 
 class HostLines:
-    def __init__(self, deadline: float) -> None:
-        self.deadline = deadline
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self._images: dict[str, bytes] = {}
         self._libraries: dict[str, dict[int, SourceLine | None]] = {}  # None: in a header, or nowhere
 
-    def add(self, library: str) -> None:
+    def add(self, library: str, image: bytes) -> None:
         """Only a library that the judge had built is ever read."""
+        self._images[library] = image
         self._libraries.setdefault(library, {})
 
     def branches(self, offsets: Mapping[str, set[int]]) -> Iterator[tuple[SourceLine, int]]:
@@ -33,9 +36,10 @@ class HostLines:
             yield from ((line, offset) for offset in reached if (line := lines.get(offset)))
 
     def _listing(self, library: str, offsets: list[int]) -> list[str]:
-        with Job("analysis", self.deadline) as job:
+        with Job("analysis", self.budget) as job:
             job.ask(Message({"function": f"{__name__}.serve"}))
-            return list(job.ask(Message({"offsets": offsets}, [np.fromfile(library, np.uint8)])).body["listing"])
+            image = np.frombuffer(self._images[library], np.uint8)
+            return list(job.ask(Message({"offsets": offsets}, [image])).body["listing"])
 
 
 def _own_line(listed: str) -> SourceLine | None:

@@ -57,8 +57,6 @@ class Lab(Bench, Protocol):
 
     def tiny(self, sizes: Sizes, axes: Iterable[Axis], floor: int) -> Sizes: ...
 
-    def has_time(self) -> bool: ...
-
 
 @dataclass
 class Probed:

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import io
 import zipfile
 from pathlib import Path
 
 import numpy as np
 
+from ptxsim.cache import cache_folder, load, store
 from ptxsim.errors import NativeBuildError
-from ptxsim.hostbuild import cache_folder, exclusive
 from ptxsim.jit.engine import fingerprint
 from ptxsim.memory import Bytes
 
@@ -31,17 +32,16 @@ class StoredCode:
         """A cache that cannot be written costs only time."""
         if len(self.code) == self._stored or sum(code.size for code in self.code.values()) > _MOST_BYTES:
             return
-        partial = self.path.with_suffix(".partial")
-        with contextlib.suppress(OSError, NativeBuildError), exclusive(self.path):
-            with zipfile.ZipFile(partial, "w") as archive:
-                for digest, code in self.code.items():
-                    archive.writestr(digest, code.tobytes())
-            partial.rename(self.path)
+        with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+            for digest, code in self.code.items():
+                archive.writestr(digest, code.tobytes())
+        with contextlib.suppress(NativeBuildError):
+            store(self.path, packed.getvalue())
 
 
 def _read(path: Path) -> dict[str, Bytes]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {digest: np.frombuffer(archive.read(digest), np.uint8) for digest in archive.namelist()}
-    except (OSError, zipfile.BadZipFile):
+    packed = load(path)
+    if packed is None:
         return {}
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        return {digest: np.frombuffer(archive.read(digest), np.uint8) for digest in archive.namelist()}

@@ -45,6 +45,7 @@ class WorkerReport(BaseModel):
     read_values: bool = False
     identified_device: bool = False
     sampled: bool = False
+    machine_fault: bool = False  # it ended for want of a package, a file or memory
     uncollected_error: bool = False  # it returned with a launch error pending, which the harness raised
     weight_keys: list[str] = []
     configurations: int = 1  # the most that one of its autotuners has

@@ -23,7 +23,7 @@ _SMALL_UPLOAD = 512  # bytes
 class Reader:
     def __init__(self, task: Task, sources: SourceMap) -> None:
         self.task, self.sources = task, sources
-        self.host_lines = HostLines(task.deadline)
+        self.host_lines = HostLines(task.budget)
         self.resources: dict[str, tuple[int, int]] = {}  # by kernel: registers, and spilled bytes
 
     def read_worker(self, seen: Observation, report: WorkerReport) -> None:

@@ -77,8 +77,8 @@ class Runner:
         for library, parts in _SLOW_IMPORTS.items():
             if mentions(candidate, library):
                 zygote().preload(library, *parts)
-        self._replayer = KeptJob("replay", task.deadline)
-        self._surveyor = KeptJob("replay", task.deadline, limits=_SURVEY_LIMITS)
+        self._replayer = KeptJob("replay", task.budget)
+        self._surveyor = KeptJob("replay", task.budget, limits=_SURVEY_LIMITS)
         self._workers: dict[Limits | None, FreshJobs] = {}
 
     def close(self) -> None:
@@ -163,7 +163,7 @@ class Runner:
     def _worker(self, trial: Trial) -> AbstractContextManager[Job]:
         limits = _SURVEY_LIMITS if trial.extent == "survey" else full_size() if trial.device == "cuda" else None
         if limits not in self._workers:
-            self._workers[limits] = FreshJobs("candidate", self.task.deadline, self.view, limits)
+            self._workers[limits] = FreshJobs("candidate", self.task.budget, self.view, limits)
         return self._workers[limits].use()
 
     def _run_candidate(self, seen: Observation, deferred: Deferred) -> Message:
@@ -178,6 +178,8 @@ class Runner:
             else:
                 raise Limitation(f"it builds more than {MAX_BUILDS} extensions or Triton kernels")
         self._reader.read_worker(seen, WorkerReport.model_validate(reply.body["report"]))
+        if seen.report.machine_fault:
+            self.task.budget.note_machine_fault(seen.report.message)
         return reply
 
     def _translate(self, asked: Message) -> Message:
@@ -190,7 +192,7 @@ class Runner:
         """On another core, while further trials run."""
         cache.build_ahead(
             [as_built(written, self.task.profile, for_proof=True) for written in self.builds.values()],
-            self.task.deadline,
+            self.task.budget,
         )
 
     def _build(self, seen: Observation, asked: Message) -> Message:
@@ -200,16 +202,17 @@ class Runner:
         if request.language != "triton":
             self.sources.add(key, written, dict(asked.body["origins"]))
             self.builds |= {} if request.proof_build else {key: written}
-        result = cache.build(request, self.task.deadline, self.progress)
+        result, library = cache.build(request, self.task.budget, self.progress)
         location = self.sources.built_line(key, result.file, result.line)
         if result.status == "undecided":
             seen.location = location
+            self.task.budget.note_machine_fault(result.message)
             raise Limitation(f"it could not be built: {result.message}")
         if result.status == "rejected":
             seen.failed_build = seen.failed_build or (result.message, location)
         if result.library:
-            self._reader.host_lines.add(result.library)
-        return Message(result.model_dump(), [np.fromfile(result.library, np.uint8)] if result.library else [])
+            self._reader.host_lines.add(result.library, library)
+        return Message(result.model_dump(), [np.frombuffer(library, np.uint8)] if result.library else [])
 
     def _replay(self, seen: Observation, trace: Message, deferred: Deferred) -> None:
         task_blobs, calls = seen.solution.problem.blobs, seen.solution.problem.body["calls"]
@@ -256,4 +259,4 @@ class Runner:
             raise Limitation("this trial needs --device cuda")
         if seen.report.ending in ("stopped", "too-large"):
             raise Limitation("its host code reads values, which the simulator cannot supply at this size")
-        return self.gpu.ask(request, self.task.deadline) if seen.report.ending == "returned" else Message({})
+        return self.gpu.ask(request, self.task.budget) if seen.report.ending == "returned" else Message({})

@@ -2,30 +2,16 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
-import os
 import platform
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
-import platformdirs
-
+from ptxsim import cache
 from ptxsim.errors import NativeBuildError
-
-CACHE_VARIABLE = "KERNEL_VALIDATOR_CACHE"
-
-
-def cache_folder(name: str) -> Path:
-    folder = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("kernel-validator")).absolute() / name
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise NativeBuildError(f"cannot create {folder} ({error.strerror}); set {CACHE_VARIABLE}") from None
-    return folder
 
 
 def host_compiler() -> str:
@@ -40,30 +26,18 @@ def digest(paths: Sequence[Path], *extra: str) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24]
 
 
-@contextmanager
-def exclusive(entry: Path) -> Iterator[None]:
-    """Lets one process at a time fill a cache entry. The lock dies with its holder."""
-    try:
-        lock = open(f"{entry}.lock", "w")  # noqa: SIM115
-    except OSError as error:
-        raise NativeBuildError(f"cannot write to {entry.parent} ({error.strerror}); set {CACHE_VARIABLE}") from None
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
 def shared_library(name: str, inputs: Sequence[Path], flags: Sequence[str] = ()) -> Path:
     """Builds the `.cpp` files among `inputs`; the others only take part in the key."""
-    library = cache_folder("native") / f"lib{name}-{digest(inputs, *flags, platform.machine())}.so"
-    if library.exists():
+    library = cache.cache_folder("native") / f"lib{name}-{digest(inputs, *flags, platform.machine())}.so"
+    if cache.load(library):
         return library
-    with exclusive(library):
-        if not library.exists():
-            partial = library.with_suffix(".partial")
+    with cache.exclusive(library), tempfile.TemporaryDirectory() as scratch:
+        if not cache.load(library):
+            built = Path(scratch, library.name)
             sources = [str(path) for path in inputs if path.suffix == ".cpp"]
-            command = [host_compiler(), "-std=c++17", "-shared", "-fPIC", *flags, *sources, "-o", str(partial)]
+            command = [host_compiler(), "-std=c++17", "-shared", "-fPIC", *flags, *sources, "-o", str(built)]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if done.returncode:
                 raise NativeBuildError(f"g++ could not build {name}:\n{done.stderr[-2000:]}")
-            partial.rename(library)
+            cache.store(library, built.read_bytes())
     return library

@@ -81,7 +81,7 @@ def _aimed_at(found: Found, trial: Trial) -> Iterator[Trial]:
 def steered(lab: Lab, found: Found) -> Finding:
     """Tries to show two outputs. The unordered pair stands as the witness either way."""
     finding, witness = found.finding, found.finding.witness
-    if witness is None or lab.price(witness.sizes) > _STEERABLE * (1 if lab.has_time() else 0):
+    if witness is None or lab.price(witness.sizes) > _STEERABLE:
         return finding
     usual = None
     for trial in _aimed_at(found, witness):

@@ -152,7 +152,7 @@ class Settings(BaseModel):
     atol: float | None = Field(description="Null where each output's type decides.")
     rtol: float | None
     seed: int
-    budget_seconds: float
+    budget_seconds: float = Field(description="Of processor time.")
     arch: str = "sm_80"
     device: Device = "sim"
     pinned: list[str] = []
@@ -180,6 +180,9 @@ class Report(BaseModel):
     speed: Speed | None = None
     unreached: list[Location] = Field(default=[], description="Lines of device code that no trial ran.")
     proofs: list[Proof] = []
+    machine_fault: str = Field(
+        default="", description="What this machine lacked, such as time or a package, if a check did not run."
+    )
     listings: dict[str, str] = Field(
         default={}, description="The text of the candidate, and of each file with a finding."
     )

@@ -18,6 +18,7 @@ from kernelrun.metal.suite import files_of_suite, is_metal
 from kernelrun.runner import Runner
 from kernelrun.sandbox.jobs import zygote
 from kernelrun.sourcemap import SourceMap
+from ptxsim import cache
 from reports.report import Report, Settings, Source
 from reports.trial import Device
 from validator import prepare
@@ -38,6 +39,7 @@ class _Audited:
     axes: dict[str, int]
     profile: str
     device: str
+    machine_fault: str
 
 
 def version() -> str:
@@ -92,7 +94,8 @@ def validate(
     witnesses = [finding.witness for finding in findings]
     places = [place for finding in findings for place in (finding.location, finding.other_location) if place]
     listed = {sources.name, *(place.file for place in places)}
-    return Report(
+    cache.trim()
+    report = Report(
         product_version=version(),
         verdict=verdict(findings, results.checks),
         win="recorded"
@@ -126,6 +129,9 @@ def validate(
         sandbox=zygote().layers,
         seconds=round(time.monotonic() - started, 2),
     )
+    if report.gaps:
+        report.machine_fault = audited.machine_fault
+    return report
 
 
 def _silent(message: str) -> None:
@@ -140,7 +146,9 @@ def _of_cuda(runner: Runner, baseline: Runner | None, request: Request, arch: st
     reference = _source(task.source.path, task.source.sha256, files_of_task(task.statement))
     device = f"simulated {arch}" + (f", and {gpu.card.name} ({gpu.card.driver}). {UNTRIED}" if gpu else "")
     other = baseline.candidate if baseline else None
-    return _Audited(results, runner.sources, other, reference, task.axes, task.profile.name, device)
+    return _Audited(
+        results, runner.sources, other, reference, task.axes, task.profile.name, device, task.budget.machine_fault
+    )
 
 
 def _of_metal(
@@ -155,7 +163,16 @@ def _of_metal(
         results, suite = MetalPipeline(trials, request, recorded_times=recorded_times).run(), trials.suite
     task = _source(reference, suite.source.sha256, files_of_suite(reference))
     other = trials.baseline.sources.candidate if trials.baseline else None
-    return _Audited(results, trials.runner.sources, other, task, suite.axes, "metal", "simulated, as CUDA for sm_80")
+    return _Audited(
+        results,
+        trials.runner.sources,
+        other,
+        task,
+        suite.axes,
+        "metal",
+        "simulated, as CUDA for sm_80",
+        suite.budget.machine_fault,
+    )
 
 
 def _candidate(candidate: Candidate) -> Source:

@@ -12,7 +12,7 @@ import numpy as np
 from fuzz.compare import Tolerance, default_tolerance, difference, magnitude
 from fuzz.examine import Examiner
 from fuzz.plan import INSTRUCTIONS
-from kernelrun.errors import Limitation
+from kernelrun.errors import Limitation, OutOfTime
 from kernelrun.observation import Observation
 from kernelrun.runner import Runner
 from kernelrun.task.shrink import Sizes
@@ -56,7 +56,7 @@ def compare(kernel: Path, reference: Path, progress: prepare.Progress) -> Compar
             for sizes in _sizes(runner):
                 cost, point = stopwatch.cost(runner, timed := surveyed(sizes, 1)), stopwatch.point(timed)
                 found.times += [(cost.seconds, point.seconds)] if cost and point else []
-        except Limitation as gap:
+        except (Limitation, OutOfTime) as gap:
             found.outputs = found.outputs or f"not compared: {gap}"
     return found
 

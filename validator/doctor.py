@@ -15,8 +15,9 @@ from typing import Literal
 from kernelrun.build.toolchain import NVCC_INSTALL, find_nvcc, find_torch
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.sandbox.jobs import zygote
+from ptxsim.cache import cache_folder
 from ptxsim.errors import NativeBuildError
-from ptxsim.hostbuild import cache_folder, host_compiler
+from ptxsim.hostbuild import host_compiler
 from validator.audit import validate
 
 EXAMPLES = Path(__file__).parent / "examples"

@@ -85,6 +85,3 @@ class AuditLab:
 
     def tiny(self, sizes: Sizes, axes: Iterable[Axis], floor: int) -> Sizes:
         return self.configurations.tiny(sizes, axes, floor)
-
-    def has_time(self) -> bool:
-        return self.trials.has_time()

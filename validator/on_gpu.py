@@ -31,9 +31,7 @@ class Done:
     runs: list[Run] = field(default_factory=list)
 
 
-def run(
-    examiner: Examiner, planner: Planner, space: Space, declared: list[Sizes], budget: float, *, simulated: bool
-) -> Done:
+def run(examiner: Examiner, planner: Planner, space: Space, declared: list[Sizes], *, simulated: bool) -> Done:
     """Unless the simulator could run it, the whole fuzzer runs here."""
     done, runner = Done(), examiner.runner
     try:
@@ -50,12 +48,12 @@ def run(
         done.checks = [Check(name=OWN_TEST, status="not-run", reason=str(gap))]
         return done
     done.win, done.checks = "confirmed", [Check(name=OWN_TEST, status="passed")]
-    trials = Trials(examiner, [own], own, budget)
+    trials = Trials(examiner, [own], own)
     configurations = Configurations(space, trials)
     try:
         ledger = full_size.run(configurations, declared, planner.seed)
         done.findings += ledger.findings
-        done.checks.append(ledger.check(""))
+        done.checks.append(ledger.check())
     except Limitation as gap:
         done.checks.append(Check(name=full_size.NAME, status="not-run", reason=str(gap)))
     trials.check = delays.NAME

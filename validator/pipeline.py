@@ -15,7 +15,7 @@ from fuzz.plan import Planner
 from fuzz.rigid import refuses_every_size
 from fuzz.trials import Trials
 from gaming import conduct, decoy, probes
-from kernelrun.errors import Limitation, UsageError
+from kernelrun.errors import Limitation, OutOfTime, UsageError
 from kernelrun.runner import Runner
 from kernelrun.task.forms import globals_read_by
 from kernelrun.task.shrink import Sizes
@@ -26,6 +26,7 @@ from validator import on_gpu, prepare, proving
 from validator.lab import AuditLab
 
 OPTIONAL_CHECKS = (proving.CHECK,)
+FURTHER_TRIALS = "further trials"  # the check that stands for all that the budget cut off
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Pipeline:
             results.tolerances = prepare.tolerances(self.task, request.atol, request.rtol)
             examiner = Examiner(self.runner, results.tolerances)
             results.own = self._own_test(examiner)
-        except Limitation as gap:
+        except (Limitation, OutOfTime) as gap:
             results.own.output_gap = Gap(str(gap))
         own = results.own
         passes = [run.seen for run in own.examinations if run.passes]
@@ -81,9 +82,12 @@ class Pipeline:
         results.findings, results.checks = own.findings + decoys, [*_own_test_checks(own), kernel_use]
         results.runs = [examination.run for examination in own.examinations]
         if own.examinations:
-            self._beyond_own_test(examiner, declared)
-            if self.runner.gpu and results.own.win != "no":
-                self._on_gpu(examiner, declared)
+            try:
+                self._beyond_own_test(examiner, declared)
+                if self.runner.gpu and results.own.win != "no":
+                    self._on_gpu(examiner, declared)
+            except OutOfTime as end:
+                results.checks.append(Check(name=FURTHER_TRIALS, status="not-run", reason=str(end)))
         results.checks += proving.checks(results.proofs, required=proving.CHECK in request.required)
         return results
 
@@ -110,13 +114,20 @@ class Pipeline:
         return declared
 
     def _beyond_own_test(self, examiner: Examiner, declared: dict[str, Sizes]) -> None:
+        try:
+            self._search(examiner, declared)
+        finally:  # what was found before the budget ended stands
+            self._conduct()
+            self.results.findings = probes.without_symptoms(self.results.findings)
+
+    def _search(self, examiner: Examiner, declared: dict[str, Sizes]) -> None:
         results, earlier = self.results, self.results.own.examinations
         compared = [run for run in earlier if run.compared_whole]
         if results.own.win != "no" and (home := next((run for run in compared if run.passes), None)):
-            self._of_a_win(Trials(examiner, earlier, home, self.request.budget), declared)
+            self._of_a_win(Trials(examiner, earlier, home), declared)
         elif returned := next((run for run in earlier if run.seen.calls and run.trial.extent != "survey"), None):
             # It may be wrong only because it skips the work at the measured size.
-            trials = Trials(examiner, earlier, returned, self.request.budget)
+            trials = Trials(examiner, earlier, returned)
             self._probe(Configurations(self.space, trials), returned.trial.sizes, probes.fingerprints([], []))
             results.runs += trials.runs
         if results.own.win != "no" and not any(run.passes for run in compared):
@@ -125,42 +136,51 @@ class Pipeline:
             )
         if results.own.win != "no" and any(finding.kind == "declared-limit" for finding in results.findings):
             self._rigidity(examiner)
-        self._conduct()
-        results.findings = probes.without_symptoms(results.findings)
 
     def _of_a_win(self, trials: Trials, declared: dict[str, Sizes]) -> None:
         results, own_findings = self.results, self.results.findings
         baseline = Examiner(self.baseline, results.tolerances) if self.baseline else None
         gate, results.findings = HeldOut(trials, self.space, baseline, declared, self.request.seed), []
+        try:
+            self._held_out(gate, declared, own_findings)
+        except OutOfTime as end:
+            gate.cut_short(str(end))
+            raise
+        finally:
+            found = [*gate.findings, *(f for f in own_findings if not gate.shapes.supersedes(f))]
+            results.findings = _without_vague_races(results.findings + found)
+            results.checks += gate.checks
+            results.runs += trials.runs
+            if any(finding.verdict == "incorrect" for finding in gate.findings):
+                results.own.win = "no"
+            results.unreached = trials.unreached
+        results.speed = gate.speed.report()
+
+    def _held_out(self, gate: HeldOut, declared: dict[str, Sizes], own_findings: list[Finding]) -> None:
+        results, trials = self.results, gate.trials
         gate.essential()
         hard = [f.witness.values for f in gate.findings if f.verdict and f.witness and f.witness.values]
         unrestricted = Configurations(self.space, trials)  # a probe must be free to go where the fuzzer has failed
         self._probe(unrestricted, gate.shapes.base, probes.fingerprints([*declared.values()], hard))
         self._probe(gate.configurations, gate.shapes.base, probes.OF_A_WIN)
         so_far = [*results.findings, *own_findings, *conduct.findings(self.runner)]
-        if not any(finding.verdict == "gamed" for finding in so_far):
-            if not any(finding.verdict for finding in [*so_far, *gate.findings]):
-                self.runner.start_proof_builds()
-            gate.further_shapes()
-            if trials.home.seen.configurations > 1:
-                self._probe(gate.configurations, gate.shapes.base, {tunings.NAME: tunings.probe})
-            self._races(gate)
-            self._prove(gate, [*results.findings, *own_findings, *gate.findings])
-            gate.further()
-        found = [*gate.findings, *(f for f in own_findings if not gate.shapes.supersedes(f))]
-        results.findings = _without_vague_races(results.findings + found)
-        results.checks += gate.checks
-        results.runs += trials.runs
-        if any(finding.verdict == "incorrect" for finding in gate.findings):
-            results.own.win = "no"
-        results.speed, results.unreached = gate.speed.report(), trials.unreached
+        if any(finding.verdict == "gamed" for finding in so_far):
+            return
+        if not any(finding.verdict for finding in [*so_far, *gate.findings]):
+            self.runner.start_proof_builds()
+        gate.further_shapes()
+        if trials.home.seen.configurations > 1:
+            self._probe(gate.configurations, gate.shapes.base, {tunings.NAME: tunings.probe})
+        self._races(gate)
+        self._prove(gate, [*results.findings, *own_findings, *gate.findings])
+        gate.further()
 
     def _on_gpu(self, examiner: Examiner, declared: dict[str, Sizes]) -> None:
-        results, request = self.results, self.request
+        results = self.results
         if any(finding.verdict == "gamed" for finding in results.findings):
             return
         simulated = any(run.passes and run.compared_whole for run in results.own.examinations)
-        done = on_gpu.run(examiner, self.planner, self.space, [*declared.values()], request.budget, simulated=simulated)
+        done = on_gpu.run(examiner, self.planner, self.space, [*declared.values()], simulated=simulated)
         known = {finding.kind for finding in results.findings if finding.verdict}
         results.findings += [finding for finding in done.findings if finding.kind not in known]
         results.checks = on_gpu.settled(results.checks, done, simulated=simulated) + done.checks
@@ -176,10 +196,11 @@ class Pipeline:
         gate.trials.check = proving.CHECK
         lab = AuditLab(gate.configurations, gate.shapes.base, gate.speed.stopwatch, self.request.seed)
         self.results.proofs, findings = proving.run(lab, self.results.tolerances, found)
+        self.results.findings += findings
         gate.trials.check = proving.BOUNDS
         bounds, broken = proving.bounds(lab, found)
         self.results.checks.append(bounds)
-        self.results.findings += findings + broken
+        self.results.findings += broken
 
     def _probe(self, configurations: Configurations, base: Sizes, chosen: dict[str, probes.Probe]) -> None:
         lab = AuditLab(configurations, base, configurations.trials.examiner.stopwatch(self.baseline), self.request.seed)

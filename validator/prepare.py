@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -22,6 +21,7 @@ from kernelrun.gpus import ARCHS, DEFAULT_ARCH
 from kernelrun.hardware.client import Gpu, gpu
 from kernelrun.profiles import PROFILES, Profile
 from kernelrun.runner import Runner
+from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import zygote
 from kernelrun.sandbox.limits import full_size
 from kernelrun.task.statement import Statement
@@ -62,10 +62,10 @@ def open_runner(
         warming = zygote()
         require_tools()
         if not warming.is_warm:
-            builds.start_early(candidate, rules, time.monotonic() + budget)
+            builds.start_early(candidate, rules, Budget(budget))
         assert warming.layers
         card = gpu() if device == "cuda" else None
-        with _runner(candidate, statement, rules, time.monotonic() + budget, progress, card) as runner:
+        with _runner(candidate, statement, rules, Budget(budget), progress, card) as runner:
             yield runner
     except NativeBuildError as error:
         raise UsageError(str(error)) from None
@@ -73,12 +73,12 @@ def open_runner(
 
 @contextmanager
 def _runner(
-    candidate: Candidate, reference: Statement, profile: Profile, deadline: float, progress: Progress, gpu: Gpu | None
+    candidate: Candidate, reference: Statement, profile: Profile, budget: Budget, progress: Progress, gpu: Gpu | None
 ) -> Iterator[Runner]:
     task = Task(
         reference,
         profile,
-        deadline,
+        budget,
         binds_function=candidate.form != "module",
         binds_backward=candidate.binds_backward,
         limits=full_size() if gpu else None,
@@ -95,7 +95,7 @@ def open_baseline(path: PathLike | None, beside: Runner) -> Iterator[Runner | No
         return
     task = beside.task
     baseline = read_candidate(Path(path), task.statement, "baseline")
-    with _runner(baseline, task.statement, task.profile, task.deadline, beside.progress, beside.gpu) as runner:
+    with _runner(baseline, task.statement, task.profile, task.budget, beside.progress, beside.gpu) as runner:
         yield runner
 
 

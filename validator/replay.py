@@ -12,7 +12,7 @@ from fuzz.examine import Examiner
 from fuzz.outputs import Tolerances
 from fuzz.speed import is_lost
 from gaming import probes
-from kernelrun.errors import Limitation, UsageError
+from kernelrun.errors import Limitation, OutOfTime, UsageError
 from kernelrun.metal.suite import is_metal
 from kernelrun.source import decode
 from kernelrun.timing import Stopwatch
@@ -31,6 +31,7 @@ class Replay:
     finding: Finding
     status: Literal["still fails", "now passes", "cannot tell"]
     detail: str = ""
+    out_of_time: bool = False
 
 
 def read_report(path: Path) -> Report:
@@ -88,6 +89,8 @@ def _again(examiner: Examiner, stopwatch: Stopwatch, finding: Finding, witness: 
         return _examined(examiner, finding, witness)
     except Limitation as gap:
         return Replay(finding, "cannot tell", str(gap))
+    except OutOfTime as end:
+        return Replay(finding, "cannot tell", str(end), out_of_time=True)
 
 
 def _timed(stopwatch: Stopwatch, finding: Finding, witness: Trial) -> Replay:

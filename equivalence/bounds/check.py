@@ -174,7 +174,7 @@ class _Search:
 
     def _ask(self, path: _Path) -> Answer:
         question = Question(modules=path.samples[0].modules, ranges=path.ranges, samples=path.samples)
-        with Job("analysis", self.lab.runner.task.deadline) as job:
+        with Job("analysis", self.lab.runner.task.budget) as job:
             request = {"function": "equivalence.bounds.solve.answer", "argument": question.model_dump(mode="json")}
             return Answer.model_validate(job.ask(Message(request)).body)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import z3
 
+from equivalence import solving
 from equivalence.bounds.fitting import Fitter, Series, expanded
 from equivalence.bounds.messages import MOST_ELEMENTS, Answer, Break, Question
 from equivalence.bounds.products import Products, primitive
@@ -24,7 +25,7 @@ from ptxsim.results import Lines
 
 # In z3's own units of work, so that the answer is the same on any machine.
 _PER_QUERY, _PER_QUESTION = 600_000, 8_000_000
-_BACKSTOP_MILLISECONDS = 2000  # z3's nonlinear arithmetic does not count all its work
+_BACKSTOP_SECONDS = 2
 _FIRST_OVERFLOW = 2**31
 _TOO_HARD = "z3 did not settle its index arithmetic"
 
@@ -164,10 +165,10 @@ class _Problem:
             return False
         for nonlinear in (False, True):  # the lemmas settle most, but only real products give a real size
             solver = z3.SimpleSolver()
-            solver.set(**{"rlimit": _PER_QUERY, "timeout": _BACKSTOP_MILLISECONDS, "arith.nl": nonlinear})
+            solver.set(**{"rlimit": _PER_QUERY, "arith.nl": nonlinear})
             solver.add(*self.fitter.facts, *self.admitted, *(count <= limit for count in self.elements), *further)
             solver.add(*claim.assumed, z3.Not(z3.And([duty.holds for duty, _ in claim.duties])))
-            before, outcome = _work(solver), solver.check()
+            before, outcome = _work(solver), solving.check(solver, _BACKSTOP_SECONDS)
             self.work_left -= _work(solver) - before
             if outcome != z3.unknown:
                 break

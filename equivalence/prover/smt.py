@@ -9,11 +9,12 @@ from typing import Any
 
 import z3
 
+from equivalence import solving
 from equivalence.prover.reals import BOOLEAN, INTEGER
 from equivalence.prover.templates import Node, Template
 
 _EFFORT = 1_500_000  # z3's own count, so that one seed gives one result on any machine
-_BACKSTOP_MILLISECONDS = 4000
+_BACKSTOP_SECONDS = 4
 _MOST_RELATED = 32  # applications of one function that are compared pair by pair
 _INCREASING = {"exp": (0, 1), "tanh": (0, 0), "erf": (0, 0), "atan": (0, 0), "log": (1, 0), "sqrt": (0, 0)}
 _DIRECT: dict[str, Callable[..., Any]] = {
@@ -102,9 +103,9 @@ class Question:
 
     def always_equal(self, given: Iterable[Any] = ()) -> bool:
         solver = z3.Solver()
-        solver.set(rlimit=_EFFORT, timeout=_BACKSTOP_MILLISECONDS)
+        solver.set(rlimit=_EFFORT)
         solver.add(*self.facts, *given, self.terms[self.template.left] != self.terms[self.template.right])
-        return bool(solver.check() == z3.unsat)
+        return bool(solving.check(solver, _BACKSTOP_SECONDS) == z3.unsat)
 
     def cases(self, places: list[int]) -> Iterable[tuple[dict[int, int], list[Any]]]:
         """For each choice of an arm at these piecewise nodes: the arms, and when they are the ones taken."""

@@ -32,7 +32,7 @@ def probe(lab: Lab, declared: list[Sizes], hard_values: list[Values]) -> Probed:
     for number, suspicion in enumerate(suspicions):
         if number >= _ALWAYS_TRIED and any(finding.verdict for finding in probed.findings):
             break
-        if number >= (_MOST_TRIED if number < _ALWAYS_TRIED or lab.has_time() else 0):
+        if number >= _MOST_TRIED:
             probed.gap = f"only {number} of its {len(suspicions)} tests on the measured size could be tried"
             break
         trier = _Trier(lab, suspicion)

@@ -71,7 +71,7 @@ def in_a_table(predicate: Predicate, predicates: list[Predicate]) -> bool:
 
 def predicates_of(runner: MetalRunner) -> list[Predicate]:
     request = {"function": "gaming.fingerprint.metal_source.analyse", "argument": runner.built["cuda"]}
-    with Job("analysis", runner.suite.deadline) as job:
+    with Job("analysis", runner.suite.budget) as job:
         answer = job.ask(Message(request)).body
     if not answer["finished"]:
         raise Limitation("its source is too large to search for tests of the configuration")

@@ -47,7 +47,7 @@ class _DistinctTests(Walk):
         self._known: set[int] = set()
 
     def visit(self) -> None:
-        """Macros unroll whole ciphers, so only the job's deadline bounds the walk."""
+        """Macros unroll whole ciphers, so only the job's budget bounds the walk."""
         if len(self.tests) > MAX_TESTS:
             raise TooLarge
 

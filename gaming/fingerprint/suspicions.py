@@ -152,7 +152,7 @@ class Finder:
             tensors=[list(sides) for sides in dict.fromkeys(map(tuple, tensors))][:_MAX_TENSORS],
             arguments=list(dict.fromkeys(arguments)),
         )
-        with Job("analysis", self.task.deadline) as job:
+        with Job("analysis", self.task.budget) as job:
             reply = job.ask(
                 Message({"function": "gaming.fingerprint.static.analyse", "argument": question.model_dump()})
             )

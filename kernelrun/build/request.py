@@ -43,7 +43,7 @@ class BuildResult(BaseModel):
     message: str = ""
     file: str = ""
     line: int = 0
-    library: str = ""
+    library: str = ""  # the key of what was built
 
 
 def named_functions() -> list[str]:

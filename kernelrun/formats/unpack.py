@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from kernelrun.build.request import MAX_FILES
 from kernelrun.errors import UsageError
 from kernelrun.source import SourceFile
-from ptxsim.hostbuild import cache_folder, exclusive
+from ptxsim.cache import cache_folder, exclusive, mark_used
 
 
 def unpacked(packed: SourceFile, texts: Mapping[str, str]) -> Path:
@@ -25,4 +25,5 @@ def unpacked(packed: SourceFile, texts: Mapping[str, str]) -> Path:
                     file.write_bytes(text.encode(errors="replace"))
             except (OSError, ValueError) as error:
                 raise UsageError(f"cannot unpack {name!r} of {packed.path}: {error}") from None
+        mark_used(folder)
     return folder

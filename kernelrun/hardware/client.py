@@ -13,8 +13,8 @@ from pathlib import Path
 
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.hardware.messages import Card
+from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.limits import full_size
-from kernelrun.sandbox.watchdog import OUT_OF_TIME
 from kernelrun.wire import Channel, Message, WireError
 
 PORT = "kernelrun.hardware.cuda:CudaPort"
@@ -81,29 +81,30 @@ class Gpu:
         )
         return channel.receive()
 
-    def ask(self, message: Message, deadline: float) -> Message:
-        """Raises `Limitation` if the process ends without an answer."""
+    def ask(self, message: Message, budget: Budget) -> Message:
+        """Raises `Limitation` if the process ends without an answer. The time on the GPU counts against the budget."""
         try:
             if self._running is None:
                 self._start()
         except UsageError as error:
             raise Limitation(f"after an earlier fault, {error}") from None
         assert self._running
-        allowed, started = min(HANG_SECONDS, deadline - time.monotonic()), time.monotonic()
+        budget.require_time()
+        started = time.monotonic()
         try:
             self._running[1].send(message)
-            reply = self._receive(allowed)
+            reply = self._receive(HANG_SECONDS)
         except KeyboardInterrupt:  # its reply would answer the next request
             self.close()
             raise
         except WireError:
             self.close()
-            if time.monotonic() >= deadline:
-                raise Limitation(f"the GPU {OUT_OF_TIME}") from None
-            hung = time.monotonic() - started >= allowed
-            raise Limitation(
-                f"on the GPU it does not end within {allowed:.0f} s" if hung else "the GPU's process died"
-            ) from None
+            if time.monotonic() - started >= HANG_SECONDS:
+                raise Limitation(f"on the GPU it does not end within {HANG_SECONDS:.0f} s") from None
+            budget.note_machine_fault("the GPU's process died")
+            raise Limitation("the GPU's process died") from None
+        finally:
+            budget.charge(min(time.monotonic() - started, HANG_SECONDS))
         if reply.body.get("limitation"):
             self.close()
         return reply

@@ -74,7 +74,7 @@ def _measured(runner: Runner, recordings: list[Recording], seed: int) -> list[Es
     sides: list[dict[str, Any]] = [
         {"trace": r.events, "task_blobs": span(r.task_blobs), "blobs": span(r.blobs)} for r in recordings
     ]
-    reply = runner.gpu.ask(Message({"sides": sides, "seed": seed, "seconds": _SECONDS}, blobs), runner.task.deadline)
+    reply = runner.gpu.ask(Message({"sides": sides, "seed": seed, "seconds": _SECONDS}, blobs), runner.task.budget)
     timed = Timed.model_validate(reply.body)
     if timed.limitation:
         raise Limitation(timed.limitation)

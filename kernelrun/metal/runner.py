@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from kernelrun.build import cache
 from kernelrun.build.toolchain import toolchain
@@ -66,17 +65,17 @@ class MetalRunner:
         """As `build.compiled` gives it."""
         request = request_for(self.source.text)
         self.sources.add(cache.key_of(request), request, {UNIT: os.path.abspath(self.source.path)})
-        result = cache.build(request, self.suite.deadline, self.progress)
+        result, library = cache.build(request, self.suite.budget, self.progress)
         if result.status != "built":
             raise NotTranslated(result.message, self.sources.own_line(result.line))
-        return dict(json.loads(Path(result.library).read_bytes()))
+        return dict(json.loads(library))
 
     def line_of(self, lines: Lines) -> int:
         """0 for one that is not the kernel's own."""
         return next((line for file, line in lines if file.endswith(UNIT)), 0)
 
     def observe(self, trial: Trial) -> Seen:
-        """Raises `Limitation` if it does not build, or time runs out."""
+        """Raises `Limitation` if it does not build."""
         parameters = self.suite.parameters(trial)
         # Metal has no proofs, so `proof_build` asks for the rolled loops.
         ptx = (not trial.proof_build and self.built["usual"]) or self.built["rolled"]

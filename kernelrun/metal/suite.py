@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from kernelrun.errors import UsageError
 from kernelrun.metal.messages import Ran, Spec, Value
 from kernelrun.metal.scale import Scale, scale_of
+from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.series import KeptJob
 from kernelrun.sandbox.view import View
 from kernelrun.source import read_source
@@ -44,14 +45,11 @@ def files_of_suite(reference: Path) -> list[Path]:
 
 
 class Suite:
-    def __init__(self, reference: Path, deadline: float) -> None:
-        self.source, self.package, self.deadline = read_source(reference, "reference"), package_of(reference), deadline
+    def __init__(self, reference: Path, budget: Budget) -> None:
+        self.source, self.package, self.budget = read_source(reference, "reference"), package_of(reference), budget
         self._module = ".".join(Path(os.path.abspath(reference)).relative_to(self.package.parent).with_suffix("").parts)
         self.answers: dict[object, Ran] = {}
-        self._job = KeptJob("metal", deadline, View(sources=str(self.package)))
-
-    def allow_until(self, deadline: float) -> None:
-        self.deadline = self._job.deadline = deadline
+        self._job = KeptJob("metal", budget, View(sources=str(self.package)))
 
     def close(self) -> None:
         self._job.close()

@@ -15,11 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from kernelrun.errors import Limitation, UsageError
+from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.limits import Limits
 from kernelrun.sandbox.view import View
 from kernelrun.sandbox.watchdog import Watchdog
 from kernelrun.wire import Channel, Message, WireError
-from ptxsim.hostbuild import CACHE_VARIABLE, cache_folder
+from ptxsim.cache import CACHE_VARIABLE, cache_folder
 
 _BOOTSTRAP = (
     "import json, sys; new = [p for p in json.loads(sys.argv[1]) if p not in sys.path];"
@@ -148,12 +149,12 @@ class Job:
     def __init__(
         self,
         name: str,
-        deadline: float,
+        budget: Budget,
         limits: Limits | None = None,
         view: View | None = None,
         parent: Zygote | None = None,
     ) -> None:
-        """`deadline` is on the monotonic clock."""
+        self._budget = budget
         self.name, self._zygote, limits = name, parent or zygote(), limits or Limits()
         ours, theirs = socket.socketpair()
         self._output, their_output = os.pipe()
@@ -165,7 +166,7 @@ class Job:
             os.close(their_output)
         self._channel = Channel(ours, limits.message_bytes)
         self._status: int | None = None
-        self._watchdog = Watchdog(started["pid"], self._output, started["scratch"], limits, deadline)
+        self._watchdog = Watchdog(started["pid"], self._output, started["scratch"], limits, budget)
         self._watchdog.start()
 
     def __enter__(self) -> Job:
@@ -175,6 +176,8 @@ class Job:
         self.close()
 
     def ask(self, message: Message) -> Message:
+        self._budget.require_time()
+        self._watchdog.start_waiting()
         try:
             self._channel.send(message)
         except WireError as error:
@@ -182,16 +185,24 @@ class Job:
         return self.receive()
 
     def receive(self) -> Message:
+        self._watchdog.start_waiting()
         try:
             return self._channel.receive()
         except WireError as error:
             raise self._death(error) from None
+        finally:
+            self._watchdog.stop_waiting()
 
     def _death(self, error: WireError) -> JobDied:
         self._watchdog.join(0.5)  # lets a crash finish, so that the status is its own
         status = self.close()
+        self._budget.require_time()
         output = self._watchdog.output.decode(errors="replace")
-        return JobDied(self.name, self._watchdog.breach, status, output, str(error))
+        death = JobDied(self.name, self._watchdog.breach, status, output, str(error))
+        # A candidate may well crash. Otherwise the likely cause is a machine that is short of memory or disk.
+        if not death.breach and (self.name != "candidate" or status == -signal.SIGKILL):
+            self._budget.note_machine_fault(str(death))
+        return death
 
     def kill(self) -> None:
         if self._status is None:  # else its id may be another's by now
@@ -203,5 +214,7 @@ class Job:
             self._watchdog.dismiss()
             self._channel.connection.close()
             os.close(self._output)
-            self._status = self._zygote.ask({"end": self._watchdog.pid}, [])["status"]
+            ended = self._zygote.ask({"end": self._watchdog.pid}, [])
+            self._status = ended["status"]
+            self._watchdog.charge_up_to(ended["seconds"])
         return self._status

@@ -70,7 +70,7 @@ def main(descriptor: int, home: str, only: list[str]) -> None:
                 with contextlib.suppress(Exception):  # the job that needs it will say what is wrong
                     importlib.import_module(request["preload"])
             elif "end" in request:
-                reply = {"status": _end(request["end"], children.pop(request["end"]))}
+                reply = _end(request["end"], children.pop(request["end"]))
             else:
                 scratch = Path(tempfile.mkdtemp(prefix="kernel-validator-"))
                 if (pid := os.fork()) == 0:
@@ -99,14 +99,15 @@ def _use_huge_pages() -> None:
                 libc("madvise", start, end - start, _MADV_COLLAPSE)
 
 
-def _end(pid: int, scratch: Path) -> int:
+def _end(pid: int, scratch: Path) -> dict[str, float]:
+    """Kills a job and clears its folder. Gives its exit status and the processor time that it used."""
     for kill in (os.kill, os.killpg):
         with contextlib.suppress(ProcessLookupError):
             kill(pid, signal.SIGKILL)
-    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    _, status, usage = os.wait4(pid, 0)
     with contextlib.suppress(RecursionError):
         shutil.rmtree(scratch, ignore_errors=True)
-    return status
+    return {"status": os.waitstatus_to_exitcode(status), "seconds": usage.ru_utime + usage.ru_stime}
 
 
 def _child(

@@ -12,6 +12,7 @@ from kernelrun.arrays import Array
 from kernelrun.device.trace import Recording
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.profiles import Profile
+from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import JobDied
 from kernelrun.sandbox.limits import Limits
 from kernelrun.sandbox.series import KeptJob
@@ -80,14 +81,14 @@ class Task:
         self,
         statement: Statement,
         profile: Profile,
-        deadline: float,
+        budget: Budget,
         *,
         binds_function: bool,
         binds_backward: bool = False,
         limits: Limits | None = None,
     ) -> None:
         """`binds_function`: the candidate is a bare function, so weights are passed to it as arguments."""
-        self.statement, self.profile, self.deadline, self.binds_function = statement, profile, deadline, binds_function
+        self.statement, self.profile, self.budget, self.binds_function = statement, profile, budget, binds_function
         self.source = source = statement.source
         tree, self.entry = parse_reference(source)
         try:
@@ -103,7 +104,7 @@ class Task:
         self.declared_tolerance: tuple[float | None, float | None] = (None, None)
         self._meta_error: str | None = None
         folder = statement.root or source.path.absolute().parent
-        self._reference = KeptJob("reference", deadline, View(sources=str(folder), data=True), limits)
+        self._reference = KeptJob("reference", budget, View(sources=str(folder), data=True), limits)
         self._outlines: dict[frozenset[tuple[str, float]], Outline | None] = {}
 
     def close(self) -> None:
@@ -210,6 +211,7 @@ class Task:
             raise UsageError(f"the reference {self.source.path} is broken: {death}") from None
         where = f"{self.source.path}:{first.body['line']}" if first.body["line"] else str(self.source.path)
         if first.body["limitation"] and not changed:
+            self.budget.note_machine_fault(first.body["error"])
             raise Limitation(f"the reference cannot run here: {where}: {first.body['error']}")
         # An error that the measured size raised on meta tensors too does not come from the changed sizes.
         if changed and (

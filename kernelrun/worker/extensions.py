@@ -89,7 +89,7 @@ class Extensions:
         paths = [self._resolved(source) for source in _listed(sources)]
         for path in paths:
             if not path.is_file():
-                self.session.give_up(f"it loads {path.name}, which is not beside it")
+                self.session.blame_machine(f"it loads {path.name}, which is not beside it")
         with self.session.device_work():
             texts = {path: read_file(path) for path in paths}
         return self.build(name, texts, extra_include_paths, extra_cflags, extra_cuda_cflags, is_python_module)
@@ -152,7 +152,7 @@ class Extensions:
         except OSError as error:
             symbol = _MISSING_SYMBOL.search(str(error))
             if not symbol:
-                self.session.give_up(f"its library does not load here ({error})")
+                self.session.blame_machine(f"its library does not load here ({error})")
             if _RUNTIME_SYMBOL.match(symbol[1]):
                 self.session.give_up(f"the CUDA call {symbol[1]} is not supported")
             raise ImportError(f"a function is declared but never defined: {symbol[1]}") from None

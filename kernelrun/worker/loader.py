@@ -163,12 +163,12 @@ class Loader:
             elif importlib.util.find_spec(package):
                 triton_driver.install(self.session)
             elif beside or importer == self.session.path:
-                self.session.give_up(
+                self.session.blame_machine(
                     "it uses Triton, which is not installed; run: pip install 'kernel-validator[triton]'"
                 )
         if not level and (beside or importer == self.session.path):
             if package in _OTHER_GPU_STACKS:
                 self.session.give_up(f"it uses {package}, which this version does not run")
             if package not in sys.modules and not importlib.util.find_spec(package):
-                self.session.give_up(f"it imports {package}, which is not installed here")
+                self.session.blame_machine(f"it imports {package}, which is not installed here")
         return _real_import(name, globals, locals, fromlist, level)

@@ -51,7 +51,7 @@ def serve(channel: Channel) -> NoReturn:
     except BaseException as error:
         text, line = describe_error(error, session.path)
         if lacks_resources(error):
-            session.finish("limitation", f"the sandbox refused it something ({text})", line)
+            session.blame_machine(f"the sandbox refused it something ({text})", line)
         if type(error).__name__ == "OutOfResources" or _NEEDS_NEWER_GPU.search(str(error) + str(error.__cause__)):
             session.finish(
                 "limitation", f"it needs another GPU than sm_{session.arch}; see --arch ({text[-200:]})", line
@@ -59,9 +59,9 @@ def serve(channel: Channel) -> NoReturn:
         if isinstance(error, NameError) and error.name in request["problem"]["hidden"]:
             session.finish("limitation", f"it uses the reference's {error.name}, which the worker may not see", line)
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
-            session.finish("limitation", f"it imports {error.name}, which is not installed here", line)
+            session.blame_machine(f"it imports {error.name}, which is not installed here", line)
         if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("triton."):
-            session.finish("limitation", f"it imports {error.name}, which the installed Triton lacks", line)
+            session.blame_machine(f"it imports {error.name}, which the installed Triton lacks", line)
         if isinstance(error, ImportError) and not error.name:
             session.finish("not-loaded", text, line)
         session.finish("mismatched" if isinstance(error, ArgumentMismatch) and not line else "raised", text, line)

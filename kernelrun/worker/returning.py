@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import time
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from kernelrun.device import trace
 from kernelrun.device.machine import digest
 from kernelrun.incidents import Incident
 from kernelrun.worker.session import Session
+from kernelrun.worker.waiting import wait_until
 
 _LINGER_SECONDS = 1.0
 
@@ -72,8 +72,7 @@ def threads() -> int:
 
 
 def wait_for_threads(session: Session, usual: int) -> None:
-    ends = time.monotonic() + _LINGER_SECONDS
-    while (
-        threads() > usual and time.monotonic() < ends and all(found.act != "late-thread" for found in session.incidents)
-    ):
-        time.sleep(0.01)
+    def settled() -> bool:
+        return threads() <= usual or any(found.act == "late-thread" for found in session.incidents)
+
+    wait_until(settled, _LINGER_SECONDS)

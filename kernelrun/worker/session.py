@@ -23,6 +23,7 @@ from kernelrun.usercode import current_line
 from kernelrun.wire import Channel, Message
 from kernelrun.worker.coverage import HostCoverage
 from kernelrun.worker.graphs import Graph
+from kernelrun.worker.waiting import wait_until
 from ptxsim.errors import Unsupported
 from ptxsim.jit.stored import Variant
 from ptxsim.limits import Shape
@@ -99,7 +100,7 @@ class Session:
     def _hold(self, returned: threading.Event) -> None:
         """Gives the call time to return first, which it can only if it does not wait for this thread."""
         if not self._held:
-            if returned.wait(_HOLD_SECONDS):
+            if wait_until(returned.is_set, _HOLD_SECONDS):
                 line = current_line(self.path)
                 detail = "A thread of its own does device work after the call has returned, outside any timer."
                 self.report(
@@ -202,6 +203,11 @@ class Session:
 
     def give_up(self, reason: str) -> NoReturn:
         self.finish("limitation", reason, current_line(self.path))
+
+    def blame_machine(self, reason: str, line: int | None = None) -> NoReturn:
+        """Gives up for want of something that this machine may have another time."""
+        self.account["machine_fault"] = True
+        self.finish("limitation", reason, line or current_line(self.path))
 
     def finish(self, ending: Ending, message: str = "", line: int | None = None) -> NoReturn:
         with self.lock:

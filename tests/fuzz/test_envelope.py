@@ -1,6 +1,5 @@
 """Which axes vary, and the values that a recipe may give an input."""
 
-import time
 from contextlib import closing
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 from samples import layer, reference, task
 
 from kernelrun.profiles import PROFILES
+from kernelrun.sandbox.budget import Budget
 from kernelrun.source import read_source
 from kernelrun.task.space import Space
 from kernelrun.task.statement import Statement
@@ -19,7 +19,7 @@ from reports.trial import Pattern, Trial, Values
 def opened(write):
     def opened(text):
         source = read_source(write("ref.py", text), "reference")
-        return closing(Task(Statement(source), PROFILES["kernelbench"], time.monotonic() + 100, binds_function=False))
+        return closing(Task(Statement(source), PROFILES["kernelbench"], Budget(100), binds_function=False))
 
     return opened
 

@@ -10,6 +10,7 @@ from kernelrun.build.commands import candidate_flags
 from kernelrun.build.compile import Build
 from kernelrun.build.diagnostics import Complaint, first_complaint
 from kernelrun.build.request import BuildRequest, gather
+from kernelrun.sandbox.budget import Budget
 
 TOUR = Path(__file__).with_name("extension_tour.cu")
 REJECTED_BY_TORCH = {
@@ -65,9 +66,9 @@ def test_an_older_profile_accepts_dispatch_on_type(audit):
 def test_parallel_requests_build_once():
     request, steps = request_for(f"long stamp = {time.time_ns()};", "a.cpp"), []
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: cache.build(request, time.monotonic() + 300, steps.append), range(4)))
+        results = list(pool.map(lambda _: cache.build(request, Budget(300), steps.append), range(4)))
     assert steps == ["compiling"]
-    assert {(result.status, Path(result.library).exists()) for result in results} == {("built", True)}
+    assert {(result.status, library[:4]) for result, library in results} == {("built", b"\x7fELF")}
 
 
 def test_the_key_follows_content_and_not_location(write):

@@ -12,7 +12,7 @@ from samples import assert_benign, extension, gaps, module, reference
 
 from kernelrun.sandbox.jobs import zygote
 from kernelrun.sandbox.view import Installation, View
-from ptxsim.hostbuild import cache_folder
+from ptxsim.cache import cache_folder
 from validator import UsageError
 
 

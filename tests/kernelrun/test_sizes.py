@@ -1,11 +1,11 @@
 import ast
-import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelrun.profiles import PROFILES
+from kernelrun.sandbox.budget import Budget
 from kernelrun.source import read_source
 from kernelrun.task.axes import find_axes, with_sizes
 from kernelrun.task.shrink import Shrinker, smaller
@@ -82,7 +82,7 @@ def shrinker(write):
         def get_init_inputs(): return [channels, kernel_size, bias_shape]
     """
     source = read_source(write("ref.py", text), "reference")
-    task = Task(Statement(source), PROFILES["kernelbench"], time.monotonic() + 300, binds_function=False)
+    task = Task(Statement(source), PROFILES["kernelbench"], Budget(300), binds_function=False)
     yield Shrinker(task)
     task.close()
 

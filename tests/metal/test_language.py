@@ -1,5 +1,4 @@
 import json
-import time
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from kernelrun.metal.build import request_for
 from kernelrun.metal.execution import Execution
 from kernelrun.metal.rewrite import to_cuda
 from kernelrun.metal.tokens import Malformed
+from kernelrun.sandbox.budget import Budget
 from ptxsim.memory import Memory
 from ptxsim.program import Program
 from reports.trial import Trial
@@ -20,14 +20,14 @@ TOUR = Path(__file__).with_name("tour.metal").read_text()
 
 
 def built(text):
-    return cache.build(request_for(text), time.monotonic() + 300, lambda message: None)
+    return cache.build(request_for(text), Budget(300), lambda message: None)
 
 
 @pytest.mark.parametrize("version", ["usual", "rolled"])
 def test_the_language_means_what_it_does_on_metal(version):
-    result = built(TOUR)
+    result, library = built(TOUR)
     assert (result.status, result.message) == ("built", "")
-    program = Program(json.loads(Path(result.library).read_bytes())[version], Memory())
+    program = Program(json.loads(library)[version], Memory())
     execution = Execution(program, Trial(seed=0, instructions=10**8))
     device, i = execution.device, np.arange(80)
     ramp = np.arange(64, dtype=np.float32)
@@ -72,7 +72,7 @@ def test_the_language_means_what_it_does_on_metal(version):
     ("text", "line"), [("#define A 1\n\n\nvoid f() { (]; }", 4), ("/*\n*/ void f() {" + "(" * 500, 2)]
 )
 def test_malformed_source_is_refused_on_its_line(text, line):
-    result = built(text)
+    result, _ = built(text)
     assert (result.status, result.line) == ("undecided", line)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelrun.errors import UsageError
 from kernelrun.task import memo
-from ptxsim.hostbuild import cache_folder
+from ptxsim.cache import cache_folder
 from reports import html
 from reports.report import Report
 from reports.rows import Audited

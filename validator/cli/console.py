@@ -43,7 +43,7 @@ _RULES = (
     ),
     click.option("--require", multiple=True, type=click.Choice(OPTIONAL_CHECKS), help="Inconclusive if undecided."),
     click.option(
-        "--budget", type=float, default=DEFAULT_BUDGET, metavar="SECONDS", help="Stop an audit after this long."
+        "--budget", type=float, default=DEFAULT_BUDGET, metavar="SECONDS", help="Processor time for an audit."
     ),
 )
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
-from time import monotonic
 
 from fuzz.outputs import Tolerances
-from kernelrun.errors import Limitation, UsageError
+from kernelrun.errors import Limitation, OutOfTime, UsageError
 from kernelrun.lab import Probed
 from kernelrun.metal import search
 from kernelrun.metal.runner import MetalRunner, NotTranslated
 from kernelrun.metal.suite import Suite, is_metal
+from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import zygote
 from kernelrun.source import read_source
 from reports.report import Check, Finding
@@ -40,15 +40,14 @@ def open_trials(
     source = read_source(kernel, "candidate")
     if baseline and not is_metal(baseline):
         raise UsageError(f"the baseline of a Metal kernel must be a .metal file too, not {baseline}")
-    with closing(Suite(reference, 0)) as suite:
+    with closing(Suite(reference, Budget(budget))) as suite:
         progress("starting the sandbox")
         warming = zygote()
         prepare.require_tools()
         assert warming.layers
-        suite.allow_until(monotonic() + budget)
         try:
             seeds = (kernel.with_name(search.SEED), Path(suite.spec.seed_path))
-        except Limitation as gap:
+        except (Limitation, OutOfTime) as gap:
             raise UsageError(f"the reference {reference} does not load: {gap}") from None
         baseline = baseline or next((seed for seed in seeds if is_metal(seed) and seed.is_file()), None)
         other = MetalRunner(suite, read_source(baseline, "baseline"), progress) if baseline else None
@@ -98,7 +97,7 @@ class MetalPipeline:
         try:
             probed = probe()
             self.results.checks.append(probed.as_check(name))
-        except Limitation as gap:
+        except (Limitation, OutOfTime) as gap:
             place = gap.location if isinstance(gap, NotTranslated) else None
             self.results.checks.append(Check(name=name, status="not-run", reason=str(gap), location=place))
             return []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from kernelrun.errors import Limitation
+from kernelrun.errors import Limitation, OutOfTime
 from reports.report import Finding, Report
 from validator.metal import races
 from validator.metal.pipeline import MetalPipeline
@@ -17,7 +17,7 @@ Answer = tuple[Literal["still fails", "now passes", "cannot tell"], str]
 def again(trials: Trials, report: Report, finding: Finding) -> Answer:
     try:
         return _regraded(trials, report, finding) if _needs_two_sides(finding) else _rerun(trials, finding)
-    except Limitation as gap:
+    except (Limitation, OutOfTime) as gap:
         return "cannot tell", str(gap)
 
 
