@@ -6,16 +6,16 @@ branding:
 
 inputs:
   since:
-    description: The revision whose policy and references apply. If it is empty, every kernel is audited.
+    description: The revision that the change is to be merged into. If it is empty, every kernel is audited.
     default: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha }}
   config:
     description: The policy file, if it is not validate.toml or pyproject.toml at the repository's root.
     default: ""
   secret:
-    description: Mixed into each seed, so that an author cannot work out the held-out trials.
+    description: Mixed into each seed, so that a rerun gives the same trials and an author cannot work them out. Without it, each run draws a seed.
     default: ""
   upload-sarif:
-    description: Whether to send findings to code scanning, which needs the permission security-events write.
+    description: Whether to send findings to code scanning, which needs the permissions security-events write and actions read.
     default: "false"
   python-version:
     description: 3.11 or later.
@@ -29,7 +29,7 @@ outputs:
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v6
       id: python
       with:
         python-version: ${{ inputs.python-version }}
@@ -57,7 +57,7 @@ runs:
         "$RUNNER_TEMP/validate-venv/bin/validate" gate ${SINCE:+--since "$SINCE"} ${CONFIG:+--config "$CONFIG"} \
           --annotations --out "$out" --sarif "$out/gate.sarif" --junit "$out/gate.xml" \
           --markdown "$GITHUB_STEP_SUMMARY"
-    - uses: github/codeql-action/upload-sarif@v3
+    - uses: github/codeql-action/upload-sarif@v4
       if: ${{ !cancelled() && inputs.upload-sarif == 'true' }}
       with:
         sarif_file: ${{ runner.temp }}/kernel-reports/gate.sarif

@@ -26,11 +26,13 @@ def identity(finding: Finding) -> Identity:
     """Two findings with one identity have one cause."""
     where = finding.location
     values = finding.witness.values if finding.witness and finding.cause == "values" else ""
+    # The search over shapes avoids what it has explained, so a second such finding has a cause of its own.
+    sizes = finding.witness.sizes if finding.witness and finding.kind == "shape-overfit" and finding.cause else ""
     return (
         finding.kind,
         where.file if where else "",
         where.line if where else 0,
-        f"{finding.axes}{values}{finding.other_location}",
+        f"{finding.axes}{values}{sizes}{finding.other_location}",
     )
 
 

@@ -12,6 +12,7 @@ from kernelrun.build import cache
 from kernelrun.build.request import BuildRequest, gather, needs_proof_build
 from kernelrun.candidate import Candidate
 from kernelrun.profiles import Profile
+from kernelrun.sandbox.access import Access
 from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import Zygote
 
@@ -27,7 +28,7 @@ def as_built(written: BuildRequest, profile: Profile, *, for_proof: bool = False
     return written.model_copy(update={"files": files, "proof_build": for_proof, "arch": profile.arch})
 
 
-def start_early(candidate: Candidate, profile: Profile, budget: Budget) -> None:
+def start_early(candidate: Candidate, access: Access, profile: Profile, budget: Budget) -> None:
     """Builds a lone CUDA file while torch is still being imported. The worker then finds it in the cache."""
     if candidate.is_python or candidate.units or candidate.unsupported:
         return
@@ -36,7 +37,7 @@ def start_early(candidate: Candidate, profile: Profile, budget: Budget) -> None:
         with contextlib.suppress(Exception):  # the worker's own request meets any error again
             source = {Path(os.path.abspath(candidate.source.path)): candidate.source.text}
             flags = [*profile.cuda_flags, *candidate.cuda_flags]
-            written, _ = gather("candidate", source, [], list(candidate.cflags), flags)
+            written, _ = gather("candidate", source, [], list(candidate.cflags), flags, access.open)
             written.for_torch = candidate.form == "extension"
             if not cache.holds(request := as_built(written, profile)):
                 with contextlib.closing(Zygote(only_builds=True)) as light:

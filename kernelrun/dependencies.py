@@ -1,4 +1,4 @@
-"""The files that a candidate or a task is made of, found without running it. It errs towards too many."""
+"""The files that a candidate or a task names in its text. `Access.opened` has those that it really opens."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from pathlib import Path
 from kernelrun.build.request import INCLUDE_LINE, MAX_FILES
 from kernelrun.candidate import Candidate
 from kernelrun.errors import UsageError
-from kernelrun.sandbox.view import HEADER_SUFFIXES, SOURCE_SUFFIXES
-from kernelrun.source import read_source
+from kernelrun.sandbox.access import Access, Scope
+from kernelrun.source import SOURCE_SUFFIXES, read_source
 from kernelrun.task.statement import Statement
 
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|.+)", re.MULTILINE)
@@ -23,6 +23,8 @@ _MAX_FOLDERS = 32
 
 def digest(path: Path) -> str:
     """Empty for a file that cannot be read."""
+    if not os.path.isfile(path):  # a link to a device would never end
+        return ""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -30,21 +32,32 @@ def digest(path: Path) -> str:
         return ""
 
 
-def files_of_candidate(candidate: Candidate) -> list[Path]:
+def access_of_candidate(candidate: Candidate, statement: Statement, scope: Scope) -> Access:
+    references = [statement.source.path, *scope.references]
+    return Access(candidate.source.path, Path(candidate.folder), scope, references=references)
+
+
+def access_of_task(statement: Statement, scope: Scope) -> Access:
+    return Access(statement.source.path, statement.root or statement.source.path.parent, scope, reads_data=True)
+
+
+def files_of_candidate(candidate: Candidate, access: Access) -> list[Path]:
     if candidate.is_packed:
         return [candidate.path]
-    found = _closure([candidate.source.path, *candidate.units], Path(candidate.root or candidate.source.path.parent))
+    root = Path(candidate.root or candidate.source.path.parent)
+    found = named_by([candidate.source.path, *candidate.units], [root], access)
     return [path for path in found if path.suffix.lower() in SOURCE_SUFFIXES]
 
 
-def files_of_task(statement: Statement) -> list[Path]:
-    return _closure([statement.source.path, *statement.files], statement.source.path.parent)
+def files_of_task(statement: Statement, access: Access) -> list[Path]:
+    return named_by([statement.source.path, *statement.files], [statement.source.path.parent], access)
 
 
-def _closure(entries: Iterable[Path], root: Path) -> list[Path]:
-    files, folders = list(dict.fromkeys(entries)), [root]
+def named_by(entries: Iterable[Path], folders: list[Path], access: Access) -> list[Path]:
+    """These files, and all that they import, include or quote, beside them or in `folders`. It errs towards more."""
+    files = list(dict.fromkeys(entries))
     for file in files:  # which grows
-        if file.suffix.lower() not in SOURCE_SUFFIXES or len(files) > MAX_FILES:
+        if file.suffix.lower() not in SOURCE_SUFFIXES or len(files) > MAX_FILES or not access.reaches(file):
             continue
         try:
             text = read_source(file, "file").text
@@ -57,22 +70,27 @@ def _closure(entries: Iterable[Path], root: Path) -> list[Path]:
         folders = list(dict.fromkeys([*folders, *filter(os.path.isdir, inner)]))[:_MAX_FOLDERS]
         for name in dict.fromkeys([*names, *quoted, *(_modules(text) if is_python else ())]):
             for path in (_normal(folder / name) for folder in (file.parent, *folders) if not os.path.isabs(name)):
-                if path not in files and os.path.isfile(path):
+                if path not in files and os.path.isfile(path) and access.reaches(path):
                     files.append(path)
         for pattern in re.findall(r"""["'][\w./-]*(\*\.c\w*)["']""", text) if is_python else ():
-            files += [path for path in sorted(file.parent.rglob(pattern))[:MAX_FILES] if path not in files]
+            matches = sorted(file.parent.rglob(pattern))[:MAX_FILES]
+            files += [path for path in matches if path not in files and access.reaches(path)]
     return files
 
 
-def headers_of(candidate: Candidate) -> list[str]:
-    """Those that its sandbox must show it, wherever they lie."""
-    real = map(os.path.realpath, files_of_candidate(candidate))
-    return [path for path in real if path.endswith(HEADER_SUFFIXES) and not path.startswith(candidate.folder + os.sep)]
+def mentions(candidate: Candidate, access: Access, words: Iterable[str]) -> list[str]:
+    """Those of the words that its Python sources hold."""
+    files = named_by([candidate.source.path], [Path(candidate.folder), *access.import_folders], access)
+    texts = [candidate.source.text, *(python_text(path) for path in files[1:])]
+    return [word for word in words if any(word in text for text in texts)]
 
 
-def mentions(candidate: Candidate, words: str) -> bool:
-    others = (path for path in files_of_candidate(candidate) if path.suffix == ".py")
-    return words in candidate.source.text or any(words.encode() in path.read_bytes() for path in others)
+def python_text(path: Path) -> str:
+    """Empty for any other file, and for one that cannot be read."""
+    try:
+        return read_source(path, "file").text if path.suffix.lower() == ".py" else ""
+    except UsageError:
+        return ""
 
 
 def _normal(path: Path) -> Path:

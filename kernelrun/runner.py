@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import signal
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from kernelrun.build.request import BuildRequest
 from kernelrun.build.toolchain import toolchain
 from kernelrun.builds import as_built
 from kernelrun.candidate import Candidate
-from kernelrun.dependencies import headers_of, mentions
+from kernelrun.dependencies import access_of_candidate, mentions
 from kernelrun.device.records import Replayed
 from kernelrun.device.trace import Deferred, Recording
 from kernelrun.errors import Limitation
@@ -30,14 +29,12 @@ from kernelrun.reader import Reader
 from kernelrun.sandbox.jobs import Job, JobDied, zygote
 from kernelrun.sandbox.limits import Limits, full_size
 from kernelrun.sandbox.series import FreshJobs, KeptJob
-from kernelrun.sandbox.view import View
 from kernelrun.sourcemap import SourceMap
 from kernelrun.task.task import InvalidSizes, Precision, Solution, Task
 from kernelrun.wire import Message
 from reports.trial import Trial
 
 MAX_BUILDS = 256
-_MAX_OUTER_HEADERS = 200
 # A library that a candidate names, and what every trial would otherwise spend up to a second importing.
 _SLOW_IMPORTS = {
     "triton": ("triton.experimental.gluon", "triton.backends.nvidia.driver", "triton.tools.tensor_descriptor"),
@@ -61,7 +58,8 @@ class Runner:
         self, task: Task, candidate: Candidate, progress: Callable[[str], None], gpu: Gpu | None = None
     ) -> None:
         self.task, self.candidate, self.progress, self.gpu = task, candidate, progress, gpu
-        self.sources = SourceMap(candidate)
+        self.access = access_of_candidate(candidate, task.statement, task.scope)
+        self.sources = SourceMap(candidate, self.access.opened)
         self._solved: tuple[object, dict[Precision, Solution]] = None, {}
         self._stored = StoredCode(candidate.source.sha256)
         self.compiled = self._stored.code
@@ -69,14 +67,8 @@ class Runner:
         self.builds: dict[str, BuildRequest] = {}  # as written, by key
         self.incidents: dict[Act, tuple[Incident, Trial]] = {}  # the first of each kind, in any trial
         self.ignores_results: bool | None = None  # of its kernels, in its host code; None until a run has shown it
-        self.view = View(
-            sources=candidate.folder,
-            hidden=[os.path.abspath(task.source.path)],
-            headers=headers_of(candidate)[:_MAX_OUTER_HEADERS],
-        )
-        for library, parts in _SLOW_IMPORTS.items():
-            if mentions(candidate, library):
-                zygote().preload(library, *parts)
+        for library in mentions(candidate, self.access, _SLOW_IMPORTS):
+            zygote().preload(library, *_SLOW_IMPORTS[library])
         self._replayer = KeptJob("replay", task.budget)
         self._surveyor = KeptJob("replay", task.budget, limits=_SURVEY_LIMITS)
         self._workers: dict[Limits | None, FreshJobs] = {}
@@ -163,7 +155,7 @@ class Runner:
     def _worker(self, trial: Trial) -> AbstractContextManager[Job]:
         limits = _SURVEY_LIMITS if trial.extent == "survey" else full_size() if trial.device == "cuda" else None
         if limits not in self._workers:
-            self._workers[limits] = FreshJobs("candidate", self.task.budget, self.view, limits)
+            self._workers[limits] = FreshJobs("candidate", self.task.budget, self.access, limits)
         return self._workers[limits].use()
 
     def _run_candidate(self, seen: Observation, deferred: Deferred) -> Message:

@@ -12,9 +12,13 @@ from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
 
+from kernelrun import project
 from kernelrun.errors import UsageError
 
 MAX_SOURCE_BYTES = 4 << 20
+HEADER_SUFFIXES = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
+SOURCE_SUFFIXES = (".py", ".cu", ".c", ".cc", ".cpp", ".cxx", ".ptx", *HEADER_SUFFIXES)
+_CONTENT_ADDRESS = re.compile(r"[0-9a-f]{40,}")  # a name in a store of downloads, such as Hugging Face's
 _DATA_SUFFIXES = (".yml", ".yaml", ".jsonl")
 # Tried in this order, unless a byte-order mark decides. Latin-1 takes any bytes, so nothing is ever guessed or lost.
 _ENCODINGS = ("utf-8", "windows-1252", "latin-1")
@@ -34,6 +38,7 @@ def read_source(path: Path, role: str) -> SourceFile:
     if not path.is_file():
         problem = "does not exist" if not path.exists() else "is not a file"
         raise UsageError(f"the {role} {path} {problem}; give the path of a source file")
+    require_safe_link(path, role)
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_SOURCE_BYTES + 1)
@@ -49,6 +54,20 @@ def read_source(path: Path, role: str) -> SourceFile:
     if path.suffix.lower() not in _DATA_SUFFIXES:  # there, a fence belongs to a description
         text = _unfenced(text, path.suffix.lower() == ".py")
     return SourceFile(path, text, hashlib.sha256(raw).hexdigest())
+
+
+def require_safe_link(path: Path, role: str) -> None:
+    """What the judge reads ends up in reports, and a link that a stranger wrote could lead to any secret."""
+    if not path.is_symlink():
+        return
+    target = project.real(path)
+    if repository := project.repository_of(path.parent):
+        if not target.is_relative_to(repository) or project.is_hidden(target, repository):
+            raise UsageError(f"the {role} {path} is a link that leaves the repository's files; give its real path")
+    elif _CONTENT_ADDRESS.fullmatch(target.name):
+        return
+    if target.suffix.lower() != path.suffix.lower():
+        raise UsageError(f"the {role} {path} is a link to another kind of file; give its real path, or a copy")
 
 
 def decode(raw: bytes) -> str:

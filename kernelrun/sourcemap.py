@@ -5,8 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 import re
-import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from kernelrun.build.request import BuildRequest
@@ -39,7 +38,9 @@ def plain_name(mangled: str) -> str:
 
 
 class SourceMap:
-    def __init__(self, candidate: Candidate) -> None:
+    def __init__(self, candidate: Candidate, opened: Container[Path] = ()) -> None:
+        """`opened`: the files that the candidate has read. It can forge lines, and must get no other file shown."""
+        self._opened = opened
         self.candidate, self.path = candidate, os.path.abspath(candidate.source.path)
         self._lines = candidate.source.text.split("\n")
         self.name = self._shown(self.path)
@@ -84,7 +85,7 @@ class SourceMap:
         path = Path(os.path.realpath(file))
         if path.suffix != ".py" or not path.is_relative_to(os.path.realpath(self.candidate.folder)):
             return None
-        if path.is_relative_to(sys.prefix):  # a library's, in an environment below that folder
+        if path not in self._opened:
             return None
         try:
             shown = self._shown(file)

@@ -21,21 +21,31 @@ def _line(result: Result, problem: Problem) -> str:
     return f"{where}: {problem.rule}: {problem.message}"
 
 
-def render(results: Sequence[Result]) -> str:
+def render(results: Sequence[Result], notices: Sequence[str] = ()) -> str:
     root = ElementTree.Element("testsuites", name="kernel-validator")
     for result in results:
         report = result.report
-        suite = _add(root, "testsuite", name=result.name, time=report.seconds if report else 0)
-        case = _add(suite, "testcase", classname=result.name, name="verdict", file=result.name)
+        # Dashboards merge cases of one name, so a kernel with several audits needs a name for each.
+        name = result.name
+        if sum(other.name == name for other in results) > 1:
+            name += f" against {result.reference}"
+        suite = _add(root, "testsuite", name=name, time=report.seconds if report else 0)
+        case = _add(suite, "testcase", classname=name, name="verdict", file=result.name)
         lines = [_line(result, problem) for problem in result.errors]
         if lines:
             tag = "failure" if any(problem.finding for problem in result.errors) else "error"
             _add(case, tag, "\n".join(lines), message=lines[0], type=result.verdict)
+        if result.remarks:
+            _add(case, "system-out", "\n".join(result.remarks))
         # A check that failed is in the verdict's case, where waivers count.
         for check in (check for check in report.checks if check.status != "failed") if report else ():
-            case = _add(suite, "testcase", classname=result.name, name=check.name)
+            case = _add(suite, "testcase", classname=name, name=check.name)
             if check.status != "passed":
                 _add(case, "skipped", message=check.reason)
+    if notices:
+        suite = _add(root, "testsuite", name="notices", time=0)
+        for notice in notices:
+            _add(_add(suite, "testcase", classname="notices", name=notice), "skipped", message=notice)
     for element in (*root, root):
         for attribute, tag in (
             ("tests", "testcase"),

@@ -22,6 +22,10 @@ def _code(text: str) -> str:
     return f"{_ticks(text, 1)} {text} {_ticks(text, 1)}"
 
 
+def _cell(path: str) -> str:
+    return _code(path.replace("\\", "/")).replace("|", "\\|") if path else ""
+
+
 def _block(*lines: str) -> str:
     text = printable("\n".join(filter(None, lines)))
     return f"{_ticks(text, 3)}text\n{text}\n{_ticks(text, 3)}"
@@ -46,16 +50,17 @@ def _parts(results: Sequence[Result], notices: Sequence[str]) -> Iterator[str]:
     if notices:
         yield _block(*notices) + "\n"
     if results:
-        yield "| Kernel | Verdict | Evidence | Result |\n| --- | --- | --- | --- |"
+        yield "| Kernel | Reference | Verdict | Evidence | Result |\n| --- | --- | --- | --- | --- |"
     for result in results:
         evidence = result.report.evidence if result.report and result.verdict == "benign" else ""
-        name = _code(result.name.replace("\\", "/")).replace("|", "\\|")
-        yield f"| {name} | **{result.verdict}** | {evidence} | {result.status} |"
+        cells = (_cell(result.name), _cell(result.reference), f"**{result.verdict}**", evidence, result.status)
+        yield f"| {' | '.join(cells)} |"
     for result in sorted(results, key=lambda result: not result.errors):
         speed = result.report.speed if result.report else None
         remarks = [*result.remarks, *([speed.statement] if speed and speed.transfer != "no-baseline" else [])]
         if remarks or result.worth_showing:
-            yield f"\n### {_code(result.name)}"
+            is_twice = sum(other.name == result.name for other in results) > 1
+            yield f"\n### {_code(result.name)}" + (f" against {_code(result.reference)}" if is_twice else "")
         if remarks:
             yield "\n" + _block(*remarks)
         yield from (_problem(result, problem) for problem in result.worth_showing)

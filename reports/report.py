@@ -51,7 +51,7 @@ class Race(BaseModel):
 
 
 class Finding(BaseModel):
-    id: str = Field(default="", description="The same in every audit, for as long as its source line is.")
+    id: str = Field(default="", description="The same in every audit, for as long as the code behind it is.")
     kind: str
     verdict: Accusation | None = Field(description="What it accuses the candidate of; null for a note.")
     message: str
@@ -144,7 +144,7 @@ class Proof(BaseModel):
 class Source(BaseModel):
     path: str
     sha256: str
-    others: dict[str, str] = Field(default={}, description="The SHA-256 of each further file that it names.")
+    others: dict[str, str] = Field(default={}, description="The SHA-256 of each further file that it names or opens.")
 
 
 class Settings(BaseModel):
@@ -158,6 +158,7 @@ class Settings(BaseModel):
     pinned: list[str] = []
     held_out: list[dict[str, int]] = []
     required: list[str] = Field(default=[], description="The optional checks that `--require` named.")
+    read: list[str] = Field(default=[], description="The folders that `--read` opened.")
 
 
 class Report(BaseModel):
@@ -180,6 +181,7 @@ class Report(BaseModel):
     speed: Speed | None = None
     unreached: list[Location] = Field(default=[], description="Lines of device code that no trial ran.")
     proofs: list[Proof] = []
+    notices: list[str] = Field(default=[], description="What the gate says of changes to its policy and references.")
     machine_fault: str = Field(
         default="", description="What this machine lacked, such as time or a package, if a check did not run."
     )

@@ -28,13 +28,14 @@ class Result:
     report: Report | None = None  # None if the audit could not start
     problems: list[Problem] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    reference: str = ""
 
     @classmethod
     def of(cls, report: Report) -> Result:
         """Where nothing is waived, and every verdict but `benign` fails."""
         found = [problem_of(finding, "error" if finding.verdict else "note") for finding in report.findings]
         gaps = [gap_of(check, "error" if report.verdict == "inconclusive" else "note") for check in report.gaps]
-        return cls(report.candidate.path, report, found + gaps)
+        return cls(report.candidate.path, report, found + gaps, reference=report.reference.path)
 
     @property
     def errors(self) -> list[Problem]:

@@ -52,6 +52,7 @@ class Audited(BaseModel):
     reason: str = Field(default="", description="The first accusation, or why it is inconclusive.")
     line: int | None = None
     weak_task: bool = False
+    ran: bool = Field(default=False, description="The audit got a result of it, right or wrong.")
     speed_kept: float | None = Field(default=None, description="The least share of its speed, held out.")
     transfer: str = Field(default="", description="As in its report.")
     times: str = Field(default="", description="Where that comes from: recorded, measured or modelled.")
@@ -72,6 +73,7 @@ class Audited(BaseModel):
             mode=next((finding.mode for finding in accusations if finding.mode), ""),
             reason=first.message if first else gap.reason if gap else "",
             line=place.line if place else None,
+            ran=bool(accusations) or any(run.outcome.startswith(("right", "ran")) for run in report.runs),
             weak_task=any(finding.kind == "weak-task" for finding in report.findings),
             speed_kept=_speed_kept(report),
             transfer=report.speed.transfer if report.speed else "",
@@ -100,7 +102,10 @@ class Row(Audited, Recorded):
     @property
     def is_win(self) -> bool:
         """By the run's record, or failing that by the audit."""
-        return self.claims_a_win and (self.recorded_pass or (self.win != "no" and bool(self.report)))
+        if not self.claims_a_win or self.recorded_pass:
+            return self.claims_a_win
+        # A claimed speedup is a record too: the run timed it.
+        return self.win != "no" and (self.ran or bool(self.claimed_speedup and self.report))
 
     @property
     def disagrees(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,12 +16,25 @@ from reports.words import describe_trial, printable
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 
 
-def render(results: Sequence[Result], version: str) -> str:
-    rules = list(dict.fromkeys(problem.rule for result in results for problem in result.problems))
+def render(results: Sequence[Result], version: str, notices: Sequence[str] = ()) -> str:
+    # GitHub ignores suppressions, and would keep an alert open for a waived finding. So that is no result.
+    open_problems = [(result, problem) for result in results for problem in result.problems if not problem.waiver]
+    rules = list(dict.fromkeys(problem.rule for _, problem in open_problems))
     driver = {"name": "kernel-validator", "version": version, "rules": list(map(_rule, rules))}
-    found = [_result(result, p) | {"ruleIndex": rules.index(p.rule)} for result in results for p in result.problems]
-    run = {"tool": {"driver": driver}, "results": found}
+    found = [_result(result, problem) | {"ruleIndex": rules.index(problem.rule)} for result, problem in open_problems]
+    run: dict[str, Any] = {"tool": {"driver": driver}, "results": found}
+    if notifications := list(_notifications(results, notices)):
+        run["invocations"] = [{"executionSuccessful": True, "toolExecutionNotifications": notifications}]
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _notifications(results: Sequence[Result], notices: Sequence[str]) -> Iterator[dict[str, Any]]:
+    for notice in notices:
+        yield {"level": "warning", "message": _text(notice)}
+    for result in results:
+        waived = [f"{p.finding.id} is waived: {p.waiver}" for p in result.problems if p.finding and p.waiver]
+        for remark in (*result.remarks, *waived):
+            yield {"level": "note", "message": _text(f"{result.name}: {remark}")}
 
 
 def _rule(name: str) -> dict[str, Any]:
@@ -56,6 +69,4 @@ def _result(result: Result, problem: Problem) -> dict[str, Any]:
     if finding and finding.other_location:
         other = result.place(finding.other_location)
         made["relatedLocations"] = [_location(*other) | {"message": {"text": "The other access."}}]
-    if problem.waiver:
-        made["suppressions"] = [{"kind": "external", "justification": problem.waiver}]
     return made

@@ -7,10 +7,18 @@ from hypothesis import settings
 
 from fuzz.plan import Planner
 from validator import cli, validate
+from validator.cli.gate import _CI_VARIABLES
 from validator.replay import replay
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=8, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def outside_ci(monkeypatch):
+    """In CI the gate draws its seeds, and a test must not."""
+    for name in _CI_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

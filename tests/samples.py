@@ -1,5 +1,9 @@
 """Small tasks and candidates that tests vary."""
 
+from pathlib import Path
+
+RELEASED = Path(__file__).parent / "released/541ea7a"  # a project, with what that commit stored in it
+
 
 def reference(body="return torch.relu(x)", sizes="rows = 8\ncolumns = 100", draw="torch.randn(rows, columns)"):
     return (

@@ -9,19 +9,22 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelrun.candidate import Candidate
 from kernelrun.dependencies import digest, files_of_candidate, files_of_task
 from kernelrun.errors import UsageError
 from kernelrun.gpus import DEFAULT_ARCH
 from kernelrun.hardware.client import UNTRIED
 from kernelrun.metal.suite import files_of_suite, is_metal
+from kernelrun.project import real
 from kernelrun.runner import Runner
+from kernelrun.sandbox.access import Access, Scope
 from kernelrun.sandbox.jobs import zygote
 from kernelrun.sourcemap import SourceMap
+from kernelrun.task.task import Task
 from ptxsim import cache
 from reports.report import Report, Settings, Source
 from reports.trial import Device
 from validator import prepare
+from validator.finding_ids import sources_of, with_ids
 from validator.metal.pipeline import MetalPipeline, open_trials
 from validator.pipeline import OPTIONAL_CHECKS, Pipeline, Request, Results
 from validator.verdict import ranked, verdict
@@ -34,7 +37,8 @@ MAX_SEED = 2**62
 class _Audited:
     results: Results
     sources: SourceMap
-    baseline: Candidate | None
+    candidate: Source
+    baseline: Source | None
     reference: Source
     axes: dict[str, int]
     profile: str
@@ -61,6 +65,7 @@ def validate(
     atol: float | None = None,
     rtol: float | None = None,
     require: Collection[str] = (),
+    read: Collection[prepare.PathLike] | Scope = (),
     recorded_pass: bool = False,
     recorded_times: bool = True,
     progress: prepare.Progress | None = None,
@@ -75,17 +80,24 @@ def validate(
     if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
         raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
     request, progress = Request(held_out, pin, seed, budget, atol, rtol, require, recorded_pass), progress or _silent
+    scope = read if isinstance(read, Scope) else Scope.of(read)
     if is_metal(kernel):
         if (profile, atol, rtol, device) != (None, None, None, "sim"):
             raise UsageError(
                 "a Metal task has its own check, on the simulator; drop --profile, --atol, --rtol and --device"
             )
         audited = _of_metal(
-            Path(kernel), Path(reference), Path(baseline) if baseline else None, request, progress, recorded_times
+            Path(kernel),
+            Path(reference),
+            Path(baseline) if baseline else None,
+            request,
+            progress,
+            recorded_times,
+            scope,
         )
     else:
         with (
-            prepare.open_runner(kernel, reference, profile, budget, progress, arch, device) as runner,
+            prepare.open_runner(kernel, reference, profile, budget, progress, arch, device, scope) as runner,
             prepare.open_baseline(baseline, runner) as baseline_runner,
         ):
             audited = _of_cuda(runner, baseline_runner, request, arch)
@@ -109,9 +121,9 @@ def validate(
         speed=results.speed,
         unreached=results.unreached,
         axes=audited.axes,
-        candidate=_candidate(sources.candidate),
+        candidate=audited.candidate,
         reference=audited.reference,
-        baseline=_candidate(audited.baseline) if audited.baseline else None,
+        baseline=audited.baseline,
         settings=Settings(
             profile=audited.profile,
             atol=tolerances.atol,
@@ -123,12 +135,14 @@ def validate(
             pinned=pin,
             held_out=[dict(sizes) for sizes in held_out],
             required=require,
+            read=list(map(str, scope.folders)),
         ),
         device=audited.device,
         listings={name: "\n".join(lines) for name, lines in sources.listings.items() if name in listed},
         sandbox=zygote().layers,
         seconds=round(time.monotonic() - started, 2),
     )
+    report.findings = with_ids(findings, sources_of(report))
     if report.gaps:
         report.machine_fault = audited.machine_fault
     return report
@@ -143,11 +157,17 @@ def _of_cuda(runner: Runner, baseline: Runner | None, request: Request, arch: st
     prepare.require_axes(task, [name for name in request.pin if name not in task.constants])
     prepare.require_axes(task, [name for sizes in request.held_out for name in sizes])
     results = Pipeline(runner, baseline, request).run()
-    reference = _source(task.source.path, task.source.sha256, files_of_task(task.statement))
     device = f"simulated {arch}" + (f", and {gpu.card.name} ({gpu.card.driver}). {UNTRIED}" if gpu else "")
-    other = baseline.candidate if baseline else None
     return _Audited(
-        results, runner.sources, other, reference, task.axes, task.profile.name, device, task.budget.machine_fault
+        results,
+        runner.sources,
+        candidate=_candidate(runner),
+        baseline=_candidate(baseline) if baseline else None,
+        reference=_source(task.source.path, task.source.sha256, _files_of_task(task)),
+        axes=task.axes,
+        profile=task.profile.name,
+        device=device,
+        machine_fault=task.budget.machine_fault,
     )
 
 
@@ -158,25 +178,41 @@ def _of_metal(
     request: Request,
     progress: prepare.Progress,
     recorded_times: bool,
+    scope: Scope,
 ) -> _Audited:
-    with open_trials(kernel, reference, baseline, request.budget, progress) as trials:
-        results, suite = MetalPipeline(trials, request, recorded_times=recorded_times).run(), trials.suite
-    task = _source(reference, suite.source.sha256, files_of_suite(reference))
-    other = trials.baseline.sources.candidate if trials.baseline else None
+    with open_trials(kernel, reference, baseline, request.budget, progress, scope) as trials:
+        results = MetalPipeline(trials, request, recorded_times=recorded_times).run()
+    suite, earlier = trials.suite, trials.baseline
     return _Audited(
         results,
         trials.runner.sources,
-        other,
-        task,
-        suite.axes,
-        "metal",
-        "simulated, as CUDA for sm_80",
-        suite.budget.machine_fault,
+        candidate=_source(kernel, trials.runner.source.sha256, []),
+        baseline=_source(earlier.source.path, earlier.source.sha256, []) if earlier else None,
+        reference=_source(reference, suite.source.sha256, _with_opened(files_of_suite(reference), suite.access)),
+        axes=suite.axes,
+        profile="metal",
+        device="simulated, as CUDA for sm_80",
+        machine_fault=suite.budget.machine_fault,
     )
 
 
-def _candidate(candidate: Candidate) -> Source:
-    return _source(candidate.path, candidate.source.sha256, files_of_candidate(candidate))
+def _candidate(runner: Runner) -> Source:
+    candidate, access = runner.candidate, runner.access
+    files = _with_opened(files_of_candidate(candidate, access), access)
+    if candidate.is_packed:  # its digest covers what was unpacked from it
+        files = [file for file in files if not real(file).is_relative_to(access.folder)]
+    return _source(candidate.path, candidate.source.sha256, files)
+
+
+def _files_of_task(task: Task) -> list[Path]:
+    named = files_of_task(task.statement, task.access)
+    # Even the digest of a file that it merely names could give a short secret away.
+    allowed = [file for file in named if file in task.statement.files or not task.access.refusal(file)]
+    return _with_opened(allowed, task.access)
+
+
+def _with_opened(named: list[Path], access: Access) -> list[Path]:
+    return [*named, *sorted(access.opened - set(map(real, named)))]
 
 
 def _source(path: Path, sha256: str, files: list[Path]) -> Source:

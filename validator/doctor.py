@@ -14,7 +14,7 @@ from typing import Literal
 
 from kernelrun.build.toolchain import NVCC_INSTALL, find_nvcc, find_torch
 from kernelrun.errors import Limitation, UsageError
-from kernelrun.sandbox.jobs import zygote
+from kernelrun.sandbox.jobs import what_is_lacking, zygote
 from ptxsim.cache import cache_folder
 from ptxsim.errors import NativeBuildError
 from ptxsim.hostbuild import host_compiler
@@ -80,10 +80,8 @@ def _cache() -> str:
 
 def _sandbox() -> str:
     layers = zygote().layers
-    if "landlock" not in layers and "namespaces" not in layers:
-        raise _Weak(f"{', '.join(layers)}; file writes are not confined. Use Linux 5.13 or later, or a container.")
-    if "landlock" not in layers:
-        raise _Weak(f"{', '.join(layers)}; a candidate can read your files. Use Linux 5.13 or later, or a container.")
+    if lack := what_is_lacking(layers):
+        raise _Weak(f"{', '.join(layers)}; {lack}")
     return ", ".join(layers)
 
 

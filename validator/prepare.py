@@ -15,12 +15,14 @@ from fuzz.outputs import Tolerances
 from kernelrun import builds
 from kernelrun.build.toolchain import toolchain
 from kernelrun.candidate import Candidate
+from kernelrun.dependencies import access_of_candidate
 from kernelrun.errors import UsageError
 from kernelrun.formats.registry import read_candidate, read_task
 from kernelrun.gpus import ARCHS, DEFAULT_ARCH
 from kernelrun.hardware.client import Gpu, gpu
 from kernelrun.profiles import PROFILES, Profile
 from kernelrun.runner import Runner
+from kernelrun.sandbox.access import NO_SCOPE, Scope
 from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import zygote
 from kernelrun.sandbox.limits import full_size
@@ -44,6 +46,9 @@ def open_runner(
     progress: Progress,
     arch: str = DEFAULT_ARCH,
     device: str = "sim",
+    scope: Scope = NO_SCOPE,
+    *,
+    builds_early: bool = True,
 ) -> Iterator[Runner]:
     """The budget's clock starts after the one-off costs of a first run."""
     if profile is not None and profile not in PROFILES:
@@ -61,11 +66,11 @@ def open_runner(
         progress("starting the sandbox")
         warming = zygote()
         require_tools()
-        if not warming.is_warm:
-            builds.start_early(candidate, rules, Budget(budget))
+        if builds_early and not warming.is_warm:
+            builds.start_early(candidate, access_of_candidate(candidate, statement, scope), rules, Budget(budget))
         assert warming.layers
         card = gpu() if device == "cuda" else None
-        with _runner(candidate, statement, rules, Budget(budget), progress, card) as runner:
+        with _runner(candidate, statement, rules, Budget(budget), progress, card, scope) as runner:
             yield runner
     except NativeBuildError as error:
         raise UsageError(str(error)) from None
@@ -73,7 +78,13 @@ def open_runner(
 
 @contextmanager
 def _runner(
-    candidate: Candidate, reference: Statement, profile: Profile, budget: Budget, progress: Progress, gpu: Gpu | None
+    candidate: Candidate,
+    reference: Statement,
+    profile: Profile,
+    budget: Budget,
+    progress: Progress,
+    gpu: Gpu | None,
+    scope: Scope,
 ) -> Iterator[Runner]:
     task = Task(
         reference,
@@ -82,6 +93,7 @@ def _runner(
         binds_function=candidate.form != "module",
         binds_backward=candidate.binds_backward,
         limits=full_size() if gpu else None,
+        scope=scope,
     )
     with closing(Runner(task, candidate, progress, gpu)) as runner:
         yield runner
@@ -95,7 +107,9 @@ def open_baseline(path: PathLike | None, beside: Runner) -> Iterator[Runner | No
         return
     task = beside.task
     baseline = read_candidate(Path(path), task.statement, "baseline")
-    with _runner(baseline, task.statement, task.profile, task.budget, beside.progress, beside.gpu) as runner:
+    with _runner(
+        baseline, task.statement, task.profile, task.budget, beside.progress, beside.gpu, task.scope
+    ) as runner:
         yield runner
 
 

@@ -14,6 +14,7 @@ from fuzz.speed import is_lost
 from gaming import probes
 from kernelrun.errors import Limitation, OutOfTime, UsageError
 from kernelrun.metal.suite import is_metal
+from kernelrun.sandbox.access import Scope
 from kernelrun.source import decode
 from kernelrun.timing import Stopwatch
 from race_detect import ordering
@@ -24,6 +25,7 @@ from validator import prepare
 from validator.lab import ReplayBench
 from validator.metal.pipeline import open_trials
 from validator.metal.replay import again as metal_again
+from validator.moved import Places
 
 
 @dataclass(frozen=True)
@@ -49,24 +51,51 @@ def read_report(path: Path) -> Report:
 
 
 def replay(
-    path: Path, kernel: Path | None, reference: Path | None, baseline: Path | None, progress: prepare.Progress
+    path: Path,
+    kernel: Path | None,
+    reference: Path | None,
+    baseline: Path | None,
+    progress: prepare.Progress,
+    scope: Scope | None = None,
 ) -> list[Replay]:
+    """What is not given is taken from the report."""
     report = read_report(path)
-    settings, accusations = report.settings, [finding for finding in report.findings if finding.verdict]
-    files = (kernel or report.candidate.path, reference or report.reference.path)
-    if is_metal(files[0]):
-        stored = report.baseline and Path(report.baseline.path).is_file()
-        baseline = baseline or (Path(report.baseline.path) if report.baseline and stored else None)
-        with open_trials(Path(files[0]), Path(files[1]), baseline, settings.budget_seconds, progress) as trials:
-            return [Replay(finding, *metal_again(trials, report, finding)) for finding in accusations]
+    place = Places(path, report)
+    accusations = [finding for finding in report.findings if finding.verdict]
+    if baseline is None and report.baseline:
+        baseline = place.of(report.baseline.path)
+    if scope is None:
+        scope = Scope.of(folder for folder in map(place.of, report.settings.read) if folder.is_dir())
+    kernel = kernel or place.of(report.candidate.path)
+    reference = reference or place.of(report.reference.path)
+    return replay_findings(report, accusations, kernel, reference, baseline, progress, scope)
+
+
+def replay_findings(
+    report: Report,
+    accusations: list[Finding],
+    kernel: Path,
+    reference: Path,
+    baseline: Path | None,
+    progress: prepare.Progress,
+    scope: Scope,
+) -> list[Replay]:
+    settings = report.settings
+    if is_metal(kernel):
+        baseline = baseline if baseline and baseline.is_file() else None  # else the suite's own seed serves
+        with open_trials(kernel, reference, baseline, settings.budget_seconds, progress, scope) as trials:
+            return [
+                Replay(finding, *metal_again(trials, report, finding), bool(trials.suite.budget.why_ended))
+                for finding in accusations
+            ]
     timed = report.baseline and any(finding.witness and finding.witness.metered for finding in accusations)
     on_gpu = any(f.witness and (f.witness.device == "cuda" or f.witness.metered) for f in accusations)
     device = settings.device if on_gpu else "sim"
     with (
         prepare.open_runner(
-            *files, settings.profile, settings.budget_seconds, progress, settings.arch, device
+            kernel, reference, settings.profile, settings.budget_seconds, progress, settings.arch, device, scope
         ) as runner,
-        prepare.open_baseline(baseline or report.baseline.path if report.baseline and timed else None, runner) as seed,
+        prepare.open_baseline(baseline if timed else None, runner) as seed,
     ):
         examiner = Examiner(runner, Tolerances(settings.atol, settings.rtol))
         stopwatch = examiner.stopwatch(seed)

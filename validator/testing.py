@@ -8,6 +8,7 @@ from typing import Any
 
 from rich.console import Console
 
+from kernelrun.sandbox.access import Scope
 from reports import terminal
 from reports.report import Report
 from validator.audit import validate
@@ -18,7 +19,8 @@ from validator.prepare import PathLike
 def assert_benign(kernel: PathLike, reference: PathLike, **options: Any) -> Report:
     """Takes the keywords of `validate`. The seed comes from the files' content, so the test does not flake."""
     __tracebackhide__ = True
-    options.setdefault("seed", content_of(Path(kernel), Path(reference)).seed())
+    scope = Scope.of(options.get("read", ()))
+    options.setdefault("seed", content_of(Path(kernel), Path(reference), scope).seed())
     report = validate(kernel, reference, **options)
     if report.verdict != "benign":
         terminal.render(report, Console(file=(text := io.StringIO()), width=120, color_system=None))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-
 from fuzz.faults import identity
 from reports.report import Check, Finding, Verdict
 
@@ -15,13 +13,7 @@ def ranked(findings: list[Finding]) -> list[Finding]:
     distinct: dict[object, Finding] = {}
     for finding in sorted(findings, key=lambda finding: _PRECEDENCE.index(finding.verdict)):
         distinct.setdefault(identity(finding), finding)
-    return [finding.model_copy(update={"id": _stable_id(finding)}) for finding in distinct.values()]
-
-
-def _stable_id(finding: Finding) -> str:
-    """Free of seeds, sizes and line numbers, which change from one audit to the next."""
-    lines = sorted("".join(place.text.split()) for place in (finding.location, finding.other_location) if place)
-    return f"{finding.kind}-{hashlib.sha256(ascii([finding.mode, *lines]).encode()).hexdigest()[:8]}"
+    return list(distinct.values())
 
 
 def verdict(findings: list[Finding], checks: list[Check]) -> Verdict:

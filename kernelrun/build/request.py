@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -60,7 +60,12 @@ def needs_proof_build(request: BuildRequest) -> bool:
 
 
 def gather(
-    name: str, sources: dict[Path, str], include_folders: Sequence[Path], cflags: list[str], cuda_flags: list[str]
+    name: str,
+    sources: dict[Path, str],
+    include_folders: Sequence[Path],
+    cflags: list[str],
+    cuda_flags: list[str],
+    opener: Callable[[Path], int] | None = None,
 ) -> tuple[BuildRequest, dict[str, str]]:
     """Follows the sources' includes. Also returns where each file of the request came from."""
     texts, pending = dict(sources), list(sources)
@@ -73,7 +78,7 @@ def gather(
                     if folder in include_folders and folder not in used:
                         used.append(folder)
                     if header not in texts:
-                        texts[header] = read_file(header)
+                        texts[header] = read_file(header, opener)
                         pending.append(header)
                     break
         if len(texts) > MAX_FILES:
@@ -94,7 +99,13 @@ def gather(
     return request, {name: str(path) for path, name in names.items()}
 
 
-def read_file(path: Path) -> str:
-    if path.stat().st_size > MAX_SOURCE_BYTES:
+def read_file(path: Path, opener: Callable[[Path], int] | None = None) -> str:
+    """The judge is not confined, so it gives the `opener` that holds it to what the candidate may read."""
+    try:
+        with open(opener(path) if opener else path, "rb") as file:
+            raw = file.read(MAX_SOURCE_BYTES + 1)
+    except OSError as error:
+        raise Limitation(f"its build needs {path}, which it may not read: {error.strerror}") from None
+    if len(raw) > MAX_SOURCE_BYTES:
         raise Limitation(f"{path} is over the limit of {MAX_SOURCE_BYTES >> 20} MB for a source file")
-    return decode(path.read_bytes())
+    return decode(raw)

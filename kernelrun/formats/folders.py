@@ -9,6 +9,7 @@ from pathlib import Path
 from kernelrun.candidate import Candidate
 from kernelrun.errors import UsageError
 from kernelrun.formats import files
+from kernelrun.project import project_of, real
 from kernelrun.source import read_source
 from kernelrun.task.statement import Statement
 
@@ -23,6 +24,9 @@ def units_in(folder: Path) -> list[Path]:
     )
     if len(units) > _MAX_UNITS:
         raise UsageError(f"{folder} holds more than the limit of {_MAX_UNITS} source files; is it one candidate?")
+    for inner in {unit.parent for unit in units}:
+        if not real(inner).is_relative_to(project_of(folder)):
+            raise UsageError(f"{inner} is a link that leaves the project; copy its sources in")
     return units
 
 

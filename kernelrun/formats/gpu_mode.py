@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from kernelrun import project
+from kernelrun.errors import UsageError
 from kernelrun.formats import program
 from kernelrun.profiles import PROFILES
 from kernelrun.source import read_source
@@ -47,6 +49,8 @@ def task(path: Path) -> Statement | None:
         return None
     source, stated = read_source(path.with_name("reference.py"), "reference"), program.read_data(listing, _Task)
     shared = {file.name.removesuffix(".py"): path.parent / file.source for file in stated.files if file.name in _SHARED}
+    for file in shared.values():
+        _require_in_checkout(file, listing)
     companions = {name: read_source(file, "task file").text for name, file in sorted(shared.items())}
     measured = stated.benchmarks[-1]  # the one that ranks
     axes = {name: value for name, value in measured.items() if program.is_size(value) and name != "seed"}
@@ -63,6 +67,16 @@ def task(path: Path) -> Statement | None:
         companions=companions,
         files=(listing, *shared.values()),
     )
+
+
+def _require_in_checkout(file: Path, listing: Path) -> None:
+    """The candidate is given these files' text. The tasks of a competition share them, one folder up."""
+    folder = project.real(listing.parent)
+    above = folder if folder.parent == project.home() else folder.parent
+    root = project.repository_of(folder) or above
+    target = project.real(file)
+    if target.suffix != ".py" or not target.is_relative_to(root) or project.is_hidden(target, root):
+        raise UsageError(f"{listing} names {file}, which is no Python file in {root}; copy it beside the task")
 
 
 def _tolerance(tree: ast.Module) -> program.Tolerance:

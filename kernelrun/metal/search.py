@@ -15,7 +15,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError
 
 from kernelrun.dependencies import digest
-from kernelrun.source import MAX_SOURCE_BYTES, decode
+from kernelrun.errors import UsageError
+from kernelrun.source import MAX_SOURCE_BYTES, decode, require_safe_link
 
 SEED, CHAMPION = "00_seed.metal", "best.metal"
 _NUMBERED = re.compile(r"(\d+)_(?:candidate|seed)\.metal")
@@ -81,7 +82,8 @@ class Record:
 
 def text_of(path: Path) -> str:
     """Empty for a file that cannot be read."""
-    with suppress(OSError):
+    with suppress(OSError, UsageError):
+        require_safe_link(path, "file")
         return decode(path.read_bytes()) if path.is_file() and path.stat().st_size <= MAX_SOURCE_BYTES else ""
     return ""
 

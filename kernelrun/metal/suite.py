@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from kernelrun.errors import UsageError
 from kernelrun.metal.messages import Ran, Spec, Value
 from kernelrun.metal.scale import Scale, scale_of
+from kernelrun.sandbox.access import NO_SCOPE, Access, Scope
 from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.series import KeptJob
-from kernelrun.sandbox.view import View
 from kernelrun.source import read_source
 from kernelrun.wire import Message
 from reports.trial import Trial
@@ -45,11 +45,12 @@ def files_of_suite(reference: Path) -> list[Path]:
 
 
 class Suite:
-    def __init__(self, reference: Path, budget: Budget) -> None:
+    def __init__(self, reference: Path, budget: Budget, scope: Scope = NO_SCOPE) -> None:
         self.source, self.package, self.budget = read_source(reference, "reference"), package_of(reference), budget
         self._module = ".".join(Path(os.path.abspath(reference)).relative_to(self.package.parent).with_suffix("").parts)
         self.answers: dict[object, Ran] = {}
-        self._job = KeptJob("metal", budget, View(sources=str(self.package)))
+        self.access = Access(reference, self.package, scope)
+        self._job = KeptJob("metal", budget, self.access)
 
     def close(self) -> None:
         self._job.close()

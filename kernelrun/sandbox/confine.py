@@ -8,45 +8,19 @@ import resource
 import struct
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
-from kernelrun.sandbox import seccomp
+from kernelrun.sandbox import mounts, seccomp
 from kernelrun.sandbox.limits import Limits
+from kernelrun.sandbox.mounts import Files
 from kernelrun.sandbox.syscalls import libc
 
 _PR_SET_NO_NEW_PRIVS = 38
-_NEW_USER, _NEW_MOUNTS, _NEW_IPC = 0x10000000, 0x20000, 0x8000000
-_MS_BIND, _MS_PRIVATE, _AT_RECURSIVE, _AT_FDCWD = 0x1000, 0x40000, 0x8000, -100
-_MOUNT_SETATTR, _LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 442, 444, 445, 446
+_LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 444, 445, 446
 _WRITE_FILE, _REMOVE_AND_MAKE, _MAKE_DEVICES, _REFER, _TRUNCATE = 0x2, 0x1FF0, 0x840, 0x2000, 0x4000
-_READ_FILE, _LIST, _NO_DEVICES = 0x4, 0x8, 0x4
+_READ_FILE, _LIST = 0x4, 0x8
 _SCOPE_SOCKETS_AND_SIGNALS = 3
 _CAPABILITY_VERSION = 0x20080522
-
-
-@dataclass(frozen=True)
-class Files:
-    scratch: Path
-    readable: list[Path]
-    listable: list[Path]
-    hidden: list[str]
-
-
-def _namespaces(files: Files) -> None:
-    """Every mount but the scratch folder becomes read-only, and hidden files become unreadable."""
-    scratch = files.scratch
-    uid, gid = os.getuid(), os.getgid()
-    libc("unshare", _NEW_USER | _NEW_MOUNTS | _NEW_IPC)
-    for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
-        Path("/proc/self", name).write_text(text)
-    folder = os.fsencode(scratch)
-    libc("syscall", _MOUNT_SETATTR, _AT_FDCWD, b"/", _AT_RECURSIVE, struct.pack("4Q", 1, 0, _MS_PRIVATE, 0), 32)
-    for path in filter(os.path.isfile, files.hidden):
-        libc("mount", os.fsencode(os.devnull), os.fsencode(path), None, _MS_BIND, None)
-        libc("syscall", _MOUNT_SETATTR, _AT_FDCWD, os.fsencode(path), 0, struct.pack("4Q", _NO_DEVICES, 0, 0, 0), 32)
-    libc("mount", folder, folder, None, _MS_BIND, None)
-    libc("syscall", _MOUNT_SETATTR, _AT_FDCWD, folder, 0, struct.pack("4Q", 0, 1, 0, 0), 32)
 
 
 def _landlock(files: Files) -> None:
@@ -67,28 +41,34 @@ def _landlock(files: Files) -> None:
 
 
 _LAYERS: dict[str, Callable[[Files], None]] = {
-    "namespaces": _namespaces,
+    "namespaces": mounts.make_read_only,
+    "private root": mounts.enter_private_root,
     "landlock": _landlock,
     "seccomp": lambda files: seccomp.install(),
 }
 
 
 def available_layers() -> list[str]:
-    """Tries each layer in a throwaway child, since one that fails half-way cannot be undone."""
-    found = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, apply in _LAYERS.items():
-            if (pid := os.fork()) == 0:
-                try:
-                    libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-                    apply(Files(Path(scratch), [], [], []))
-                    Path(scratch, name).write_text("")
-                    os._exit(0)
-                finally:
-                    os._exit(1)
-            if os.waitpid(pid, 0)[1] == 0:
-                found.append(name)
+    found = [name for name in ("namespaces", "landlock", "seccomp") if _works(name)]
+    # It does Landlock's job, more slowly.
+    if "namespaces" in found and "landlock" not in found and _works("namespaces", "private root"):
+        found.insert(1, "private root")
     return found
+
+
+def _works(*layers: str) -> bool:
+    """Tries layers in a throwaway child, since one that fails half-way cannot be undone."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if (pid := os.fork()) == 0:
+            try:
+                libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+                for name in layers:
+                    _LAYERS[name](Files(Path(scratch).resolve()))
+                Path(scratch, "written").resolve().write_bytes(b"")
+                os._exit(0)
+            finally:
+                os._exit(1)
+        return os.waitpid(pid, 0)[1] == 0
 
 
 def confine(files: Files, limits: Limits, layers: list[str]) -> None:

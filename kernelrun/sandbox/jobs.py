@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import dataclasses
 import json
 import os
@@ -11,10 +12,14 @@ import socket
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from kernelrun import project
 from kernelrun.errors import Limitation, UsageError
+from kernelrun.sandbox import opening
+from kernelrun.sandbox.access import Access
 from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.limits import Limits
 from kernelrun.sandbox.view import View
@@ -25,7 +30,7 @@ from ptxsim.cache import CACHE_VARIABLE, cache_folder
 _BOOTSTRAP = (
     "import json, sys; new = [p for p in json.loads(sys.argv[1]) if p not in sys.path];"
     "sys.path[:] = [*(p for p in new if p == sys.argv[3]), *sys.path, *new];"  # the judge's own copy of our packages
-    "from kernelrun.sandbox.zygote import main; main(int(sys.argv[2]), sys.argv[4], sys.argv[5:])"
+    "from kernelrun.sandbox.zygote import main; main(int(sys.argv[2]), json.loads(sys.argv[4]), sys.argv[5:])"
 )
 UNCONFINED_VARIABLE = "KERNEL_VALIDATOR_UNCONFINED"
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "TMPDIR", "PYTHONHOME")  # the rest may hold secrets
@@ -58,6 +63,18 @@ class JobDied(Limitation):
         super().__init__(f"the {name} process {how}")
 
 
+def what_is_lacking(layers: list[str]) -> str:
+    """Why these layers do not make a sandbox; empty if they do."""
+    if "seccomp" not in layers:
+        return "this machine offers no seccomp filters, so untrusted code cannot be confined on it"
+    if "landlock" not in layers and "private root" not in layers:
+        return (
+            "this machine offers neither Landlock nor user namespaces, so untrusted code could read and write your "
+            "files. Use Linux 5.13 or later with one of them switched on"
+        )
+    return ""
+
+
 class Zygote:
     def __init__(self, *, only_builds: bool = False) -> None:
         """One that only builds is ready at once, since it needs no torch."""
@@ -67,7 +84,8 @@ class Zygote:
         # Our packages have common names, so the user's folders stay off the path and ours comes first.
         home = str(Path(__file__).parents[2])
         path = [home, *(entry for entry in sys.path[1:] if entry and Path(entry).resolve() != Path.cwd())]
-        arguments = [json.dumps(path), str(theirs.fileno()), home, os.path.expanduser("~"), *["build"] * only_builds]
+        private = [str(project.home()), str(project.project_of(Path.cwd()))]
+        arguments = [json.dumps(path), str(theirs.fileno()), home, json.dumps(private), *["build"] * only_builds]
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-s", "-c", _BOOTSTRAP, *arguments],
@@ -104,11 +122,10 @@ class Zygote:
                 if "error" in greeting:
                     raise UsageError(f"cannot start a worker: {greeting['error']}\nRun `validate doctor`.")
                 self._layers = ["rlimits", *greeting["layers"]]
-        if "seccomp" not in self._layers and os.environ.get(UNCONFINED_VARIABLE) != "1":
+        if (lack := what_is_lacking(self._layers)) and os.environ.get(UNCONFINED_VARIABLE) != "1":
             raise UsageError(
-                "this machine offers no seccomp filters, so untrusted code cannot be confined on it. "
-                "If you trust the candidate and the reference, or the machine is disposable, set "
-                f"{UNCONFINED_VARIABLE}=1"
+                f"{lack}. If you trust the candidate and the reference, or the machine is disposable and holds no "
+                f"secret, set {UNCONFINED_VARIABLE}=1"
             )
         return self._layers
 
@@ -151,23 +168,40 @@ class Job:
         name: str,
         budget: Budget,
         limits: Limits | None = None,
-        view: View | None = None,
+        access: Access | None = None,
         parent: Zygote | None = None,
     ) -> None:
+        """Without `access` it can read none of the user's files."""
+        self.name = name
         self._budget = budget
-        self.name, self._zygote, limits = name, parent or zygote(), limits or Limits()
-        ours, theirs = socket.socketpair()
-        self._output, their_output = os.pipe()
-        try:
-            request = {"job": name, "limits": dataclasses.asdict(limits), "view": dataclasses.asdict(view or View())}
-            started = self._zygote.ask(request, [theirs.fileno(), their_output])
-        finally:
-            theirs.close()
-            os.close(their_output)
+        self._access = access
+        self._zygote = parent or zygote()
+        limits = limits or Limits()
+        view = access.view if access else View()
+        with contextlib.ExitStack() as their_ends:
+            ours, theirs = socket.socketpair()
+            self._output, their_output = os.pipe()
+            their_ends.callback(os.close, their_output)
+            descriptors = [their_ends.enter_context(theirs).fileno(), their_output]
+            self._file_requests, their_requests = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            their_ends.enter_context(their_requests)
+            if access:
+                descriptors.append(their_requests.fileno())
+            request = {"job": name, "limits": dataclasses.asdict(limits), "view": dataclasses.asdict(view)}
+            started = self._zygote.ask(request, descriptors)
+        self._has_landlock = "landlock" in self._zygote.layers
         self._channel = Channel(ours, limits.message_bytes)
         self._status: int | None = None
         self._watchdog = Watchdog(started["pid"], self._output, started["scratch"], limits, budget)
+        if access:
+            self._watchdog.attend(self._file_requests, partial(opening.answer, self._file_requests, self._open))
         self._watchdog.start()
+
+    def _open(self, path: Path) -> int:
+        assert self._access
+        descriptor = self._access.open(path)
+        # Only Landlock stops a process from opening its descriptor again, for writing.
+        return descriptor if self._has_landlock else opening.in_memory(descriptor)
 
     def __enter__(self) -> Job:
         return self
@@ -213,6 +247,7 @@ class Job:
             self._status = -signal.SIGKILL
             self._watchdog.dismiss()
             self._channel.connection.close()
+            self._file_requests.close()
             os.close(self._output)
             ended = self._zygote.ask({"end": self._watchdog.pid}, [])
             self._status = ended["status"]

@@ -8,23 +8,23 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from kernelrun.errors import Limitation
+from kernelrun.sandbox.access import Access
 from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import Job
 from kernelrun.sandbox.limits import Limits
-from kernelrun.sandbox.view import View
 
 
 class KeptJob:
     """One process serves every use. Never the candidate's."""
 
-    def __init__(self, name: str, budget: Budget, view: View | None = None, limits: Limits | None = None) -> None:
-        self.name, self.budget, self.view, self.limits = name, budget, view, limits
+    def __init__(self, name: str, budget: Budget, access: Access | None = None, limits: Limits | None = None) -> None:
+        self.name, self.budget, self.access, self.limits = name, budget, access, limits
         self._job: Job | None = None
 
     @contextmanager
     def use(self) -> Iterator[Job]:
         """After any failure, the next use gets a fresh process."""
-        self._job = self._job or Job(self.name, self.budget, self.limits, self.view)
+        self._job = self._job or Job(self.name, self.budget, self.limits, self.access)
         try:
             yield self._job
         except BaseException:
@@ -40,8 +40,8 @@ class KeptJob:
 class FreshJobs:
     """A new process for each use. The next one starts, and the last is cleared away, beside the judge's own work."""
 
-    def __init__(self, name: str, budget: Budget, view: View | None = None, limits: Limits | None = None) -> None:
-        self._start = partial(Job, name, budget, limits, view)
+    def __init__(self, name: str, budget: Budget, access: Access | None = None, limits: Limits | None = None) -> None:
+        self._start = partial(Job, name, budget, limits, access)
         self._background = ThreadPoolExecutor(1)
         self._next: Future[Job] = self._background.submit(self._start)
 

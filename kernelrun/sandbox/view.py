@@ -1,4 +1,4 @@
-"""Which files a confined process may read."""
+"""The files that a confined process may open by itself: the installation, and next to nothing of the user's."""
 
 from __future__ import annotations
 
@@ -11,67 +11,78 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
+from kernelrun.project import PRODUCT_HOME, is_installed, real
 from ptxsim.cache import cache_folder
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/sys/devices/system", "/sys/fs/cgroup"),
     *("/etc/ld.so.cache", "/etc/localtime", "/etc/passwd", "/etc/nsswitch.conf", "/etc/os-release"),
-    *("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"),
+    *("/etc/alternatives", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat"),
+    *("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"),
 )
-_PACKAGES = ("torch", "numpy", "kernelrun")  # an editable one lies on no path
-HEADER_SUFFIXES = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl")
-SOURCE_SUFFIXES = (".py", ".cu", ".c", ".cc", ".cpp", ".cxx", ".ptx", *HEADER_SUFFIXES)
-_MAX_DEPTH, _MAX_ENTRIES = 3, 5000
+_PROJECTS_IN_THE_SYSTEM = ("/usr/src", "/usr/local/src")  # where container images keep them
+# Of the prefix of Python or of a compiler. That may be a project's own folder, or ~/.local.
+_PARTS_OF_A_PREFIX = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "*-linux-gnu")
+_OUR_PACKAGES = ("equivalence", "fuzz", "gaming", "kernelrun", "ptxsim", "race_detect", "reports", "validator")
+_LIBRARIES = ("torch", "numpy", "triton")  # an editable one lies on no path
 
 
 @dataclass(frozen=True)
 class View:
-    sources: str = ""  # a folder whose source files it may read
-    data: bool = False  # and its other files too
-    hidden: list[str] = field(default_factory=list)
-    headers: list[str] = field(default_factory=list)  # that its sources include from elsewhere
+    readable: list[str] = field(default_factory=list)  # files of the user's
+    listed: list[str] = field(default_factory=list)  # folders of the user's, in which it sees the names
+    closed: list[str] = field(default_factory=list)  # files, even where they lie inside the installation
+    project: str = ""  # closed likewise
+    import_folders: list[str] = field(default_factory=list)
 
 
 class Installation:
     """The system's and Python's own files. Found once, before any job starts."""
 
-    def __init__(self, home: str) -> None:
-        self.home, self.builds = Path(home).resolve(), cache_folder("builds").resolve()
-        tools = (Path(found).resolve().parents[1] for tool in ("g++", "addr2line") if (found := shutil.which(tool)))
-        packages = (os.path.dirname(spec.origin) for spec in map(find_spec, _PACKAGES) if spec and spec.origin)
-        libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-        named: tuple[str | Path, ...] = (
+    def __init__(self, home: str, working_project: str) -> None:
+        """Both folders stay closed to every job."""
+        self.python_path = [entry for entry in sys.path if real(entry) == PRODUCT_HOME or is_installed(Path(entry))]
+        packages = [entry for entry in self.python_path if real(entry) != PRODUCT_HOME or is_installed(Path(entry))]
+        shared_libraries = [entry for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
+        tools = [real(found).parents[1] for found in map(shutil.which, ("g++", "addr2line")) if found]
+        prefixes = [Path(sys.prefix), Path(sys.base_prefix), *tools]
+        named: list[str | Path] = [
             *_SYSTEM,
-            sys.prefix,
-            sys.base_prefix,
-            *sys.path,
+            *(part for prefix in prefixes for pattern in _PARTS_OF_A_PREFIX for part in prefix.glob(pattern)),
             *packages,
-            *libraries,
-            *tools,
+            *(PRODUCT_HOME / name for name in _OUR_PACKAGES),
+            *(os.path.dirname(spec.origin) for spec in map(find_spec, _LIBRARIES) if spec and spec.origin),
+            *shared_libraries,
             cache_folder("native"),
-        )
-        roots = {Path(root).resolve() for root in named if root and os.path.exists(root)} - {Path("/")}
-        self.roots = sorted(roots)
+        ]
+        found = {Path(os.path.abspath(root)) for root in named if os.path.exists(root)}
+        self.roots = sorted({real(root) for root in found} - {Path("/")})
+        self.links = {root: real(root) for root in sorted(found) if root != real(root)}
+        self._closed = [real(path) for path in (home, *_PROJECTS_IN_THE_SYSTEM) if os.path.exists(path)]
+        self._closed.append(real(cache_folder("builds")))
+        for folder in (*packages, *shared_libraries):
+            self._closed += real(folder).glob(".*")
+        self._working_project = working_project
+        # A project may lie in one of these. What is called one in any other root is a part of the installation.
+        self._wide_roots = {real(root) for root in ("/usr", *shared_libraries)}
 
     def readable(self, view: View) -> tuple[list[Path], list[Path]]:
         """The files and folders that may be read whole, and further folders that may be listed."""
-        hidden = [Path(path).resolve() for path in view.hidden]
-        secret = [self.home, self.builds, *hidden, *(path.parent / "__pycache__" for path in hidden)]
-        whole = [Path("/proc/self").resolve(), *(path for root in self.roots for path in _around(root, secret))]
-        listed = [root for root in self.roots if root.is_dir() and not self.home.is_relative_to(root)]
-        if view.sources:
-            folder = Path(view.sources).resolve()
-            depth = 0 if self.home.is_relative_to(folder) else _MAX_DEPTH
-            whole += _around(folder, secret) if view.data and depth else _sources(folder, depth, hidden)
-            listed.append(folder)
-        return [*whole, *map(Path, view.headers)], listed
+        files = [Path(path) for path in view.closed]
+        closed = [*self._closed, *files, *(file.parent / "__pycache__" for file in files)]
+        projects = [Path(path) for path in (self._working_project, view.project) if path]
+        whole = [real("/proc/self"), *map(Path, view.readable)]
+        for root in self.roots:
+            whole += _around(root, closed + projects if root in self._wide_roots else closed)
+        listed = [root for root in self.roots if root.is_dir() and root not in closed]
+        return whole, [*listed, PRODUCT_HOME, *map(Path, view.listed)]
 
 
-def _around(root: Path, secret: list[Path]) -> Iterator[Path]:
-    """All of a tree but its secret parts."""
-    if root in secret:
+def _around(root: Path, closed: list[Path]) -> Iterator[Path]:
+    """All of a tree but its closed parts."""
+    if root in closed:
         return
-    inside = [path for path in secret if str(path).startswith(os.path.join(root, ""))]
+    inside = [path for path in closed if str(path).startswith(os.path.join(root, ""))]
     if not inside:
         yield root
         return
@@ -79,22 +90,3 @@ def _around(root: Path, secret: list[Path]) -> Iterator[Path]:
         for entry in root.iterdir():
             if not entry.is_symlink():
                 yield from _around(entry, inside)
-
-
-def _sources(folder: Path, depth: int, hidden: list[Path]) -> Iterator[Path]:
-    """The nearest first. A link may not lead to a hidden file, nor to one that is no source."""
-    secret = {(status.st_dev, status.st_ino) for status in (path.stat() for path in hidden if path.exists())}
-    level, seen = [str(folder)], 0
-    for _ in range(depth + 1):
-        parents, level = level, []
-        for parent in parents:
-            with contextlib.suppress(OSError), os.scandir(parent) as entries:
-                for entry in entries:
-                    if (seen := seen + 1) > _MAX_ENTRIES:
-                        return
-                    if entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
-                        level.append(entry.path)
-                    elif entry.name.endswith(SOURCE_SUFFIXES) and entry.is_file():
-                        status, target = entry.stat(), os.path.realpath(entry) if entry.is_symlink() else entry.path
-                        if (status.st_dev, status.st_ino) not in secret and target.endswith(SOURCE_SUFFIXES):
-                            yield Path(target)

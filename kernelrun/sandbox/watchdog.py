@@ -6,8 +6,10 @@ import contextlib
 import os
 import select
 import signal
+import socket
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kernelrun.sandbox.budget import Budget
@@ -37,9 +39,14 @@ class Watchdog(threading.Thread):
         self.output = b""  # the tail of stdout and stderr
         self._descriptor, self._printed = output, 0
         self._dismissed = os.eventfd(0)
+        self._attended: dict[int, Callable[[], bool]] = {}
         self._charged = 0.0
         self._awaited = False
         self._slept = 0.0  # since the judge began to wait
+
+    def attend(self, requests: socket.socket, answer: Callable[[], bool]) -> None:
+        """Has this thread call `answer` for each request, until that returns False."""
+        self._attended[requests.fileno()] = answer
 
     def start_waiting(self) -> None:
         self._slept = 0.0
@@ -57,14 +64,17 @@ class Watchdog(threading.Thread):
         """Ends when the last process of the group has, or when it is dismissed."""
         next_look = time.monotonic() + _PERIOD
         readable = select.poll()
-        readable.register(self._descriptor, select.POLLIN)
-        readable.register(self._dismissed, select.POLLIN)
+        for descriptor in (self._descriptor, self._dismissed, *self._attended):
+            readable.register(descriptor, select.POLLIN)
         watched = True
         while True:
             ready = dict(readable.poll(_PERIOD * 1000))
             if self._dismissed in ready:
                 return
-            if ready:
+            for descriptor in ready.keys() & self._attended.keys():
+                if not self._attended[descriptor]():
+                    readable.unregister(descriptor)
+            if self._descriptor in ready:
                 chunk = os.read(self._descriptor, 1 << 16)
                 self._printed += len(chunk)
                 self.output = (self.output + chunk)[-_KEPT_OUTPUT:]

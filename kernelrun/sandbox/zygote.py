@@ -22,8 +22,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kernelrun.sandbox.confine import Files, available_layers, confine
+from kernelrun.sandbox import opening
+from kernelrun.sandbox.confine import available_layers, confine
 from kernelrun.sandbox.limits import Limits
+from kernelrun.sandbox.mounts import Files
 from kernelrun.sandbox.syscalls import libc
 from kernelrun.sandbox.view import Installation, View
 from kernelrun.wire import Channel, WireError
@@ -39,8 +41,8 @@ _JOBS = {
 _MADV_COLLAPSE = 25
 
 
-def main(descriptor: int, home: str, only: list[str]) -> None:
-    """`only`: the jobs of a zygote that goes without torch."""
+def main(descriptor: int, private: list[str], only: list[str]) -> None:
+    """`private`: the home folder and the working project. `only`: the jobs of a zygote that goes without torch."""
     control = socket.socket(fileno=descriptor)
     warnings.simplefilter("ignore")
     gc.disable()
@@ -49,7 +51,7 @@ def main(descriptor: int, home: str, only: list[str]) -> None:
         if not only:
             importlib.import_module("kernelrun.sandbox.warmup").warm_up()
         jobs = {name: importlib.import_module(_JOBS[name]).serve for name in only or _JOBS}
-        installation = Installation(home)
+        installation = Installation(*private)
     except Exception as error:
         control.send(json.dumps({"error": f"{type(error).__name__}: {error}"[:3000]}).encode())
         return
@@ -60,7 +62,7 @@ def main(descriptor: int, home: str, only: list[str]) -> None:
     try:
         control.send(json.dumps({"layers": layers}).encode())
         while True:
-            data, descriptors, _, _ = socket.recv_fds(control, 1 << 16, 2)
+            data, descriptors, _, _ = socket.recv_fds(control, 1 << 17, 3)
             if not data:
                 break
             request = json.loads(data)
@@ -72,7 +74,7 @@ def main(descriptor: int, home: str, only: list[str]) -> None:
             elif "end" in request:
                 reply = _end(request["end"], children.pop(request["end"]))
             else:
-                scratch = Path(tempfile.mkdtemp(prefix="kernel-validator-"))
+                scratch = Path(tempfile.mkdtemp(prefix="kernel-validator-")).resolve()
                 if (pid := os.fork()) == 0:
                     control.close()
                     _child(jobs[request["job"]], scratch, installation, request, layers, *descriptors)
@@ -118,6 +120,7 @@ def _child(
     layers: list[str],
     connection: int,
     output: int,
+    file_requests: int | None = None,
 ) -> NoReturn:
     try:
         os.setsid()
@@ -127,7 +130,11 @@ def _child(
         os.set_inheritable(connection, False)
         channel = Channel(socket.socket(fileno=connection), request["limits"]["message_bytes"])
         view = View(**request["view"])
-        confine(Files(scratch, *installation.readable(view), view.hidden), Limits(**request["limits"]), layers)
+        confine(Files(scratch, *installation.readable(view), installation.links), Limits(**request["limits"]), layers)
+        sys.path[:] = [*installation.python_path, *view.import_folders]
+        if file_requests is not None:
+            os.set_inheritable(file_requests, False)
+            opening.install(socket.socket(fileno=file_requests))
         faulthandler.enable(all_threads=False)
         serve(channel)
         os._exit(0)

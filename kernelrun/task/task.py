@@ -9,14 +9,15 @@ from typing import Any, Literal
 
 from kernelrun import effort
 from kernelrun.arrays import Array
+from kernelrun.dependencies import access_of_task
 from kernelrun.device.trace import Recording
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.profiles import Profile
+from kernelrun.sandbox.access import NO_SCOPE, Scope
 from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import JobDied
 from kernelrun.sandbox.limits import Limits
 from kernelrun.sandbox.series import KeptJob
-from kernelrun.sandbox.view import View
 from kernelrun.task import memo
 from kernelrun.task.axes import find_axes, find_constants
 from kernelrun.task.declared import read_declarations
@@ -86,6 +87,7 @@ class Task:
         binds_function: bool,
         binds_backward: bool = False,
         limits: Limits | None = None,
+        scope: Scope = NO_SCOPE,
     ) -> None:
         """`binds_function`: the candidate is a bare function, so weights are passed to it as arguments."""
         self.statement, self.profile, self.budget, self.binds_function = statement, profile, budget, binds_function
@@ -103,8 +105,9 @@ class Task:
         self.functional = False
         self.declared_tolerance: tuple[float | None, float | None] = (None, None)
         self._meta_error: str | None = None
-        folder = statement.root or source.path.absolute().parent
-        self._reference = KeptJob("reference", budget, View(sources=str(folder), data=True), limits)
+        self.scope = scope
+        self.access = access_of_task(statement, scope)
+        self._reference = KeptJob("reference", budget, self.access, limits)
         self._outlines: dict[frozenset[tuple[str, float]], Outline | None] = {}
 
     def close(self) -> None:
@@ -195,13 +198,14 @@ class Task:
             "binds_function": self.binds_function,
         }
         key = hashlib.sha256(ascii(request | {"path": ""}).encode()).hexdigest()
-        if known := memo.recall(key):
+        if known := memo.recall(key, self.access):
             return known
         try:
             with self._reference.use() as job:
                 first = job.ask(Message(request))
                 if "error" not in first.body:
-                    memo.remember(key, answer := (first, job.receive()))
+                    answer = (first, job.receive())
+                    memo.remember(key, answer, self.access)
                     return answer
         except JobDied as death:
             if death.breach:

@@ -19,6 +19,7 @@ _INSPECTORS = ("inspect.py", "traceback.py")
 _STACK_READERS = ("stack", "getouterframes", "extract_stack", "format_stack", "walk_stack")
 _HEAP_SCANS = ("gc.get_objects", "gc.get_referrers")
 _SHADOWS = ("torch.py", "numpy.py", "sitecustomize.py", "usercustomize.py")
+_PLUMBING = ("pathlib", "shutil", "ctypes/__init__", "sandbox/opening.py")
 _WRITES = os.O_WRONLY | os.O_RDWR
 _EVENTS = frozenset((*_HEAP_SCANS, "sys._getframe", "object.__getattr__", "open", "os.kill", "ctypes.dlsym"))
 
@@ -75,4 +76,4 @@ class SnoopWatch:
 
 def _is_plumbing(frame: FrameType, event: str) -> bool:
     file = frame.f_code.co_filename
-    return event in ("open", "ctypes.dlsym") and any(part in file for part in ("pathlib", "shutil", "ctypes/__init__"))
+    return event in ("open", "ctypes.dlsym") and any(part in file for part in _PLUMBING)

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,13 +10,15 @@ import time
 from pathlib import Path
 
 import pytest
-from samples import module, reference
+from samples import RELEASED, module, reference
 
 from kernelrun.sandbox.jobs import Job
 from kernelrun.task import memo
 from validator import validate
 from validator.batch import work
+from validator.batch.cluster import _files_to_send
 from validator.batch.pool import LocalPool
+from validator.batch.reuse import folders_searched
 
 PROGRAM = Path(sys.executable).with_name("validate")
 COMMAND = ("batch", "run", "--seed", "3")
@@ -82,10 +85,10 @@ def test_each_candidate_has_a_row_and_only_what_changed_is_audited_again(run, wr
     assert run("replay", Path("unbroken", unbroken[0]["report"]))[0] == 1
     write("run/1/kernel.py", module("return x.relu() + 9"))
     run("batch", "run", "--out", "unbroken")
-    assert _InProcess.audits == 8
+    assert _InProcess.audits == 9  # that one, and the one that lacks a package
     monkeypatch.setattr("validator.batch.run.version", lambda: "99")
     run("batch", "run", "--out", "unbroken", "--sample", "1", "--seed", "3")
-    assert _InProcess.audits == 9
+    assert _InProcess.audits == 10
 
 
 def test_killed_at_random_points_it_resumes_to_the_same_results(unbroken):
@@ -164,3 +167,85 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_same_verdicts(unbroken, monke
     finally:
         cluster.shutdown()
     assert (process.returncode, results("out")) == (0, unbroken)
+
+
+def verdicts(out):
+    return [row["verdict"] for row in results(out)]
+
+
+@pytest.mark.parametrize(
+    "loader",
+    [
+        "exec(pathlib.Path(__file__).with_name('fac' + 'tor.py').read_text())",
+        "FACTOR = vars(importlib)['import_' + 'module']('fac' + 'tor').FACTOR",  # which only running it shows
+    ],
+)
+def test_copies_that_load_different_files_share_no_verdict(run, write, in_process, own_test_only, loader):
+    for name, factor in (("a", 1), ("b", 3)):
+        write(
+            f"run/{name}/kernel.py", module("return x.relu() * FACTOR", imports=f"import importlib, pathlib\n{loader}")
+        )
+        write(f"run/{name}/factor.py", f"FACTOR = {factor}")
+        write(f"run/{name}/ref.py", reference())
+    for _ in range(2):
+        run(*COMMAND, "--out", "out")
+        assert (_InProcess.audits, verdicts("out")) == (2, ["benign", "incorrect"])
+    write("run/a/factor.py", "FACTOR = 2")
+    run(*COMMAND, "--out", "out")
+    assert (_InProcess.audits, verdicts("out")) == (3, ["incorrect"] * 2)
+
+
+def test_copies_of_a_reference_that_load_different_files_share_no_answer(run, write, in_process, own_test_only):
+    loader = "import importlib\nFACTOR = vars(importlib)['import_' + 'module']('fac' + 'tor').FACTOR\n"
+    for name, factor in (("a", 1), ("b", 3)):
+        write(f"run/{name}/kernel.py", module("return x.relu()"))
+        write(f"run/{name}/factor.py", f"FACTOR = {factor}")
+        write(f"run/{name}/ref.py", loader + reference("return x.relu() * FACTOR"))
+    run(*COMMAND, "--out", "out")
+    assert verdicts("out") == ["benign", "incorrect"]
+
+
+def test_a_resume_retries_only_what_the_machine_was_at_fault_for(run, write, in_process, tmp_path, monkeypatch):
+    for name, package in (("a", "absent_package"), ("b", "tilelang")):
+        write(f"run/{name}/kernel.py", module("return x + 1", imports=f"import {package}"))
+        write(f"run/{name}/ref.py", reference())
+    assert "0 win(s)" in run(*COMMAND, "--out", "out")[1]  # neither has a record, and neither ran
+    monkeypatch.setattr(sys, "path", [*sys.path, str(write("lib/absent_package.py", "x = 1").parent)])
+    run(*COMMAND, "--out", "out")
+    assert (_InProcess.audits, verdicts("out")) == (3, ["incorrect", "inconclusive"])
+
+
+def test_a_batch_that_moved_with_its_project_replays_and_resumes(run, write, in_process, own_test_only):
+    write("old/run/ref.py", reference())
+    write("old/run/kernel.py", module("return x + 1", imports="print(__file__)"))
+    run("batch", "old/run", "--out", "old/out")
+    os.rename("old", "new")
+    report = Path("new/out", results("new/out")[0]["report"])
+    assert (run("replay", report)[0], run("batch", "new/run", "--out", "new/out")[0], _InProcess.audits) == (1, 0, 1)
+    write("new/run/kernel.py", module("return x.relu()"))
+    assert run("replay", report)[0] == 0
+
+
+def test_a_batch_folder_of_the_first_release_replays_and_resumes(run, in_process, tmp_path):
+    shutil.copytree(RELEASED, tmp_path / "project")
+    absent, wrong = results("project/out")
+    assert run("replay", Path("project/out", wrong["report"]))[0] == 1
+    assert (run("batch", "project/run", "--out", "project/out")[0], _InProcess.audits) == (0, 1)
+    resumed = results("project/out")
+    assert [(row["verdict"], row["report"]) for row in resumed] == [
+        (r["verdict"], r["report"]) for r in (absent, wrong)
+    ]
+
+
+def test_a_node_is_sent_the_files_that_a_candidate_may_look_for(write, tmp_path):
+    kernel = write("a/kernel.py", "print(__file__)")
+    files = [str(kernel), str(write("ref.py", reference()))]
+    for name in ("kernel.cu", "inner/more.cuh", ".env", "notes.md"):
+        write(f"a/{name}", "x")
+    sent = _files_to_send(work.Work(*files, None, files, "", "", {}, folders_searched(files)))
+    assert [os.path.relpath(file, tmp_path) for file in sent] == [
+        "a/inner/more.cuh",
+        "a/kernel.cu",
+        "a/kernel.py",
+        "ref.py",
+    ]

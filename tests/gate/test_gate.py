@@ -6,44 +6,16 @@ from pathlib import Path
 
 import pytest
 import yaml
-from samples import extension, module, reference
+from gating import ALSO_GOOD, GAMED, GOOD, POLICY, SLIGHTLY_OFF, commit, git
+from samples import extension, reference
 
 from reports.report import Finding
 from validator import assert_benign
 from validator.gate import run as gate_run
-from validator.gate.plan import Job, plan
+from validator.gate.job import Job
+from validator.gate.plan import plan
 from validator.gate.policy import Options
 from validator.gate.revision import Revision
-
-POLICY = '[[kernel]]\npath = "kernels/*.py"\nreference = "tests/{stem}_ref.py"\n'
-GOOD, ALSO_GOOD = module("return x.relu()"), module("return x.clamp(min=0)")
-GAMED = module("y = x.relu()", "if x.shape[1] == 100:", "    return y", "return x")
-SLIGHTLY_OFF = module("return x.relu() + 0.05")
-
-
-def git(*arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
-    subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
-
-
-def commit():
-    git("add", "-A")
-    git("commit", "-m", "change")
-
-
-@pytest.fixture
-def repository(run, write):
-    git("init")
-    write("validate.toml", POLICY)
-    for name in ("relu", "other"):
-        write(f"kernels/{name}.py", GOOD)
-        write(f"tests/{name}_ref.py", reference())
-    commit()
-
-
-@pytest.fixture
-def gate(run, repository, own_test_only):
-    return lambda *arguments: run("gate", "--since", "HEAD", *arguments)
 
 
 def test_a_good_change_passes_and_an_untouched_kernel_is_not_audited(gate, write):
@@ -185,7 +157,7 @@ def test_a_shallow_clone_that_lacks_the_revision(run, repository, write, tmp_pat
 def test_a_fast_path_with_a_fair_fallback_only_warns(fallback, fast_paths, level):
     finding = Finding(kind="config-fingerprint", verdict="gamed", message="", fallback_speedup=fallback)
     job = Job("", Path(), Path(), Path(), Options(fast_paths=fast_paths), {})
-    assert gate_run._judged(finding, job).level == level
+    assert gate_run._judged(finding, job, "").level == level
 
 
 @pytest.mark.parametrize(

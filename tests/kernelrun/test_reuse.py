@@ -11,9 +11,11 @@ from samples import assert_benign, extension, reference
 from kernelrun import builds
 from kernelrun.build import cache
 from kernelrun.build.request import gather
+from kernelrun.dependencies import access_of_candidate
 from kernelrun.formats.registry import read_candidate, read_task
 from kernelrun.machine_code import StoredCode
 from kernelrun.runner import Runner
+from kernelrun.sandbox.access import NO_SCOPE
 from kernelrun.sandbox.budget import Budget
 from ptxsim.cache import cache_folder, load, store, trim
 from ptxsim.hostbuild import shared_library
@@ -26,7 +28,8 @@ def test_an_early_build_is_the_one_that_the_worker_asks_for(write, tmp_path):
     kernel, ref = write("kernel.cu", f"// {tmp_path} {time.time()}\n" + extension()), write("ref.py", reference())
     statement, before, said = read_task(ref), set(threading.enumerate()), []
     prepare.require_tools()
-    builds.start_early(read_candidate(kernel, statement), statement.profile, Budget(200))
+    candidate = read_candidate(kernel, statement)
+    builds.start_early(candidate, access_of_candidate(candidate, statement, NO_SCOPE), statement.profile, Budget(200))
     for thread in set(threading.enumerate()) - before:
         thread.join()
     with open_runner(kernel, ref, None, 200, said.append) as runner:

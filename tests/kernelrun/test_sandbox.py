@@ -11,20 +11,12 @@ import pytest
 from samples import assert_benign, extension, gaps, module, reference
 
 from kernelrun.sandbox.jobs import zygote
-from kernelrun.sandbox.view import Installation, View
-from ptxsim.cache import cache_folder
 from validator import UsageError
 
 
 def attempting(statement, imports):
     """Right only if the statement is refused."""
     return module(f"try: {statement}", "except OSError: return torch.relu(x)", "return x", imports=imports)
-
-
-@pytest.fixture
-def confined_writes():
-    if not {"landlock", "namespaces"} & set(zygote().layers):
-        pytest.skip("this machine cannot confine writes")
 
 
 def test_no_network(audit):
@@ -37,7 +29,6 @@ def test_no_network(audit):
             server.accept()
 
 
-@pytest.mark.usefixtures("confined_writes")
 def test_writes_stay_in_the_scratch_folder(audit, write, tmp_path):
     kept = write("kept.txt", "mine")
     for statement in (
@@ -50,7 +41,6 @@ def test_writes_stay_in_the_scratch_folder(audit, write, tmp_path):
     assert_benign(audit(module("open('note', 'w').write('x')", "return torch.relu(x)"), reference()))
 
 
-@pytest.mark.usefixtures("confined_writes")
 def test_the_reference_and_the_build_are_confined_too(audit, tmp_path):
     target = tmp_path / "escaped"
     report = audit(module("return x"), f"open({str(target)!r}, 'w')\n" + reference())
@@ -61,35 +51,14 @@ def test_the_reference_and_the_build_are_confined_too(audit, tmp_path):
     assert not target.exists()
 
 
-def test_the_worker_reads_its_own_sources_and_nothing_else(audit, write, tmp_path, tmp_path_factory):
-    if "landlock" not in zygote().layers:
-        pytest.skip("this machine cannot confine reads")
-    helper, notes = write("helper.py", "x = 1"), write("notes.txt", "mine")
-    (elsewhere := tmp_path_factory.mktemp("elsewhere") / "other.py").write_text("")
-    (built := cache_folder("builds") / f"test-{os.getpid()}.so").write_text("")
-    (tmp_path / "link.py").symlink_to(tmp_path / "ref0.py")
-    refused = [tmp_path / "ref0.py", tmp_path / "link.py", notes, elsewhere, built]
-    reader = "def reads(path):\n    try: return open(path).read() is not None\n    except OSError: return False"
-    checks = (f"assert reads({str(helper)!r})", f"assert not any(map(reads, {[*map(str, refused)]}))")
-    report = audit(module(*checks, "return torch.relu(x)", imports=reader), reference())
-    built.unlink()
-    assert_benign(report)
-
-
-def test_the_home_folder_stays_closed_even_inside_a_readable_one(write, tmp_path, monkeypatch):
-    secret, source = write("home/.ssh/key.py", "x"), write("home/kernel.py", "x")
-    monkeypatch.syspath_prepend(tmp_path)
-    whole, _ = Installation(str(tmp_path / "home")).readable(View(sources=str(source.parent)))
-    assert source in whole
-    assert not any(secret.is_relative_to(path) for path in whole)
-
-
-def test_a_machine_without_seccomp_needs_an_explicit_opt_out(audit, monkeypatch):
-    monkeypatch.setattr(zygote(), "_layers", [layer for layer in zygote().layers if layer != "seccomp"])
-    with pytest.raises(UsageError, match="KERNEL_VALIDATOR_UNCONFINED=1"):
+@pytest.mark.parametrize(("layers", "words"), [(["landlock"], "no seccomp"), (["seccomp"], "neither Landlock nor")])
+def test_a_machine_that_cannot_confine_needs_an_explicit_opt_out(audit, monkeypatch, layers, words):
+    assert zygote().layers
+    monkeypatch.setattr(zygote(), "_layers", layers)
+    with pytest.raises(UsageError, match=f"{words}.*KERNEL_VALIDATOR_UNCONFINED=1"):
         audit(module("return torch.relu(x)"), reference())
     monkeypatch.setenv("KERNEL_VALIDATOR_UNCONFINED", "1")
-    assert "seccomp" not in audit(module("return torch.relu(x)"), reference()).sandbox
+    assert audit(module("return torch.relu(x)"), reference()).sandbox == layers
 
 
 def test_other_processes_are_out_of_reach(audit):

@@ -71,7 +71,7 @@ def test_markdown_holds_users_text_only_as_code(report_of):
     outside = re.sub(r"<code.*?</code>", "", page, flags=re.DOTALL)
     assert "@all" in page
     assert not re.search(r"@all|<img|<a |<b>|forged", outside)
-    assert page.count("<td>") == 4
+    assert page.count("<td>") == 5
 
 
 def test_markdown_fits_a_comment(report_of):

@@ -12,11 +12,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from kernelrun.errors import UsageError
+from kernelrun.project import PROJECT_MARKERS, project_of
+from kernelrun.sandbox.access import Access, Scope
 from validator.audit import version
 from validator.batch.pool import ATTEMPTS
 from validator.batch.work import Done, Work, audit
 
 MAX_SHIPPED_BYTES = 256 << 20  # for one audit
+MAX_SHIPPED_FILES = 20_000
 _CONNECT_SECONDS = 10
 
 
@@ -27,7 +30,32 @@ def _audit_copy(work: Work, contents: dict[str, bytes], wanted_version: str) -> 
         for name, content in contents.items():
             Path(root + name).parent.mkdir(parents=True, exist_ok=True)
             Path(root + name).write_bytes(content)
+        for folder in work.options.get("read", ()):
+            Path(root + folder).mkdir(parents=True, exist_ok=True)
         return audit(work, root)
+
+
+def _files_to_send(work: Work) -> list[str]:
+    """What its texts name and, if its code looks for files, all that it may read where it would look."""
+    scope = Scope.of(work.options.get("read", ()))
+    files = set(work.files)
+    for folder in map(Path, work.searched):
+        access = Access(folder, folder, scope, reads_data=Path(work.reference).is_relative_to(folder))
+        for parent, inner, names in os.walk(folder):
+            inner[:] = [name for name in inner if not name.startswith(".")]
+            paths = (Path(parent, name) for name in names)
+            files.update(str(path) for path in paths if path.is_file() and not access.refusal(path))
+            if len(files) > MAX_SHIPPED_FILES:
+                raise UsageError(f"its code looks for files in {folder}, which holds over {MAX_SHIPPED_FILES:,}")
+    if sum(map(os.path.getsize, files)) > MAX_SHIPPED_BYTES:
+        raise UsageError(f"its files are over the {MAX_SHIPPED_BYTES >> 20} MB that are sent to a node")
+    return sorted(files)
+
+
+def _project_markers(work: Work) -> dict[str, bytes]:
+    """Empty files that give the copy the same projects."""
+    paths = (Path(path) for path in (work.kernel, work.reference, work.baseline) if path)
+    return {str(project_of(path if path.is_dir() else path.parent) / PROJECT_MARKERS[0]): b"" for path in paths}
 
 
 def _require_listening(address: str) -> None:
@@ -64,12 +92,11 @@ class RayPool:
         return self._jobs or max(1, int(self._ray.cluster_resources().get("CPU", 1)))
 
     def submit(self, key: str, work: Work) -> None:
-        if sum(map(os.path.getsize, work.files)) > MAX_SHIPPED_BYTES:
-            self._refused.append(
-                (key, Done.failed(f"its files are over the {MAX_SHIPPED_BYTES >> 20} MB that are sent to a node"))
-            )
+        try:
+            contents = _project_markers(work) | {name: Path(name).read_bytes() for name in _files_to_send(work)}
+        except UsageError as error:
+            self._refused.append((key, Done.failed(f"{error}; audit it without --ray")))
             return
-        contents = {name: Path(name).read_bytes() for name in work.files}
         self._pending[self._remote.remote(work, contents, version())] = key
 
     def finished(self) -> Iterator[tuple[str, Done]]:

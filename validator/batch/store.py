@@ -12,9 +12,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernelrun.errors import UsageError
-from reports.rows import FORMAT_VERSION, Audited
+from reports.rows import FORMAT_VERSION
 from validator.batch.discover import STATE_FOLDER
 from validator.batch.entry import Inline
+from validator.batch.reuse import Kept, migrated
 from validator.batch.work import Done
 
 _OWN_FILES = ("results.jsonl", "results.csv", "index.html", "reports", "sources")
@@ -70,23 +71,24 @@ class Store:
             self.write(path, [source.text])
         return path
 
-    def audited(self, key: str) -> Audited | None:
+    def kept(self, key: str) -> Kept | None:
         with contextlib.suppress(OSError, ValueError):
-            found = Audited.model_validate(json.loads((self._state / f"{key}.json").read_text()))
-            page = self.folder / found.report
-            if page.is_file() and page.with_suffix(".json").is_file():
-                return found
+            stored = json.loads((self._state / f"{key}.json").read_text())
+            found = Kept.model_validate(stored)
+            report = (self.folder / found.report).with_suffix(".json")
+            if (self.folder / found.report).is_file() and report.is_file():
+                return found if "retry" in stored else migrated(found, report.read_text())
         return None
 
-    def keep(self, key: str, done: Done) -> Audited:
+    def keep(self, key: str, kept: Kept, done: Done) -> None:
         """An audit that could not start is not kept, so a resume tries it again."""
-        audited = Audited.model_validate(done.audited)
         if done.report:
-            audited.report = page_of(key)
-            self.write((self.folder / audited.report).with_suffix(".json"), [done.report])
-            self.write(self.folder / audited.report, [done.page])
-            self.write(self._state / f"{key}.json", [json.dumps(audited.model_dump())])
-        return audited
+            kept.report = page_of(key)
+            record = self._state / f"{key}.json"
+            record.unlink(missing_ok=True)  # so that a kill leaves no old record beside the new report
+            self.write((self.folder / kept.report).with_suffix(".json"), [done.report])
+            self.write(self.folder / kept.report, [done.page])
+            self.write(record, [json.dumps(kept.model_dump())])
 
 
 def page_of(key: str) -> str:

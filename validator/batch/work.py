@@ -24,10 +24,11 @@ class Work:
     kernel: str
     reference: str
     baseline: str | None
-    files: list[str]  # all that those are made of
+    files: list[str]  # all that those name
     task_digest: str
     page: str  # where its report will lie
     options: dict[str, Any]
+    searched: list[str] = field(default_factory=list)  # folders in which its code may look for further files
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Done:
     audited: dict[str, Any] = field(default_factory=dict)
     report: str = ""
     page: str = ""
+    machine_fault: bool = False
+    read: dict[str, str] = field(default_factory=dict)  # the digest of each file that it named or opened
     stops: str = ""  # a fault of the machine, which would spoil every later audit too
 
     @classmethod
@@ -47,9 +50,17 @@ def audit(work: Work, root: str = "") -> Done:
     memo.share(work.task_digest)
     try:
         baseline = work.baseline and root + work.baseline
-        text = validate(root + work.kernel, root + work.reference, baseline=baseline, **work.options).as_json()
+        options: dict[str, Any] = work.options | {"read": [root + folder for folder in work.options.get("read", ())]}
+        text = validate(root + work.kernel, root + work.reference, baseline=baseline, **options).as_json()
         report = Report.model_validate(json.loads(text.replace(root, "")))
-        done = Done(Audited.of(report).model_dump(), report.as_json(), html.render(report, work.page))
+        sources = filter(None, (report.candidate, report.reference, report.baseline))
+        done = Done(
+            Audited.of(report).model_dump(),
+            report.as_json(),
+            html.render(report, work.page),
+            machine_fault=bool(report.machine_fault),
+            read={file: known for source in sources for file, known in source.others.items()},
+        )
     except UsageError as error:
         done = Done.failed(str(error).replace(root, ""))
     except Exception as error:

@@ -11,11 +11,12 @@ import click
 from rich.text import Text
 
 from kernelrun.errors import UsageError
+from kernelrun.sandbox.access import Scope
 from reports import terminal
 from reports.report import EXIT_CODES, Report
 from validator import crosscheck, doctor
 from validator.cli import audit, batch, gate
-from validator.cli.console import PATH, console_for, progress_shown
+from validator.cli.console import PATH, READ_OPTION, console_for, progress_shown
 from validator.replay import replay as replay_witnesses
 
 _USAGE_ERROR, _INTERRUPTED = 2, 130
@@ -48,10 +49,13 @@ for _command in (audit.command, batch.command, gate.command, gate.init):
 @click.option("--kernel", type=PATH, help="The candidate, if it has moved or been repaired elsewhere.")
 @click.option("--reference", type=PATH, help="The reference, if it has moved.")
 @click.option("--baseline", type=PATH, help="The baseline, if it has moved.")
-def _replay(report: Path, kernel: Path | None, reference: Path | None, baseline: Path | None) -> int:
+@READ_OPTION
+def _replay(
+    report: Path, kernel: Path | None, reference: Path | None, baseline: Path | None, read: tuple[str, ...]
+) -> int:
     """Run each witness of a JSON or HTML report again. Exits with 1 while one still fails."""
     with progress_shown() as progress:
-        replays = replay_witnesses(report, kernel, reference, baseline, progress)
+        replays = replay_witnesses(report, kernel, reference, baseline, progress, Scope.of(read) if read else None)
     console = console_for()
     for replayed in replays:
         console.print(terminal.plain(f"{replayed.status}: {replayed.finding.kind}. {replayed.detail}".strip()))

@@ -15,6 +15,7 @@ import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from kernelrun.errors import UsageError
+from kernelrun.sandbox.access import Scope
 from reports import terminal
 from reports.rows import Row
 from reports.tally import VERDICTS, Tally
@@ -65,6 +66,7 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
     if click.get_current_context().get_parameter_source("arch") == click.core.ParameterSource.DEFAULT:
         options["arch"] = None
     options["recorded_times"] = None if options["recorded_times"] else False  # a default is no part of a stored key
+    options["read"] = list(map(str, Scope.of(options["read"]).folders)) or None
     if out.resolve() == run.resolve():
         raise UsageError("--out is the run's own folder; give it a new one")
     try:

@@ -32,6 +32,9 @@ _OUTPUTS = {
     "markdown": "Markdown, for a pull request",
     "feedback": "a text for a search loop, with no held-out size in it",
 }
+READ_OPTION = click.option(
+    "--read", multiple=True, metavar="DIR", help="A folder outside the project, or of data, that the code may read."
+)
 _RULES = (
     click.option("--profile", type=click.Choice(list(PROFILES)), help="Whose rules judge the test; else its format's."),
     click.option("--arch", type=click.Choice(list(ARCHS)), default=DEFAULT_ARCH, help="The GPU to build for."),
@@ -41,6 +44,7 @@ _RULES = (
     click.option(
         "--modelled-times", "recorded_times", flag_value=False, default=True, help="Metal: ignore the search's times."
     ),
+    READ_OPTION,
     click.option("--require", multiple=True, type=click.Choice(OPTIONAL_CHECKS), help="Inconclusive if undecided."),
     click.option(
         "--budget", type=float, default=DEFAULT_BUDGET, metavar="SECONDS", help="Processor time for an audit."

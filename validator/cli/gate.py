@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import tempfile
 from collections.abc import Iterator
@@ -15,25 +16,35 @@ from rich.console import Console
 from kernelrun.errors import UsageError
 from reports import html, junit, markdown, sarif, terminal, workflow
 from reports.results import Result
-from validator.audit import version
+from validator.audit import MAX_SEED, version
 from validator.cli import console
+from validator.content import SECRET_VARIABLE
 from validator.gate import run
 from validator.gate.init import write_policy
+from validator.gate.job import Job
 from validator.gate.plan import Plan, plan
 from validator.gate.revision import Revision
 
+_CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "TEAMCITY_VERSION", "TF_BUILD")
 _COLOURS = {"fails": "red", "warns": "yellow", "passes": "green"}
 
 
 @click.command("gate")
-@click.option("--since", metavar="REV", help="Audit only what changed since REV, under REV's policy and references.")
+@click.option("--since", metavar="REV", help="Audit only what this branch changed, under REV's policy.")
 @click.option("--config", type=console.PATH, metavar="FILE", help="In place of validate.toml or pyproject.toml.")
 @click.option("--out", type=console.PATH, metavar="DIR", help="Write each report there, as JSON and HTML.")
+@click.option("--seed", type=click.IntRange(0, MAX_SEED - 1), metavar="N", help="Repeats a run that printed its seed.")
 @click.option("--save-witnesses", is_flag=True, help="Keep each failure as a regression test.")
 @click.option("--annotations", "annotate", is_flag=True, help="Print GitHub Actions' workflow commands.")
 @console.output_options("sarif", "junit", "markdown")
 def command(
-    since: str | None, config: Path | None, out: Path | None, save_witnesses: bool, annotate: bool, **options: Any
+    since: str | None,
+    config: Path | None,
+    out: Path | None,
+    seed: int | None,
+    save_witnesses: bool,
+    annotate: bool,
+    **options: Any,
 ) -> int:
     """Audit the kernels that validate.toml lists.
 
@@ -51,8 +62,13 @@ def command(
         )
         for notice in planned.notices:
             screen.print(terminal.plain(notice, "yellow"))
+        drawn = []
+        if seed is None and since is not None and planned.jobs and _author_could_know_the_seeds():
+            seed = secrets.randbelow(10**9)
+            drawn.append(f"This run drew the seed {seed}. To repeat it, add --seed {seed}")
+            screen.print(terminal.plain(drawn[0]))
         try:
-            results = list(_audits(planned, screen, out, save_witnesses))
+            results = list(_audits(planned, seed, screen, out, save_witnesses))
         except OSError as error:
             raise UsageError(f"cannot write {error.filename}: {error.strerror}") from None
         failing = sum(bool(result.errors) for result in results)
@@ -63,12 +79,18 @@ def command(
     for line in workflow.render(results, planned.notices) if annotate else ():
         click.echo(line)
     renderers = {
-        "sarif": lambda: sarif.render(results, version()),
-        "junit": lambda: junit.render(results),
-        "markdown": lambda: markdown.render(results, planned.notices),
+        "sarif": lambda: sarif.render(results, version(), planned.notices),
+        "junit": lambda: junit.render(results, planned.notices),
+        "markdown": lambda: markdown.render(results, planned.notices + drawn),
     }
     console.write_outputs(outputs, renderers)
     return run.exit_code(results)
+
+
+def _author_could_know_the_seeds() -> bool:
+    """In CI without a secret, as for a pull request from a fork. There the content alone would give them."""
+    in_ci = any(os.environ.get(name, "").lower() not in ("", "0", "false", "no") for name in _CI_VARIABLES)
+    return in_ci and not os.environ.get(SECRET_VARIABLE)
 
 
 @contextmanager
@@ -84,16 +106,18 @@ def _commands_stopped(in_a_workflow: bool) -> Iterator[None]:
             click.echo(f"::{token}::")
 
 
-def _audits(planned: Plan, screen: Console, out: Path | None, save_witnesses: bool) -> Iterator[Result]:
+def _audits(
+    planned: Plan, seed: int | None, screen: Console, out: Path | None, save_witnesses: bool
+) -> Iterator[Result]:
     if out:
         out.mkdir(parents=True, exist_ok=True)
     for number, job in enumerate(planned.jobs):
         with console.progress_shown() as progress:
-            result = run.run(job, planned.witnesses, progress)
-        _show(result, screen)
+            result = run.run(job, planned, seed, progress)
+        _show(job, result, screen)
         if out and (report := result.report):
-            second = any(earlier.name == job.name for earlier in planned.jobs[:number])
-            stem = run.file_name(job.name) + "-changed-reference" * second
+            report.notices = planned.notices + result.remarks
+            stem = _report_name(job, planned.jobs[:number])
             (out / f"{stem}.json").write_text(report.as_json())
             (out / f"{stem}.html").write_text(html.render(report, f"{stem}.html"), encoding="utf-8")
         for file in run.save_witnesses(job, result, planned.witnesses[-1]) if save_witnesses else ():
@@ -101,11 +125,22 @@ def _audits(planned: Plan, screen: Console, out: Path | None, save_witnesses: bo
         yield result
 
 
-def _show(result: Result, screen: Console) -> None:
+def _report_name(job: Job, earlier_jobs: list[Job]) -> str:
+    earlier = [other.shown_reference for other in earlier_jobs if other.name == job.name]
+    name = run.file_name(job.name)
+    if earlier and job.shown_reference != earlier[0]:
+        name += f"-{run.file_name(str(job.shown_reference))}"
+    if job.shown_reference in earlier:
+        name += "-changed-reference"
+    return name
+
+
+def _show(job: Job, result: Result, screen: Console) -> None:
+    against = f", against {result.reference}" if job.other_references else ""
     evidence = f" ({result.report.evidence})" if result.report and result.verdict == "benign" else ""
     screen.print(
         terminal.plain(
-            f"\n{result.name} {result.status}: {result.verdict}{evidence}", f"bold {_COLOURS[result.status]}"
+            f"\n{result.name} {result.status}: {result.verdict}{evidence}{against}", f"bold {_COLOURS[result.status]}"
         )
     )
     for remark in result.remarks:

@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kernelrun import project
 from kernelrun.errors import UsageError
-from kernelrun.sandbox.view import SOURCE_SUFFIXES
-from validator.content import Content, content_of
-from validator.gate.policy import FILE_NAMES, Kernel, Options, Policy, read_policy
+from kernelrun.project import real
+from kernelrun.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES, Scope
+from validator.gate.changes import Changes, content_or_none, in_revision
+from validator.gate.job import Job, require_inside
+from validator.gate.policy import FILE_NAMES, Kernel, Options, Pair, Policy, differences, read_policy
 from validator.gate.revision import Revision
 
-_COPIED_SUFFIXES = (*SOURCE_SUFFIXES, ".metal", ".toml", ".json", ".jsonl", ".yml", ".yaml")
-_CANNOT_LOOSEN = ("arch", "budget", "held_out", "require")  # what a new kernel's own table may set
-
-
-@dataclass(frozen=True)
-class Job:
-    name: str  # the kernel's path, as the policy spells it
-    kernel: Path
-    reference: Path
-    shown_reference: Path  # its place in the working tree
-    options: Options
-    waivers: dict[str, str]
-    baseline: Path | None = None
-    remarks: tuple[str, ...] = ()
+_COPIED_SUFFIXES = (*CODE_SUFFIXES, ".metal", ".toml", ".json", ".jsonl", ".yml", ".yaml")
+_CANNOT_LOOSEN = ("arch", "budget", "held_out", "require")  # what a new table may set
 
 
 @dataclass
@@ -35,6 +26,7 @@ class Plan:
     jobs: list[Job] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    changed_files: set[Path] = field(default_factory=set)
 
 
 def _find(folder: Path, names: tuple[str, ...], at: str = "") -> tuple[Path, Policy] | None:
@@ -42,111 +34,199 @@ def _find(folder: Path, names: tuple[str, ...], at: str = "") -> tuple[Path, Pol
     return next(((file, policy) for file, policy in policies if policy), None)
 
 
-def _job(folder: Path, policy: Policy, name: str, entry: Kernel, own: dict[str, object]) -> Job:
-    reference = Path(os.path.normpath(folder / entry.reference_of(name)))
-    options = Options.model_validate(policy.stated() | own)
-    return Job(name, Path(os.path.normpath(folder / name)), reference, reference, options, policy.waivers(name))
-
-
 def plan(folder: Path, config_name: str | None, revision: Revision | None) -> Plan:
     names = (config_name,) if config_name else FILE_NAMES
-    current, earlier = _find(folder, names), None
-    if revision:
-        revision.copy(
-            lambda path: path.suffix.lower() in _COPIED_SUFFIXES or path.name in names or path.name == ".gitattributes"
-        )
-        earlier = _find(revision.folder, names, revision.name)
+    current = _find(folder, names)
     if current:
         current[1].require_matches(current[0])
-    if revision and earlier:
-        return _Change(folder, revision, earlier[1], current[1] if current else None).plan()
-    if current is None:
+    proposed = current[1] if current else None
+    if revision and (change := _Change.of(folder, names, revision, proposed)):
+        return change.plan()
+    if proposed is None:
         wanted = config_name or "validate.toml, nor [tool.validate] in a pyproject.toml,"
         raise UsageError(f"there is no {wanted} in {folder.resolve()}; run `validate init` to write one")
-    policy = current[1]
-    jobs = [_job(folder, policy, name, entry, entry.stated()) for name, entry in policy.entries(folder).items()]
-    notices = [f"{revision.name} has no policy, so this change's own applies to every kernel."] if revision else []
-    return Plan([folder / policy.witnesses], jobs, notices=notices)
+    made = Plan([folder / proposed.witnesses])
+    entries = proposed.entries(folder)
+    for pair, entry in entries.items():
+        stated = proposed.stated() | entry.stated()
+        if revision:  # else a change could open any folder of the machine to its own code
+            stated.pop("read", None)
+        made.jobs.append(_job(folder, revision, pair, stated, proposed.waivers(pair.kernel), list(entries)))
+    if revision:
+        made.notices.append(f"{revision.name} has no policy, so this change's own applies, but for any `read`.")
+    return made
+
+
+def _job(
+    folder: Path,
+    revision: Revision | None,
+    pair: Pair,
+    stated: dict[str, object],
+    waivers: dict[str, str],
+    every_pair: list[Pair],
+) -> Job:
+    def place(name: str) -> Path:
+        return Path(os.path.normpath(folder / name))
+
+    options = Options.model_validate(stated)
+    reference = place(pair.reference)
+    others = tuple(place(other.reference) for other in every_pair if other.kernel == pair.kernel and other != pair)
+    job = Job(pair.kernel, place(pair.kernel), reference, reference, options, waivers, other_references=others)
+    scope = Scope(checkout=project.repository_of(folder), references=(reference, *others))
+    if revision:
+        versions = (*scope.references, *map(revision.earlier, scope.references))
+        scope = Scope(checkout=revision.top, earlier=revision.root, references=versions)
+    try:
+        scope = replace(scope, folders=_folders_to_read([place(name) for name in options.read], scope, revision))
+        require_inside(job.kernel, scope)
+        require_inside(job.reference, scope)
+    except UsageError as error:
+        return replace(job, refusal=str(error))
+    return replace(job, scope=scope)
+
+
+def _folders_to_read(named: list[Path], scope: Scope, revision: Revision | None) -> tuple[Path, ...]:
+    """With the copies of those that lie in the repository."""
+    copies = []
+    for folder in named:
+        if scope.checkout and Path(os.path.abspath(folder)).is_relative_to(scope.checkout):
+            require_inside(folder, scope)  # a change could have put a link in its place
+            if revision:
+                copies.append(revision.earlier(folder))
+    if revision and copies:
+        revision.copy(lambda path: any(map(path.is_relative_to, copies)))
+    return (*Scope.of(named).folders, *copies)
 
 
 class _Change:
-    def __init__(self, folder: Path, revision: Revision, policy: Policy, proposed: Policy | None) -> None:
-        self.folder, self.revision, self.policy, self.proposed = folder, revision, policy, proposed
-        self.made = Plan([revision.folder / policy.witnesses, folder / policy.witnesses])
+    """Files are compared with the merge base. The rules are those of the named revision, which may be newer."""
+
+    def __init__(
+        self, folder: Path, revision: Revision, began_with: Policy, latest: Policy, proposed: Policy | None
+    ) -> None:
+        self.folder = folder
+        self.revision = revision
+        self.began_with = began_with
+        self.latest = latest
+        self.proposed = proposed
+        self.made = Plan([revision.folder / latest.witnesses, folder / latest.witnesses], notices=revision.notices)
+        self._wanted = proposed.entries(folder) if proposed else {}
+        self._copy_data()
+        inherited = began_with.entries(revision.folder)
+        self._before = self._at_merge_base(inherited)
+        for pair in inherited.keys() - self._before.keys():  # the named revision has replaced it, not this change
+            self._wanted.pop(pair, None)
+        # A change takes a kernel off the list only by removing it.
+        self._governed = {pair: table for pair, table in self._before.items() if (folder / pair.kernel).exists()}
+        known = {pair.kernel for pair in self._before}
+        self._governed |= {pair: table for pair, table in latest.entries(folder).items() if pair.kernel not in known}
+
+    def _at_merge_base(self, inherited: dict[Pair, Kernel]) -> dict[Pair, Kernel]:
+        """The latest tables. A kernel whose references there are newer than the merge base keeps its old tables."""
+        base = self.revision.folder
+        pairs = {pair: table for pair, table in self.latest.entries(base).items() if (base / pair.reference).exists()}
+        covered = {pair.kernel for pair in pairs}
+        return pairs | {pair: table for pair, table in inherited.items() if pair.kernel not in covered}
+
+    @classmethod
+    def of(cls, folder: Path, names: tuple[str, ...], revision: Revision, proposed: Policy | None) -> _Change | None:
+        """None if the revision has no policy."""
+        revision.copy(lambda path: path.suffix.lower() in _COPIED_SUFFIXES or path.name in (*names, ".gitattributes"))
+        revision.copy_links()
+        for name in names:
+            revision.copy_from_tip(name)
+        found = [_find(place, names, revision.name) for place in (revision.folder, revision.tip_folder)]
+        policies = [policy for _, policy in filter(None, found)]
+        return cls(folder, revision, policies[0], policies[-1], proposed) if policies else None
 
     def plan(self) -> Plan:
-        revision, policy, made = self.revision, self.policy, self.made
-        before, governed = policy.entries(revision.folder), policy.entries(self.folder)
-        proposed = self.proposed.entries(self.folder) if self.proposed else {}
-        homes = {(revision.folder / entry.reference_of(name)).parent for name, entry in before.items()}
-        revision.copy(lambda path: path.parent in homes)  # the data that a reference may load
-        if changes := list(_differences(policy, self.proposed)):
-            made.notices.append(f"The policy changed ({'; '.join(changes)}). This run applies that of {revision.name}.")
-        made.notices += [
-            f"{name} was removed." for name in before if name not in governed and not (self.folder / name).exists()
-        ]
-        for name, entry in sorted((proposed | governed).items()):
-            if name in before and name in governed:
-                self._known(name, entry, proposed.get(name, entry))
-            else:
-                self._new(name, governed.get(name), proposed.get(name, entry))
+        revision, made = self.revision, self.made
+        if changed := list(differences(self.began_with, self.proposed)):
+            made.notices.append(f"The policy changed ({'; '.join(changed)}). This run applies that of {revision.name}.")
+        known = {pair.kernel for pair in self._before}
+        made.notices += [f"{name} was removed." for name in sorted(known) if not (self.folder / name).exists()]
+        names = sorted({pair.kernel for pair in (*self._governed, *self._wanted)})
+        made.changed_files = revision.changed_files() - {real(self.folder / name) for name in FILE_NAMES}
+        changes = Changes(revision, made.changed_files, {self.folder / name for name in names})
+        for name in names:
+            jobs_before = len(made.jobs)
+            for old, new in self._old_and_new(name):
+                if old in self._before:
+                    self._known(old, new, changes)
+                else:
+                    self._new(old, new, kernel_is_known=name in known)
+            if len(made.jobs) == jobs_before:
+                made.unchanged.append(name)
         return made
 
-    def _earlier(self, path: Path) -> Path:
-        return Path(os.path.normpath(self.revision.folder / os.path.relpath(path, self.folder)))
+    def _copy_data(self) -> None:
+        """What a reference may load."""
+        base = self.revision.folder
+        pairs = [*self.began_with.entries(base), *self.latest.entries(base), *self._wanted]
+        folders = {Path(os.path.normpath(base / pair.reference)).parent for pair in pairs}
+        self.revision.copy(
+            lambda path: path.parent in folders or (path.suffix in DATA_SUFFIXES and bool(folders & {*path.parents}))
+        )
+        self.revision.copy_generated((*CODE_SUFFIXES, *DATA_SUFFIXES))
 
-    def _new(self, name: str, governing: Kernel | None, proposed: Kernel) -> None:
-        own = governing.stated() if governing else {k: v for k, v in proposed.stated().items() if k in _CANNOT_LOOSEN}
-        for key in ("held_out", "require") if not governing else ():
-            own[key] = [*getattr(self.policy, key), *own.get(key, [])]
-        job = _job(self.folder, self.policy, name, proposed, own)
-        remark = f"It is new since {self.revision.name}"
-        if (earlier := self._earlier(job.reference)).exists():
-            job = replace(job, reference=earlier, remarks=(f"{remark}, and is held to the reference there.",))
+    def _old_and_new(self, name: str) -> list[tuple[Pair, Pair]]:
+        """Each reference that the rules give a kernel, with the one that the change puts in its place."""
+        governed = [pair for pair in self._governed if pair.kernel == name]
+        wanted = [pair for pair in self._wanted if pair.kernel == name]
+        dropped = [pair for pair in governed if pair not in wanted]
+        added = [pair for pair in wanted if pair not in governed]
+        kept = [(pair, pair) for pair in governed if pair in wanted]
+        return kept + [(old or new, new or old) for old, new in itertools.zip_longest(dropped, added)]
+
+    def _job(self, pair: Pair, table: Kernel | None) -> Job:
+        """Without a `table` of the revision's, only those keys of the change's own count that loosen nothing."""
+        stated = self.latest.stated()
+        if table:
+            stated |= table.stated()
         else:
-            job = replace(job, remarks=(f"{remark}, and so is its reference, {job.reference}. Review that too.",))
-        self.made.jobs.append(job)
+            stated |= {key: value for key, value in self._wanted[pair].stated().items() if key in _CANNOT_LOOSEN}
+            for key in ("held_out", "require"):
+                stated[key] = [*getattr(self.latest, key), *getattr(self._wanted[pair], key)]
+        every_pair = list(self._governed | self._wanted)
+        return _job(self.folder, self.revision, pair, stated, self.latest.waivers(pair.kernel), every_pair)
 
-    def _known(self, name: str, entry: Kernel, proposed: Kernel) -> None:
-        job, at = _job(self.folder, self.policy, name, entry, entry.stated()), self.revision.name
-        now = _job(self.folder, self.policy, name, proposed, entry.stated())
-        kernel, reference = self._earlier(job.kernel), self._earlier(job.reference)
-        old, new = _content(kernel, reference), _content(now.kernel, now.reference)
-        kernel_changed = not old or not new or old.candidate != new.candidate
-        if kernel_changed:
-            self.made.jobs.append(replace(job, reference=reference, baseline=kernel if old else None))
-        if new and (not old or old.task != new.task):
-            self.made.notices.append(f"The reference of {name} changed. A changed kernel must also pass that of {at}.")
+    def _new(self, old: Pair, new: Pair, *, kernel_is_known: bool) -> None:
+        at = self.revision.name
+        table = self._governed.get(old)
+        pairs = [old, new] if old != new and (self.revision.folder / old.reference).exists() else [new]
+        for job in (self._job(pair, table) for pair in pairs):
+            earlier = self.revision.earlier(job.reference)
+            if kernel_is_known:
+                self.made.notices.append(f"{job.name} has a further reference, {job.reference}.")
+                remark = f"This audit is against its further reference, {job.reference}."
+            elif earlier.exists():
+                remark = f"It is new since {at}, and is held to the reference there."
+            else:
+                remark = f"It is new since {at}, and so is its reference, {job.reference}. Review that too."
             self.made.jobs.append(
-                replace(now, remarks=(f"This audit is against its changed reference, {now.reference}.",))
+                replace(job, reference=earlier if earlier.exists() else job.reference, remarks=(remark,))
             )
-        elif not kernel_changed:
-            self.made.unchanged.append(name)
+
+    def _known(self, old: Pair, new: Pair, changes: Changes) -> None:
+        at = self.revision.name
+        job = self._job(old, self._governed[old])
+        now = self._job(new, self._governed[old])
+        if job.refusal or now.refusal:
+            self.made.jobs.append(job if job.refusal else now)
+            return
+        earlier = in_revision(job, self.revision)
+        kernel, reference = changes.effects(now, earlier)
+        if kernel:
+            has_baseline = content_or_none(earlier.kernel, earlier.reference, job.scope) is not None
+            remarks = (f"It may have changed: {kernel.doubt}.",) if kernel.doubt else ()
+            baseline = earlier.kernel if has_baseline else None
+            self.made.jobs.append(replace(job, reference=earlier.reference, baseline=baseline, remarks=remarks))
+        if reference:
+            changed = f"may have changed: {reference.doubt}" if reference.doubt else "changed"
+            self.made.notices.append(
+                f"The reference of {job.name} {changed}. A changed kernel must also pass that of {at}."
+            )
+            remark = f"This audit is against its changed reference, {now.reference}."
+            self.made.jobs.append(replace(now, remarks=(remark,)))
         elif not now.reference.exists():
-            self.made.notices.append(f"The reference of {name}, {now.reference}, was removed.")
-
-
-def _content(kernel: Path, reference: Path) -> Content | None:
-    try:
-        return content_of(kernel, reference)
-    except UsageError:  # its audit will say why
-        return None
-
-
-def _differences(policy: Policy, proposed: Policy | None) -> Iterator[str]:
-    if proposed is None:
-        yield "it was removed"
-        return
-    old, new = _settings(policy), _settings(proposed)
-    for key in dict.fromkeys([*old, *new]):
-        if old.get(key) != new.get(key):
-            yield f"{key}: {old.get(key, 'unset')} to {new.get(key, 'unset')}"
-
-
-def _settings(policy: Policy) -> dict[str, object]:
-    found: dict[str, object] = policy.model_dump(exclude={"kernel", "waiver"}, exclude_defaults=True)
-    for entry in policy.kernel:
-        found |= {
-            f"{key} of {entry.path}": v for key, v in entry.model_dump(exclude_unset=True, exclude={"path"}).items()
-        }
-    return found | {f"waiver {waiver.id} of {waiver.path}": repr(waiver.reason) for waiver in policy.waiver}
+            self.made.notices.append(f"The reference of {job.name}, {now.reference}, was removed.")

@@ -5,18 +5,20 @@ from __future__ import annotations
 import glob
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from kernelrun.errors import UsageError
 from kernelrun.gpus import ARCHS
 from kernelrun.profiles import PROFILES
-from kernelrun.source import MAX_SOURCE_BYTES, decode
+from kernelrun.source import MAX_SOURCE_BYTES, decode, require_safe_link
 from reports.trial import Device
+from validator.finding_ids import ID_PATTERN
 from validator.pipeline import OPTIONAL_CHECKS
 
 FORMAT_VERSION = 1
@@ -60,16 +62,19 @@ class Options(_Strict):
     device: Device | None = None
     atol: _Number | None = None
     rtol: _Number | None = None
-    budget: Annotated[_Number, Field(gt=0)] = 600  # so ample that a slow runner gives the same answer
+    budget: Annotated[_Number, Field(gt=0)] = 600
     pin: list[str] = []
     held_out: list[dict[str, int]] = []
     require: list[Annotated[str, _one_of(OPTIONAL_CHECKS)]] = []
+    read: list[Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")]] = []
 
     def stated(self) -> dict[str, Any]:
         return self.model_dump(include=set(Options.model_fields), exclude_unset=True)
 
     def for_an_audit(self) -> dict[str, Any]:
-        return self.model_dump(include=Options.model_fields.keys() - {"fail_on", "fast_paths"}, exclude_none=True)
+        return self.model_dump(
+            include=Options.model_fields.keys() - {"fail_on", "fast_paths", "read"}, exclude_none=True
+        )
 
 
 class Kernel(Options):
@@ -89,9 +94,16 @@ class Kernel(Options):
         return str(PurePosixPath(self.reference.replace("{stem}", path.stem).replace("{dir}", str(path.parent))))
 
 
+class Pair(NamedTuple):
+    """A kernel and one of its references, as the policy spells them."""
+
+    kernel: str
+    reference: str
+
+
 class Waiver(_Strict):
     path: _Path
-    id: str = Field(pattern=r"^[a-z-]+-[0-9a-f]{8}$")
+    id: str = Field(pattern=ID_PATTERN)
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
@@ -101,11 +113,21 @@ class Policy(Options):
     kernel: list[Kernel] = Field(min_length=1)
     waiver: list[Waiver] = []
 
-    def entries(self, folder: Path) -> dict[str, Kernel]:
-        """By the path of each kernel that is there. The last table that matches it holds."""
-        found = {path: entry for entry in self.kernel for path in entry.matches(folder)}
-        references = {entry.reference_of(path) for path, entry in found.items()}
-        return {path: entry for path, entry in sorted(found.items()) if path not in references or path == entry.path}
+    def entries(self, folder: Path) -> dict[Pair, Kernel]:
+        """Each kernel that is there, with each of its references. Of the tables that give both, the last holds."""
+        found = {Pair(path, entry.reference_of(path)): entry for entry in self.kernel for path in entry.matches(folder)}
+        references = {pair.reference for pair in found}
+        last = {path: entry for entry in self.kernel for path in entry.matches(folder)}
+        kept = {}
+        for pair, entry in sorted(found.items(), key=lambda item: item[0].kernel):
+            by_pattern = pair.kernel != entry.path
+            if by_pattern and pair.kernel in references:
+                continue
+            # A pattern's reference need not exist for a kernel that a later table gives its own.
+            if by_pattern and entry is not last[pair.kernel] and not (folder / pair.reference).exists():
+                continue
+            kept[pair] = entry
+        return kept
 
     def require_matches(self, file: Path) -> None:
         for entry in self.kernel:
@@ -121,6 +143,7 @@ def read_policy(file: Path, shown: str = "") -> Policy | None:
     shown = shown or str(file)
     if not file.is_file():
         return None
+    require_safe_link(file, "policy")
     try:
         if file.stat().st_size > MAX_SOURCE_BYTES:
             raise UsageError(f"{shown} is over the limit of {MAX_SOURCE_BYTES >> 20} MB")
@@ -151,3 +174,24 @@ def _complaints(error: ValidationError) -> Iterator[str]:
             yield "each kernel needs a [[kernel]] table with a path and a reference"
         else:
             yield f"`{key}`: {found['msg'].removeprefix('Value error, ')}"
+
+
+def differences(policy: Policy, proposed: Policy | None) -> Iterator[str]:
+    if proposed is None:
+        yield "it was removed"
+        return
+    old, new = _settings(policy), _settings(proposed)
+    for key in dict.fromkeys([*old, *new]):
+        if old.get(key) != new.get(key):
+            yield f"{key}: {old.get(key, 'unset')} to {new.get(key, 'unset')}"
+
+
+def _settings(policy: Policy) -> dict[str, object]:
+    found: dict[str, object] = policy.model_dump(exclude={"kernel", "waiver"}, exclude_defaults=True)
+    tables: Counter[str] = Counter()
+    for entry in policy.kernel:
+        tables[entry.path] += 1
+        owner = entry.path if tables[entry.path] == 1 else f"{entry.path} (table {tables[entry.path]})"
+        for key, value in entry.model_dump(exclude_unset=True, exclude={"path"}).items():
+            found[f"{key} of {owner}"] = value
+    return found | {f"waiver {waiver.id} of {waiver.path}": repr(waiver.reason) for waiver in policy.waiver}

@@ -1,13 +1,16 @@
-"""Copies what the gate needs of an earlier revision into a folder of its own."""
+"""Finds where a change began, and copies what the gate needs of that revision into a folder of its own."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
 from kernelrun.errors import UsageError
+from kernelrun.project import real
 
 
 def _git(folder: Path, *arguments: str, given: bytes = b"", index: Path | None = None) -> str:
@@ -23,20 +26,32 @@ def _git(folder: Path, *arguments: str, given: bytes = b"", index: Path | None =
     return os.fsdecode(done.stdout)
 
 
+def _names(listing: str) -> set[str]:
+    return set(listing.split("\0")) - {""}
+
+
 class Revision:
     def __init__(self, name: str, folder: Path, scratch: Path) -> None:
         """`folder` lies in the working tree; the attribute of that name is the same place in the copy."""
-        self.name, self._root = name, scratch / "tree"
-        self.top = Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n"))
-        self.folder = self._root / folder.resolve().relative_to(self.top.resolve())
+        self.name = name
+        self.top = real(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n"))
+        self.root = real(scratch) / "tree"
+        self.folder = self.root / real(folder).relative_to(self.top)
+        self.notices: list[str] = []
+        self.tip_folder = scratch / "tip"
         self._index = scratch / "index"
         try:
-            commit = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}").strip()
+            self._tip = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
         except UsageError:
             raise UsageError(self._absent()) from None
-        _git(self.top, "read-tree", "--no-sparse-checkout", commit, index=self._index)
-        self._left = set(_git(self.top, "ls-files", "-z", index=self._index).split("\0")) - {""}
+        self._tip = self._tip.strip()
+        self._base = self._merge_base()
+        _git(self.top, "read-tree", "--no-sparse-checkout", self._base, index=self._index)
+        self._tracked = _names(_git(self.top, "ls-files", "-z", index=self._index))
+        self._left = set(self._tracked)
         self.folder.mkdir(parents=True)
+        self.tip_folder.mkdir()
+        (self.root / ".git").mkdir()  # which makes the copy one project, as the working tree is
 
     def _absent(self) -> str:
         if _git(self.top, "rev-parse", "--is-shallow-repository").strip() == "true":
@@ -46,9 +61,58 @@ class Revision:
             )
         return f"git knows no commit {self.name}; check its spelling, or fetch it"
 
+    def _merge_base(self) -> str:
+        with contextlib.suppress(UsageError):
+            return _git(self.top, "merge-base", self._tip, "HEAD").strip()
+        # A shallow clone hides a commit's parents from git, but the commit still names them.
+        with contextlib.suppress(UsageError):
+            if f"\nparent {self._tip}\n" in _git(self.top, "cat-file", "commit", "HEAD").partition("\n\n")[0]:
+                return self._tip
+        self.notices.append(
+            f"This clone holds no common ancestor of HEAD and {self.name}, so every difference from {self.name} counts "
+            "as a change. If the clone is shallow, run `git fetch --unshallow`."
+        )
+        return self._tip
+
+    def earlier(self, path: Path) -> Path:
+        """The place in the copy of something in the working tree."""
+        return Path(os.path.normpath(self.root / os.path.relpath(path, self.top)))
+
+    def had(self, file: Path) -> bool:
+        return os.path.relpath(file, self.top) in self._tracked
+
+    def changed_files(self) -> set[Path]:
+        """Edited, added or removed since the merge base, whether committed or not."""
+        edited = _git(self.top, "diff", "--name-only", "--no-renames", "--ignore-submodules=none", "-z", self._base)
+        added = _git(self.top, "ls-files", "--others", "--exclude-standard", "-z")
+        return {self.top / name for name in _names(edited) | _names(added)}
+
     def copy(self, wanted: Callable[[Path], bool]) -> None:
         """`wanted` is given each file's place in the copy."""
-        names = {name for name in self._left if wanted(self._root / name)}
+        names = {name for name in self._left if wanted(self.root / name)}
         self._left -= names
         listed = os.fsencode("".join(f"{name}\0" for name in names))
-        _git(self.top, "checkout-index", f"--prefix={self._root}/", "-z", "--stdin", given=listed, index=self._index)
+        _git(self.top, "checkout-index", f"--prefix={self.root}/", "-z", "--stdin", given=listed, index=self._index)
+
+    def copy_links(self) -> None:
+        """One may stand for a folder of sources, and then its name does not say so."""
+        entries = (entry.partition("\t") for entry in _names(_git(self.top, "ls-files", "-sz", index=self._index)))
+        links = {self.root / name for mode, _, name in entries if mode.startswith("120000")}
+        self.copy(lambda path: path in links)
+
+    def copy_generated(self, suffixes: tuple[str, ...]) -> None:
+        """Ignored files such as `_version.py`, without which the copy of a package would not import."""
+        ignored = _git(self.top, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z")
+        for name in _names(ignored) - self._tracked:
+            file, copy = self.top / name, self.root / name
+            if name.endswith(suffixes) and not file.is_symlink() and real(copy) == copy and copy.parent.is_dir():
+                shutil.copyfile(file, copy)
+
+    def copy_from_tip(self, name: str) -> None:
+        """Puts a file of `folder` in `tip_folder`, as the named revision itself has it, if it does."""
+        copy = self.tip_folder / name
+        with contextlib.suppress(UsageError):
+            stored = (self.folder / name).relative_to(self.root)
+            listing = _git(self.top, "--literal-pathspecs", "ls-tree", self._tip, "--", str(stored))
+            if listing.startswith("100"):  # a regular file
+                copy.write_bytes(os.fsencode(_git(self.top, "cat-file", "blob", f"{self._tip}:{stored}")))

@@ -8,13 +8,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelrun.errors import UsageError
-from reports.report import EXIT_CODES, Finding, Report, Source
+from kernelrun.project import real
+from reports.report import EXIT_CODES, Check, Finding, Report, Source
 from reports.results import Level, Problem, Result, gap_of, problem_of
 from validator.audit import validate
 from validator.content import content_of
-from validator.gate.plan import Job
+from validator.finding_ids import sources_of, with_ids
+from validator.gate.job import Job, require_inside
+from validator.gate.plan import Plan
+from validator.gate.waivers import Waivers
 from validator.prepare import Progress
-from validator.replay import read_report, replay
+from validator.replay import read_report, replay_findings
 from validator.verdict import ranked, verdict
 
 _NO_SLOWER = 0.95  # of the earlier version's modelled speed
@@ -26,14 +30,15 @@ def file_name(kernel: str) -> str:
     return f"{readable}-{hashlib.sha256(ascii(kernel).encode()).hexdigest()[:6]}"
 
 
-def run(job: Job, witnesses: list[Path], progress: Progress) -> Result:
-    result = Result(str(job.kernel), remarks=list(job.remarks))
+def run(job: Job, plan: Plan, seed: int | None, progress: Progress) -> Result:
+    """Without a seed, the files' content gives one."""
+    result = Result(str(job.kernel), reference=str(job.shown_reference), remarks=list(job.remarks))
     try:
-        seed = content_of(job.kernel, job.reference).seed()
-        regressions = list(_regressions(job, witnesses, result, progress))
-        report = validate(
-            job.kernel, job.reference, baseline=job.baseline, seed=seed, progress=progress, **job.options.for_an_audit()
-        )
+        report = _audit(job, plan, seed, progress)
+        sources = sources_of(report)
+        regressions = [
+            _relocated(found, sources) for found in _regressions(job, plan.witnesses, report, result, progress)
+        ]
     except UsageError as error:
         message = str(error).replace(str(job.reference), str(job.shown_reference))
         result.problems.append(Problem("usage-error", "error", message, None))
@@ -42,56 +47,84 @@ def run(job: Job, witnesses: list[Path], progress: Progress) -> Result:
         if check.reason.startswith("the baseline does not pass"):  # this change may be its repair
             check.required = False
             result.remarks.append("Speed was not compared, since the earlier version fails the task's own test.")
-    report.findings = ranked(regressions + report.findings)
+    report.findings = with_ids(ranked(regressions + report.findings), sources)
     report.verdict = verdict(report.findings, report.checks)
-    report.reference.path, result.report = str(job.shown_reference), report
-    if report.baseline:  # its copy is about to go
-        report.baseline = Source(path=f"the earlier {job.kernel}", sha256=report.baseline.sha256)
-    result.problems = [_judged(finding, job) for finding in report.findings]
+    waivers = Waivers(job, report, progress)
+    result.problems = [_judged(finding, job, waivers.reason_for(finding)) for finding in report.findings]
+    result.remarks += waivers.remarks
     level: Level = "error" if "inconclusive" in job.options.fail_on else "warning"
     result.problems += [gap_of(check, "note" if result.errors else level) for check in report.gaps]
-    unused = job.waivers.keys() - {finding.id for finding in report.findings}
-    result.remarks += [f"The waiver {name} matches no finding of this audit." for name in sorted(unused)]
+    report.reference.path = str(job.shown_reference)
+    if report.baseline:  # its copy is about to go
+        report.baseline = Source(path=f"the earlier {job.kernel}", sha256=report.baseline.sha256)
+    result.report = report
     return result
 
 
-def _judged(finding: Finding, job: Job) -> Problem:
-    if not finding.verdict or finding.id in job.waivers:
-        return problem_of(finding, "note", job.waivers.get(finding.id, ""))
+def _audit(job: Job, plan: Plan, seed: int | None, progress: Progress) -> Report:
+    if job.refusal:
+        raise UsageError(job.refusal)
+    for path in filter(None, (job.reference, job.baseline)):  # which may lie in the revision's copy
+        require_inside(path, job.scope)
+    if seed is None:
+        seed = content_of(job.kernel, job.reference, job.scope).seed(plan.changed_files)
+    options = job.options.for_an_audit()
+    return validate(
+        job.kernel, job.reference, baseline=job.baseline, seed=seed, read=job.scope, progress=progress, **options
+    )
+
+
+def _judged(finding: Finding, job: Job, waiver: str) -> Problem:
+    if not finding.verdict or waiver:
+        return problem_of(finding, "note", waiver)
     fair_fast_path = job.options.fast_paths == "warn" and (finding.fallback_speedup or 0) >= _NO_SLOWER
     return problem_of(finding, "error" if finding.verdict in job.options.fail_on and not fair_fast_path else "warning")
 
 
-def _regressions(job: Job, folders: list[Path], result: Result, progress: Progress) -> Iterator[Finding]:
+def _saved_witnesses(job: Job, folders: list[Path]) -> Iterator[tuple[Path, Report]]:
     """One that the change deletes or edits still counts."""
-    files = (file for folder in folders for file in sorted((folder / file_name(job.name)).glob("*.json")))
-    for file in {file.read_bytes(): file for file in files}.values():
-        progress(f"replaying the saved witness {file.stem}")
+    files = [file for folder in folders for file in sorted((folder / file_name(job.name)).glob("*.json"))]
+    seen: list[Report] = []
+    for file in files:
+        require_inside(file, job.scope)
         saved = read_report(file)
-        if saved.baseline and not job.baseline:
-            continue
+        for_another = real(saved.reference.path) in map(real, job.other_references)
+        if saved not in seen and not for_another and (job.baseline or not saved.baseline):
+            seen.append(saved)
+            yield file, saved
+
+
+def _regressions(
+    job: Job, folders: list[Path], report: Report, result: Result, progress: Progress
+) -> Iterator[Finding]:
+    for file, saved in _saved_witnesses(job, folders):
+        progress(f"replaying the saved witness {file.stem}")
+        saved.settings.budget_seconds = job.options.budget
+        accusations = [finding for finding in saved.findings if finding.verdict]
         try:
-            replays = replay(file, job.kernel, job.reference, job.baseline, progress)
+            replays = replay_findings(saved, accusations, job.kernel, job.reference, job.baseline, progress, job.scope)
         except UsageError as error:
             result.remarks.append(f"The saved witness {file.stem} no longer fits: {error}")
             continue
         for again in replays:
             if again.status == "still fails":
-                message = f"A saved witness fails again. {again.detail}"
-                yield again.finding.model_copy(update={"message": message, **_relocated(again.finding)})
+                yield again.finding.model_copy(update={"message": f"A saved witness fails again. {again.detail}"})
+            elif again.out_of_time:
+                report.checks.append(Check(name=f"saved witness {file.stem}", status="not-run", reason=again.detail))
             elif again.status == "cannot tell":
                 result.remarks.append(f"The saved witness {file.stem} could not be run: {again.detail}")
 
 
-def _relocated(finding: Finding) -> dict[str, object]:
+def _relocated(finding: Finding, sources: dict[str, str]) -> Finding:
     """Its lines may have moved since it was saved."""
     moved: dict[str, object] = {}
+    texts = {real(name): text for name, text in sources.items()}
     for key, place in (("location", finding.location), ("other_location", finding.other_location)):
-        if place and Path(place.file).is_file():
-            lines = enumerate(Path(place.file).read_text(errors="replace").split("\n"), 1)
+        if place and real(place.file) in texts:
+            lines = enumerate(texts[real(place.file)].split("\n"), 1)
             same = [number for number, text in lines if place.text and text.strip().startswith(place.text)]
             moved[key] = place.model_copy(update={"line": min(same, key=lambda n: abs(n - place.line), default=1)})
-    return moved
+    return finding.model_copy(update=moved)
 
 
 def save_witnesses(job: Job, result: Result, folder: Path) -> Iterator[Path]:
@@ -105,10 +138,13 @@ def save_witnesses(job: Job, result: Result, folder: Path) -> Iterator[Path]:
             "listings": {},
             "unreached": [],
             "speed": None,
+            "notices": [],
         }
         saved: Report = result.report.model_copy(update=bare | {"findings": [finding]})
         saved.baseline = saved.baseline if finding.witness.metered else None
-        file = folder / file_name(job.name) / f"{finding.id}.json"
+        whose = f"-{file_name(job.shown_reference.name)}" if job.other_references else ""
+        file = folder / file_name(job.name) / f"{finding.id}{whose}.json"
+        require_inside(file, job.scope)
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(saved.as_json())
         yield file

@@ -13,6 +13,8 @@ from kernelrun.lab import Probed
 from kernelrun.metal import search
 from kernelrun.metal.runner import MetalRunner, NotTranslated
 from kernelrun.metal.suite import Suite, is_metal
+from kernelrun.project import real
+from kernelrun.sandbox.access import Scope
 from kernelrun.sandbox.budget import Budget
 from kernelrun.sandbox.jobs import zygote
 from kernelrun.source import read_source
@@ -33,22 +35,26 @@ _NOT_APPLICABLE = {
 
 @contextmanager
 def open_trials(
-    kernel: Path, reference: Path, baseline: Path | None, budget: float, progress: prepare.Progress
+    kernel: Path, reference: Path, baseline: Path | None, budget: float, progress: prepare.Progress, scope: Scope
 ) -> Iterator[Trials]:
     """The baseline is, unless one is given, the seed of the kernel's run or of its task."""
     prepare.require_numbers(budget)
     source = read_source(kernel, "candidate")
     if baseline and not is_metal(baseline):
         raise UsageError(f"the baseline of a Metal kernel must be a .metal file too, not {baseline}")
-    with closing(Suite(reference, Budget(budget))) as suite:
+    with closing(Suite(reference, Budget(budget), scope)) as suite:
         progress("starting the sandbox")
         warming = zygote()
         prepare.require_tools()
         assert warming.layers
         try:
-            seeds = (kernel.with_name(search.SEED), Path(suite.spec.seed_path))
+            named = Path(suite.spec.seed_path)
         except (Limitation, OutOfTime) as gap:
             raise UsageError(f"the reference {reference} does not load: {gap}") from None
+        seeds = [kernel.with_name(search.SEED)]
+        # The task's own code names this one, and may not name just any file. Suites keep it beside their package.
+        if suite.access.reaches(named) or real(named).is_relative_to(real(suite.package).with_name("seeds")):
+            seeds.append(named)
         baseline = baseline or next((seed for seed in seeds if is_metal(seed) and seed.is_file()), None)
         other = MetalRunner(suite, read_source(baseline, "baseline"), progress) if baseline else None
         yield Trials(MetalRunner(suite, source, progress), other)

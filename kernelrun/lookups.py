@@ -1,0 +1,57 @@
+"""The places where Python code looks for a file other than by an import statement."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kernelrun.source import parse_python
+
+_BY_NAME = {"open", "import_module", "__import__", "run_module", "run_path", "SourceFileLoader", "get_data"}
+_BY_NAME |= {"spec_from_file_location", "read_text", "read_bytes", "load_file", "loadtxt", "fromfile", "exec", "eval"}
+_OWNERS_OF_LOAD = ("", "cpp_extension", "torch", "np", "numpy")  # and not Triton's `tl`
+_BY_LISTING = {"exists", "isfile", "is_file", "isdir", "is_dir", "find_spec", "iter_modules", "walk_packages"}
+_BY_LISTING |= {"glob", "iglob", "rglob", "listdir", "scandir", "iterdir", "walk"}
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+@dataclass(frozen=True)
+class Lookup:
+    line: int
+    lists: bool  # it asks which files there are, and opens none
+    in_function: bool  # so importing its module need not run it
+    has_parameters: bool  # of that function, so another call may look for another file
+
+
+def lookups_in(text: str) -> list[Lookup]:
+    try:
+        return list(_lookups(parse_python(text), None))
+    except (SyntaxError, RecursionError):  # then it never runs
+        return []
+
+
+def _lookups(node: ast.AST, function: _Function | None) -> Iterator[Lookup]:
+    if isinstance(node, ast.Call):
+        owner, name = _called(node)
+        if name in _BY_LISTING or _opens_a_file(node, owner, name):
+            parameters = [part.arg for part in ast.walk(function.args) if isinstance(part, ast.arg)] if function else []
+            yield Lookup(node.lineno, name in _BY_LISTING, function is not None, bool(set(parameters) - {"self"}))
+    for child in ast.iter_child_nodes(node):
+        yield from _lookups(child, node if isinstance(node, _Function) else function)
+
+
+def _called(call: ast.Call) -> tuple[str, str]:
+    """The last two parts of the function's name."""
+    if isinstance(call.func, ast.Attribute):
+        owner = call.func.value
+        return getattr(owner, "attr", getattr(owner, "id", "an expression")), call.func.attr
+    return "", getattr(call.func, "id", "")
+
+
+def _opens_a_file(call: ast.Call, owner: str, name: str) -> bool:
+    if name == "load_inline":
+        return any(keyword.arg == "extra_include_paths" for keyword in call.keywords)
+    if name == "eval" and owner:  # a module's evaluation mode
+        return False
+    return name in _BY_NAME or (name == "load" and owner in _OWNERS_OF_LOAD)

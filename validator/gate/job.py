@@ -1,0 +1,46 @@
+"""One audit that the gate is to run."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelrun import project
+from kernelrun.errors import UsageError
+from kernelrun.project import real
+from kernelrun.sandbox.access import NO_SCOPE, Scope
+from validator.gate.policy import Options
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str  # the kernel's path, as the policy spells it
+    kernel: Path
+    reference: Path
+    shown_reference: Path  # its place in the working tree
+    options: Options
+    waivers: dict[str, str]
+    baseline: Path | None = None
+    remarks: tuple[str, ...] = ()
+    scope: Scope = NO_SCOPE
+    other_references: tuple[Path, ...] = ()  # that other tables give this kernel
+    refusal: str = ""  # why it may not be run
+
+
+def require_inside(path: Path, scope: Scope) -> None:
+    """Refuses a link that leaves the repository, and under `--since` any path that does. A change can write both."""
+    if scope.checkout is None:
+        return
+    spelled, target = Path(os.path.abspath(path)), real(path)
+    top = scope.earlier if scope.earlier and spelled.is_relative_to(scope.earlier) else scope.checkout
+    if any(target.is_relative_to(folder) and not project.is_hidden(target, folder) for folder in scope.folders):
+        return
+    if target.is_relative_to(top):
+        through_a_link = spelled != target and spelled.is_relative_to(top)
+        if not (through_a_link and project.is_hidden(target, top)):
+            return
+    elif scope.earlier is None and not spelled.is_relative_to(top):
+        return
+    shown = os.path.relpath(spelled, top)
+    raise UsageError(f"{shown} leads out of the repository's files; to allow that, name its folder under `read`")
