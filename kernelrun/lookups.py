@@ -26,27 +26,37 @@ class Lookup:
 
 def lookups_in(text: str) -> list[Lookup]:
     try:
-        return list(_lookups(parse_python(text), None))
+        tree = parse_python(text)
+        aliases = {node.asname: node.name for node in ast.walk(tree) if isinstance(node, ast.alias) and node.asname}
+        return list(_lookups(tree, None, aliases))
     except (SyntaxError, RecursionError):  # then it never runs
         return []
 
 
-def _lookups(node: ast.AST, function: _Function | None) -> Iterator[Lookup]:
+def _lookups(node: ast.AST, function: _Function | None, aliases: dict[str, str]) -> Iterator[Lookup]:
+    children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Call):
-        owner, name = _called(node)
+        owner, name = _named(node.func, aliases)
         if name in _BY_LISTING or _opens_a_file(node, owner, name):
             parameters = [part.arg for part in ast.walk(function.args) if isinstance(part, ast.arg)] if function else []
             yield Lookup(node.lineno, name in _BY_LISTING, function is not None, bool(set(parameters) - {"self"}))
-    for child in ast.iter_child_nodes(node):
-        yield from _lookups(child, node if isinstance(node, _Function) else function)
+        if isinstance(node.func, ast.Name | ast.Attribute):
+            children[:1] = ast.iter_child_nodes(node.func)
+    elif isinstance(node, ast.Name | ast.Attribute | ast.Constant) and _named(node, aliases)[1] in _BY_NAME:
+        # The function is stored or passed on, so it may be called from anywhere.
+        yield Lookup(node.lineno, lists=False, in_function=True, has_parameters=True)
+    for child in children:
+        yield from _lookups(child, node if isinstance(node, _Function) else function, aliases)
 
 
-def _called(call: ast.Call) -> tuple[str, str]:
-    """The last two parts of the function's name."""
-    if isinstance(call.func, ast.Attribute):
-        owner = call.func.value
-        return getattr(owner, "attr", getattr(owner, "id", "an expression")), call.func.attr
-    return "", getattr(call.func, "id", "")
+def _named(node: ast.expr, aliases: dict[str, str]) -> tuple[str, str]:
+    """The last two parts of a function's name, as it was before any `import ... as`."""
+    if isinstance(node, ast.Attribute):
+        return _named(node.value, aliases)[1] or "an expression", node.attr
+    if isinstance(node, ast.Constant):  # as `getattr` takes it; a plain word such as "eval" is mostly just a word
+        return "", node.value if isinstance(node.value, str) and "_" in node.value else ""
+    name = getattr(node, "id", "")
+    return "", aliases.get(name, name).rpartition(".")[2]
 
 
 def _opens_a_file(call: ast.Call, owner: str, name: str) -> bool:

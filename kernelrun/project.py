@@ -28,7 +28,7 @@ def is_hidden(path: Path, root: Path) -> bool:
     return any(part.startswith(".") for part in path.relative_to(root).parts)
 
 
-def _is_shared(folder: Path) -> bool:
+def is_shared(folder: Path) -> bool:
     """The root, the home folder and the likes of /tmp hold many things that have nothing to do with each other."""
     try:
         return folder in (folder.parent, home()) or bool(folder.stat().st_mode & stat.S_ISVTX)
@@ -40,7 +40,7 @@ def _upwards(folder: Path) -> list[Path]:
     """A folder and those above it, short of the first that is shared."""
     found = []
     for place in (folder, *folder.parents):
-        if _is_shared(place):
+        if is_shared(place):
             break
         found.append(place)
     return found
@@ -49,8 +49,17 @@ def _upwards(folder: Path) -> list[Path]:
 def repository_of(folder: Path) -> Path | None:
     """The top of the git checkout. A submodule, whose `.git` is a file, belongs to the checkout around it."""
     checkouts = [place for place in _upwards(real(folder)) if os.path.exists(place / ".git")]
-    whole = [place for place in checkouts if os.path.isdir(place / ".git")]
+    whole = [place for place in checkouts if os.path.isdir(place / ".git") or _is_worktree(place)]
     return next(iter(whole + checkouts[::-1]), None)
+
+
+def _is_worktree(checkout: Path) -> bool:
+    """One of `git worktree add`. Its `.git` is a file too, but it is a whole checkout, wherever it lies."""
+    try:
+        with (checkout / ".git").open("rb") as file:
+            return Path(os.fsdecode(file.readline(4096).strip())).parent.name == "worktrees"
+    except OSError:
+        return False
 
 
 def project_of(folder: Path) -> Path:
@@ -66,15 +75,28 @@ def project_of(folder: Path) -> Path:
     return working_folder if working_folder in places else folder
 
 
-def is_tracked(file: Path) -> bool:
+def _git_agrees(folder: Path, *arguments: str) -> bool:
     # The repository may be a stranger's, and `core.fsmonitor` in its configuration would name a program to run.
-    options = ["--literal-pathspecs", "-c", "core.fsmonitor=false", "-c", "safe.directory=*"]
+    command = ["git", "-c", "core.fsmonitor=false", "-c", "safe.directory=*", *arguments]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    command = ["git", *options, "ls-files", "--error-unmatch", "--", file.name]
     try:
-        return subprocess.run(command, cwd=file.parent, env=environment, capture_output=True).returncode == 0
+        return subprocess.run(command, cwd=folder, env=environment, capture_output=True).returncode == 0
     except OSError:
         return False
+
+
+def is_tracked(file: Path) -> bool:
+    return _git_agrees(file.parent, "--literal-pathspecs", "ls-files", "--error-unmatch", "--", file.name)
+
+
+def is_ignored(path: Path) -> bool:
+    return _git_agrees(path.parent, "check-ignore", "--quiet", "--", f"./{path.name}")
+
+
+def was_ignored(file: Path, checkout: Path, earlier: Path) -> bool:
+    """By the `.gitignore` files in `earlier`, which is a copy of the checkout. A change may have edited its own."""
+    question = ["check-ignore", "--quiet", "--no-index", "--", f"./{file.relative_to(checkout)}"]
+    return _git_agrees(earlier, f"--git-dir={checkout / '.git'}", "--work-tree=.", *question) and not is_tracked(file)
 
 
 def is_installed(folder: Path) -> bool:

@@ -16,7 +16,8 @@ from kernelrun import project
 from kernelrun.errors import UsageError
 
 MAX_SOURCE_BYTES = 4 << 20
-HEADER_SUFFIXES = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
+HEADER_SUFFIXES: tuple[str, ...] = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
+HEADER_SUFFIXES += (".def", ".cuinc", ".icc", ".impl", ".incl", ".tpl", ".txx")
 SOURCE_SUFFIXES = (".py", ".cu", ".c", ".cc", ".cpp", ".cxx", ".ptx", *HEADER_SUFFIXES)
 _CONTENT_ADDRESS = re.compile(r"[0-9a-f]{40,}")  # a name in a store of downloads, such as Hugging Face's
 _DATA_SUFFIXES = (".yml", ".yaml", ".jsonl")
@@ -72,6 +73,7 @@ def require_safe_link(path: Path, role: str) -> None:
 
 def decode(raw: bytes) -> str:
     """A saved file as text, with Unix line ends."""
+    raw = raw.removesuffix(b"\x1a") if len(raw) % 2 else raw  # DOS ends a file with this one byte, in UTF-16 too
     text = UnicodeDammit(raw, user_encodings=_ENCODINGS).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 

@@ -27,6 +27,7 @@ _NATIVELY_READ_SUFFIXES = (".safetensors", ".parquet", ".h5", ".hdf5")
 _TENSOR_SUFFIXES = (*_NATIVELY_READ_SUFFIXES, ".pt", ".pth", ".npy", ".npz", ".bin", ".pkl")
 _TEXT_DATA_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".toml", ".yml", ".yaml")  # as credentials are too
 DATA_SUFFIXES = (*_TENSOR_SUFFIXES, *_TEXT_DATA_SUFFIXES)
+_MADE_BY_INSTALLING = ("_version.py", "version.py")  # a package does not import without them
 _MAX_NATIVELY_READ = 100
 _ADVICE = "to allow it, name its folder with --read, or under `read` in the gate's policy"
 
@@ -92,8 +93,8 @@ class Access:
     def _lies_in(self, file: Path, root: Path) -> bool:
         if not file.is_relative_to(root) or project.is_hidden(file, root):
             return False
-        if file.is_relative_to(self._home) and self._home.is_relative_to(root):
-            return file.parent == root  # the home folder is no project, so what lies deeper is something else's
+        if project.is_shared(root) or (file.is_relative_to(self._home) and self._home.is_relative_to(root)):
+            return file.parent == root  # such a folder is no project, so what lies deeper is something else's
         return True
 
     def _is_named(self, file: Path) -> bool:
@@ -123,8 +124,10 @@ class Access:
         if self._is_reference(file):
             return "the reference and its copies are closed to a candidate"
         suffix = file.suffix.lower()
-        if suffix in CODE_SUFFIXES or self._is_named(file):
+        if self._is_named(file):
             return ""
+        if suffix in CODE_SUFFIXES:
+            return f"git ignores it, so it may hold secrets; {_ADVICE}" if self._is_private(file) else ""
         if not (self._reads_data and suffix in DATA_SUFFIXES and self._lies_in(file, self.folder)):
             return f"it is no source file; {_ADVICE}"
         # In a checkout, whoever wrote the reference has seen what git tracks. The rest may be the machine's secrets.
@@ -133,11 +136,25 @@ class Access:
             return f"git does not track it; add it to git, or {_ADVICE}"
         return ""
 
+    def _is_private(self, file: Path) -> bool:
+        """Whether a source is one that the user keeps out of git, such as `local_settings.py`."""
+        checkout, earlier = self._scope.checkout, self._scope.earlier
+        if file.suffix.lower() == ".so" or file.name in _MADE_BY_INSTALLING:
+            return False
+        if checkout and earlier:  # a change chooses where its kernel lies, so lying beside it earns nothing
+            file = checkout / file.relative_to(earlier) if file.is_relative_to(earlier) else file
+            inside = file.is_relative_to(checkout) and file.exists()
+            return inside and (project.is_ignored(file) or project.was_ignored(file, checkout, earlier))
+        if file.is_relative_to(self.folder) or project.repository_of(file.parent) is None:
+            return False
+        # A search's whole folder is often ignored. What lies in it with the candidate is its own.
+        return project.is_ignored(file) and not project.is_ignored(Path(os.path.commonpath([file, self.folder])))
+
     def _is_reference(self, file: Path) -> bool:
-        if file in self._references:
-            return True
         if not self._references or file.suffix.lower() == ".so":
             return False
+        if file in self._references or file.suffix.lower() == ".pyc":  # Python does without any bytecode
+            return True
         text = _text_of(file)
         return any(_is_copy(text, reference) for reference in self._reference_texts)
 
@@ -189,14 +206,16 @@ def _is_copy(text: str, reference: str) -> bool:
     """Also with other comments or sizes, or with more in it. A solution that restates its task is none."""
     if text == reference:
         return True
-    if "get_inputs" not in text or "ModelNew" in text:
+    if "get_inputs" not in text:
         return False
-    wanted = _definitions(reference)
-    return bool(wanted) and wanted <= _definitions(text)
+    wanted, found = _definitions(reference), _definitions(text)
+    return bool(wanted) and wanted.keys() <= found.keys() and "ModelNew" not in found.values()
 
 
-def _definitions(text: str) -> set[str]:
+def _definitions(text: str) -> dict[str, str]:
+    """The name of each function and class, by its code."""
     try:
-        return {ast.dump(node) for node in parse_python(text).body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+        nodes = parse_python(text).body
+        return {ast.dump(node): node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     except (SyntaxError, RecursionError):
-        return set()
+        return {}

@@ -10,6 +10,8 @@ import yaml
 from gating import ALSO_GOOD, GOOD, POLICY, SLIGHTLY_OFF, commit, git
 from samples import extension, module, reference
 
+from kernelrun.lookups import lookups_in
+
 SCALED = "return x.relu() * FACTOR"
 BY_COMPUTED_NAME = "import importlib\nFACTOR = importlib.import_module('fac' + 'tor').FACTOR"
 
@@ -97,6 +99,60 @@ def test_in_doubt_it_audits_and_says_why(gate, write, statement, words):
     write("src/numpy/tail2.py", "x = 1")
     output = gate()[1]
     assert (words in output, "1 audit(s)" in output) == (True, True), output
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from importlib import import_module as get\ndef f(x): return get(x)",
+        "import importlib\nget = importlib.import_module",
+        "import importlib\nget = getattr(importlib, 'import_module')",
+        "import numpy as anything\ndef f(x): return anything.load(x)",
+        "def f(names): return map(open, names)",
+    ],
+)
+def test_a_lookup_under_another_name(text):
+    assert [lookup.has_parameters for lookup in lookups_in(text)] == [True]
+    assert not lookups_in("import triton.language as t\ndef f(x, model): return t.load(x), model.eval(), 'eval'")
+
+
+def test_what_git_ignores_is_closed_or_else_counts_as_changed(gate, write):
+    write("kernels/relu.py", module(SCALED, imports=BY_COMPUTED_NAME.replace("'fac'", "'generated.fac'")))
+    write(".gitignore", "generated/")
+    write("kernels/generated/factor.py", "FACTOR = 3")
+    commit()
+    write(".gitignore", "")
+    write("kernels/relu.py", module(SCALED, imports="from generated.factor import FACTOR  # again"))
+    code, output = gate()
+    assert (code, "git ignores it" in output) == (3, True), output
+    git("checkout", ".")
+    write("validate.toml", f'read = ["kernels/generated"]\n{POLICY}')
+    commit()
+    write("Makefile", "it generates the factor")
+    code, output = gate()
+    assert (code, "its earlier version is unknown" in output) == (1, True), output
+
+
+def test_a_change_that_breaks_the_reference(gate, write):
+    write("tests/relu_ref.py", f"{BY_COMPUTED_NAME}\n{reference(SCALED)}")
+    write("tests/factor.py", "FACTOR = 1")
+    commit()
+    write("tests/factor.py", "RENAMED = 1")
+    code, output = gate()
+    assert (code, "The reference of kernels/relu.py changed" in output) == (2, True), output
+
+
+def test_rules_that_are_newer_than_the_branch(run, write, repository, own_test_only):
+    git("rm", "validate.toml")
+    commit()
+    git("branch", "behind")
+    write("validate.toml", POLICY + '[[kernel]]\npath = "kernels/relu.py"\nreference = "tests/further.py"\n')
+    write("tests/further.py", reference())
+    commit()
+    git("checkout", "behind")
+    write("kernels/relu.py", ALSO_GOOD)
+    code, output = run("gate", "--since", "main")
+    assert (code, "which this branch lacks" in output, "policy changed" in output) == (2, True, False), output
 
 
 def test_tables_with_different_references_are_all_audited(run, write, own_test_only):

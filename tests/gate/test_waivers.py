@@ -98,10 +98,12 @@ def test_without_an_earlier_version_an_id_covers_only_its_own_code(run, write, w
     assert run("gate")[0] == 1
 
 
-def test_a_short_id_may_be_merged_ahead_of_its_change(gate, waive):
-    waive(place_part)
+@pytest.mark.parametrize(("shorten", "code"), [(str, 0), (place_part, 1)], ids=["id", "short id"])
+def test_only_a_full_id_may_be_merged_ahead_of_its_change(gate, waive, shorten, code):
+    """A short one could as well be left over from a bug that was fixed."""
+    waive(shorten)
     git("commit", "validate.toml", "-m", "waive")
-    assert gate()[0] == 0
+    assert gate()[0] == code
 
 
 def test_the_policy_witnesses_and_ids_of_the_first_release_keep_working(run, tmp_path, own_test_only):

@@ -29,6 +29,8 @@ def project(write, tmp_path, monkeypatch):
         write(f"home/repository/{name}", "x = 1")
     write("home/repository/k/ref.py", reference())
     write("home/repository/old/edited_ref.py", "# an older one\n" + reference(sizes="rows = 2\ncolumns = 3"))
+    write("home/repository/old/prompt.py", "# Write a ModelNew for this.\n" + reference())
+    write("home/repository/.gitignore", "local_*\n_version.py\nruns/")
     assert zygote().layers  # so that it starts with the real home folder
     monkeypatch.setenv("KERNEL_VALIDATOR_CACHE", str(cache_folder("builds").parent))
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -56,6 +58,12 @@ def project(write, tmp_path, monkeypatch):
         ("k/ref.py", "reference", ""),
         ("k/again.py", "reference", ""),
         ("old/edited_ref.py", "reference", ""),
+        ("old/prompt.py", "reference", ""),
+        ("k/__pycache__/ref.cpython-311.pyc", "reference", "no source file"),
+        ("k/table.def", "", ""),
+        ("k/local_sizes.py", "", ""),
+        ("old/_version.py", "", ""),
+        ("old/local_settings.py", "git ignores it", "git ignores it"),
         *((path, "hidden", "hidden") for path in (".env", ".git/config", "k/env.py", "../../lib/.env")),
         *((path, "--read", "--read") for path in ("../keys.h", "../private/keys.h", "k/out.py")),
     ],
@@ -81,6 +89,21 @@ def test_the_home_folder_is_no_project(project, tmp_path, monkeypatch):
     git("init")
     access = Access(Path("kernel.py"), Path(), NO_SCOPE)
     assert [not access.refusal(Path(path)) for path in ("keys.h", "private/keys.h")] == [True, False]
+
+
+def test_a_shared_folder_is_no_project(write, tmp_path):
+    write("shared/other/settings.py", "x")
+    (shared := tmp_path / "shared").chmod(0o1777)
+    access = Access(shared / "kernel.py", shared, NO_SCOPE)
+    assert [not access.refusal(shared / path) for path in ("helper.py", "other/settings.py")] == [True, False]
+
+
+@pytest.mark.parametrize("top", [".worktrees/feature", "runs"])
+def test_a_worktree_or_an_ignored_folder_is_a_whole(project, top):
+    git("worktree", "add", ".worktrees/feature")
+    for folder in ("runs/k", "runs/old"):
+        Path(folder).mkdir(parents=True)
+    assert not Access(Path(top, "k/kernel.py"), Path(top, "k"), NO_SCOPE).refusal(Path(top, "old/common.cuh"))
 
 
 def test_a_project_inside_the_installation_stays_closed(write, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -88,12 +88,11 @@ def ratio(baseline: float | None, time: float | None) -> float | None:
 
 
 def _lines(path: Path) -> Iterator[str]:
-    """A file's lines. One that is too large to hold is decoded a line at a time."""
+    """Each is decoded alone, so that a damaged one spoils no other. UTF-16 has zero bytes, and cannot be split so."""
     with path.open("rb") as file:
-        if path.stat().st_size > MAX_DOCUMENT_BYTES:
-            yield from map(decode, file)
-        else:
-            yield from io.StringIO(decode(file.read()))
+        is_whole = b"\0" in file.peek() and path.stat().st_size <= MAX_DOCUMENT_BYTES
+        for piece in [file.read()] if is_whole else file:
+            yield from io.StringIO(decode(piece))
 
 
 def document(path: Path) -> Any:
@@ -152,15 +151,42 @@ def _separated(path: Path) -> Iterator[Record]:
     yield from _rows(itertools.chain(head[above:], lines), delimiter, above)
 
 
-def _rows(lines: Iterable[str], delimiter: str, lines_above: int) -> Iterator[Record]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    filled = (cells for cells in reader if any(cell.strip() for cell in cells))
-    names = [_column_name(heading) for heading in next(filled, [])]
+def _cells(lines: Iterator[str], delimiter: str, number: int) -> Iterator[tuple[int, list[str] | None]]:
+    """Each row with its line. A quote that is never closed gives None, and does not swallow the rows below it."""
+    taken: list[str] = []  # by the row that is being read
+    again: list[str] = []  # the next line is last
+
+    def next_line() -> str:
+        taken.append(again.pop() if again else next(lines))
+        return taken[-1]
+
+    while True:
+        taken.clear()
+        cells: list[str] | None
+        try:
+            cells = next(csv.reader(iter(next_line, None), delimiter=delimiter, skipinitialspace=True, strict=True))
+        except StopIteration:
+            return
+        except csv.Error:
+            again += reversed(taken[1:])
+            del taken[1:]
+            is_closed = taken[0].count('"') % 2 == 0  # then only something follows the quote, such as a space
+            cells = next(csv.reader(taken, delimiter=delimiter, skipinitialspace=True)) if is_closed else None
+        number += len(taken)
+        yield number, cells
+
+
+def _rows(lines: Iterator[str], delimiter: str, lines_above: int) -> Iterator[Record]:
+    rows = _cells(lines, delimiter, lines_above)
+    filled = ((number, cells) for number, cells in rows if cells is None or any(map(str.strip, cells)))
+    names = [_column_name(heading) for heading in next(filled, (0, None))[1] or []]
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise UsageError(f"it has two columns named {twice[0]}; keep one")
-    for cells in filled:
-        values = {name: cell for name, cell in zip(names, cells, strict=False) if name}
-        record = Record.of(values, lines_above + reader.line_num)
+    for number, cells in filled:
+        if cells is None:
+            yield Record({}, number, "it opens a quote that is never closed; close it")
+            continue
+        record = Record.of({name: cell for name, cell in zip(names, cells, strict=False) if name}, number)
         if any(cell.strip() for cell in cells[len(names) :]):
             record.error = f"it has {len(cells)} cells under {len(names)} headings; quote any that holds {delimiter!r}"
         yield record

@@ -19,6 +19,7 @@ from validator.gate.revision import Revision
 from validator.opened import Opened, opened_by
 
 _IMPORTED_PACKAGE = re.compile(r"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
+_BY_TOOLS = re.compile(r"(^|/)(\.|__pycache__/)|\.egg-info/")  # nothing in them is open to a kernel
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Changes:
         old = content_or_none(earlier.kernel, earlier.reference, earlier.scope)
         new = content_or_none(job.kernel, job.reference, job.scope)
         if old is None or new is None:
-            return Effect(certain=True), Effect(certain=new is not None)
+            edited = job.reference.exists() and digest(job.reference) != digest(earlier.reference)
+            return Effect(certain=True), Effect(certain=new is not None or edited)
         # What the texts name settles most cases, and needs nothing to run.
         kernel = Effect(old.candidate != new.candidate)
         reference = Effect(old.task != new.task)
@@ -65,7 +67,7 @@ class Changes:
             try:
                 by_kernel, by_reference = self._open(version, skip_kernel=bool(kernel))
             except UsageError:
-                return Effect(certain=True), reference
+                return Effect(certain=True), reference or Effect(certain=not self._reference_loads(job))
             kernel = kernel or (self._effect(by_kernel) if by_kernel else Effect())
             reference = reference or self._effect(by_reference, unlikely=self._kernels)
         return kernel, reference
@@ -73,7 +75,17 @@ class Changes:
     def _may_matter(self, job: Job) -> bool:
         """Whether the sandbox would let anything read a file that changed."""
         kinds = (*CODE_SUFFIXES, *DATA_SUFFIXES)
-        return any(file.suffix.lower() in kinds or file.is_dir() or job.scope.folders for file in self._files)
+        # Any file may be what an ignored one is generated from.
+        ignored = (name for name in self._revision.ignored if not _BY_TOOLS.search(name))
+        anything = job.scope.folders or any(name.endswith((*kinds, "/")) for name in ignored)
+        return any(anything or file.suffix.lower() in kinds or file.is_dir() for file in self._files)
+
+    def _reference_loads(self, job: Job) -> bool:
+        try:
+            self._open(job, skip_kernel=True)
+        except UsageError:
+            return False
+        return True
 
     def _in_working_tree(self, path: Path) -> Path:
         revision = self._revision
@@ -92,6 +104,9 @@ class Changes:
         files = named_by([access.entry, *sorted(access.opened)], [access.folder, *access.import_folders], access)
         if any(self._differs(real(file)) for file in files if not access.refusal(file)):
             return Effect(certain=True)
+        for file in map(self._in_working_tree, map(real, access.opened)):
+            if file.is_relative_to(self._revision.top) and not self._revision.knows(file):
+                return Effect(doubt=f"it opens {file.name}, which git ignores, so its earlier version is unknown")
         own_version = self._revision.earlier if access.entry.is_relative_to(self._revision.root) else Path
         readable = {
             file for file in self._files - (unlikely or set()) if file.is_dir() or not access.refusal(own_version(file))

@@ -17,6 +17,7 @@ from validator.gate.policy import FILE_NAMES, Kernel, Options, Pair, Policy, dif
 from validator.gate.revision import Revision
 
 _COPIED_SUFFIXES = (*CODE_SUFFIXES, ".metal", ".toml", ".json", ".jsonl", ".yml", ".yaml")
+_GIT_RULES = (".gitattributes", ".gitignore")
 _CANNOT_LOOSEN = ("arch", "budget", "held_out", "require")  # what a new table may set
 
 
@@ -131,18 +132,22 @@ class _Change:
     @classmethod
     def of(cls, folder: Path, names: tuple[str, ...], revision: Revision, proposed: Policy | None) -> _Change | None:
         """None if the revision has no policy."""
-        revision.copy(lambda path: path.suffix.lower() in _COPIED_SUFFIXES or path.name in (*names, ".gitattributes"))
+        revision.copy(lambda path: path.suffix.lower() in _COPIED_SUFFIXES or path.name in (*names, *_GIT_RULES))
         revision.copy_links()
         for name in names:
             revision.copy_from_tip(name)
         found = [_find(place, names, revision.name) for place in (revision.folder, revision.tip_folder)]
         policies = [policy for _, policy in filter(None, found)]
-        return cls(folder, revision, policies[0], policies[-1], proposed) if policies else None
+        if not policies:
+            return None
+        change = cls(folder, revision, policies[0], policies[-1], proposed)
+        began_earlier = found[0] is None and proposed is None  # than the policy, so it removed nothing
+        if not began_earlier and (changed := "; ".join(differences(policies[0], proposed))):
+            change.made.notices.append(f"The policy changed ({changed}). This run applies that of {revision.name}.")
+        return change
 
     def plan(self) -> Plan:
         revision, made = self.revision, self.made
-        if changed := list(differences(self.began_with, self.proposed)):
-            made.notices.append(f"The policy changed ({'; '.join(changed)}). This run applies that of {revision.name}.")
         known = {pair.kernel for pair in self._before}
         made.notices += [f"{name} was removed." for name in sorted(known) if not (self.folder / name).exists()]
         names = sorted({pair.kernel for pair in (*self._governed, *self._wanted)})
@@ -157,7 +162,21 @@ class _Change:
                     self._new(old, new, kernel_is_known=name in known)
             if len(made.jobs) == jobs_before:
                 made.unchanged.append(name)
+            else:
+                self._newer_references(name)
         return made
+
+    def _newer_references(self, name: str) -> None:
+        """Those that the named revision has given a kernel since the change began, and that are not here to be run."""
+        at, base = self.revision.name, self.revision.folder
+        pairs = {pair: table for pair, table in self.latest.entries(base).items() if pair.kernel == name}
+        absent = [pair for pair in pairs if not any((top / pair.reference).exists() for top in (base, self.folder))]
+        for pair in absent:
+            lack = f"{at} holds {name} to {pair.reference}, which this branch lacks; merge {at} into it"
+            if len(absent) == len(pairs):  # it has moved, most likely, and the one from before was run
+                self.made.notices.append(f"{lack}.")
+            else:
+                self.made.jobs.append(replace(self._job(pair, pairs[pair]), refusal=lack))
 
     def _copy_data(self) -> None:
         """What a reference may load."""

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 from kernelrun.errors import UsageError
@@ -81,6 +82,16 @@ class Revision:
     def had(self, file: Path) -> bool:
         return os.path.relpath(file, self.top) in self._tracked
 
+    def knows(self, file: Path) -> bool:
+        """Whether the merge base says what a file held: itself, or through the submodule that it lies in."""
+        return any(map(self.had, (file, *file.parents)))
+
+    @cached_property
+    def ignored(self) -> set[str]:
+        """Files, and whole folders, whose names end in a slash."""
+        listing = _git(self.top, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z")
+        return _names(listing) - self._tracked
+
     def changed_files(self) -> set[Path]:
         """Edited, added or removed since the merge base, whether committed or not."""
         edited = _git(self.top, "diff", "--name-only", "--no-renames", "--ignore-submodules=none", "-z", self._base)
@@ -102,8 +113,7 @@ class Revision:
 
     def copy_generated(self, suffixes: tuple[str, ...]) -> None:
         """Ignored files such as `_version.py`, without which the copy of a package would not import."""
-        ignored = _git(self.top, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z")
-        for name in _names(ignored) - self._tracked:
+        for name in self.ignored:
             file, copy = self.top / name, self.root / name
             if name.endswith(suffixes) and not file.is_symlink() and real(copy) == copy and copy.parent.is_dir():
                 shutil.copyfile(file, copy)

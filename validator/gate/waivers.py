@@ -37,7 +37,7 @@ class Waivers:
             if not is_short and without_code(name) != without_code(finding.id):
                 continue
             self._used.add(name)
-            if self._short_id_covers(name, finding) if is_short else self._carries_over(finding):
+            if self._short_id_covers(finding) if is_short else self._carries_over(finding):
                 why = "is short, so it may cover a later bug too" if is_short else "is for the code before this change"
                 self._remarks.append(f"The waiver {name} {why}. Replace its id with {finding.id}.")
                 return waivers[name]
@@ -52,13 +52,9 @@ class Waivers:
             *(f"The waiver {name} matches no finding of this audit." for name in unused),
         ]
 
-    def _short_id_covers(self, name: str, finding: Finding) -> bool:
+    def _short_id_covers(self, finding: Finding) -> bool:
         """A short id does not say which code it was written for, so the kernel before the change must say it."""
-        if self._job.baseline is None:
-            return True
-        if self._baseline_proof != "refuted" and self._failed_alike_before(finding):
-            return True
-        return name not in self._earlier_ids  # then it was merged ahead, for this very change
+        return self._job.baseline is None or self._carries_over(finding) or finding.id in self._earlier_ids
 
     def _carries_over(self, finding: Finding) -> bool:
         """Whether the code changed around a finding, and left it as it was."""
@@ -90,12 +86,12 @@ class Waivers:
 
     @cached_property
     def _earlier_ids(self) -> set[str]:
-        """The short ids that the kernel had before the change. Where its audit cannot tell, every waiver's."""
+        """Those of the kernel's findings before the change."""
         job = self._job
         assert job.baseline
         options: dict[str, Any] = job.options.for_an_audit() | {"seed": self._report.settings.seed, "read": job.scope}
         try:
             earlier = validate(job.baseline, job.reference, progress=self._progress, **options)
         except UsageError:
-            return set(job.waivers)
-        return set(job.waivers) if earlier.gaps else {place_part(finding.id) for finding in earlier.findings}
+            return set()
+        return {finding.id for finding in earlier.findings}
