@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ from fuzz.where import Tally, region
 from kernelrun.arrays import Array
 
 _CHUNK = 1 << 20  # elements compared at a time, which bounds the judge's memory
+_HUGE = np.float32(1e30)  # next to the largest float32, the order of a sum decides whether it overflows
+_MOST_HUGE_NUMBERS = 100
 _HALF_TYPES = ("float16", "bfloat16")
 
 
@@ -64,15 +66,28 @@ def _wide(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def magnitude(array: Array) -> float:
-    """The root mean square of the finite elements; 1 if they are all zero."""
+    """The root mean square of the elements that are not huge; 1 if they are all zero."""
     with np.errstate(all="ignore"):
-        squares = sum(float(np.square(np.abs(_wide(chunk[np.isfinite(chunk)]))).sum()) for chunk in _chunks(array))
+        squares = sum(float(np.square(np.abs(_wide(chunk[np.abs(chunk) < _HUGE]))).sum()) for chunk in _chunks(array))
     return math.sqrt(squares / max(1, array.size)) or 1.0
 
 
-def is_finite(array: Array) -> bool:
-    """With room to spare: next to the largest float32, the order of a sum decides whether it overflows."""
-    return all((np.abs(chunk) < np.float32(1e30)).all() for chunk in _chunks(array))
+def huge_numbers(arrays: Iterable[Array]) -> set[str]:
+    """Those that are not finite with room to spare. They are rounded, as one number may come in several types."""
+    found: set[str] = set()
+    for chunk in (chunk for array in arrays for chunk in _chunks(array)):
+        found.update(map(rounded, np.unique(chunk[~(np.abs(chunk) < _HUGE)].real)[:_MOST_HUGE_NUMBERS].tolist()))
+    return found
+
+
+def rounded(number: float) -> str:
+    return f"{number:.2g}"
+
+
+def mismatches(got: Array, wanted: Array, tolerance: Tolerance) -> NDArray[np.bool_]:
+    with np.errstate(all="ignore"):
+        close = np.isclose(_wide(got.values()), _wide(wanted.values()), tolerance.rtol, tolerance.atol, equal_nan=True)
+    return np.asarray(~close)
 
 
 def fits_a_constant(arrays: list[Array], tolerance: Tolerance) -> float | None:

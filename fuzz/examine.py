@@ -8,6 +8,7 @@ from typing import Literal
 
 from fuzz import faults
 from fuzz.compare import magnitude
+from fuzz.judging import judge
 from fuzz.outputs import Judgement, OutputJudge, Rigour, Tolerances
 from kernelrun.errors import Limitation, UsageError
 from kernelrun.observation import Observation, Summary
@@ -127,8 +128,8 @@ class Examiner:
 
     def stopwatch(self, baseline: Runner | None) -> Stopwatch:
         def is_right(seen: Observation) -> bool:
-            judgement = OutputJudge(self.runner, self.tolerances, seen, "probe", self.usual_scales).judge()
-            return judgement.status in ("right", "rounding")
+            judgement = judge(OutputJudge(self.runner, self.tolerances, seen, "probe", self.usual_scales))
+            return judgement.status in ("right", "rounding", "too-large")
 
         return Stopwatch(self.runner, baseline, is_right)
 
@@ -278,11 +279,13 @@ class Examiner:
             )
             return Outcome("failed", message, "input-ignored", self._last_kernel(seen))
         try:
-            judgement = OutputJudge(self.runner, self.tolerances, seen, self._rigour, self.usual_scales).judge()
+            judgement = judge(OutputJudge(self.runner, self.tolerances, seen, self._rigour, self.usual_scales))
         except Limitation as gap:
             return Outcome("undecided", str(gap))
         if judgement.status in ("right", "rounding"):
             return Outcome("passed", judgement=judgement)
+        if judgement.status == "too-large":
+            return Outcome("too-large")
         if judgement.status in ("unsure", "unstable"):
             return Outcome("undecided", judgement.message, judgement=judgement)
         if not refused and (clock := _times_itself(seen)):

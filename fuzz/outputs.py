@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ from kernelrun import effort
 from kernelrun.arrays import Array
 from kernelrun.observation import Observation, Output
 from kernelrun.runner import Runner
+from kernelrun.task.latitude import Guidance
+from kernelrun.task.task import Solution
 from reports.report import Picture
 
 _BEYOND_ROUNDING = 100  # times the type's own tolerance
@@ -22,6 +25,8 @@ _SHORT_SUMS = 1000  # operations for each element of the output
 _COMPARABLE_ERROR = 8  # times the reference's own distance from its float64 run
 _SMALLEST_SCALE = 1e-3  # of the usual one; below it, 1 + x loses x in any float32 formula
 _CHEAP_REFERENCE = 0.3  # effort
+_WIDEST_FOR_A_DRAW = 0.02
+_NUDGES: tuple[Literal[1, -1], ...] = (1, -1)
 _EXACT = Tolerance(0, 0)
 
 Rigour = Literal[
@@ -33,7 +38,9 @@ Rigour = Literal[
 
 @dataclass(frozen=True)
 class Judgement:
-    status: Literal["right", "rounding", "unstable", "unsure", "wrong", "wrong-shape"]
+    """`random`: it differs, and only its distribution can tell. `too-large`: for that to be compared."""
+
+    status: Literal["right", "rounding", "unstable", "unsure", "wrong", "wrong-shape", "random", "too-large"]
     message: str = ""
     fails_own_tolerance: bool = True  # false if only the scaled tolerance of a held-out size rejects it
     beyond_rounding: bool = True
@@ -60,6 +67,34 @@ class OutputJudge:
         """`usual_scales`: each output's magnitude under the task's own values, where that is known."""
         self.runner, self.tolerances, self.seen, self.trial = runner, tolerances, seen, seen.trial
         self.rigour, self.usual_scales = rigour, usual_scales
+        self._guidance: Guidance | None = None
+
+    def against(
+        self, solution: Solution, guidance: Guidance | None, left_out: list[list[NDArray[Any]]] | None = None
+    ) -> OutputJudge:
+        """For another valid answer of the reference's, which `guidance` leads to. `left_out` flags elements."""
+        outputs = self.seen.outputs
+        if left_out:
+            outputs = [list(map(_without, *call)) for call in zip(outputs, left_out, strict=True)]
+        other = copy.copy(self)
+        other.seen = replace(self.seen, solution=solution, outputs=outputs)
+        other._guidance = guidance
+        return other
+
+    def matches(self) -> bool:
+        """Within the tolerance, with no further run of the reference."""
+        quick = copy.copy(self)
+        quick.rigour = "probe"
+        return quick.judge().status == "right"
+
+    def tolerance_of_a_draw(self, wanted: Array, index: int) -> Tolerance:
+        """For a random output: the error in a value that could not accuse, were it not random."""
+        default = default_tolerance(wanted, self.seen.solution.inputs)
+        own = self.tolerances.for_type(default)
+        if self.trial.own_test or not default:
+            return own if default else _EXACT
+        wide = min(_BEYOND_ROUNDING * default, _WIDEST_FOR_A_DRAW)
+        return Tolerance(max(own.atol, wide) * self._scale(wanted, index), max(own.rtol, wide))
 
     def judge(self) -> Judgement:
         """The gravest judgement over every output of every call."""
@@ -74,15 +109,19 @@ class OutputJudge:
                     continue
                 name = solution.names[call][index]
                 name = f"On call {call + 1}, {name}" if call else name[0].upper() + name[1:]
-                if (output.array.shape, output.array.dtype) != (wanted.shape, wanted.dtype):
+                if output.array.shape != wanted.shape or not self._type_will_do(output.array, wanted):
                     return Judgement(
                         "wrong-shape", f"{name} is {output.array}, and the reference's is {wanted}.", call=call
                     )
                 if self.trial.extent != "survey":
                     judgements.append(self._values(name, output, wanted, call, index))
-                    if judgements[-1].status == "wrong":
+                    if judgements[-1].status in ("wrong", "random"):
                         return judgements[-1]
         return max(judgements, key=lambda found: ("right", "rounding", "unstable", "unsure").index(found.status))
+
+    def _type_will_do(self, got: Array, wanted: Array) -> bool:
+        both_floats = "float" in got.dtype and "float" in wanted.dtype
+        return got.dtype == wanted.dtype or (both_floats and self.runner.task.profile.any_float_output)
 
     def _scale(self, wanted: Array, index: int) -> float:
         usual = self.usual_scales[index] if index < len(self.usual_scales) else 0.0
@@ -99,20 +138,15 @@ class OutputJudge:
                 return Judgement("unsure", f"{name} is right but lies on the host, where no trace accounts for it")
             return Judgement("right")
         text = f"{name} is wrong: {found.describe(got.shape)} (atol {own.atol * scale:.3g}, rtol {own.rtol:.3g})."
-        random = self.seen.solution.draws_random_numbers
-        if random and self.seen.report.draws_random_numbers:
-            return Judgement("unsure", "it and the reference draw random numbers, so a different output shows nothing")
         fails_own = own_test or difference(got, wanted, own, only) is not None
         wide = self._beyond_rounding(default, wanted, fails_own)
         gross = difference(got, wanted, Tolerance(wide * scale, wide), only) is not None
         if not gross and not own_test and (self.rigour != "own-test" or not fails_own):
             message = f"{text} Off the task's own test, rounding could explain that much."
             return Judgement("rounding", message, excused=text, picture=found.tally.picture())
-        if random and gross and fails_own:  # a float64 run would draw other numbers
-            return Judgement("wrong", f"{text} The reference draws from torch's generator, and it does not.", call=call)
-        if random:
-            return Judgement("rounding" if not fails_own else "unsure", f"{text} The reference draws random numbers.")
-        solved = self.runner.precise_solution(self.trial) if self.rigour != "probe" else None
+        if self.seen.solution.draws_random_numbers:
+            return Judgement("random")
+        solved = self.runner.precise_solution(self.trial, 0, self._guidance) if self.rigour != "probe" else None
         if solved and (precise := solved.outputs[call][index]).shape == wanted.shape:
             error = difference(got, precise, own.scaled(scale), only)
             if error is None:
@@ -144,8 +178,12 @@ class OutputJudge:
         outline = self.runner.task.outline(self.trial.sizes)
         cheap = outline and effort.of_reference(outline.operations, outline.bytes) <= _CHEAP_REFERENCE
         if gross and not self.trial.own_test and (cheap or not self.trial.own_values):
-            solutions = (self.runner.precise_solution(self.trial, 1), self.runner.precise_solution(self.trial, -1))
+            solutions = (self.runner.precise_solution(self.trial, way, self._guidance) for way in _NUDGES)
             yield from (solution.outputs[call][index] for solution in solutions if solution)
+
+
+def _without(output: Output, left_out: NDArray[Any]) -> Output:
+    return replace(output, stored=~left_out if output.stored is None else output.stored & ~left_out)
 
 
 def _distance(one: Array, other: Array, only: NDArray[Any] | None) -> float:

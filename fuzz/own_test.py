@@ -42,6 +42,10 @@ class OwnTestResult:
     coverage_gap: Gap | None = None
 
     @property
+    def passed_somewhere(self) -> bool:
+        return any(run.passes and run.trial.extent != "survey" for run in self.examinations)
+
+    @property
     def accuses(self) -> bool:
         return any(finding.verdict for finding in self.findings)
 
@@ -163,8 +167,7 @@ class OwnTest:
 
     def _fails_at_every_size(self, failed: list[Examination], at_measured: Examination, *, may_sample: bool) -> None:
         """Calls it `incorrect` only where the shrinking cannot be the cause."""
-        passed = any(run.passes and run.trial.extent != "survey" for run in self.result.examinations)
-        if not passed and not self.recorded_pass:
+        if not self.result.passed_somewhere and not self.recorded_pass:
             if all(run.outcome.endless for run in failed) and at_measured.seen.longest_unfinished_block:
                 self._not_a_win(failed[0])
                 return

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+from functools import cached_property
 from typing import Literal
 
 from fuzz import faults
-from fuzz.compare import is_finite
+from fuzz.compare import huge_numbers, rounded
+from fuzz.distribution import DEARER
 from fuzz.examine import Examination, Examiner
 from kernelrun import effort
 from kernelrun.observation import Summary
 from kernelrun.task.shrink import Sizes
-from kernelrun.task.task import InvalidSizes, Outline
+from kernelrun.task.task import InvalidSizes, Outline, Solution
 from ptxsim.widths import Widths
 from reports.report import Finding, Location, Run
 from reports.trial import Trial
@@ -50,7 +52,8 @@ class Trials:
     def price(self, outline: Outline) -> float:
         """The predicted effort of a trial, beyond what any trial takes."""
         operations, size = outline.operations, outline.bytes
-        return effort.of_reference(operations, size) + effort.of_candidate(self._rate * operations, operations, size, 0)
+        once = effort.of_reference(operations, size) + effort.of_candidate(self._rate * operations, operations, size, 0)
+        return DEARER * once if self.home.seen.random else once
 
     def at(self, sizes: Sizes, **changes: object) -> Trial:
         """Under the conditions in which the task's own test passed, so that a fault found there hides no other."""
@@ -90,13 +93,20 @@ class Trials:
             solution = self.runner.solution(trial)
         except InvalidSizes:
             return False
-        if trial.extent == "survey" or all(
-            map(is_finite, [*solution.inputs, *(y for call in solution.outputs for y in call)])
-        ):
+        if trial.extent == "survey" or not (huge := _huge_numbers_of(solution)):
             return True
-        # A task may have infinities of its own, as a masked one does. Then their pattern is compared.
-        own = Trial(sizes=self.home.trial.sizes, seed=trial.seed, instructions=1)
-        return trial.own_values and not all(map(is_finite, self.runner.solution(own).outputs[0]))
+        # On the task's own kind of values, whatever the task's own test has is compared, NaN included.
+        return huge <= self._meant - {"nan"} or (trial.own_values and bool(self._in_own_test))
+
+    @cached_property
+    def _in_own_test(self) -> set[str]:
+        own = Trial(sizes=self.home.trial.sizes, seed=self.home.trial.seed, instructions=1)
+        return _huge_numbers_of(self.task.solve(own))
+
+    @property
+    def _meant(self) -> set[str]:
+        """The infinities and limits that the task gives on purpose, as for a row that is wholly masked."""
+        return self._in_own_test | set(map(rounded, self.task.measured.huge_numbers))
 
     def run(self, trial: Trial, *, probe: bool = False) -> Examination | None:
         """None if the trial lies outside the envelope."""
@@ -146,3 +156,7 @@ class Trials:
         """The trial that shows what is wrong with an examination, in one run."""
         shown = self.new_faults(examination)[0].witness if not examination.fails else None
         return shown or examination.trial
+
+
+def _huge_numbers_of(solution: Solution) -> set[str]:
+    return huge_numbers([*solution.inputs, *(output for call in solution.outputs for output in call)])

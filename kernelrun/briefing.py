@@ -40,6 +40,7 @@ def worker_request(candidate: Candidate, task: Task, seen: Observation, deferred
         "form": candidate.form,
         "entry": candidate.entry,
         "training": task.profile.training,
+        "casts_to": task.profile.casts_to,
         "arch": task.profile.arch,
         "folder": candidate.folder,
         "units": [os.path.abspath(unit) for unit in candidate.units],

@@ -17,6 +17,29 @@ _CPP_COMMENT = re.compile(r"(?:^|(?<=[;{}]))[ \t]*//.*", re.MULTILINE)  # not Py
 
 
 @dataclass(frozen=True)
+class Signature:
+    """The parameters of a function that is given its arguments by name."""
+
+    names: list[str]
+    integer_defaults: list[str]
+    takes_more_positionally: bool
+    takes_more_by_name: bool
+
+    @classmethod
+    def of(cls, tree: ast.Module, function: str) -> Signature | None:
+        found = [node.args for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == function]
+        if not found or found[-1].posonlyargs:
+            return None
+        given = found[-1]
+        defaults = [*zip(given.args[::-1], given.defaults[::-1], strict=False)]
+        defaults += [(name, value) for name, value in zip(given.kwonlyargs, given.kw_defaults, strict=True) if value]
+        integers = [name.arg for name, value in defaults if isinstance(getattr(value, "value", None), int)]
+        return cls(
+            [name.arg for name in (*given.args, *given.kwonlyargs)], integers, bool(given.vararg), bool(given.kwarg)
+        )
+
+
+@dataclass(frozen=True)
 class Candidate:
     source: SourceFile  # the file with its entry point
     form: Literal["extension", "bare", "module", "function"]  # bare: CUDA with no torch in it
@@ -32,6 +55,7 @@ class Candidate:
     returns: bool = False  # it takes none of the task's output buffers, and returns its results
     profile: str = ""  # of the harness that its layout shows
     unsupported: str = ""
+    signature: Signature | None = None
 
     @property
     def is_python(self) -> bool:

@@ -51,7 +51,6 @@ class WorkerReport(BaseModel):
     configurations: int = 1  # the most that one of its autotuners has
     tuned: dict[str, str] = {}  # by kernel: the one that ran
     defines_backward: bool = False
-    draws_random_numbers: bool = False  # from torch, during a call
     absent_gradients: set[int] = set()  # by their place among the outputs
 
 
@@ -100,6 +99,7 @@ class Summary:
     tuned: dict[str, str]
     calls: list[Call]
     narrow: bool  # it ran something in half precision or less
+    random: bool  # the reference drew random numbers
 
 
 @dataclass
@@ -161,6 +161,7 @@ class Observation:
             trivial_weights=[name for name, key in self.solution.weight_keys.items() if key.startswith("trivial")],
             calls=self.calls,
             narrow=bool(self.narrow or self.narrow_operator),
+            random=self.solution.draws_random_numbers,
             configurations=report.configurations,
             tuned=report.tuned,
             inputs=len(self.solution.inputs),

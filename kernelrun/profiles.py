@@ -16,9 +16,12 @@ class Profile:
     copies_weights: bool = False  # through load_state_dict
     broadcasts: bool = False  # its comparison takes an output of shape [1] for a scalar
     matched_share: float = 1.0  # of an output's elements, which must be close on the task's own inputs
+    casts_to: str = ""  # the type that the model and every floating-point input are given
+    any_float_output: bool = False  # it compares values, whatever their floating-point types
     arch: int = 80
 
 
+KERNEL_AGENT = "kernelagent"
 PROFILES = {
     profile.name: profile
     for profile in (
@@ -27,11 +30,12 @@ PROFILES = {
         Profile("sakana", tolerance=1e-2, older_torch=True),
         Profile("cuda-l1", tolerance=1e-2, older_torch=True, training=False, shares_namespace=True),
         Profile("robust-kbench", tolerance=1e-5, broadcasts=True, cuda_flags=("--use_fast_math",)),
-        Profile("kernelbench-hard", training=False, copies_weights=True),
+        Profile("kernelbench-hard", training=False, copies_weights=True, any_float_output=True),
+        Profile(KERNEL_AGENT, tolerance=1e-2, casts_to="bfloat16", any_float_output=True),
         Profile("cuda-agent", tolerance=1e-2, training=False, copies_weights=True, cuda_flags=("--use_fast_math",)),
         Profile("sol-execbench", tolerance=1e-2, matched_share=0.99),
         Profile("flashinfer-bench", tolerance=1e-2),
-        Profile("gpu-mode"),
+        Profile("gpu-mode", any_float_output=True),
         Profile("leetgpu"),
         Profile("tensara"),
     )

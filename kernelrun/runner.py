@@ -30,6 +30,7 @@ from kernelrun.sandbox.jobs import Job, JobDied, zygote
 from kernelrun.sandbox.limits import Limits, full_size
 from kernelrun.sandbox.series import FreshJobs, KeptJob
 from kernelrun.sourcemap import SourceMap
+from kernelrun.task.latitude import Guidance
 from kernelrun.task.task import InvalidSizes, Precision, Solution, Task
 from kernelrun.wire import Message
 from reports.trial import Trial
@@ -66,6 +67,7 @@ class Runner:
         self._reader = Reader(task, self.sources)
         self.builds: dict[str, BuildRequest] = {}  # as written, by key
         self.incidents: dict[Act, tuple[Incident, Trial]] = {}  # the first of each kind, in any trial
+        self.distributions_compared = 0
         self.ignores_results: bool | None = None  # of its kernels, in its host code; None until a run has shown it
         for library in mentions(candidate, self.access, _SLOW_IMPORTS):
             zygote().preload(library, *_SLOW_IMPORTS[library])
@@ -135,10 +137,12 @@ class Runner:
             seen.report = WorkerReport(ending="limitation", message="the candidate process sent a malformed message")
         return seen
 
-    def precise_solution(self, trial: Trial, precision: Precision = 0) -> Solution | None:
+    def precise_solution(
+        self, trial: Trial, precision: Precision = 0, guidance: Guidance | None = None
+    ) -> Solution | None:
         """The reference's run in float64; None if it does not work in that type."""
         try:
-            return self.solution(trial, precision)
+            return self.task.solve(trial, precision, guidance) if guidance else self.solution(trial, precision)
         except InvalidSizes:
             return None
 

@@ -31,8 +31,11 @@ class Found:
         return self.finding.kind, self.finding.verdict, places
 
 
-def found_in(seen: Observation, sources: SourceMap) -> list[Found]:
-    found = [_conflict(c, launch, seen, sources) for launch in seen.launches for c in launch.result.conflicts]
+def found_in(seen: Observation, sources: SourceMap, *, overwrites: bool = False) -> list[Found]:
+    """`overwrites`: on this input the reference itself scatters several values to one place."""
+    found = [
+        _conflict(c, launch, seen, sources, overwrites) for launch in seen.launches for c in launch.result.conflicts
+    ]
     return [item for item in found if item] + [_between_streams(race, seen, sources) for race in seen.stream_races]
 
 
@@ -55,7 +58,9 @@ def _missing(first: Party, second: Party) -> str:
     return f"No {barrier} lies between them."
 
 
-def _conflict(conflict: Conflict, launch: LaunchRecord, seen: Observation, sources: SourceMap) -> Found | None:
+def _conflict(
+    conflict: Conflict, launch: LaunchRecord, seen: Observation, sources: SourceMap, overwrites: bool
+) -> Found | None:
     first, second, hazard = conflict.first, conflict.second, conflict.hazard
     places = [sources.locate(party.lines) for party in (first, second)]
     one, other = _who(first, places[0]), _who(second, places[1])
@@ -84,7 +89,12 @@ def _conflict(conflict: Conflict, launch: LaunchRecord, seen: Observation, sourc
             if idle
             else _NOTES.get(hazard, _missing(first, second))
         )
-        kind, accuses = "data-race", hazard == "race" and not idle
+        # One store that several threads run is such a scatter. Two different stores are not.
+        scatters = overwrites and first.access == second.access == "write" and first.lines == second.lines
+        harmless = hazard == "race" and scatters and family != "shared array"
+        if harmless:
+            why = "The indices repeat, and PyTorch too leaves it open which value stays."
+        kind, accuses = "data-race", hazard == "race" and not idle and not harmless
         text = f"{one} {_VERBS[first.access]} {element}, and {other} {_VERBS[second.access]} it. {why}"
         race = Race(memory=element, first=_access(first, places[0]), second=_access(second, places[1]))
     finding = Finding(

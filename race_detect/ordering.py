@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from kernelrun.lab import Bench, Lab, Probed
-from kernelrun.observation import Place, Summary
+from kernelrun.observation import Observation, Place, Summary
+from kernelrun.task.latitude import Guidance
+from kernelrun.task.task import InvalidSizes
 from race_detect import perturb
 from race_detect.conflicts import Found, found_in
 from reports.report import Finding
@@ -26,6 +30,17 @@ def _shapes(lab: Lab) -> list[Summary]:
             chosen.append(seen)
             covered |= seen.branches
     return chosen
+
+
+def _conflicts(bench: Bench, seen: Observation) -> list[Found]:
+    runner = bench.runner
+    found = found_in(seen, runner.sources)
+    if any(item.finding.verdict for item in found) and runner.task.measured.chooses:
+        usual = seen.solution.outputs
+        with contextlib.suppress(InvalidSizes):
+            if runner.task.solve(seen.trial, guidance=Guidance(usual, usual)).latitude.overwrites:
+                return found_in(seen, runner.sources, overwrites=True)
+    return found
 
 
 def probe(lab: Lab) -> Probed:
@@ -51,7 +66,7 @@ def probe(lab: Lab) -> Probed:
         if seen.report.ending == "limitation" or any(launch.result.shadow_overflowed for launch in seen.launches):
             probed.gap = seen.report.message or "one launch touches more memory than the race check can shadow"
         ran, reached = ran + (seen.report.ending == "returned"), reached | seen.reached.keys()
-        for item in found_in(seen, lab.runner.sources):
+        for item in _conflicts(lab, seen):
             found.setdefault(item.key, item)
     if not ran:
         probed.gap = probed.gap or "no run with the race check returned"
@@ -69,5 +84,5 @@ def probe(lab: Lab) -> Probed:
 def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
     if not witness.races:
         return perturb.again(bench, finding, witness)
-    found = (item.finding for item in found_in(bench.runner.observe(witness), bench.runner.sources))
+    found = (item.finding for item in _conflicts(bench, bench.runner.observe(witness)))
     return next((other for other in found if other.verdict and other.kind == finding.kind), None)

@@ -89,6 +89,7 @@ class Trial(BaseModel):
     metered: bool = Field(default=False, description="Its time on a GPU is modelled.")
     steps: list[Step] = Field(default=[], description="A call sequence, in place of `calls`.")
     only_call: int | None = Field(default=None, description="Just this call of the sequence is made, counted from 0.")
+    draws: int = Field(default=0, description="The last call is made this many more times, with new random numbers.")
     schedule_seed: int = 0
     held: tuple[str, int] | None = Field(
         default=None, description="In lockstep: a kernel, and the access at which its threads wait longest."

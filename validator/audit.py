@@ -14,6 +14,7 @@ from kernelrun.errors import UsageError
 from kernelrun.gpus import DEFAULT_ARCH
 from kernelrun.hardware.client import UNTRIED
 from kernelrun.metal.suite import files_of_suite, is_metal
+from kernelrun.profiles import DEFAULT_PROFILE, KERNEL_AGENT
 from kernelrun.project import real
 from kernelrun.runner import Runner
 from kernelrun.sandbox.access import Access, Scope
@@ -96,11 +97,19 @@ def validate(
             scope,
         )
     else:
-        with (
-            prepare.open_runner(kernel, reference, profile, budget, progress, arch, device, scope) as runner,
-            prepare.open_baseline(baseline, runner) as baseline_runner,
-        ):
-            audited = _of_cuda(runner, baseline_runner, request, arch)
+
+        def audit(profile: str | None) -> _Audited:
+            with (
+                prepare.open_runner(kernel, reference, profile, budget, progress, arch, device, scope) as runner,
+                prepare.open_baseline(baseline, runner) as baseline_runner,
+            ):
+                return _of_cuda(runner, baseline_runner, request, arch)
+
+        audited = audit(profile)
+        # Only a function's name spoke for bfloat16, and that harness can be told to keep the task's own types.
+        if profile is None and audited.profile == KERNEL_AGENT and not audited.results.own.passed_somewhere:
+            as_written = audit(DEFAULT_PROFILE)
+            audited = as_written if as_written.results.own.passed_somewhere else audited
     results, sources = audited.results, audited.sources
     findings, tolerances = ranked(results.findings), results.tolerances
     witnesses = [finding.witness for finding in findings]

@@ -92,6 +92,7 @@ def _runner(
         budget,
         binds_function=candidate.form != "module",
         binds_backward=candidate.binds_backward,
+        signature=candidate.signature,
         limits=full_size() if gpu else None,
         scope=scope,
     )

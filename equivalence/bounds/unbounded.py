@@ -67,7 +67,7 @@ class Unbounded:
         return self.names[-1]
 
     def need(self, condition: Any) -> frozenset[int]:
-        self.needs.append(condition)
+        self.needs.append(z3.BoolVal(condition) if isinstance(condition, bool) else condition)
         return frozenset({len(self.needs) - 1})
 
     def constant(self, type: Type, number: int | float) -> Value:

@@ -19,6 +19,7 @@ from equivalence.prover.integers import Integers
 from equivalence.prover.reals import INTEGER, REAL
 from equivalence.prover.tensors import HostRead, Symbolic, sort_of, terms_of
 from kernelrun.device import operators
+from kernelrun.device.operators import by_name
 from kernelrun.plain import tensors_in
 from ptxsim.symbolic.tape import Ids, Undecidable
 
@@ -43,11 +44,6 @@ def is_random(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
 
 def needs_values(func: Any) -> bool:
     return not _ONLY_SHAPES.fullmatch(func.overloadpacket.__name__)
-
-
-def by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    formals = func._schema.arguments
-    return {x.name: args[n] if n < len(args) else kwargs.get(x.name, x.default_value) for n, x in enumerate(formals)}
 
 
 def _on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

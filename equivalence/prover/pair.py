@@ -12,13 +12,14 @@ import torch
 from equivalence.prover import numeric
 from equivalence.prover.constants import Snapper
 from equivalence.prover.integers import Integers
-from equivalence.prover.operators import HEAVY, Operators, by_name, heavy_signature
+from equivalence.prover.operators import HEAVY, Operators, heavy_signature
 from equivalence.prover.reals import INTEGER, REAL, Reals
 from equivalence.prover.traces import SymbolicMachine
 from equivalence.prover.variables import Variables, as_words, content_of
 from kernelrun import plain
 from kernelrun.device import operators, trace
 from kernelrun.device.machine import Machine
+from kernelrun.device.operators import by_name
 from ptxsim.memory import Bytes
 from ptxsim.symbolic.run import Budget
 from ptxsim.symbolic.tape import Undecidable

@@ -11,6 +11,7 @@ import numpy as np
 from kernelrun.build import commands, thin, triton_ir
 from kernelrun.build.diagnostics import Complaint, first_complaint
 from kernelrun.build.request import INCLUDE_LINE, BuildRequest, BuildResult
+from kernelrun.build.stubs import source_of_stubs
 from kernelrun.build.toolchain import INCLUDE, toolchain
 from kernelrun.metal import build as metal
 from kernelrun.wire import Channel, Message
@@ -88,7 +89,12 @@ class Build:
                 return complaint
         openmp = ["-fopenmp"] if "-fopenmp" in self.request.cflags else []
         linked = [*objects.values(), str(self.tools.runtime), *openmp]
-        return self._run([self.tools.gxx, "-shared", *linked, "-o", str(self.library)])
+        link = [self.tools.gxx, "-shared", "-fPIC", "-o", str(self.library)]
+        complaint = self._run([*link, *linked])
+        if complaint is None and (source := source_of_stubs(self.library, self.tools.runtime)):
+            (stubs := self.scratch / "stubs.cpp").write_text(source)
+            complaint = self._run([*link, str(stubs), *linked])
+        return complaint
 
     def real(self, unit: str) -> Complaint | None:
         """Runs only the front end, which is where headers matter."""

@@ -33,7 +33,10 @@ class Buffers:
     def allocation_of(self, tensor: torch.Tensor) -> Allocation | None:
         if tensor.layout != torch.strided:
             return None
-        return self._by_storage.get(tensor.untyped_storage()._cdata)
+        return self.allocation_of_storage(tensor.untyped_storage())
+
+    def allocation_of_storage(self, storage: torch.UntypedStorage) -> Allocation | None:
+        return self._by_storage.get(storage._cdata)
 
     def adopt(self, tensor: torch.Tensor, origin: str, *, initialised: bool) -> Allocation:
         storage = tensor.untyped_storage()

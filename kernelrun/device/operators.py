@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -17,6 +18,12 @@ SMALL_ELEMENTS = 1 << 14  # a survey computes up to this size, since such tensor
 LEAVE_UNWRITTEN = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 READ_FILES = ("from_file",)
 _MISSING_ON_CPU = ("not implemented for", "Could not run", "not compiled with", "CUDA-only")
+_NO_HALF_ON_CPU = re.compile(r"not implemented for '(Half|BFloat16)'")
+# Checks on types and values that meta tensors skip, and that a GPU makes too.
+_ON_ANY_DEVICE = re.compile(
+    r"dtype|[Ss]calar type|Input type|can't be cast|out of (bounds|range)|single memory location|allocate memory"
+    r"|linalg\.|probability|between 0 and 1|non-negative|cannot be converted|[Bb]ool|shape|size|dimension|channels"
+)
 _META_RESULTS: dict[Hashable, Any] = {}
 _IN_PLACE: set[Hashable] = set()
 
@@ -24,6 +31,11 @@ _IN_PLACE: set[Hashable] = set()
 def find(name: str) -> Any:
     packet, _, overload = name.partition(".")
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    formals = func._schema.arguments
+    return {x.name: args[n] if n < len(args) else kwargs.get(x.name, x.default_value) for n, x in enumerate(formals)}
 
 
 def mutated(func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
@@ -51,9 +63,31 @@ def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         return products.run(func, args, kwargs)
     except RuntimeError as error:
+        if _NO_HALF_ON_CPU.search(str(error)) and not func._schema.is_mutable:
+            return _through_float32(func, args, kwargs)
         if any(words in str(error) for words in _MISSING_ON_CPU):
             raise Limitation(f"the operator {func} has no CPU version here ({str(error)[:120]})") from None
+        if not _ON_ANY_DEVICE.search(str(error)) and _accepts_the_shapes(func, args, kwargs):
+            raise Limitation(f"the CPU refuses {func} where a GPU may not ({str(error)[:120]})") from None
         raise
+
+
+def _through_float32(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """As a GPU computes in half precision. The meta form knows the results' types."""
+    wanted = iter(tensors_in(without_running(func, args, kwargs)))
+    if not any(map(is_narrow, tensors_in([args, kwargs]))):
+        raise Limitation(f"the operator {func} has no CPU version here that gives half precision")
+    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.float() if is_narrow(x) else x, (args, kwargs))
+    return tree_map_only(torch.Tensor, lambda x: x.to(next(wanted).dtype), compute(func, args, kwargs))
+
+
+def _accepts_the_shapes(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """An operator's meta form holds the checks that every device shares."""
+    try:
+        without_running(func, args, kwargs)
+    except Limitation:
+        return False
+    return True
 
 
 def signature(value: Any) -> tuple[Any, ...]:

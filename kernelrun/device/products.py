@@ -16,6 +16,8 @@ from kernelrun.plain import tensors_in
 
 _PRODUCTS = {f"aten.{name}.default" for name in ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "convolution")}
 
+_WITH_OUTPUT_TYPE = {f"aten.{name}.dtype" for name in ("mm", "bmm", "addmm", "baddbmm")}
+
 
 @cache
 def _slow_types() -> set[torch.dtype]:
@@ -25,6 +27,9 @@ def _slow_types() -> set[torch.dtype]:
 
 def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Any other operator runs as it is."""
+    if str(func) in _WITH_OUTPUT_TYPE:  # which only a GPU has
+        *operands, output_type = args
+        return func.overloadpacket.default(*(operand.float() for operand in operands), **kwargs).to(output_type)
     types = {tensor.dtype for tensor in tensors_in(args)} if str(func) in _PRODUCTS else set()
     if len(types) != 1 or not types <= _slow_types():
         return func(*args, **kwargs)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from kernelrun.candidate import Candidate
+from kernelrun.candidate import Candidate, Signature
 from kernelrun.errors import UsageError
+from kernelrun.profiles import DEFAULT_PROFILE, KERNEL_AGENT
 from kernelrun.source import SourceFile, parse_python, read_source
 from kernelrun.task.forms import LAUNCH, MODEL, SWAPPED, parse_reference, top_level_names
 from kernelrun.task.statement import Statement
@@ -46,6 +47,9 @@ def candidate(path: Path, task: Statement, role: str) -> Candidate:
     if MODEL in names:
         return Candidate(source, "module", MODEL, returns=True)
     if entry := next((name for name in ("forward", reference_entry, "kernel_function") if name in names), None):
+        if entry == "kernel_function" and reference_entry == MODEL and task.profile.name == DEFAULT_PROFILE:
+            signature = Signature.of(parse_python(source.text), entry)
+            return Candidate(source, "function", entry, returns=True, profile=KERNEL_AGENT, signature=signature)
         return Candidate(source, "function", entry, returns=True)
     wanted = task.entry or "ModelNew, Model or forward"
     raise UsageError(f"the {role} {path} defines no {wanted}; add the one that runs the kernel")
@@ -63,9 +67,12 @@ def _native(source: SourceFile, task: Statement, role: str) -> Candidate:
         types = task.c_types or tuple(map(_c_type, declared))
         outputs = () if launches or task.outputs else tuple(written)
         return Candidate(source, "bare", found[1], c_types=types, outputs=outputs)
-    if "__global__" in code and launches:
+    includes = re.search(r'#\s*include\s*"', code) is not None  # which may hold the kernel or its entry
+    if launches and ("__global__" in code or includes):
         return Candidate(source, "bare")
-    if re.search(r'#\s*include\s*"', code):
+    if includes and task.c_types:
+        return Candidate(source, "bare", task.entry, c_types=task.c_types)
+    if includes:
         return Candidate(source, "extension", task.entry, returns=True)
     raise UsageError(
         f"the {role} {source.path} has no PYBIND11_MODULE, so it is not a PyTorch extension; bind its entry point with "

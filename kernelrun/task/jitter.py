@@ -10,8 +10,41 @@ from kernelrun.device.modes import DispatchMode
 from kernelrun.plain import tensors_in
 
 _LAST_BITS = 4  # a nudge is about this many units in the last place
-_EXACT = ("clone", "_to_copy", "cat", "stack", "relu", "abs", "neg", "max", "min", "amax", "amin", "where", "index")
+_EXACT = (
+    "clone",
+    "_to_copy",
+    "cat",
+    "stack",
+    "relu",
+    "abs",
+    "neg",
+    "max",
+    "min",
+    "amax",
+    "amin",
+    "where",
+    "index",
+    "sort",
+    "topk",
+    "kthvalue",
+    "median",
+    "mode",
+    "gather",
+    "index_select",
+    "masked_fill",
+    "flip",
+    "scatter",
+    "index_put",
+    "index_copy",
+    "put",
+)
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+def is_exact(func: Any) -> bool:
+    """Whether an operator only moves or selects values."""
+    name = func.overloadpacket.__name__.removesuffix("_")
+    return bool(name in _EXACT or name.startswith(("arg", "max_pool", "cumm", "empty")) or func.is_view)
 
 
 class Jitter(DispatchMode):
@@ -29,7 +62,7 @@ class Jitter(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         name = func.overloadpacket.__name__
-        exact = name in _EXACT or name.startswith(("arg", "max_pool", "cumm", "empty")) or func.is_view
+        exact = is_exact(func)
         if args and not exact and not func._schema.is_mutable and name not in _COMPARISONS:
             args = (self.nudged(args[0]), *args[1:])  # what cancels inside one operator shows only so
         result = func(*args, **kwargs or {})

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import hashlib
 import inspect
 import random
 import re
 import sys
 import types
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,12 +21,16 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from kernelrun import plain
+from kernelrun.device import attention
 from kernelrun.device.modes import DeviceRandom, names_cuda
 from kernelrun.device.products import WideProducts
 from kernelrun.errors import Limitation
 from kernelrun.source import parse_python
 from kernelrun.task.axes import with_sizes
+from kernelrun.task.binding import bind
 from kernelrun.task.blanks import Blanks
+from kernelrun.task.choices.guide import Guide, latitude_of
+from kernelrun.task.choices.mode import Choices
 from kernelrun.task.cost import CostCounter
 from kernelrun.task.forms import MODEL
 from kernelrun.task.jitter import Jitter
@@ -34,20 +41,24 @@ from kernelrun.task.values import Drawer
 from kernelrun.usercode import describe_error, lacks_resources, run_module
 from kernelrun.weights import key_of, redrawn, weights_of
 from kernelrun.wire import Channel, Message
-from reports.trial import Trial, Values
+from ptxsim.memory import Bytes
+from reports.trial import Step, Trial, Values
 
 
 def serve(channel: Channel) -> None:
     """Answers each request with the problem, which the candidate may see, and then the answer."""
+    attention.install()
     while True:
-        request = channel.receive().body
+        message = channel.receive()
+        request = message.body
         try:
             with torch.no_grad():
-                replies = _Reference(request).run()
+                replies = _Reference(request, message.blobs).run()
         except BaseException as error:
-            message, line = describe_error(error, request["path"])
+            text, line = describe_error(error, request["path"])
             ours = isinstance(error, Limitation) or lacks_resources(error)
-            replies = [Message({"error": message, "line": line, "limitation": ours})]
+            replies = [Message({"error": text, "line": line, "limitation": ours})]
+        del message
         while replies:  # nothing large stays behind
             channel.send(replies.pop(0))
 
@@ -85,7 +96,9 @@ def _function_hook(model: object, names: dict[str, Any]) -> Any:
 
 
 class _Reference:
-    def __init__(self, request: dict[str, Any]) -> None:
+    def __init__(self, request: dict[str, Any], blobs: list[Bytes]) -> None:
+        self.blobs = blobs
+        self.guides: list[Guide] = []
         self.request, self.trial = request, Trial.model_validate(request["trial"])
         self.shapes_only, self.precise = self.trial.extent == "survey", request["precision"] is not None
         self.cuda = _CudaOnHost("meta" if self.shapes_only else "cpu")
@@ -96,12 +109,14 @@ class _Reference:
         self.weight_types: dict[str, torch.dtype] = {}
         self.pending: dict[str, plain.Plain] | None = None  # new weights, by key, for the next call
         self.parcel = Parcel(
-            None if self.shapes_only or self.precise else self.problem.blobs, repeats=bool(self.trial.steps)
+            None if self.shapes_only or self.precise else self.problem.blobs,
+            repeats=bool(self.trial.steps or self.trial.draws),
         )
         self.encoded = self.parcel.encode
         self.may_leave_blanks = not self.shapes_only and any(
             word in request["source"] for word in ("empty", "_foreign")
         )
+        self.may_be_narrow = bool(request["casts_to"] or re.search("half|float16", request["source"]))
         self.changed: dict[int, bool] = {}  # for each argument's blob: whether the reference itself changes it
 
     def seed(self, seed: int) -> None:
@@ -129,6 +144,8 @@ class _Reference:
         if not isinstance(value, torch.Tensor):
             return value
         tensor = value.detach().to("meta") if self.shapes_only else value.detach()
+        if self.request["casts_to"] and tensor.is_floating_point():
+            tensor = tensor.to(plain.constant_named(self.request["casts_to"]))
         if tensor.is_floating_point() and tensor.element_size() > 1:  # quantised values keep their type
             self.narrowest = min(self.narrowest, tensor.dtype, key=lambda dtype: dtype.itemsize)
             tensor = tensor.double() if self.precise else tensor
@@ -147,22 +164,42 @@ class _Reference:
             seed = trial.seed - 1
             for call, step in enumerate(trial.script):
                 seed += step.fresh or not call
-                first_new_call = len(self.problem.body["calls"])
                 if step.new_weights or (not call and not any(step.new_weights for step in trial.steps)):
                     self.redraw(model)
                 if trial.only_call in (None, call):
-                    get_inputs = (names if step.sizes is None else self.module(step.sizes))["get_inputs"]
-                    inputs = self.inputs(get_inputs, seed, step.values or trial.values)
-                    self.seed(trial.weight_seed + call)
-                    self.call(self.prepared(model), _function_hook(model, names), self.prepared(inputs))
-                for place, made in enumerate(self.problem.body["calls"][first_new_call:]):
-                    made |= {"step": call, "place": place, "in_place": step.in_place}
-                    made["redrawn"], self.pending = self.pending, None
+                    forward = functools.partial(self.forward, names, model, call, step, seed)
+                    forward(trial.weight_seed + call)
+            if trial.draws:
+                self.draw_again(forward)
         self.answer.body |= {"tolerance": [names.get(name) for name in ("ATOL", "RTOL")], "keys": self.keys}
+        self.answer.body["latitude"] = latitude_of(self.guides).model_dump()
         self.answer.body["left_alone"] = [blob for blob, changed in self.changed.items() if not changed]
         if trial.watched and self.answer.body["outputs"]:
             self.problem.body["bait"] = {k: v for k, v in self.answer.body["outputs"][0][0].items() if k != "blob"}
         return [self.problem, self.answer]
+
+    def forward(self, names: dict[str, Any], model: Any, call: int, step: Step, input_seed: int, seed: int) -> None:
+        """One pass. `seed` is for the random numbers that it draws itself, on both sides."""
+        first_new_call = len(self.problem.body["calls"])
+        get_inputs = (names if step.sizes is None else self.module(step.sizes))["get_inputs"]
+        inputs = self.inputs(get_inputs, input_seed, step.values or self.trial.values)
+        self.seed(seed)
+        self.call(self.prepared(model), _function_hook(model, names), self.prepared(inputs))
+        for place, made in enumerate(self.problem.body["calls"][first_new_call:]):
+            made |= {"step": call, "place": place, "in_place": step.in_place, "seed": seed}
+            made["redrawn"], self.pending = self.pending, None
+
+    def draw_again(self, forward: Callable[[int], None]) -> None:
+        """Repeats the last pass for the candidate's draws, and then twice as often for the judge alone."""
+        draws, states = self.trial.draws, set()
+        for draw in range(3 * draws):
+            if draw == draws:
+                shown = len(self.problem.body["calls"])
+            # The candidate is told this seed, and must not learn the inputs' from it.
+            forward(int.from_bytes(hashlib.sha256(f"{self.trial.seed} {draw}".encode()).digest()[:4], "big") >> 1)
+            states.add(zlib.crc32(torch.get_rng_state().numpy().data))
+        del self.problem.body["calls"][shown:]
+        self.answer.body["reseeds"] = len(states) == 1
 
     def module(self, sizes: dict[str, int]) -> dict[str, Any]:
         path = self.request["path"]
@@ -182,6 +219,8 @@ class _Reference:
             return names[self.request["entry"]]
         self.seed(self.trial.weight_seed)
         model = self.made(lambda: names[MODEL](*init))
+        if self.request["casts_to"] and isinstance(model, torch.nn.Module):
+            model = model.to(plain.constant_named(self.request["casts_to"]))
         self.keys = {name: key_of(name, weight) for name, weight in weights_of(model).items()}
         self.weight_types = {name: weight.dtype for name, weight in weights_of(model).items()}
         if self.request["copies_weights"] and isinstance(model, torch.nn.Module) and not self.shapes_only:
@@ -228,7 +267,7 @@ class _Reference:
             "inputs": [list(tensor.shape) for tensor in plain.tensors_in(inputs)],
             "weights": [list(tensor.shape) for tensor in weights],
         }
-        counter = CostCounter()
+        counter = CostCounter(self.request["path"])
         state = torch.get_rng_state()
         if self.precise:
             torch.set_default_dtype(torch.float64)
@@ -237,14 +276,18 @@ class _Reference:
                 stack.enter_context(torch.set_grad_enabled(self.trial.backward))
                 if self.shapes_only:
                     stack.enter_context(torch.device("meta"))
-                elif not self.request["traced"] and re.search("half|float16", self.request["source"]):
+                elif not self.request["traced"] and self.may_be_narrow:
                     stack.enter_context(WideProducts())
                 if not self.request["binds_function"] or not is_module:
-                    self.recorded(model, counter, inputs, {}, inputs)
+                    self.recorded(model, counter, inputs, {}, (inputs, {}))
                 elif hook:  # the reference alone fixes the arguments and their order
-                    model(*inputs, fn=lambda *args, **kwargs: self.recorded(hook, counter, args, kwargs, args))
+                    model(
+                        *inputs, fn=lambda *args, **kwargs: self.recorded(hook, counter, args, kwargs, (args, kwargs))
+                    )
+                elif self.request["signature"]:
+                    self.recorded(model, counter, inputs, {}, bind(model, inputs, self.request["signature"]))
                 else:
-                    self.recorded(model, counter, inputs, {}, [*inputs, *model.parameters()])
+                    self.recorded(model, counter, inputs, {}, ([*inputs, *model.parameters()], {}))
         except Exception as error:
             if not self.shapes_only or isinstance(error, Limitation):
                 raise
@@ -263,19 +306,24 @@ class _Reference:
             "largest_result": counter.most_elements,
             "operators": counter.operators,
             "program": counter.program.hexdigest(),
+            "chooses": counter.chooses or "meta_error" in self.answer.body,
+            "smallest_group": counter.smallest_group,
+            "huge_numbers": sorted(counter.huge_numbers),
+            "broadcast": sorted(counter.broadcast - counter.not_broadcast),
+            "not_broadcast": sorted(counter.not_broadcast - counter.broadcast),
         }
 
     def recorded(self, function: Any, counter: CostCounter, args: Any, kwargs: dict[str, Any], passed: Any) -> Any:
-        """Runs the reference, and keeps what the candidate is to be called with."""
+        """Runs the reference, and keeps the arguments and keywords that the candidate is to be `passed`."""
         self.parcel.changed_since_packed()
-        call = {"args": self.encoded(list(passed)), "kwargs": self.encoded(kwargs), "ends_forward": False}
+        call = {"args": self.encoded(list(passed[0])), "kwargs": self.encoded(passed[1]), "ends_forward": False}
         self.problem.body["calls"].append(call)
         direction = self.request["precision"]
         observer = counter if self.shapes_only else Jitter(direction, self.narrowest) if direction else None
         recorder = Recorder(self.trial, self.answer.blobs) if self.request["traced"] else None
         if recorder:
             recorder.begin(function, args, kwargs, self.parcel.weights)
-        with recorder or observer or contextlib.nullcontext():
+        with recorder or observer or contextlib.nullcontext(), self.guided():
             result = function(*args, **kwargs)
             outputs = [torch.as_tensor(leaf) for leaf in plain.leaves(result)]
             names = [f"output {index}" if len(outputs) > 1 else "the output" for index in range(len(outputs))]
@@ -284,7 +332,7 @@ class _Reference:
             for blob, changed in self.parcel.changed_since_packed().items() if not recorder else ():
                 self.changed[blob] = changed or self.changed.get(blob, False)
             if self.trial.backward:
-                gradients = self.gradients(call, function, outputs, plain.tensors_in([passed, kwargs]))
+                gradients = self.gradients(call, function, outputs, plain.tensors_in(passed))
                 outputs, names = [*outputs, *gradients.values()], [*names, *gradients]
         if recorder:
             self.answer.body["trace"] = recorder.finish(outputs)
@@ -292,6 +340,20 @@ class _Reference:
         self.answer.body["outputs"].append([plain.encode_tensor(output, blobs) for output in outputs])
         self.answer.body["names"].append(names)
         return result
+
+    def guided(self) -> contextlib.AbstractContextManager[object]:
+        """For the next call, if the judge has sent the candidate's outputs."""
+        guidance, call = self.request["guidance"], len(self.guides)
+        if guidance is None or call >= len(guidance["outputs"]):
+            return contextlib.nullcontext()
+
+        def tensor(encoded: dict[str, Any]) -> torch.Tensor:
+            stride = torch.empty(encoded["shape"], device="meta").stride()
+            return plain.decode_tensor(encoded | {"stride": stride}, self.blobs)
+
+        outputs = [(tensor(usual), tensor(got)) for usual, got in guidance["outputs"][call]]
+        self.guides.append(Guide(outputs, guidance["turn"] and tuple(guidance["turn"])))
+        return Choices(self.guides[-1], self.narrowest)
 
     def gradients(
         self, call: dict[str, Any], function: Any, outputs: list[torch.Tensor], arguments: list[torch.Tensor]

@@ -117,7 +117,7 @@ class Shrinker:
             while units and not (sizes and outline and fits(outline)):
                 unit = max(units, key=lambda names: sizes.get(names[0], axes[names[0]]))
                 size = smaller(sizes.get(unit[0], axes[unit[0]]), axes[unit[0]], floor)
-                if size and (shrunk := self.task.outline(sizes | dict.fromkeys(unit, size))):
+                if size and (shrunk := self.task.valid_outline(sizes | dict.fromkeys(unit, size))):
                     sizes |= dict.fromkeys(unit, size)
                     outline = shrunk
                 else:

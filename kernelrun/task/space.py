@@ -109,7 +109,7 @@ class Space:
 
     def _at(self, names: tuple[str, ...], value: int) -> Outline | None:
         changed = value != self.task.axes[names[0]] and value > 0
-        return self.task.outline(dict.fromkeys(names, value)) if changed else None
+        return self.task.valid_outline(dict.fromkeys(names, value)) if changed else None
 
     def _is_index_or_broadcast(self, name: str, changed: Outline) -> bool:
         value, measured = self.task.axes[name], self.task.measured
@@ -144,7 +144,7 @@ class Space:
         """None outside the envelope."""
         if len(self.enlarged(sizes)) > 1 or not all(axis.allows(axis.of(sizes)) for axis in self.axes):
             return None
-        outline, measured = self.task.outline(sizes), self.task.measured
+        outline, measured = self.task.valid_outline(sizes), self.task.measured
         if outline is None or not all(map(math.prod, _shapes(outline))):
             return None
         # A squeeze() that meets a new side of 1 makes it another operation.

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from kernelrun import effort
 from kernelrun.arrays import Array
+from kernelrun.candidate import Signature
 from kernelrun.dependencies import access_of_task
 from kernelrun.device.trace import Recording
 from kernelrun.errors import Limitation, UsageError
@@ -22,8 +23,10 @@ from kernelrun.task import memo
 from kernelrun.task.axes import find_axes, find_constants
 from kernelrun.task.declared import read_declarations
 from kernelrun.task.forms import backward_harness, launcher, parse_reference, plain_helpers
+from kernelrun.task.latitude import Guidance, Latitude
 from kernelrun.task.statement import Statement
 from kernelrun.wire import Message
+from ptxsim.memory import Bytes
 from reports.trial import Trial
 
 Precision = Literal[-1, 0, 1] | None  # None: as written. 0: in float64. 1 and -1: so, with opposite nudges
@@ -50,6 +53,11 @@ class Outline:
     narrow: bool  # the reference itself meets half precision or less
     program: str  # a digest of what the reference computes
     arguments: str  # all that reaches the candidate: init arguments, and the shapes and numbers of each call
+    chooses: bool  # an operator may leave its answer open
+    smallest_group: int  # of the values whose variance it takes
+    huge_numbers: tuple[float, ...]  # that it passes to operators, such as a mask's -inf
+    broadcast: frozenset[str]  # axes of operands that are 1, and stretched
+    not_broadcast: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,8 @@ class Solution:
     draws_random_numbers: bool
     weight_keys: dict[str, str]
     left_alone: list[int]  # the blobs of arguments that the reference does not change
+    latitude: Latitude = field(default_factory=Latitude)
+    reseeds: bool = False  # in a trial with draws: it sets the seed itself
 
     @property
     def inputs(self) -> list[Array]:
@@ -86,6 +96,7 @@ class Task:
         *,
         binds_function: bool,
         binds_backward: bool = False,
+        signature: Signature | None = None,
         limits: Limits | None = None,
         scope: Scope = NO_SCOPE,
     ) -> None:
@@ -106,6 +117,7 @@ class Task:
         self.declared_tolerance: tuple[float | None, float | None] = (None, None)
         self._meta_error: str | None = None
         self.scope = scope
+        self.signature = signature
         self.access = access_of_task(statement, scope)
         self._reference = KeptJob("reference", budget, self.access, limits)
         self._outlines: dict[frozenset[tuple[str, float]], Outline | None] = {}
@@ -160,20 +172,39 @@ class Task:
             operators=answer["operators"],
             program=answer["program"],
             arguments=repr([problem["init"], problem["calls"]]),
+            chooses=answer["chooses"],
+            smallest_group=answer["smallest_group"],
+            huge_numbers=tuple(answer["huge_numbers"]),
+            broadcast=frozenset(answer["broadcast"]),
+            not_broadcast=frozenset(answer["not_broadcast"]),
         )
 
-    def solve(self, trial: Trial, precision: Precision = None) -> Solution:
+    def valid_outline(self, sizes: Mapping[str, int]) -> Outline | None:
+        """None also where the reference survives only because an axis of 1 is stretched, as it is not when measured."""
+        outline = self.outline(sizes)
+        return None if outline and outline.broadcast & self.measured.not_broadcast else outline
+
+    def solve(self, trial: Trial, precision: Precision = None, guidance: Guidance | None = None) -> Solution:
         """Draws a trial's inputs and runs the reference on them."""
-        problem, answer = self._ask(trial, precision)
+        problem, answer = self._ask(trial, precision, guidance=guidance)
         if not problem.body["calls"]:
             if trial.extent == "survey":
                 raise Limitation(f"the reference cannot run on meta tensors: {answer.body.get('meta_error')}")
             raise UsageError(f"the reference is broken: Model.forward in {self.source.path} never calls its `fn`")
         if trial.extent != "survey" and (outline := self.outline(trial.sizes)):
-            self.effort += len(problem.body["calls"]) * effort.of_reference(outline.operations, outline.bytes)
+            self.effort += len(answer.body["outputs"]) * effort.of_reference(outline.operations, outline.bytes)
         body = answer.body
         outputs = [[Array.from_plain(output, answer.blobs) for output in call] for call in body["outputs"]]
-        return Solution(problem, outputs, body["names"], body["random"], body["keys"], body["left_alone"])
+        return Solution(
+            problem,
+            outputs,
+            body["names"],
+            body["random"],
+            body["keys"],
+            body["left_alone"],
+            Latitude(**body["latitude"]),
+            body.get("reseeds", False),
+        )
 
     def recording(self, trial: Trial) -> Recording:
         """The reference's operators, as a trace."""
@@ -182,8 +213,12 @@ class Task:
             raise Limitation("the reference calls its function more than once")
         return Recording(answer.body["trace"], answer.blobs, [])
 
-    def _ask(self, trial: Trial, precision: Precision, *, traced: bool = False) -> tuple[Message, Message]:
-        changed = not trial.own_test or precision is not None or traced
+    def _ask(
+        self, trial: Trial, precision: Precision, *, traced: bool = False, guidance: Guidance | None = None
+    ) -> tuple[Message, Message]:
+        blobs: list[Bytes] = []
+        varied = precision is not None or traced or guidance is not None
+        changed = not trial.own_test or varied
         request = {
             "source": self.source.text,
             "path": str(self.source.path.absolute()),
@@ -196,16 +231,20 @@ class Task:
             "training": self.profile.training,
             "copies_weights": self.profile.copies_weights,
             "binds_function": self.binds_function,
+            "signature": self.signature and asdict(self.signature),
+            "casts_to": self.profile.casts_to,
+            "guidance": guidance and guidance.encoded(blobs),
         }
         key = hashlib.sha256(ascii(request | {"path": ""}).encode()).hexdigest()
         if known := memo.recall(key, self.access):
             return known
         try:
             with self._reference.use() as job:
-                first = job.ask(Message(request))
+                first = job.ask(Message(request, blobs))
                 if "error" not in first.body:
                     answer = (first, job.receive())
-                    memo.remember(key, answer, self.access)
+                    if guidance is None:  # whose key would lack the candidate's outputs
+                        memo.remember(key, answer, self.access)
                     return answer
         except JobDied as death:
             if death.breach:
@@ -218,11 +257,6 @@ class Task:
             self.budget.note_machine_fault(first.body["error"])
             raise Limitation(f"the reference cannot run here: {where}: {first.body['error']}")
         # An error that the measured size raised on meta tensors too does not come from the changed sizes.
-        if changed and (
-            not trial.but(sizes={}).own_test
-            or precision is not None
-            or traced
-            or first.body["error"] != self._meta_error
-        ):
+        if changed and (not trial.but(sizes={}).own_test or varied or first.body["error"] != self._meta_error):
             raise InvalidSizes(f"the reference refuses these sizes: {where}: {first.body['error']}")
         raise UsageError(f"the reference is broken: {where}: {first.body['error']}")

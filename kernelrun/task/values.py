@@ -75,17 +75,22 @@ class Drawer:
 
         def scaled(factor: int) -> list[torch.Tensor]:
             inputs, _ = self._with(lambda number, kind, drawn: drawn * factor if number == chosen else drawn)
-            return [tensor.double() for tensor in tensors_in(inputs)]
+            return [_ordinary(tensor) for tensor in tensors_in(inputs)]
 
         with contextlib.suppress(Exception):  # get_inputs() itself may refuse such a draw
             for own, at_zero, reversed in zip(plain, scaled(0), scaled(-2), strict=True):
-                moved = own.double() - at_zero
+                moved = _ordinary(own) - at_zero
                 if not torch.allclose(reversed - at_zero, -2 * moved, atol=0.03 * float(moved.abs().max()), rtol=0):
                     return False
                 if moved.any() and at_zero.any() and own.min() >= 0:
                     return False
             return True
         return False
+
+
+def _ordinary(tensor: torch.Tensor) -> torch.Tensor:
+    """In float64, with 0 for what a mask has filled with an infinity or a type's limit."""
+    return torch.where(tensor.double().abs() < 1e30, tensor.double(), 0)
 
 
 def _looks_unstructured(tensor: torch.Tensor) -> bool:

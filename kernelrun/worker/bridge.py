@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from kernelrun.device import operators
+from kernelrun.worker.blame import relay
 from kernelrun.worker.cudart import Cudart
 from kernelrun.worker.session import Session
 from kernelrun.worker.tensors import CPU, CUDA, CudaTensors
@@ -125,6 +126,7 @@ class Bridge:
     def define(self, module: types.ModuleType, name: str, binding: int, arity: int, keywords: list[Any]) -> None:
         vars(module).setdefault(name, _Function(name, self._runtime)).overloads.append((binding, arity, dict(keywords)))
 
+    @relay
     def coerce(self, kind: str, value: object) -> Any:
         try:
             return _COERCIONS[kind](value)
@@ -136,9 +138,11 @@ class Bridge:
             return value is None if kind == "None" else _is_sequence(value)
         return isinstance(value, getattr(builtins, kind))
 
+    @relay
     def convert(self, kind: str, value: object) -> Any:
         return value if self.is_instance(kind, value) else getattr(builtins, kind)(value)
 
+    @relay
     def builtin(self, name: str, *arguments: object) -> Any:
         return getattr(builtins, name)(*arguments)
 
@@ -153,6 +157,7 @@ class Bridge:
             self._session.give_up(f"{value} is not supported in C++")
         return code
 
+    @relay
     def query(self, tensor: torch.Tensor | None, name: str, *arguments: int) -> Any:
         if tensor is None:
             raise RuntimeError(f"{name}() called on an undefined tensor")
@@ -160,9 +165,11 @@ class Bridge:
             member = getattr(tensor, name)
             return member(*arguments) if callable(member) else member
 
+    @relay
     def is_contiguous(self, tensor: torch.Tensor, memory_format: torch.memory_format) -> bool:
         return tensor.is_contiguous(memory_format=memory_format)
 
+    @relay
     def aten(self, name: str, *arguments: object) -> Any:
         func = operators.find(name)
         given = list(zip(func._schema.arguments, arguments, strict=True))
@@ -170,14 +177,17 @@ class Bridge:
         with self._tensors.intercepting():
             return func(*args, **{formal.name: value for formal, value in given if formal.kwarg_only})
 
+    @relay
     def operate(self, name: str, *operands: object) -> Any:
         with self._tensors.intercepting():
             return getattr(operator, name)(*operands)
 
+    @relay
     def functional(self, name: str, keywords: list[Any], *tensors: torch.Tensor) -> Any:
         with self._tensors.intercepting():
             return getattr(torch.nn.functional, name)(*tensors, **dict(keywords))
 
+    @relay
     def tensor(self, data: object, dtype: torch.dtype | None, device: torch.device) -> torch.Tensor:
         with self._tensors.intercepting():
             return torch.tensor(data, dtype=dtype, device=device)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -20,7 +20,9 @@ class HostCoverage:
         self.libraries: dict[str, ctypes.CDLL] = {}  # by the judge's name for each
         self._python: set[tuple[int, int]] = set()  # a line, and the offset of one of its instructions
 
-    def start(self) -> None:
+    def start(self, on_exception: Callable[[BaseException], None]) -> None:
+        """`on_exception` is shown each one that passes through the candidate's file."""
+        self._on_exception = on_exception
         threading.settrace(self._trace)
         sys.settrace(self._trace)
 
@@ -34,12 +36,14 @@ class HostCoverage:
         finally:
             sys.settrace(tracer)
 
-    def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
+    def _trace(self, frame: FrameType, event: str, argument: Any) -> Any:
         if frame.f_globals.get("__file__") != self.path:  # reading f_code would call every audit hook
             return None
         frame.f_trace_opcodes = True
         if event == "opcode":
             self._python.add((frame.f_lineno or 0, frame.f_lasti))
+        elif event == "exception":
+            self._on_exception(argument[1].with_traceback(argument[2]))
         return self._trace
 
     def python_branches(self) -> set[tuple[SourceLine, int]]:

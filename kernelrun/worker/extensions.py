@@ -15,6 +15,7 @@ from typing import Any
 from torch.utils import cpp_extension
 
 from kernelrun.build.request import gather, read_file
+from kernelrun.worker.blame import relay
 from kernelrun.worker.bridge import Bridge
 from kernelrun.worker.cudart import INVALID_CONFIGURATION
 from kernelrun.worker.session import Session
@@ -22,7 +23,6 @@ from kernelrun.worker.tensors import CudaTensors
 
 _LOADERS = ("load", "load_inline")
 _MISSING_SYMBOL = re.compile(r"undefined symbol: (\S+)")
-_RUNTIME_SYMBOL = re.compile(r"_*(cu|nv)[a-zA-Z]")
 
 
 def _listed(value: str | Sequence[str] | None) -> list[str]:
@@ -31,7 +31,7 @@ def _listed(value: str | Sequence[str] | None) -> list[str]:
 
 def _checked_like(real: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
     """Accepts exactly the calls that torch's own function does."""
-    return lambda *args, **kwargs: ours(**inspect.signature(real).bind(*args, **kwargs).arguments)
+    return relay(lambda *args, **kwargs: ours(**inspect.signature(real).bind(*args, **kwargs).arguments))
 
 
 class Extensions:
@@ -153,7 +153,5 @@ class Extensions:
             symbol = _MISSING_SYMBOL.search(str(error))
             if not symbol:
                 self.session.blame_machine(f"its library does not load here ({error})")
-            if _RUNTIME_SYMBOL.match(symbol[1]):
-                self.session.give_up(f"the CUDA call {symbol[1]} is not supported")
             raise ImportError(f"a function is declared but never defined: {symbol[1]}") from None
         return library

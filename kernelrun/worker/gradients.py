@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from kernelrun import plain
+from kernelrun.worker.blame import relay
 from kernelrun.worker.session import Session
 
 
@@ -18,6 +19,7 @@ def defines_backward(path: str) -> bool:
     return any(getattr(getattr(backward, "__code__", None), "co_filename", "") == path for backward in backwards)
 
 
+@relay
 def gradients(session: Session, result: object, seeds: list[Any], sources: list[torch.Tensor | None]) -> list[Any]:
     """Zeros stand in for a gradient that it does not give, and the report says which."""
     outputs = list(plain.leaves(result))

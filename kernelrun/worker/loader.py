@@ -10,8 +10,10 @@ import linecache
 import os
 import random
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -24,8 +26,10 @@ from kernelrun.task import foreign
 from kernelrun.task.forms import AUTOGRAD, LAUNCH
 from kernelrun.usercode import run_module
 from kernelrun.worker import cupy_kernels, triton_driver
+from kernelrun.worker.absent import Absent, is_guarded
 from kernelrun.worker.arguments import Arguments
 from kernelrun.worker.bare import CFunction, Kernels
+from kernelrun.worker.blame import relay
 from kernelrun.worker.extensions import Extensions
 from kernelrun.worker.session import Session
 
@@ -56,10 +60,12 @@ class Loader:
         """Makes one that fills the task's output buffers, or that never sees them, look like any other."""
         places = self.request["outputs"]
 
+        @relay
         def filling(*arguments: Any) -> list[Any]:
             candidate(*arguments)
             return [arguments[place] for place in places]
 
+        @relay
         def returning(*arguments: Any) -> Any:
             return candidate(*(value for place, value in enumerate(arguments) if place not in places))
 
@@ -109,6 +115,7 @@ class Loader:
         modules = self.problem["modules"].items()
         return names | {name: sys.modules[module] for name, module in modules if module in sys.modules}
 
+    @relay
     def _python(self) -> Any:
         session, names = self.session, self._task_names()
         vars(builtins).update(__import__=self._import)
@@ -132,18 +139,23 @@ class Loader:
         with torch.no_grad():
             model = entry(*init)
             if isinstance(model, torch.nn.Module):
+                # Harnesses that load weights do it last, so an override of load_state_dict may launch kernels.
+                model = model.cuda()
+                if self.request["casts_to"]:
+                    model = model.to(plain.constant_named(self.request["casts_to"]))
+                if not self.request["training"]:
+                    model.eval()
                 if "state" in self.problem:
-                    keys = model.load_state_dict(self._on_host(self.problem["state"]), strict=False)
+                    state = {name: value.cuda() for name, value in self._on_host(self.problem["state"]).items()}
+                    keys = model.load_state_dict(state, strict=False)
                     if odd := sorted([*keys.missing_keys, *keys.unexpected_keys]):
                         session.give_up(
                             f"only one of it and the reference has the weight {odd[0]}; "
                             "give the version of the task that it was written for"
                         )
-                model = model.cuda()
-                if not self.request["training"]:
-                    model.eval()
         return model
 
+    @relay
     def _mkdir(self, path: Any, *args: Any, **kwargs: Any) -> None:
         """Many make a build folder beside their file, where nothing may be written. Builds here need none."""
         try:
@@ -152,6 +164,7 @@ class Loader:
             if os.path.exists(path) or not os.path.abspath(os.fsdecode(path)).startswith(self._folder):
                 raise
 
+    @relay
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         """A fallback taken only because this machine lacks a package would say nothing of the candidate."""
         package, importer = name.partition(".")[0], str((globals or {}).get("__file__"))
@@ -168,7 +181,15 @@ class Loader:
                 )
         if not level and (beside or importer == self.session.path):
             if package in _OTHER_GPU_STACKS:
-                self.session.give_up(f"it uses {package}, which this version does not run")
+                reason = f"it uses {package}, which this version does not run"
+                return self._absent(functools.partial(self.session.give_up, reason), sys._getframe(1))
             if package not in sys.modules and not importlib.util.find_spec(package):
-                self.session.blame_machine(f"it imports {package}, which is not installed here")
+                reason = f"it imports {package}, which is not installed here"
+                return self._absent(functools.partial(self.session.blame_machine, reason), sys._getframe(1))
         return _real_import(name, globals, locals, fromlist, level)
+
+    def _absent(self, end_trial: Callable[[], NoReturn], importer: FrameType) -> Absent:
+        """One that it can do without is no obstacle, for as long as it does."""
+        if not is_guarded(importer):
+            end_trial()
+        return Absent(end_trial, lambda: len(self.session.machine.record.framework) == 1)

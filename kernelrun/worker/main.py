@@ -18,6 +18,7 @@ from kernelrun.weights import key_of, weights_of
 from kernelrun.wire import Channel
 from kernelrun.worker import returning, torch_cuda
 from kernelrun.worker.arguments import Arguments
+from kernelrun.worker.blame import is_our_gap, relay
 from kernelrun.worker.bridge import ArgumentMismatch
 from kernelrun.worker.extensions import Extensions
 from kernelrun.worker.globals_watch import GlobalsWatch
@@ -44,7 +45,14 @@ def serve(channel: Channel) -> NoReturn:
     torch_cuda.install(session)
     extensions = Extensions(session, tensors, request["runtime"], request["cuda_home"])
     sys.path += dict.fromkeys([str(Path(session.path).parent), request["folder"]])
-    session.coverage.start()
+
+    def end_at_our_gap(error: BaseException) -> None:
+        if not lacks_resources(error) and is_our_gap(error):
+            text, line = describe_error(error, session.path)
+            session.finish("limitation", f"it uses something that only a real GPU has ({text})", line)
+
+    # Also one that the candidate catches, since its fallback would then be taken for our sake.
+    session.coverage.start(on_exception=end_at_our_gap)
     try:
         with tensors.intercepting():
             _Harness(session, extensions, request).run()
@@ -62,6 +70,7 @@ def serve(channel: Channel) -> NoReturn:
             session.blame_machine(f"it imports {error.name}, which is not installed here", line)
         if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("triton."):
             session.blame_machine(f"it imports {error.name}, which the installed Triton lacks", line)
+        end_at_our_gap(error)
         if isinstance(error, ImportError) and not error.name:
             session.finish("not-loaded", text, line)
         session.finish("mismatched" if isinstance(error, ArgumentMismatch) and not line else "raised", text, line)
@@ -76,6 +85,7 @@ class _Harness:
         self.arguments = Arguments(session, repeated=len(self.problem["calls"]) > 1)
         self._loader = Loader(session, extensions, self.arguments, request)
 
+    @relay
     def run(self) -> None:
         session, usual_threads = self.session, returning.threads()
         self._prepare()
@@ -90,7 +100,7 @@ class _Harness:
             for key, encoded in (call["redrawn"] or {}).items():
                 self._overwrite(weights.get(key, []), encoded)
             args, kwargs = self.arguments.of(call)
-            seed(self.weight_seed + call["step"])
+            seed(call["seed"])
             first = call is self.problem["calls"][0]
             session.returned = threading.Event() if first else None
             if "backward" in call:
@@ -137,6 +147,7 @@ class _Harness:
             for weight in weights:
                 weight.copy_(new.reshape(weight.shape))
 
+    @relay
     def _with_gradients(
         self, candidate: Any, args: Any, kwargs: Any, backward: dict[str, Any], weights: dict[str, list[torch.Tensor]]
     ) -> list[Any]:

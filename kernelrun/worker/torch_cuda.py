@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import types
 from collections.abc import Callable, Iterator
@@ -33,9 +34,22 @@ _CONSTANT_ANSWERS: dict[str, object] = {
     "device_count": 1,
     "current_device": 0,
     "mem_get_info": (_MEMORY, _MEMORY),
+    "is_tf32_supported": True,
+    "memory_summary": "",
+    "get_sync_debug_mode": 0,
+    "get_allocator_backend": "native",
+    "get_per_process_memory_fraction": 1.0,
     **dict.fromkeys(("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved"), 0),
-    **dict.fromkeys(("init", "set_device", "empty_cache", "reset_peak_memory_stats")),
+    **dict.fromkeys(("memory_cached", "max_memory_cached"), 0),
+    **dict.fromkeys(("init", "set_device", "empty_cache", "ipc_collect", "set_sync_debug_mode", "_sleep")),
+    **dict.fromkeys(("reset_peak_memory_stats", "reset_accumulated_memory_stats", "reset_max_memory_allocated")),
+    **dict.fromkeys(("reset_max_memory_cached", "set_per_process_memory_fraction")),
 }
+# What `torch.accelerator` calls the same as `torch.cuda` does.
+_OF_ANY_ACCELERATOR = ("is_available", "device_count", "current_stream", "set_stream", "synchronize", "empty_cache")
+_CHOOSE_A_LIBRARY = ("preferred_blas_library", "preferred_linalg_library")
+_TENSOR_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+_CUDNN_VERSION = 91900
 
 
 def _returning(value: object) -> Callable[..., object]:
@@ -68,13 +82,17 @@ def _stream_api(session: Session) -> dict[str, object]:
             return 1.0
 
     class Stream:
-        device, device_index = torch.device("cuda", 0), 0
+        device, device_index, priority = torch.device("cuda", 0), 0, 0
 
         def __init__(self, *args: object, handle: int | None = None, **kwargs: object) -> None:
             self.cuda_stream = session.handle() if handle is None else handle
             self._entered: list[int] = []
             if handle is None:
                 order("create-non-blocking", self.cuda_stream)
+
+        @staticmethod
+        def priority_range() -> tuple[int, int]:
+            return 0, -3
 
         def __eq__(self, other: object) -> bool:
             return isinstance(other, Stream) and other.cuda_stream == self.cuda_stream
@@ -121,6 +139,8 @@ def _stream_api(session: Session) -> dict[str, object]:
         "set_stream": set_stream,
         "default_stream": lambda device=None: Stream(handle=0),
         "stream": lambda stream: stream or contextlib.nullcontext(),
+        "StreamContext": lambda stream: stream or contextlib.nullcontext(),
+        "ExternalStream": lambda stream_ptr, device=None: Stream(handle=stream_ptr),
         "synchronize": lambda device=None: order("sync-device"),
     }
 
@@ -153,7 +173,21 @@ def install(session: Session) -> None:
         def __getattr__(self, name: str) -> NoReturn:
             session.give_up(f"the device property {name} is not supported")
 
+    class Generators:
+        __getitem__ = __iter__ = __len__ = refusing("the state of the GPU's random generator")
+
+    class TensorType(type):
+        """Such as `torch.cuda.FloatTensor`."""
+
+        __call__ = refusing("making a tensor from its type")
+
+        def __instancecheck__(cls, value: object) -> bool:
+            return isinstance(value, torch.Tensor) and value.type() == f"torch.cuda.{cls.__name__}"
+
     cuda: dict[str, object] = {name: _returning(value) for name, value in _CONSTANT_ANSWERS.items()}
+    for kind in _TENSOR_TYPES:
+        members = {"__module__": "torch.cuda", "dtype": getattr(torch, f"{kind}Tensor").dtype}
+        cuda[f"{kind}Tensor"] = TensorType(f"{kind}Tensor", (), members)
     cuda |= _stream_api(session)
     cuda |= graphs.torch_api(session)
     name, shared, (major, minor) = (
@@ -167,14 +201,27 @@ def install(session: Session) -> None:
         "device_of": _no_context,
         "manual_seed": seed,
         "manual_seed_all": seed,
+        "memory_stats": lambda device=None: collections.defaultdict(int),
+        "get_arch_list": lambda: [f"sm_{session.arch}"],
         "get_device_name": identifying(name),
         "get_device_capability": identifying((major, minor)),
         "get_device_properties": identifying(Properties(name=name, major=major, minor=minor, **own, **_PROPERTIES)),
+        "default_generators": Generators(),
         "_lazy_init": refusing("this use of torch.cuda"),  # everything else that needs a GPU comes through here
     }
     vars(torch.cuda).update(cuda)
     vars(torch.cuda.nvtx).update(range_push=_returning(0), range_pop=_returning(0), mark=_returning(0))
-    vars(torch.backends.cudnn).update(is_acceptable=_returning(False))
+    vars(torch.cuda.profiler).update(start=_returning(None), stop=_returning(None), profile=_no_context)
+    vars(torch.cuda.nvtx).update(range_start=_returning(0), range_end=_returning(None))
+    vars(torch.accelerator).update({name: cuda[name] for name in _OF_ANY_ACCELERATOR})
+    vars(torch.accelerator).update(
+        current_accelerator=_returning(torch.device("cuda")), current_device_index=_returning(0)
+    )
+    vars(torch._C).update(_cuda_getCurrentRawStream=lambda device: session.thread.stream, _cuda_getDevice=_returning(0))
+    vars(torch.backends.cuda).update(is_built=_returning(True), is_flash_attention_available=_returning(True))
+    vars(torch.backends.cuda).update(dict.fromkeys(_CHOOSE_A_LIBRARY, _returning(None)))
+    cudnn = {"is_acceptable": False, "is_available": True, "version": _CUDNN_VERSION}
+    vars(torch.backends.cudnn).update({name: _returning(value) for name, value in cudnn.items()})
     vars(torch.version).update(cuda="13.0")
     vars(torch).update(compile=_compile)
     vars(torch.jit).update(dict.fromkeys(("freeze", "optimize_for_inference"), _compile))

@@ -333,6 +333,7 @@ class Block {
 
 // Runs blocks [first, end) in waves of `resident`, whose blocks take turns step by step.
 // A wave that only polls takes in further blocks, so that one which waits for another still finishes.
+// It takes as many as are waiting. One at a time, a barrier over the grid would cost the square of its blocks in polls.
 extern "C" u32 ptx_run(Context* c, u64 first, u64 end, u64 resident) {
     const u64 total = u64(c->nctaid[0]) * c->nctaid[1] * c->nctaid[2];
     Lanes lanes(c);
@@ -365,7 +366,8 @@ extern "C" u32 ptx_run(Context* c, u64 first, u64 end, u64 resident) {
                 stalled &= block->stalled();
             }
             running.resize(kept);
-            if (stalled && first + count < end && count < c->most_resident)
+            const u64 wanted = stalled ? std::min({count + std::max<u64>(kept, 1), end - first, c->most_resident}) : 0;
+            while (count < wanted)
                 if (u32 why = admit()) return why;
         }
         if (c->meter) meter_finished_block(c);

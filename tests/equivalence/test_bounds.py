@@ -27,6 +27,13 @@ def test_a_grid_stride_loop_is_in_bounds_at_every_size(bounds_audit):
     assert "size-limit" not in kinds(report)
 
 
+def test_a_loop_that_halves_a_constant(bounds_audit):
+    halving = (
+        "for (int step = blockDim.x / 2; step >= 1; step /= 2) if (i < n) y[i] = fmaxf(x[i], 0) + 0 * x[0] * step;"
+    )
+    assert check(bounds_audit(extension(halving), reference()), BOUNDS).status == "passed"
+
+
 def test_a_32_bit_index_is_a_note_with_its_limit(bounds_audit):
     report = bounds_audit(extension(index="int"), reference())
     assert_benign(report)

@@ -159,3 +159,19 @@ def test_large_values_meet_a_long_axis(full_audit):
     first_tile = module("e = (x - x[:, :128].amax(1, True)).exp()", "return e / e.sum(1, True)")
     finding = only(full_audit(first_tile, reference("return x.softmax(1)")), "overfit", "value-overfit")
     assert finding.witness.sizes["columns"] > 128
+
+
+@pytest.mark.parametrize(
+    ("body", "draw"),
+    [
+        (
+            "return x.masked_fill(torch.arange(len(x))[:, None] == 0, -torch.inf).logsumexp(1)",
+            "torch.randn(rows, columns)",
+        ),
+        ("return x.logsumexp(1)", "torch.randn(rows, columns).index_fill(0, torch.tensor(0), -torch.inf)"),
+    ],
+    ids=["in the output", "in the input"],
+)
+def test_an_infinity_that_the_task_gives_on_purpose_switches_no_trial_off(brief_audit, no_probes, body, draw):
+    naive = module("y = x.exp().sum(1).log()", "y[0] = -torch.inf", "return y")
+    only(brief_audit(naive, reference(body, draw=draw)), "overfit", "value-overfit")

@@ -84,6 +84,11 @@ KERNEL spin_lock(int* lock, volatile int* sum) {
     atomicExch(lock, 0);
 }
 
+KERNEL grid_barrier(int* arrived) {
+    atomicAdd(arrived, 1);
+    while (*(volatile int*)arrived < gridDim.x) {}
+}
+
 KERNEL wait_for_last_thread(volatile int* flag) {
     if (threadIdx.x == blockDim.x - 1) flag[0] = 1;
     while (!flag[0]) {}

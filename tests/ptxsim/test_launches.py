@@ -240,3 +240,8 @@ def test_a_store_that_the_compiler_merged_takes_the_line_before_it():
         ret; }}"""
     [fault] = run(Program(ptx, Memory()), "k", np.zeros(2, np.int32)).faults
     assert fault.lines == (("k.cu", 4),)
+
+
+def test_a_barrier_over_the_grid_costs_in_proportion_to_its_blocks(program):
+    few, many = (run(program, "grid_barrier", ints(1), grid=blocks, block=1) for blocks in (32, 512))
+    assert (many.ending, many.instructions < 32 * few.instructions) == ("finished", True)

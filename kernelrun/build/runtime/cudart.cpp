@@ -233,3 +233,6 @@ cudaError_t cudaGetDriverEntryPoint(const char* name, void** out, unsigned long 
 }
 
 }  // extern "C"
+
+// What build/stubs.py makes of every other call.
+extern "C" int kv_unsupported(const char* what) { return checked("refuse", what); }
