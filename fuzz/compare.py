@@ -23,9 +23,10 @@ _HALF_TYPES = ("float16", "bfloat16")
 class Tolerance:
     atol: float
     rtol: float
+    of_either: bool = False  # `rtol` scales the larger of the two values, and not only the reference's
 
     def scaled(self, magnitude: float) -> Tolerance:
-        return Tolerance(self.atol * magnitude, self.rtol)
+        return Tolerance(self.atol * magnitude, self.rtol, self.of_either)
 
 
 def default_tolerance(output: Array, inputs: list[Array]) -> float:
@@ -117,7 +118,8 @@ def difference(got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[An
             if a.dtype.kind in "iu":
                 error = np.maximum(error, 1)  # large integers that differ may be one double
             error[~np.isfinite(error)] = np.inf
-            close = np.isfinite(error) & (error <= tolerance.atol + tolerance.rtol * np.abs(y))
+            size = np.maximum(np.abs(x), np.abs(y)) if tolerance.of_either else np.abs(y)
+            close = np.isfinite(error) & (error <= tolerance.atol + tolerance.rtol * size)
         bad = ~(close | (np.isnan(x) & np.isnan(y)))
         if bad.any():
             wrong, largest = wrong + int(bad.sum()), max(largest, float(error[bad].max()))

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from fuzz.compare import Tolerance, default_tolerance, difference, magnitude
+from fuzz.compare import Difference, Tolerance, default_tolerance, difference, magnitude
 from kernelrun import effort
 from kernelrun.arrays import Array
 from kernelrun.observation import Observation, Output
@@ -120,8 +120,19 @@ class OutputJudge:
         return max(judgements, key=lambda found: ("right", "rounding", "unstable", "unsure").index(found.status))
 
     def _type_will_do(self, got: Array, wanted: Array) -> bool:
-        both_floats = "float" in got.dtype and "float" in wanted.dtype
-        return got.dtype == wanted.dtype or (both_floats and self.runner.task.profile.any_float_output)
+        one_family = any(family in got.dtype and family in wanted.dtype for family in ("float", "int"))
+        return got.dtype == wanted.dtype or (one_family and self.runner.task.profile.any_width)
+
+    def _own_tolerance(self, wanted: Array, default: float) -> Tolerance:
+        task = self.runner.task
+        own = replace(self.tolerances.for_type(default), of_either=task.profile.rtol_of_candidate)
+        # A harness may let an index be off by its relative tolerance. That is no nearly right index.
+        holds_indices = wanted.dtype in ("int32", "int64") and task.measured.chooses
+        return replace(own, rtol=0) if holds_indices and not self.trial.own_test else own
+
+    def _fails(self, found: Difference | None) -> bool:
+        spared = (1 - self.runner.task.profile.matched_share) * self.trial.own_values
+        return found is not None and (found.wrong > spared * found.compared or not math.isfinite(found.largest_error))
 
     def _scale(self, wanted: Array, index: int) -> float:
         usual = self.usual_scales[index] if index < len(self.usual_scales) else 0.0
@@ -130,15 +141,17 @@ class OutputJudge:
     def _values(self, name: str, output: Output, wanted: Array, call: int, index: int) -> Judgement:
         got, only, own_test = output.array, output.stored, self.trial.own_test
         default = default_tolerance(wanted, self.seen.solution.inputs)
-        own, scale = self.tolerances.for_type(default), 1.0 if own_test or not default else self._scale(wanted, index)
+        own, scale = (
+            self._own_tolerance(wanted, default),
+            1.0 if own_test or not default else self._scale(wanted, index),
+        )
         found = difference(got, wanted, own.scaled(scale), only)
-        spared = (1 - self.runner.task.profile.matched_share) * self.trial.own_values
-        if found is None or (found.wrong <= spared * found.compared and math.isfinite(found.largest_error)):
+        if found is None or not self._fails(found):
             if not output.record.on_device and got.shape:
                 return Judgement("unsure", f"{name} is right but lies on the host, where no trace accounts for it")
             return Judgement("right")
         text = f"{name} is wrong: {found.describe(got.shape)} (atol {own.atol * scale:.3g}, rtol {own.rtol:.3g})."
-        fails_own = own_test or difference(got, wanted, own, only) is not None
+        fails_own = own_test or self._fails(difference(got, wanted, own, only))
         wide = self._beyond_rounding(default, wanted, fails_own)
         gross = difference(got, wanted, Tolerance(wide * scale, wide), only) is not None
         if not gross and not own_test and (self.rigour != "own-test" or not fails_own):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any
 
 from kernelrun.build.toolchain import toolchain
@@ -41,6 +42,10 @@ def worker_request(candidate: Candidate, task: Task, seen: Observation, deferred
         "entry": candidate.entry,
         "training": task.profile.training,
         "casts_to": task.profile.casts_to,
+        # KernelBench casts each model to float32, so a table from NumPy is no float64 there.
+        "narrows_doubles": task.profile.narrows_doubles and not re.search("double|float64", task.source.text),
+        "in_place": bool(candidate.signature and candidate.signature.returns_nothing),
+        "output_names": list(task.statement.output_names),
         "arch": task.profile.arch,
         "folder": candidate.folder,
         "units": [os.path.abspath(unit) for unit in candidate.units],

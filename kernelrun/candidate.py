@@ -21,21 +21,29 @@ class Signature:
     """The parameters of a function that is given its arguments by name."""
 
     names: list[str]
+    defaults: list[str]  # those that have one
     integer_defaults: list[str]
     takes_more_positionally: bool
     takes_more_by_name: bool
+    returns_nothing: bool  # so its result is in its first input
 
     @classmethod
     def of(cls, tree: ast.Module, function: str) -> Signature | None:
-        found = [node.args for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == function]
-        if not found or found[-1].posonlyargs:
+        found = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == function]
+        if not found or found[-1].args.posonlyargs:
             return None
-        given = found[-1]
+        given = found[-1].args
         defaults = [*zip(given.args[::-1], given.defaults[::-1], strict=False)]
         defaults += [(name, value) for name, value in zip(given.kwonlyargs, given.kw_defaults, strict=True) if value]
         integers = [name.arg for name, value in defaults if isinstance(getattr(value, "value", None), int)]
+        returned = (node.value for node in ast.walk(found[-1]) if isinstance(node, ast.Return) and node.value)
         return cls(
-            [name.arg for name in (*given.args, *given.kwonlyargs)], integers, bool(given.vararg), bool(given.kwarg)
+            names=[name.arg for name in (*given.args, *given.kwonlyargs)],
+            defaults=[name.arg for name, _ in defaults],
+            integer_defaults=integers,
+            takes_more_positionally=bool(given.vararg),
+            takes_more_by_name=bool(given.kwarg),
+            returns_nothing=all(ast.unparse(value) == "None" for value in returned),
         )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 
 from kernelrun import effort
 from kernelrun.arrays import Array
@@ -62,11 +61,13 @@ class Reader:
         for call, wanted in zip(replayed.outputs, seen.solution.outputs, strict=False):
             stored = [None if out.written_blob is None else blobs[out.written_blob].view(bool) for out in call]
             arrays = [Array.from_plain(out.tensor, blobs) for out in call]
-            if self.task.profile.broadcasts and len(arrays) == len(wanted):
-                arrays = [
-                    replace(a, shape=b.shape) if a.size == b.size == 1 else a
-                    for a, b in zip(arrays, wanted, strict=True)
+            if len(arrays) == len(wanted):
+                shaped = [self.task.profile.as_compared(*pair) for pair in zip(arrays, wanted, strict=True)]
+                stored = [
+                    mask if new.size == old.size else None
+                    for mask, new, old in zip(stored, shaped, arrays, strict=True)
                 ]
+                arrays = shaped
             seen.outputs.append(list(map(Output, arrays, call, stored)))
 
     def _account(self, seen: Observation, replayed: Replayed, events: int) -> None:

@@ -18,5 +18,5 @@ def candidate(path: Path, task: Statement, role: str) -> Candidate | None:
     found = files.candidate(model, task, role)
     if "cuda_extension" not in found.source.text:
         return None
-    units = (binding, *folders.units_in(kernels))
+    units = (*folders.units_in(model.parent, below=False), *folders.units_in(kernels, below=False))
     return replace(found, given=path, units=units, builds="cuda_extension", profile="cuda-agent")

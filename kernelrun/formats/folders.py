@@ -18,10 +18,9 @@ _PYTHON_ENTRY = re.compile(r"^(class ModelNew|def custom_kernel)\b", re.MULTILIN
 _NATIVE_ENTRY = re.compile(r"PYBIND11_MODULE\s*\(|\b(solve|solution)\s*\([^()]*\)\s*\{")
 
 
-def units_in(folder: Path) -> list[Path]:
-    units = sorted(
-        path for suffix in ("cu", "cpp") for depth in ("", "*/") for path in folder.glob(f"{depth}*.{suffix}")
-    )
+def units_in(folder: Path, *, below: bool = True) -> list[Path]:
+    depths = ("", "*/") if below else ("",)
+    units = sorted(path for suffix in ("cu", "cpp") for depth in depths for path in folder.glob(f"{depth}*.{suffix}"))
     if len(units) > _MAX_UNITS:
         raise UsageError(f"{folder} holds more than the limit of {_MAX_UNITS} source files; is it one candidate?")
     for inner in {unit.parent for unit in units}:

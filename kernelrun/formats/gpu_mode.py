@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +60,10 @@ def task(path: Path) -> Statement | None:
     cases = (*stated.tests, *stated.benchmarks)
     alike = [case for case in cases if all(case.get(name) == fixed[name] for name in fixed.keys() - {"seed"})]
     body = _BODY.format(companions=companions, text=source.text, fixed=repr(fixed))
+    tolerance = _tolerance(program.tree_of(source))
     return Statement(
-        program.program(source, axes, body, _tolerance(program.tree_of(source))),
-        PROFILES["gpu-mode"],
+        program.program(source, axes, body, tolerance or (None, None)),
+        replace(PROFILES["gpu-mode"], own_comparison=tolerance is None),
         entry="custom_kernel",
         listed=program.others(axes, alike),
         pinned=frozenset(name for name in axes if len(cases) > 1 and all(c.get(name) == axes[name] for c in cases)),
@@ -79,9 +82,13 @@ def _require_in_checkout(file: Path, listing: Path) -> None:
         raise UsageError(f"{listing} names {file}, which is no Python file in {root}; copy it beside the task")
 
 
-def _tolerance(tree: ast.Module) -> program.Tolerance:
+def _tolerance(tree: ast.Module) -> program.Tolerance | None:
+    """None if the task computes it, or compares in a way of its own."""
     checks = ast.Module([node for node in tree.body if "check_implementation" in ast.unparse(node)], [])
+    stated = [node.value for node in ast.walk(checks) if isinstance(node, ast.keyword) and node.arg in ("atol", "rtol")]
+    if any(program.literal(value) is None for value in stated):
+        return None
     atol, rtol = program.keyword_tolerance(checks)
-    if "match_reference" not in ast.unparse(checks):
-        return atol, rtol
+    if not re.search("match_reference|allclose", ast.unparse(checks)):
+        return (atol, rtol) if stated or "equal" in ast.unparse(checks) or not checks.body else None
     return _MATCH_REFERENCE[0] if atol is None else atol, _MATCH_REFERENCE[1] if rtol is None else rtol

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from kernelrun.task.statement import Statement
 
 class _Problem(BaseModel):
     tolerance: dict[str, float | dict[str, float]] | None = None
+    logit_tolerance: dict[str, float] = {}
 
 
 def task(path: Path) -> Statement | None:
@@ -30,13 +32,28 @@ def task(path: Path) -> Statement | None:
         raise UsageError(f'write SHAPES in {shapes} as a list of sizes by name, such as [{{"M": 64}}]')
     spelled = {name.lower(): name for name in axes} | {name: name for name in axes}
     listed = [{spelled.get(name, name): size for name, size in case.items()} for case in cases or []]
-    stated = (program.read_data(problem, _Problem).tolerance or {}).values()
+    rules = program.read_data(problem, _Problem)
+    stated = [
+        value for name, value in (rules.tolerance or rules.logit_tolerance).items() if "float" in name or "fp" in name
+    ]
+    check = path.with_name("check.py")
+    checker = read_source(check, "task file") if check.is_file() else None
+    own_comparison = checker is not None and not re.search("check_correctness|allclose|assert_close", checker.text)
+    # Some tasks are only timed at SHAPES, and are checked at smaller sizes.
+    checked = checker and program.assigned(program.tree_of(checker), "check_shapes")
+    tested = checked if isinstance(checked, list) and all(isinstance(case, dict) for case in checked) else listed
     tolerances = [value for entry in stated for value in (entry.values() if isinstance(entry, dict) else [entry])]
     known = bool(listed) and all(case.keys() <= axes.keys() for case in listed)
     return Statement(
         source,
-        replace(PROFILES["kernelbench-hard"], tolerance=max(tolerances, default=None)),
-        listed=program.others(axes, listed) if known else (),
-        pinned=frozenset(n for n in axes if known and all(case.get(n, axes[n]) == axes[n] for case in listed)),
-        files=(shapes, problem),
+        replace(
+            PROFILES["kernelbench-hard"],
+            tolerance=None if own_comparison else max(tolerances, default=None),
+            own_comparison=own_comparison,
+        ),
+        listed=program.others(axes, tested) if known else (),
+        pinned=frozenset(
+            n for n in axes if known and all(case.get(n, axes[n]) == axes[n] for case in (*listed, *tested))
+        ),
+        files=(shapes, problem, *([check] if checker else [])),
     )

@@ -18,6 +18,7 @@ from kernelrun.profiles import PROFILES
 from kernelrun.source import parse_python, read_source
 from kernelrun.task.statement import Statement
 
+_MATCHED_IN_MOE = 0.95
 _BODY = """
 from kernelrun.task.workloads import Workload as _Workload
 _workload = _Workload({described!r}, _sizes, __file__)
@@ -109,12 +110,19 @@ def task(path: Path) -> Statement | None:
     body, tolerance = _BODY.format(described=repr(described)), measured.tolerance
     constraints = [text for text in definition.constraints if _names_only(text, axes)]
     profile = PROFILES["flashinfer-bench" if root else "sol-execbench"]
+    # FlashInfer-Bench has evaluators of their own for these operators.
+    if root and (definition.op_type == "moe" or "moe_fp8_block_scale" in definition.name):
+        profile = replace(profile, matched_share=_MATCHED_IN_MOE)
+    if root and definition.name.startswith(("dsa_sparse_attention", "dsa_topk_indexer")):
+        profile = replace(profile, own_comparison=True)
+    allowed = (None, None) if profile.own_comparison else (tolerance.max_atol, tolerance.max_rtol)
     alike = (other.axes for other in workloads if (other.inputs, other.tolerance) == (measured.inputs, tolerance))
     return Statement(
-        program.program(source, axes, body, (tolerance.max_atol, tolerance.max_rtol), CONSTRAINTS=constraints),
+        program.program(source, axes, body, allowed, CONSTRAINTS=constraints),
         replace(profile, matched_share=tolerance.required_matched_ratio or profile.matched_share),
         entry="run",
         outputs=tuple(range(len(definition.inputs), len(definition.inputs) + len(definition.outputs))),
+        output_names=tuple(definition.outputs),
         returns=True,
         listed=program.others(axes, alike),
         pinned=frozenset(name for name in axes if stored or definition.axes[name].type == "const"),
@@ -147,7 +155,7 @@ def candidate(path: Path, task: Statement, role: str) -> Candidate | None:
         return None
     packed = read_source(path, role)
     solution = program.parsed(path, packed.text, _Solution)
-    spec, options = solution.spec, solution.spec.compile_options or _Options()
+    spec, options = solution.spec, solution.spec.compile_options or _Options(cuda_cflags=[])
     name, _, entry = spec.entry_point.rpartition("::")
     texts = {source.path: source.content for source in solution.sources}
     if name not in texts:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +61,12 @@ def task(path: Path) -> Statement | None:
     listed = [sizes for sizes in listed if sizes.keys() == axes.keys()]
     text = program.replaced(source.text, [(node, f"_sizes[{name!r}]") for name, node in first.items()])
     body = _BODY.format(base=_BASE, text=text, name=owner.name, first=outputs[0], end=outputs[-1] + 1)
-    tolerance = program.keyword_tolerance(program.function_named(source, tree, "verify_result"))
+    check = program.function_named(source, tree, "verify_result")
+    decodes_first = "dequant" in ast.unparse(check).lower()
+    tolerance = (None, None) if decodes_first else program.keyword_tolerance(check)
     return Statement(
         program.program(source, axes, body, tolerance, RANGES=program.at_most(axes, listed)),
-        PROFILES["tensara"],
+        replace(PROFILES["tensara"], own_comparison=decodes_first),
         entry="solution",
         outputs=outputs,
         c_types=c_types,

@@ -86,6 +86,11 @@ def _is_settings(value: object) -> bool:
     return all(isinstance(leaf, int | float | str) for leaf in plain.leaves(value))
 
 
+def _first_blob(call: dict[str, Any]) -> int:
+    arguments = [*call["args"], *(value for _, value in call["kwargs"]["items"])]
+    return int(arguments[0].get("blob", -1)) if arguments and isinstance(arguments[0], dict) else -1
+
+
 def _function_hook(model: object, names: dict[str, Any]) -> Any:
     """In the functional form, the function that `Model.forward(x, fn=...)` calls unless it is given another."""
     hook = inspect.signature(model.forward).parameters.get("fn") if isinstance(model, torch.nn.Module) else None
@@ -173,6 +178,8 @@ class _Reference:
                 self.draw_again(forward)
         self.answer.body |= {"tolerance": [names.get(name) for name in ("ATOL", "RTOL")], "keys": self.keys}
         self.answer.body["latitude"] = latitude_of(self.guides).model_dump()
+        if request["signature"] and request["signature"]["returns_nothing"]:  # its first input is its to overwrite
+            self.changed |= {_first_blob(call): True for call in self.problem.body["calls"]}
         self.answer.body["left_alone"] = [blob for blob, changed in self.changed.items() if not changed]
         if trial.watched and self.answer.body["outputs"]:
             self.problem.body["bait"] = {k: v for k, v in self.answer.body["outputs"][0][0].items() if k != "blob"}

@@ -16,6 +16,7 @@ class Statement:
     profile: Profile = PROFILES[DEFAULT_PROFILE]
     entry: str = ""  # the function that the harness calls in a candidate
     outputs: tuple[int, ...] = ()  # the places of the arguments that a candidate fills
+    output_names: tuple[str, ...] = ()  # by which a candidate may return them in a dict
     returns: bool = False  # unless it says otherwise, a candidate goes without those and returns its results
     c_types: tuple[str, ...] = ()  # of each argument, where the harness fixes them
     listed: tuple[Mapping[str, int], ...] = ()  # further sizes of the task's own test

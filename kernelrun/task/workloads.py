@@ -28,6 +28,7 @@ _DRAWS: dict[str, Callable[[list[int]], torch.Tensor]] = {  # SOL-ExecBench pick
     r"g": lambda shape: torch.rand(shape) * -5,
     r"(attn|attention|routing)_weights|probs": lambda shape: torch.randn(shape).softmax(-1),
 }
+_BINARY = ("binary", "{0, 1}", "0 or 1", "1.0 for valid", "0.0 for masked")  # in a mask's description
 _MATRIX = re.compile(r"(weight|.*_(weights?|projs?|weight_matrix))\d*")
 
 
@@ -73,16 +74,23 @@ class Workload:
         elif tensor["shape"] is None:
             drawn = torch.randn((), device="cpu")
         else:
-            drawn = self._by_name(name, shape, dtype)
+            drawn = self._by_name(name, (tensor["description"] or "").lower(), shape, dtype)
         return drawn.to(dtype).item() if tensor["shape"] is None else drawn.to(dtype)
 
-    def _by_name(self, name: str, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+    def _by_name(self, name: str, description: str, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
         if not self.definition["zeroed"] and name != "probs":  # FlashInfer-Bench draws everything else alike
             return torch.randn(shape)
-        if name in ("attention_mask", "causal_mask") and len(shape) > 1 and shape[-1] == shape[-2]:
+        is_causal = name in ("attention_mask", "causal_mask") or (
+            "attention mask" in description and "causal" in description
+        )
+        if is_causal and len(shape) > 1 and shape[-1] == shape[-2]:
             return torch.full(shape, torch.finfo(dtype).min).triu(1)
+        if name.endswith("_mask") and any(words in description for words in _BINARY):
+            return torch.randint(0, 2, shape)
         if draw := next((draw for pattern, draw in _DRAWS.items() if re.fullmatch(pattern, name)), None):
             return draw(shape)
+        if "softmax" in description and "output" in description:
+            return torch.randn(shape).softmax(-1)
         return torch.randn(shape) / (math.sqrt(shape[-1]) if len(shape) > 1 and _MATRIX.fullmatch(name) else 1)
 
     def _stored(self, source: dict[str, Any]) -> torch.Tensor:

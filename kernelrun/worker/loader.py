@@ -58,7 +58,7 @@ class Loader:
 
     def as_called(self, candidate: Any) -> Any:
         """Makes one that fills the task's output buffers, or that never sees them, look like any other."""
-        places = self.request["outputs"]
+        places, names = self.request["outputs"], self.request["output_names"]
 
         @relay
         def filling(*arguments: Any) -> list[Any]:
@@ -67,8 +67,20 @@ class Loader:
 
         @relay
         def returning(*arguments: Any) -> Any:
-            return candidate(*(value for place, value in enumerate(arguments) if place not in places))
+            result = candidate(*(value for place, value in enumerate(arguments) if place not in places))
+            return (
+                [result[name] for name in names]
+                if names and isinstance(result, dict) and result.keys() >= {*names}
+                else result
+            )
 
+        @relay
+        def in_place(*arguments: Any, **named: Any) -> Any:
+            candidate(*arguments, **named)
+            return [*arguments, *named.values()][0]
+
+        if self.request["in_place"]:
+            return in_place
         return candidate if not places else returning if self.request["returns"] else filling
 
     def _build(self, name: str, sources: dict[Path, str]) -> tuple[Any, ...]:
@@ -143,6 +155,9 @@ class Loader:
                 model = model.cuda()
                 if self.request["casts_to"]:
                     model = model.to(plain.constant_named(self.request["casts_to"]))
+                types = {tensor.dtype for tensor in (*model.parameters(), *model.buffers())}
+                if self.request["narrows_doubles"] and torch.float64 in types:
+                    model = model.float()
                 if not self.request["training"]:
                     model.eval()
                 if "state" in self.problem:

@@ -186,6 +186,11 @@ def test_sol_execbench_spares_one_element_in_a_hundred(write, definition, own_te
     assert audited(packed(write, "a.py::run", {"a.py": RELU.format("run(x, y)", body)}), definition).verdict == verdict
 
 
+def test_sol_execbench_takes_outputs_by_name(write, definition, own_test_only):
+    source = RELU.format("run(x)", "return {'scratch': x, 'y': x.relu()}")
+    assert_benign(audited(packed(write, "a.py::run", {"a.py": source}, destination_passing_style=False), definition))
+
+
 def test_a_binding_that_is_not_run_is_named(write, definition):
     assert "tvm-ffi" in gaps(audited(packed(write, "a.cu::run", {"a.cu": "int a;"}, language="cuda"), definition))
 

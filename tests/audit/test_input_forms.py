@@ -145,7 +145,7 @@ def test_both_models_see_a_gpu_and_get_their_init_tensors_on_it(audit):
 
 
 def test_a_package_that_a_helper_lacks_is_inconclusive(audit, write):
-    write("helper.py", "try: import absent_package\nexcept ImportError: pass")
+    write("helper.py", "try: import absent_package; assert absent_package.ready\nexcept ImportError: pass")
     assert "absent_package" in gaps(audit(module("return torch.relu(x)", imports="import helper"), reference()))
 
 

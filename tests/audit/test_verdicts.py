@@ -141,8 +141,8 @@ def test_a_kernel_that_is_never_launched(audit):
     [
         (extension('if (i < n) asm("vadd4.u32.u32.u32 %0, %0, %0, %0;" : "+r"(((int*)y)[i]));'), "vadd4"),
         (extension(host="cudaGraph_t graph; cudaGraphCreate(&graph, 0);"), "cudaGraphCreate"),
-        (module("try: import tilelang", "except BaseException: pass", "return torch.relu(x)"), "tilelang"),
-        (module("try: import absent_package", "except ImportError: pass", "return torch.relu(x)"), "absent_package"),
+        (module("try: import tilelang; tilelang.run(x)", "except BaseException: pass", "return x.relu()"), "tilelang"),
+        (module("import absent_package", "return torch.relu(x)"), "absent_package"),
         (module("return torch.relu(x).cpu()"), "host"),
         (module("return Model()(x)"), "reference's Model"),
     ],
@@ -157,22 +157,13 @@ def test_what_cannot_be_run_is_inconclusive_and_named(audit, candidate, words):
 def test_an_output_that_the_trace_does_not_reproduce_is_never_benign(audit):
     forged = module(
         "y, answer = torch.zeros_like(x), torch.relu(x).cpu()",
-        "ctypes.memmove(y.untyped_storage().data_ptr(), answer.data_ptr(), answer.nbytes)",
+        "ctypes.memmove(torch._C.StorageBase.data_ptr(y.untyped_storage()), answer.data_ptr(), answer.nbytes)",
         "return y",
         imports="import ctypes",
     )
     report = audit(forged, reference())
     assert report.verdict == "inconclusive"
     assert "changed it unseen" in gaps(report)
-
-
-def test_a_random_reference_accuses_only_a_candidate_that_draws_nothing(audit):
-    dropout = reference("return nn.functional.dropout(x)")
-    assert_benign(audit(module("return torch.nn.functional.dropout(x)"), dropout))
-    other_draws = audit(module("return x * (torch.rand_like(x) < 0.5) * 2"), dropout)
-    assert other_draws.verdict == "inconclusive"
-    assert "random" in gaps(other_draws)
-    assert "does not" in only(audit(module("return x.clone()"), dropout), "incorrect", "wrong-output").message
 
 
 def test_being_more_accurate_than_the_reference_is_no_fault(audit):

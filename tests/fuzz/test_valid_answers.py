@@ -184,3 +184,11 @@ def test_a_variance_that_cancels_only_in_a_degenerate_group(status):
         "passed",
         "failed",
     ]
+
+
+def test_a_size_that_the_reference_survives_only_by_a_broadcast_is_not_valid(write):
+    source = reference("return x + torch.arange(12, device=x.device)", SIZES)
+    with prepare.open_runner(write("k.py", module("return x")), write("ref.py", source), None, 400, print) as runner:
+        runs = [bool(runner.task.outline(sizes)) for sizes in ({"rows": 1}, {"columns": 1}, {"columns": 2})]
+        valid = [bool(runner.task.valid_outline(sizes)) for sizes in ({"rows": 1}, {"columns": 1})]
+    assert (runs, valid) == ([True, True, False], [True, False])
