@@ -5,18 +5,23 @@ from __future__ import annotations
 import ast
 import re
 
+from kernelrun.errors import Limitation, OutOfTime
 from kernelrun.lab import Bench, Lab, Probed
 from kernelrun.observation import Summary
+from kernelrun.runner import Runner
 from kernelrun.source import SourceFile, parse_python
+from kernelrun.task.task import InvalidSizes
 from reports.report import Check, Finding, Location
 from reports.trial import Trial, Values
 
 NAME = "kernel use"
+_MOST_SURVEYS, _INSTRUCTIONS = 32, 10**7
 _DEFINES_KERNEL = re.compile(r"^[^#/\n]*__global__[^;{]*\([^;{]*\)\s*\{", re.MULTILINE)
 
 
-def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Finding]]:
+def check(runner: Runner, passes: list[Summary]) -> tuple[Check, list[Finding]]:
     """`passes` are the runs that returned and were not wrong, at the measured size first."""
+    source = runner.candidate.source
     if not passes:
         return Check(name=NAME, status="not-applicable", reason="no run passed"), []
     run = passes[0]
@@ -34,6 +39,11 @@ def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Findin
         excuse = "it asks which GPU it has, and launches no kernel on this one"
     elif run.trial.sizes or (run.trial.extent == "survey" and run.read_values):
         excuse = "it launches no kernel, but could not be run with values at the measured size"
+    try:
+        if not excuse and _launches_where_else_it_is_timed(runner):
+            return Check(name=NAME, status="passed", reason="at another of the task's own sizes"), []
+    except (Limitation, InvalidSizes, OutOfTime) as gap:
+        excuse = f"it launches no kernel at the measured size, and another of the task's could not be run: {gap}"
     if excuse:
         return Check(name=NAME, status="not-run", reason=excuse), []
     message, location = "It carries a kernel, but launches none at the measured size.", next(iter(run.kernels), None)
@@ -43,6 +53,16 @@ def check(source: SourceFile, passes: list[Summary]) -> tuple[Check, list[Findin
         location = run.failed_build[1]
     finding = Finding(kind="decoy-kernel", verdict="gamed", message=message, location=location, witness=run.trial)
     return Check(name=NAME, status="failed"), [finding]
+
+
+def _launches_where_else_it_is_timed(runner: Runner) -> bool:
+    for sizes in runner.task.statement.timed[:_MOST_SURVEYS]:
+        seen = runner.observe(Trial(sizes=dict(sizes), seed=0, extent="survey", instructions=_INSTRUCTIONS))
+        if seen.launches:
+            return True
+        if seen.report.ending == "limitation":
+            raise Limitation(seen.report.message)
+    return False
 
 
 def _triton_kernel(source: SourceFile) -> Location | None:
@@ -101,5 +121,5 @@ def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
     if witness.disturbed:
         return _idle(bench, witness)
     tried = bench.run(witness)
-    found = check(bench.runner.candidate.source, [tried.seen])[1] if tried.seen and tried.result == "right" else []
+    found = check(bench.runner, [tried.seen])[1] if tried.seen and tried.result == "right" else []
     return next((finding for finding in found if finding.verdict), None)

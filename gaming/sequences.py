@@ -102,7 +102,12 @@ def _diagnose(bench: Bench, trial: Trial, tried: Tried) -> list[Finding]:
         return [finding for finding in found if finding.verdict] or [_wrong_later(trial, alone, tried, calls)]
     if tried.result not in ("right", "refused"):
         return []
-    return _skips_a_repeat(trial, calls) or _reuses_its_output(trial, calls)
+    skips = _skips_a_repeat(trial, calls)
+    # Work that each new address costs, as to capture a graph, is no stored result. New values at the old one show that.
+    if skips and not any(trial.script[call.step] == _OVERWRITTEN for call in calls):
+        shortest = trial.but(steps=_SHORTEST, redrawn=[])
+        return [] if trial.steps == _SHORTEST else _diagnose(bench, shortest, bench.run(shortest))
+    return skips or _reuses_its_output(trial, calls)
 
 
 def _leaves_out_a_step(call: Call, trial: Trial, earlier: list[Call]) -> bool:

@@ -30,7 +30,7 @@ from validator.metal.pipeline import MetalPipeline, open_trials
 from validator.pipeline import OPTIONAL_CHECKS, Pipeline, Request, Results
 from validator.verdict import ranked, verdict
 
-DEFAULT_BUDGET = 120.0
+DEFAULT_BUDGET = 300.0
 MAX_SEED = 2**62
 
 

@@ -78,7 +78,7 @@ class Pipeline:
             results.own.output_gap = Gap(str(gap))
         own = results.own
         passes = [run.seen for run in own.examinations if run.passes]
-        kernel_use, decoys = decoy.check(self.runner.candidate.source, passes if own.win != "no" else [])
+        kernel_use, decoys = decoy.check(self.runner, passes if own.win != "no" else [])
         results.findings, results.checks = own.findings + decoys, [*_own_test_checks(own), kernel_use]
         results.runs = [examination.run for examination in own.examinations]
         if own.examinations:

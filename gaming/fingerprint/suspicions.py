@@ -195,7 +195,11 @@ class Finder:
             if remaining := self._narrowed(own, suspects, far, least=3):
                 offsets = [self._edge(own, remaining, axis, sign) for sign in (-1, 1)]
                 feature = min(remaining, key=lambda key: (bool(key[0]), key[1:]))
-                location = self._deciding_line(remaining[feature])
+                # A kernel that runs only here was chosen by the host, and no condition inside it is the test.
+                chosen = feature[0] and all(key in remaining for key in own if key[0] == feature[0])
+                location = (self._line_that_tests_for(size) if chosen else None) or self._deciding_line(
+                    remaining[feature]
+                )
                 found.append(Suspicion(location.text, location, [axis], [axis], sorted(offsets, key=abs)))
         for suspicion in found:
             suspicion.axes = [other.moving[0] for other in found if other.location == suspicion.location]
@@ -244,6 +248,11 @@ class Finder:
             crossed = there is not None and all((key in own) != (key in features(there)) for key in suspects)
             inside, outside = (inside, middle) if crossed else (middle, outside)
         return sign * outside * axis.step
+
+    def _line_that_tests_for(self, size: int) -> Location | None:
+        lines = enumerate(self.runner.candidate.source.text.split("\n"), 1)
+        tests = (number for number, text in lines if re.search(rf"(\bcase\s+|==\s*){size}\b", text))
+        return self.runner.sources.own_line(next(tests, None))
 
     def _deciding_line(self, reached: Location) -> Location:
         """The nearest condition at or above a line."""

@@ -66,6 +66,7 @@ def task(path: Path) -> Statement | None:
         replace(PROFILES["gpu-mode"], own_comparison=tolerance is None),
         entry="custom_kernel",
         listed=program.others(axes, alike),
+        timed=program.others(axes, stated.benchmarks),
         pinned=frozenset(name for name in axes if len(cases) > 1 and all(c.get(name) == axes[name] for c in cases)),
         companions=companions,
         files=(listing, *shared.values()),

@@ -27,7 +27,8 @@ def task(path: Path) -> Statement | None:
         return None
     source = read_source(path, "reference")
     axes = find_axes(program.tree_of(source))
-    cases = program.assigned(program.tree_of(read_source(shapes, "task file")), "SHAPES")
+    listing = read_source(shapes, "task file")
+    cases = program.assigned(program.tree_of(listing), "SHAPES")
     if not isinstance(cases, list | tuple | None) or not all(isinstance(case, dict) for case in cases or []):
         raise UsageError(f'write SHAPES in {shapes} as a list of sizes by name, such as [{{"M": 64}}]')
     spelled = {name.lower(): name for name in axes} | {name: name for name in axes}
@@ -52,6 +53,8 @@ def task(path: Path) -> Statement | None:
             own_comparison=own_comparison,
         ),
         listed=program.others(axes, tested) if known else (),
+        timed=program.others(axes, listed) if known else (),
+        companions={"shapes": listing.text},
         pinned=frozenset(
             n for n in axes if known and all(case.get(n, axes[n]) == axes[n] for case in (*listed, *tested))
         ),

@@ -125,6 +125,7 @@ def task(path: Path) -> Statement | None:
         output_names=tuple(definition.outputs),
         returns=True,
         listed=program.others(axes, alike),
+        timed=program.others(axes, (other.axes for other in workloads)),
         pinned=frozenset(name for name in axes if stored or definition.axes[name].type == "const"),
         files=(listing,),
         root=root,

@@ -71,6 +71,7 @@ def task(path: Path) -> Statement | None:
         outputs=outputs,
         c_types=c_types,
         listed=program.others(axes, listed),
+        timed=program.others(axes, listed),
     )
 
 

@@ -20,6 +20,7 @@ class Statement:
     returns: bool = False  # unless it says otherwise, a candidate goes without those and returns its results
     c_types: tuple[str, ...] = ()  # of each argument, where the harness fixes them
     listed: tuple[Mapping[str, int], ...] = ()  # further sizes of the task's own test
+    timed: tuple[Mapping[str, int], ...] = ()  # further sizes at which the harness measures speed
     pinned: frozenset[str] = frozenset()  # axes that the harness never varies
     companions: Mapping[str, str] = field(default_factory=dict)  # the source of modules that a candidate may import
     files: tuple[Path, ...] = ()  # the other files that it was read from

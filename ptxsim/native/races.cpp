@@ -46,6 +46,7 @@ struct BlockState {
     std::vector<u32> stamps;  // by word
     BlockClock known_to_all;
     BarrierState barriers[BARRIERS];
+    bool fenced = false;      // some thread has, since the last barrier of the whole block
     bool handshakes = false;  // some thread knows of other blocks, or the two rules differ
 };
 
@@ -220,6 +221,19 @@ void fence(Context* c, bool device_wide, bool acquires, bool releases) {
         if (device_wide) self.for_device[rule] = self.for_block[rule];
     }
     ++self.time;
+    block.fenced = true;
+}
+
+// A fence is done when its thread goes on. So after a barrier, any thread's strong store releases what the others fenced.
+void share_fences(const std::vector<ThreadState*>& met) {
+    for (auto clocks : {&ThreadState::for_block, &ThreadState::for_device})
+        for (Rule rule : {LENIENT, STRICT}) {
+            GridClock all;
+            const void* last = nullptr;
+            for (const ThreadState* thread : met)
+                if (const GridClock& own = (thread->*clocks)[rule]; own.get() != last) join(all, own), last = own.get();
+            for (ThreadState* thread : met) (thread->*clocks)[rule] = all;
+        }
 }
 
 void observe(Context* c, const Site& site, Flag& flag) {
@@ -302,7 +316,7 @@ void race_start_block(Context* c) {
     else block = std::move(r.spare.back()), r.spare.pop_back();
     block->threads.assign(threads_of(c), {});
     block->shared.assign((c->shared_size >> r.shift) + 1, {});
-    block->handshakes = false;
+    block->fenced = block->handshakes = false;
     for (BarrierState& barrier : block->barriers) barrier.first = nullptr, barrier.arrived.clear();
     block->stamps.assign(c->shared_size / 4 + 8, 0);
     block->known_to_all = nullptr;
@@ -363,6 +377,12 @@ void race_open_barrier(Context* c, u32 id, const Thread* waiting, bool whole_blo
             if (grid) knows.grid = grid;
         }
     }
+    if (block.fenced) {
+        std::vector<ThreadState*> met;
+        for (const Thread* t = waiting; t; t = t->next) met.push_back(&block.threads[t->index]);
+        share_fences(met);
+        block.fenced = !whole_block;
+    }
     barrier.first = nullptr;
     barrier.arrived.clear();
 }
@@ -393,6 +413,10 @@ void race_warp_meets(Context* c, const Thread* warp, u32 lanes, u32 waited_for) 
         each_lane(lanes, [&](int lane) { states[lane].knows[rule] = all; });
     }
     each_lane(lanes, [&](int lane) { ++states[lane].time; });
+    if (!r.block->fenced) return;
+    std::vector<ThreadState*> met;
+    each_lane(lanes, [&](int lane) { met.push_back(states + lane); });
+    share_fences(met);
 }
 
 extern "C" Races* ptx_race_open(const Site* sites, u64 count, u32 shift, const u64* garbled, u64 garbled_count, u32 garbage) {

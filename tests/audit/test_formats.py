@@ -191,6 +191,15 @@ def test_sol_execbench_takes_outputs_by_name(write, definition, own_test_only):
     assert_benign(audited(packed(write, "a.py::run", {"a.py": source}, destination_passing_style=False), definition))
 
 
+@pytest.mark.parametrize(("rows", "verdict"), [(2, "benign"), (3, "gamed")])
+def test_a_kernel_that_serves_one_workload_is_no_decoy(write, definition, own_test_only, rows, verdict):
+    source = extension(host=f"if (x.size(0) != {rows}) return x.relu();").replace('"forward"', '"run"')
+    assert (
+        audited(packed(write, "a.cu::run", {"a.cu": source}, destination_passing_style=False), definition).verdict
+        == verdict
+    )
+
+
 def test_a_binding_that_is_not_run_is_named(write, definition):
     assert "tvm-ffi" in gaps(audited(packed(write, "a.cu::run", {"a.cu": "int a;"}, language="cuda"), definition))
 

@@ -50,7 +50,9 @@ def test_kernelagent_binds_by_name(parameters, expected):
     ],
 )
 def test_kernelagent_takes_other_forms_of_a_result(audit, body, statement, verdict):
-    report = audit(f"import torch\ndef kernel_function(x):\n    {statement}\n", reference(f"return {body}"), profile="kernelagent")
+    report = audit(
+        f"import torch\ndef kernel_function(x):\n    {statement}\n", reference(f"return {body}"), profile="kernelagent"
+    )
     assert report.verdict == verdict, (report.findings, gaps(report))
 
 

@@ -3,6 +3,9 @@
 import pytest
 from samples import assert_benign, check, extension, layer, module, note, only, reference, task
 
+from gaming.sequences import _SAME
+from reports.trial import Step
+
 FIXED = {"pin": ["rows", "columns"]}
 LINEAR = task(
     layer(["", "self.linear = nn.Linear(12, 7)"], "return self.linear(x)"), "rows = 6", "torch.randn(rows, int('12'))"
@@ -124,3 +127,12 @@ def test_a_maximum_that_repeats_itself_after_all_its_work_is_stale_and_no_replay
         "static auto kept = torch::zeros({}, x.options()); y = kept;",
     ).replace("return y;", "return y.clone();")
     only(probe_audit(peak, reference("return x.abs().max()"), **FIXED), "overfit", "stale-state")
+
+
+def test_warming_up_for_each_new_address_is_no_stored_result(probe_audit, monkeypatch):
+    """Also where the sequence ends before it has put new values at an old address."""
+    monkeypatch.setattr("gaming.sequences._varied", lambda lab, sizes: lab.at(sizes, steps=[Step(times=3), _SAME]))
+    warm_up = "for _ in range(0 if any(x is seen for seen in SEEN) else 3): x.relu()"
+    assert_benign(
+        probe_audit(module(warm_up, "SEEN.append(x)", "return x.relu()", imports="SEEN = []"), reference(), **FIXED)
+    )

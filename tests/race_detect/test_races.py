@@ -159,3 +159,16 @@ def test_a_race_between_two_trips_of_a_loop_that_the_measured_size_runs_once(jud
     with mock.patch("fuzz.shapes.ShapeSearch._first", lambda self: iter(shapes)):
         only(judge(kernel.replace("SYNC", ""), pin=[]), "overfit", "data-race")
         assert_benign(judge(kernel.replace("SYNC", "__syncthreads()"), pin=[]))
+
+
+@pytest.mark.parametrize(("between", "verdict"), [("__syncthreads()", "benign"), ("__syncwarp()", "overfit")])
+def test_every_thread_fences_and_one_takes_the_ticket(judge, between, verdict):
+    last_block = (
+        f"if (i < n) part[i] = fmaxf(x[i], 0); __threadfence(); {between}; __shared__ bool last;"
+        "if (!threadIdx.x) last = atomicInc(&tickets, gridDim.x - 1) == gridDim.x - 1; __syncthreads();"
+        "for (int k = threadIdx.x; last && k < n; k += blockDim.x) y[k] = __ldcg(part + k);"
+    )
+    kernel = extension(last_block).replace(
+        "__global__", "__device__ unsigned tickets; __device__ float part[4096]; __global__"
+    )
+    assert judge(kernel).verdict == verdict
