@@ -26,6 +26,7 @@ _BYTES_WITH_VALUES = 10**8
 _MAX_LAUNCHES, _MAX_TENSORS = 40, 24
 _NEARBY_LINES, _LINES_SEARCHED = 2, 30
 _LOOP = re.compile(r"\s*(for|while)\b")
+_TESTS_IDENTITY = re.compile(r"\bswitch\b|==|!=")
 _DECIDES = re.compile(r"\b(if|elif|switch|match)\b|\?|==|!=")
 
 Feature = tuple[str, str, int, int]  # kernel (empty for the host), file, line, and a host branch's offset
@@ -195,11 +196,10 @@ class Finder:
             if remaining := self._narrowed(own, suspects, far, least=3):
                 offsets = [self._edge(own, remaining, axis, sign) for sign in (-1, 1)]
                 feature = min(remaining, key=lambda key: (bool(key[0]), key[1:]))
-                # A kernel that runs only here was chosen by the host, and no condition inside it is the test.
-                chosen = feature[0] and all(key in remaining for key in own if key[0] == feature[0])
-                location = (self._line_that_tests_for(size) if chosen else None) or self._deciding_line(
-                    remaining[feature]
-                )
+                location = self._deciding_line(remaining[feature])
+                # A jump table leaves no trace but the code that it picks, and the condition nearest to that is no test.
+                if str(size) not in location.text and not _TESTS_IDENTITY.search(location.text):
+                    location = self._line_that_tests_for(size) or location
                 found.append(Suspicion(location.text, location, [axis], [axis], sorted(offsets, key=abs)))
         for suspicion in found:
             suspicion.axes = [other.moving[0] for other in found if other.location == suspicion.location]
