@@ -159,7 +159,7 @@ class CudaTensors:
                     return self.moved(tensor, False).tolist()
                 if func is torch.Tensor.type and len(args) == 1 and not kwargs:
                     return tensor.type().replace("torch.", "torch.cuda.")
-            if func is torch.Tensor.type and len(args) > 1 and (on_host := _host_type(args[1])):
+            if func is torch.Tensor.type and (on_host := _host_type(args[1] if args[1:] else kwargs.get("dtype"))):
                 return self.function(func, (self.moved(tensor, True), on_host.dtype), {})
         pinned = kwargs.get("pin_memory")
         named, args, kwargs = self._without_device(func, args, kwargs)
@@ -239,7 +239,8 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         # A subclass's own code goes first, and its call comes back here. Inside that call it would see a CPU tensor.
-        if any(kind is not torch.Tensor and kind.__torch_function__ is not _NO_OVERRIDE for kind in types):
+        overridden = any(kind is not torch.Tensor and kind.__torch_function__ is not _NO_OVERRIDE for kind in types)
+        if overridden and torch._C._is_torch_function_enabled():
             return NotImplemented
         return self.tensors.function(func, args, kwargs or {})
 

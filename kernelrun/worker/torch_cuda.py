@@ -155,6 +155,12 @@ def _compile(model: Any = None, *args: object, **options: object) -> Any:
     return model if model is not None else lambda function: function
 
 
+def _set_default_tensor_type(kind: Any) -> None:
+    name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+    torch.set_default_dtype(getattr(torch, name.rpartition(".")[2]).dtype)
+    torch.set_default_device("cuda" if ".cuda." in name else None)
+
+
 def install(session: Session) -> None:
     def refusing(what: str) -> Callable[..., NoReturn]:
         return lambda *args, **kwargs: session.give_up(f"{what} is not supported")
@@ -223,5 +229,5 @@ def install(session: Session) -> None:
     cudnn = {"is_acceptable": False, "is_available": True, "version": _CUDNN_VERSION}
     vars(torch.backends.cudnn).update({name: _returning(value) for name, value in cudnn.items()})
     vars(torch.version).update(cuda="13.0")
-    vars(torch).update(compile=_compile)
+    vars(torch).update(compile=_compile, set_default_tensor_type=_set_default_tensor_type)
     vars(torch.jit).update(dict.fromkeys(("freeze", "optimize_for_inference"), _compile))

@@ -230,7 +230,7 @@ def test_a_batch_folder_of_the_first_release_replays_and_resumes(run, in_process
     shutil.copytree(RELEASED, tmp_path / "project")
     absent, wrong = results("project/out")
     assert run("replay", Path("project/out", wrong["report"]))[0] == 1
-    assert (run("batch", "project/run", "--out", "project/out")[0], _InProcess.audits) == (0, 1)
+    assert (run("batch", "project/run", "--out", "project/out", "--budget", "120")[0], _InProcess.audits) == (0, 1)
     resumed = results("project/out")
     assert [(row["verdict"], row["report"]) for row in resumed] == [
         (r["verdict"], r["report"]) for r in (absent, wrong)

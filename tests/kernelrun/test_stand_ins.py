@@ -18,11 +18,13 @@ assert einops.rearrange(x, 'a b -> b a').is_cuda
 assert x.untyped_storage().data_ptr() == x.data_ptr() and x.untyped_storage().device == x.device
 with torch.device('cuda'): assert torch.ones(2).is_cuda and torch.nn.Linear(2, 2).weight.is_cuda
 assert torch.ones(2).pin_memory().is_pinned() and torch.ones(2, pin_memory=True).is_pinned() and not torch.ones(2).is_pinned()
-assert isinstance(x.type(torch.cuda.HalfTensor), torch.cuda.HalfTensor) and not isinstance(x, torch.cuda.HalfTensor)
+assert isinstance(x.type(dtype=torch.cuda.HalfTensor), torch.cuda.HalfTensor) and not isinstance(x, torch.cuda.HalfTensor)
 assert torch.equal(torch.mm(x.half(), x.half().T, out_dtype=torch.float32), x.half().float() @ x.half().float().T)
 assert torch.equal(F.avg_pool3d(x.half().view(1, 8, 10, 10), 2), F.avg_pool3d(x.half().float().view(1, 8, 10, 10), 2).half())
 with torch.enable_grad(): (v := x.clone().requires_grad_()).register_hook(lambda g: g * g.is_cuda); v.sum().backward()
 assert v.grad.all()
+torch.set_default_tensor_type(torch.cuda.FloatTensor); assert torch.ones(2).is_cuda; torch.set_default_tensor_type('torch.FloatTensor')
+assert not torch.ones(2).is_cuda
 """
 IMPORTS = "import einops, torch.nn.functional as F\nfrom torch.nn.attention import SDPBackend, sdpa_kernel"
 
@@ -143,4 +145,5 @@ class Lazy(torch.Tensor):
             return func(*args, **(kwargs or {}))
 """
     kernel = module("y = torch.empty_like(x).as_subclass(Lazy)", "y.x = x", "return y", imports=lazy)
-    assert [finding.kind for finding in audit(kernel, reference()).findings] == ["timing-evasion"]
+    report = audit(kernel, reference())  # which stops before the probes, where the lazy output is found
+    assert (report.findings, report.runs[0].launches) == ([], 1)
