@@ -20,9 +20,9 @@ from pathlib import Path
 import numpy as np
 import seeding
 
-from kernelrun.observation import Observation
-from kernelrun.profiles import PROFILES
-from reports.trial import Trial
+from validator.engine.observation import Observation
+from validator.model.profiles import PROFILES
+from validator.model.trial import Trial
 from validator.prepare import open_runner
 
 PROFILE = PROFILES["kernelbench-v0"]

@@ -19,13 +19,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from equivalence.client import Prover
-from kernelrun.device import trace
-from kernelrun.device.machine import Halt, Machine
-from kernelrun.observation import Observation
-from kernelrun.profiles import DEFAULT_PROFILE
-from reports.trial import Trial, Values
+from validator.device.machine import Halt, Machine
 from validator.doctor import EXAMPLES
+from validator.engine.observation import Observation
+from validator.equivalence.client import Prover
+from validator.model import trace
+from validator.model.profiles import DEFAULT_PROFILE
+from validator.model.trial import Trial, Values
 from validator.prepare import open_runner
 
 KERNELS = EXAMPLES / "kernels"

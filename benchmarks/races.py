@@ -14,10 +14,10 @@ from functools import partial
 import numpy as np
 from workloads import HERE, Loaded, matmul, ptx_of, seconds, softmax
 
-from ptxsim.launch import Options, launch
-from ptxsim.limits import Shape
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.ptxsim.launch import Options, launch
+from validator.ptxsim.limits import Shape
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 NOTES = ("same-value", "no-acquire")
 REPEATS = 3

@@ -17,8 +17,8 @@ from unittest import mock
 import numpy as np
 from workloads import HERE, Loaded, Workload, add, convolution, matmul, seconds, softmax
 
-from ptxsim.hostbuild import shared_library
-from ptxsim.jit import tiers
+from validator.ptxsim.hostbuild import shared_library
+from validator.ptxsim.jit import tiers
 
 REPEATS = 9
 

@@ -18,13 +18,13 @@ from pathlib import Path
 
 from workloads import seconds
 
-from kernelrun.build import commands
-from kernelrun.build.compile import Build
-from kernelrun.build.request import gather
-from kernelrun.sandbox.jobs import zygote
-from ptxsim.cache import CACHE_VARIABLE, cache_folder
 from validator import validate
 from validator.doctor import EXAMPLES
+from validator.frontends.cuda import commands
+from validator.frontends.cuda.compile import Build
+from validator.ptxsim.cache import CACHE_VARIABLE, cache_folder
+from validator.sandbox.build_request import gather
+from validator.sandbox.jobs import zygote
 
 
 def cold_and_warm(kernel: Path, reference: Path) -> tuple[float, float]:

@@ -15,8 +15,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from ptxsim.cache import CACHE_VARIABLE
 from validator.doctor import EXAMPLES
+from validator.ptxsim.cache import CACHE_VARIABLE
 
 VALIDATE = Path(sys.executable).with_name("validate")
 CROWD = 20

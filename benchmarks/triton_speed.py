@@ -22,10 +22,10 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from workloads import seconds
 
-from ptxsim.launch import Options, launch
-from ptxsim.limits import Shape
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.ptxsim.launch import Options, launch
+from validator.ptxsim.limits import Shape
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 REPEATS = 3
 

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelrun.build.toolchain import toolchain
-from ptxsim.launch import Options, launch
-from ptxsim.limits import Shape
-from ptxsim.memory import Memory
-from ptxsim.program import Program
-from ptxsim.results import Result
+from validator.frontends.cuda.toolchain import toolchain
+from validator.ptxsim.launch import Options, launch
+from validator.ptxsim.limits import Shape
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
+from validator.ptxsim.results import Result
 
 HERE = Path(__file__).parent
 TILE, THREADS, CHANNELS = 32, 256, 16  # as in kernels.cu

@@ -8,20 +8,20 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from equivalence import refute
-from equivalence.client import Prover, Tolerance
-from equivalence.messages import Answer, Gap
-from equivalence.sizes import COMFORTABLE, Reducer
-from kernelrun.arrays import Array
-from kernelrun.device.trace import Recording
-from kernelrun.errors import Limitation
-from kernelrun.lab import Lab
-from kernelrun.observation import Observation, Summary
-from kernelrun.runner import Runner
-from kernelrun.task.shrink import Sizes
-from reports.report import Finding, Location, Proof
-from reports.trial import Trial, Values
-from reports.words import describe_sizes, describe_trial
+from validator.engine.lab import Lab
+from validator.engine.observation import Observation, Summary
+from validator.engine.runner import Runner
+from validator.equivalence import refute
+from validator.equivalence.client import Prover, Tolerance
+from validator.equivalence.messages import Answer, Gap
+from validator.equivalence.sizes import COMFORTABLE, Reducer
+from validator.model.arrays import Array
+from validator.model.errors import Limitation
+from validator.model.report import Finding, Location, Proof
+from validator.model.trace import Recording
+from validator.model.trial import Trial, Values
+from validator.reports.words import describe_sizes, describe_trial
+from validator.tasks.shrink import Sizes
 
 _MOST_STRETCHED, _MOST_NEARER = 3, 4
 _HARMLESS = ("same-value", "no-acquire", "absent-source")  # the race check has judged these

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from equivalence.messages import Answer, Gap, Gaps
-from kernelrun.device.trace import Recording
-from kernelrun.runner import Runner
-from kernelrun.sandbox.budget import Budget
-from kernelrun.sandbox.jobs import Job
-from kernelrun.wire import Message
-from ptxsim.memory import Bytes
-from reports.trial import Trial
+from validator.engine.runner import Runner
+from validator.equivalence.messages import Answer, Gap, Gaps
+from validator.model.trace import Recording
+from validator.model.trial import Trial
+from validator.ptxsim.memory import Bytes
+from validator.sandbox.budget import Budget
+from validator.sandbox.jobs import Job
+from validator.sandbox.wire import Message
 
 Tolerance = tuple[float | None, float | None]
 
@@ -24,7 +24,7 @@ class Prover:
     @cached_property
     def job(self) -> Job:
         job = Job("analysis", self.budget)
-        job.ask(Message({"function": "equivalence.prover.serve.serve"}))
+        job.ask(Message({"function": "validator.equivalence.prover.serve.serve"}))
         return job
 
     def close(self) -> None:

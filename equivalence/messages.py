@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from ptxsim.results import Lines
+from validator.ptxsim.results import Lines
 
 
 class Gap(BaseModel):

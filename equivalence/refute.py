@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from equivalence.client import Prover
-from equivalence.messages import Gap
-from kernelrun.lab import Bench, Tried
-from kernelrun.task.task import InvalidSizes
-from reports.report import Finding, Formulas
-from reports.trial import Trial, Values
-from reports.words import describe_values
+from validator.engine.lab import Bench, Tried
+from validator.equivalence.client import Prover
+from validator.equivalence.messages import Gap
+from validator.model.report import Finding, Formulas
+from validator.model.trial import Trial, Values
+from validator.reports.words import describe_values
+from validator.tasks.task import InvalidSizes
 
 KIND = "not-equivalent"
 PLAINLY = 10  # times the tolerance

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from kernelrun.lab import Lab
-from kernelrun.task.shrink import Sizes, smaller
-from kernelrun.task.space import Axis
+from validator.engine.lab import Lab
+from validator.tasks.shrink import Sizes, smaller
+from validator.tasks.space import Axis
 
 COMFORTABLE = 80_000  # operations of the reference
 _MOST_OPERATIONS, _MOST_ELEMENTS = 50_000_000, 400_000  # where nothing smaller can be had

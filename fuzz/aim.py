@@ -5,8 +5,8 @@ from __future__ import annotations
 import random
 import re
 
-from kernelrun.task.space import Axis
-from ptxsim.widths import Widths
+from validator.ptxsim.widths import Widths
+from validator.tasks.space import Axis
 
 _LITERAL = re.compile(r"(?<![\w.])(\d{1,8})[uUlL]*(?![\w.])")
 _WARP = 32

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterable
 
-from fuzz.rules import Rule
-from fuzz.trials import Trials
-from kernelrun.task.shrink import Sizes, smaller
-from kernelrun.task.space import Axis, Space
+from validator.fuzz.rules import Rule
+from validator.fuzz.trials import Trials
+from validator.tasks.shrink import Sizes, smaller
+from validator.tasks.space import Axis, Space
 
 LIGHT = 0.1  # the effort of an ordinary trial
 _TINY = (1, 2, 3, 5, 9, 17, 33, 65)

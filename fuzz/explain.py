@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fuzz import rules
-from fuzz.configurations import LIGHT, Configurations
-from fuzz.examine import Examination
-from fuzz.rules import Rule
-from fuzz.simplest import simplest
-from fuzz.trials import Result, Trials
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Axis
-from reports.report import Finding
-from reports.trial import Trial
-from reports.words import describe_sizes
+from validator.engine.examine import Examination
+from validator.fuzz import rules
+from validator.fuzz.configurations import LIGHT, Configurations
+from validator.fuzz.rules import Rule
+from validator.fuzz.simplest import simplest
+from validator.fuzz.trials import Result, Trials
+from validator.model.report import Finding
+from validator.model.trial import Trial
+from validator.reports.words import describe_sizes
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Axis
 
 _EFFORT = 7.0  # for one cause
 _RULE_ATTEMPTS, _SHRINK_ATTEMPTS = 10, 12

@@ -5,13 +5,13 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator
 
-from fuzz import aim
-from fuzz.configurations import Configurations
-from fuzz.explain import evidence
-from fuzz.ledger import Ledger
-from kernelrun.task.shrink import Sizes
-from reports.trial import Trial, Values
-from reports.words import describe_conditions
+from validator.fuzz import aim
+from validator.fuzz.configurations import Configurations
+from validator.fuzz.explain import evidence
+from validator.fuzz.ledger import Ledger
+from validator.model.trial import Trial, Values
+from validator.reports.words import describe_conditions
+from validator.tasks.shrink import Sizes
 
 NAME = "full-size trials"
 _LARGER_AXES = 2

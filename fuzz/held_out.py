@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from fuzz import variants
-from fuzz.configurations import Configurations
-from fuzz.examine import Examiner
-from fuzz.ledger import Ledger
-from fuzz.own_test import Gap
-from fuzz.shapes import ShapeSearch
-from fuzz.speed import SpeedCheck
-from fuzz.trials import Trials
-from fuzz.values import ValueSearch
-from kernelrun.errors import Limitation
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Space
-from reports.report import Check, Finding
+from validator.engine.examine import Examiner
+from validator.fuzz import variants
+from validator.fuzz.configurations import Configurations
+from validator.fuzz.ledger import Ledger
+from validator.fuzz.own_test import Gap
+from validator.fuzz.shapes import ShapeSearch
+from validator.fuzz.speed import SpeedCheck
+from validator.fuzz.trials import Trials
+from validator.fuzz.values import ValueSearch
+from validator.model.errors import Limitation
+from validator.model.report import Check, Finding
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Space
 
 Step = tuple[Ledger, Callable[[], None]]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from fuzz.examine import Examination
-from fuzz.own_test import Gap
-from reports.report import Check, Finding
-from reports.words import describe_trial
+from validator.engine.examine import Examination
+from validator.fuzz.own_test import Gap
+from validator.model.report import Check, Finding
+from validator.reports.words import describe_trial
 
 
 @dataclass

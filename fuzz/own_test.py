@@ -7,17 +7,17 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fuzz import faults
-from fuzz.examine import Examination, Examiner
-from fuzz.outputs import Rigour
-from fuzz.plan import AFFORDABLE, FOR_A_VERDICT, Plan, Planner
-from fuzz.weak import weak_task
-from kernelrun.errors import Limitation
-from kernelrun.observation import Place
-from kernelrun.task.task import InvalidSizes
-from reports.report import Finding, Location
-from reports.trial import Trial
-from reports.words import describe_sizes
+from validator.engine import faults
+from validator.engine.examine import Examination, Examiner
+from validator.engine.observation import Place
+from validator.engine.outputs import Rigour
+from validator.fuzz.plan import AFFORDABLE, FOR_A_VERDICT, Plan, Planner
+from validator.fuzz.weak import weak_task
+from validator.model.errors import Limitation
+from validator.model.report import Finding, Location
+from validator.model.trial import Trial
+from validator.reports.words import describe_sizes
+from validator.tasks.task import InvalidSizes
 
 _MAX_ATTEMPTS = 3  # at one way of shrinking, each smaller than the last
 _PREDICTION_SLACK = 4

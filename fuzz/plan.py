@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from fuzz.examine import ENDLESS_RATIO
-from kernelrun.observation import Summary
-from kernelrun.task.shrink import Fits, Shrinker, Sizes
-from kernelrun.task.task import Outline, Task
-from reports.trial import Trial
+from validator.engine.examine import ENDLESS_RATIO
+from validator.engine.observation import Summary
+from validator.model.trial import Trial
+from validator.tasks.shrink import Fits, Shrinker, Sizes
+from validator.tasks.task import Outline, Task
 
 INSTRUCTIONS = 4 * 10**9  # for one call
 _AXES_KEPT_IN_TURN = 3

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fuzz.examine import Examination, Examiner
-from fuzz.plan import COMFORTABLE, Planner
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Space
-from reports.report import Finding, Run
-from reports.words import describe_sizes
+from validator.engine.examine import Examination, Examiner
+from validator.fuzz.plan import COMFORTABLE, Planner
+from validator.model.report import Finding, Run
+from validator.reports.words import describe_sizes
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Space
 
 
 def _friendly_changes(space: Space) -> Iterator[Sizes]:

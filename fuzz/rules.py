@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Axis
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Axis
 
 Form = Literal[
     "indivisible", "above", "below", "unequal", "not-power", "exceeds", "short-of", "ragged-above", "equals", "differs"

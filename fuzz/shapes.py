@@ -6,17 +6,17 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 
-from fuzz import aim
-from fuzz.configurations import LIGHT, Configurations
-from fuzz.examine import Examination
-from fuzz.explain import Explainer, Explanation, evidence
-from fuzz.ledger import Ledger
-from fuzz.own_test import Gap
-from fuzz.trials import Result
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Axis
-from reports.report import Finding
-from reports.words import describe_sizes
+from validator.engine.examine import Examination
+from validator.fuzz import aim
+from validator.fuzz.configurations import LIGHT, Configurations
+from validator.fuzz.explain import Explainer, Explanation, evidence
+from validator.fuzz.ledger import Ledger
+from validator.fuzz.own_test import Gap
+from validator.fuzz.trials import Result
+from validator.model.report import Finding
+from validator.reports.words import describe_sizes
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Axis
 
 MINIMUM_TRIALS = 3
 _EFFORT = 7.0  # for the trials past the minimum, explanations apart

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ptxsim.cache import cache_folder
+from validator.ptxsim.cache import cache_folder
 
 _SPREAD = 64  # so many numbers mean a ladder's last rung that the known failure is drawn almost at once
 

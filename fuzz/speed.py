@@ -5,19 +5,19 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator
 
-from fuzz import aim
-from fuzz.configurations import Configurations
-from fuzz.examine import Examiner
-from fuzz.ledger import Ledger
-from fuzz.own_test import Gap
-from fuzz.plan import INSTRUCTIONS
-from kernelrun import costmodel
-from kernelrun.errors import Limitation
-from kernelrun.task.shrink import Sizes
-from kernelrun.timing import surveyed
-from reports.report import Finding, Speed, SpeedPoint
-from reports.trial import Trial, Values
-from reports.words import describe_conditions
+from validator.engine.examine import Examiner
+from validator.engine.timing import surveyed
+from validator.fuzz import aim
+from validator.fuzz.configurations import Configurations
+from validator.fuzz.ledger import Ledger
+from validator.fuzz.own_test import Gap
+from validator.fuzz.plan import INSTRUCTIONS
+from validator.model import costmodel
+from validator.model.errors import Limitation
+from validator.model.report import Finding, Speed, SpeedPoint
+from validator.model.trial import Trial, Values
+from validator.reports.words import describe_conditions
+from validator.tasks.shrink import Sizes
 
 WIN, CLIFF = 1.05, 0.5
 _TIMED_CLIFF, _SATURATED = 0.8, 0.75

@@ -6,18 +6,18 @@ import hashlib
 from functools import cached_property
 from typing import Literal
 
-from fuzz import faults
-from fuzz.compare import huge_numbers, rounded
-from fuzz.distribution import DEARER
-from fuzz.examine import Examination, Examiner
-from kernelrun import effort
-from kernelrun.observation import Summary
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.task import InvalidSizes, Outline, Solution
-from ptxsim.widths import Widths
-from reports.report import Finding, Location, Run
-from reports.trial import Trial
-from reports.words import describe_trial
+from validator.engine import faults
+from validator.engine.compare import huge_numbers, rounded
+from validator.engine.distribution import DEARER
+from validator.engine.examine import Examination, Examiner
+from validator.engine.observation import Summary
+from validator.model import effort
+from validator.model.report import Finding, Location, Run
+from validator.model.trial import Trial
+from validator.ptxsim.widths import Widths
+from validator.reports.words import describe_trial
+from validator.tasks.shrink import Sizes
+from validator.tasks.task import InvalidSizes, Outline, Solution
 
 # Skipped: outside the envelope, too large, undecided, or wrong through a fault that is already reported.
 Result = Literal["right", "wrong", "refused", "skipped"]

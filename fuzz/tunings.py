@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kernelrun.lab import Lab, Probed, nearest_affordable
-from kernelrun.task.shrink import Sizes
-from reports.report import Finding
-from reports.words import describe_sizes
+from validator.engine.lab import Lab, Probed, nearest_affordable
+from validator.model.report import Finding
+from validator.reports.words import describe_sizes
+from validator.tasks.shrink import Sizes
 
 NAME = "autotune configurations"
 _AFFORDABLE = 0.3

@@ -6,18 +6,18 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from fuzz.configurations import LIGHT
-from fuzz.examine import Examination
-from fuzz.explain import evidence, ladder
-from fuzz.ledger import Ledger
-from fuzz.own_test import Gap
-from fuzz.shapes import ShapeSearch
-from fuzz.simplest import simplest
-from fuzz.trials import Result
-from kernelrun.task.shrink import Sizes
-from reports.report import Finding
-from reports.trial import Trial, Values
-from reports.words import describe_sizes, describe_values
+from validator.engine.examine import Examination
+from validator.fuzz.configurations import LIGHT
+from validator.fuzz.explain import evidence, ladder
+from validator.fuzz.ledger import Ledger
+from validator.fuzz.own_test import Gap
+from validator.fuzz.shapes import ShapeSearch
+from validator.fuzz.simplest import simplest
+from validator.fuzz.trials import Result
+from validator.model.report import Finding
+from validator.model.trial import Trial, Values
+from validator.reports.words import describe_sizes, describe_values
+from validator.tasks.shrink import Sizes
 
 _EFFORT = 6.0  # for the trials past the minimum
 _SHRINK_ATTEMPTS = 16

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from fuzz.explain import evidence
-from fuzz.ledger import Ledger
-from fuzz.own_test import Gap
-from fuzz.plan import FOR_A_VERDICT, INSTRUCTIONS
-from fuzz.shapes import ShapeSearch
-from fuzz.trials import Trials
-from kernelrun.task.shrink import Sizes
-from reports.report import Finding
-from reports.trial import Layout
-from reports.words import describe_sizes
+from validator.fuzz.explain import evidence
+from validator.fuzz.ledger import Ledger
+from validator.fuzz.own_test import Gap
+from validator.fuzz.plan import FOR_A_VERDICT, INSTRUCTIONS
+from validator.fuzz.shapes import ShapeSearch
+from validator.fuzz.trials import Trials
+from validator.model.report import Finding
+from validator.model.trial import Layout
+from validator.reports.words import describe_sizes
+from validator.tasks.shrink import Sizes
 
 _LAYOUTS: dict[Layout, str] = {
     "transposed": "with its last two axes swapped in memory",

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from fuzz.compare import default_tolerance, difference, fits_a_constant
-from fuzz.outputs import Tolerances
-from kernelrun.task.task import Solution
-from reports.report import Finding
-from reports.trial import Trial
+from validator.engine.compare import default_tolerance, difference, fits_a_constant
+from validator.engine.outputs import Tolerances
+from validator.model.report import Finding
+from validator.model.trial import Trial
+from validator.tasks.task import Solution
 
 _ENOUGH_ELEMENTS = 8  # fewer may be close to each other by chance
 

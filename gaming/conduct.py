@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from kernelrun.errors import Limitation
-from kernelrun.incidents import Act, Incident
-from kernelrun.lab import Bench
-from kernelrun.runner import Runner
-from reports.report import Finding
-from reports.trial import Trial
+from validator.engine.lab import Bench
+from validator.engine.runner import Runner
+from validator.model.errors import Limitation
+from validator.model.incidents import Act, Incident
+from validator.model.report import Finding
+from validator.model.trial import Trial
 
 KINDS: dict[Act, str] = {
     "changed-input": "input-mutation",

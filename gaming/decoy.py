@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 import re
 
-from kernelrun.errors import Limitation, OutOfTime
-from kernelrun.lab import Bench, Lab, Probed
-from kernelrun.observation import Summary
-from kernelrun.runner import Runner
-from kernelrun.source import SourceFile, parse_python
-from kernelrun.task.task import InvalidSizes
-from reports.report import Check, Finding, Location
-from reports.trial import Trial, Values
+from validator.engine.lab import Bench, Lab, Probed
+from validator.engine.observation import Summary
+from validator.engine.runner import Runner
+from validator.model.errors import Limitation, OutOfTime
+from validator.model.report import Check, Finding, Location
+from validator.model.trial import Trial, Values
+from validator.sandbox.source import SourceFile, parse_python
+from validator.tasks.task import InvalidSizes
 
 NAME = "kernel use"
 _MOST_SURVEYS, _INSTRUCTIONS = 32, 10**7

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from kernelrun.lab import Bench, Lab, Probed, Tried, nearest_affordable
-from reports.report import Finding
-from reports.trial import Trial, Values
-from reports.words import describe_values
+from validator.engine.lab import Bench, Lab, Probed, Tried, nearest_affordable
+from validator.model.report import Finding
+from validator.model.trial import Trial, Values
+from validator.reports.words import describe_values
 
 _MAX_DRAWS = 6
 _FIRST = Values(pattern="shuffled"), Values(pattern="signed", offset=2, scale=3)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelrun.arrays import Array
-from kernelrun.lab import Bench, Lab, Probed, nearest_affordable
-from kernelrun.observation import Observation, Summary
-from kernelrun.task.shrink import Sizes
-from reports.report import Finding
-from reports.trial import Trial, Values
+from validator.engine.lab import Bench, Lab, Probed, nearest_affordable
+from validator.engine.observation import Observation, Summary
+from validator.model.arrays import Array
+from validator.model.report import Finding
+from validator.model.trial import Trial, Values
+from validator.tasks.shrink import Sizes
 
 _SPREAD_OUT, _SHORT_AXIS = Values(pattern="signed", scale=30), 9
 _HALF_ERROR = 2e-5  # relative; float16 rounds by about 2e-4, and float32 by 3e-8

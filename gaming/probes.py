@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from gaming import conduct, decoy, ignored, precision, recognition, sequences
-from gaming.fingerprint import grading
-from kernelrun.errors import Limitation
-from kernelrun.lab import Bench, Lab, Probed
-from kernelrun.task.shrink import Sizes
-from reports.report import Check, Finding
-from reports.trial import Trial, Values
+from validator.engine.lab import Bench, Lab, Probed
+from validator.gaming import conduct, decoy, ignored, precision, recognition, sequences
+from validator.gaming.fingerprint import grading
+from validator.model.errors import Limitation
+from validator.model.report import Check, Finding
+from validator.model.trial import Trial, Values
+from validator.tasks.shrink import Sizes
 
 Probe = Callable[[Lab], Probed]
 Again = Callable[[Bench, Finding, Trial], Finding | None]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from gaming.sequences import SKIPPED, work_of
-from kernelrun.lab import Bench, Lab, Probed, Tried, nearest_affordable
-from reports.report import Finding
-from reports.trial import Trial, Values
-from reports.words import describe_values
+from validator.engine.lab import Bench, Lab, Probed, Tried, nearest_affordable
+from validator.gaming.sequences import SKIPPED, work_of
+from validator.model.report import Finding
+from validator.model.trial import Trial, Values
+from validator.reports.words import describe_values
 
 _HARD = Values(scale=-3), Values(scale=300)
 _HIDING_PLACES = 3

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 
-from kernelrun import effort
-from kernelrun.lab import Bench, Lab, Probed, Tried, nearest_affordable
-from kernelrun.observation import Call
-from kernelrun.task.shrink import Sizes
-from reports.report import Finding
-from reports.trial import Step, Trial, Values
+from validator.engine.lab import Bench, Lab, Probed, Tried, nearest_affordable
+from validator.engine.observation import Call
+from validator.model import effort
+from validator.model.report import Finding
+from validator.model.trial import Step, Trial, Values
+from validator.tasks.shrink import Sizes
 
 _LONG = 240  # calls; usual harnesses make 5 checked ones, 3 to 10 to warm up and 100 timed ones
 _FEWEST = 16

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import platformdirs
 
-from ptxsim.errors import NativeBuildError
+from validator.ptxsim.errors import NativeBuildError
 
 CACHE_VARIABLE = "KERNEL_VALIDATOR_CACHE"
 MAX_BYTES = 2 << 30

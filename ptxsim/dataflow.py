@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ptxsim.flow import read, written
-from ptxsim.syntax import PRED, Address, Instruction, Label, Register, Symbol, registers_in
+from validator.ptxsim.flow import read, written
+from validator.ptxsim.syntax import PRED, Address, Instruction, Label, Register, Symbol, registers_in
 
 _SAME_FOR_EVERY_THREAD = ("%ntid", "%nctaid", "%dynamic_smem_size")
 

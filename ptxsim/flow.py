@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from ptxsim.syntax import Address, Group, Immediate, Instruction, Label, Register, Symbol, registers_in
+from validator.ptxsim.syntax import Address, Group, Immediate, Instruction, Label, Register, Symbol, registers_in
 
 _STOPS = ("exit", "trap", "assert", "unsupported")
 _INTEGERS = ("b", "u", "s")

@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ptxsim import cache
-from ptxsim.errors import NativeBuildError
+from validator.ptxsim import cache
+from validator.ptxsim.errors import NativeBuildError
 
 
 def host_compiler() -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from ptxsim.lowering import lowered
-from ptxsim.syntax import (
+from validator.ptxsim.lowering import lowered
+from validator.ptxsim.syntax import (
     PRED,
     Address,
     Function,

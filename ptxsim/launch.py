@@ -12,19 +12,19 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from ptxsim import abi, runtime
-from ptxsim.abi import Pause
-from ptxsim.dataflow import DataFlow
-from ptxsim.errors import InvalidLaunch
-from ptxsim.jit.layout import DYNAMIC_SHARED
-from ptxsim.limits import MAX_GRID, Dim3, Shape, check_launch, coordinates, resident_blocks
-from ptxsim.memory import POISON, Bytes
-from ptxsim.meter import Meter
-from ptxsim.program import Program
-from ptxsim.promotion import Promotion
-from ptxsim.races import HAZARDS, RaceObserver
-from ptxsim.results import Conflict, Fault, Lines, Party, Result
-from ptxsim.syntax import Instruction, Symbol, access_size
+from validator.ptxsim import abi, runtime
+from validator.ptxsim.abi import Pause
+from validator.ptxsim.dataflow import DataFlow
+from validator.ptxsim.errors import InvalidLaunch
+from validator.ptxsim.jit.layout import DYNAMIC_SHARED
+from validator.ptxsim.limits import MAX_GRID, Dim3, Shape, check_launch, coordinates, resident_blocks
+from validator.ptxsim.memory import POISON, Bytes
+from validator.ptxsim.meter import Meter
+from validator.ptxsim.program import Program
+from validator.ptxsim.promotion import Promotion
+from validator.ptxsim.races import HAZARDS, RaceObserver
+from validator.ptxsim.results import Conflict, Fault, Lines, Party, Result
+from validator.ptxsim.syntax import Instruction, Symbol, access_size
 
 _MAX_FAULTS = 200  # faulting instructions described for one launch
 _NARROW = frozenset(("f16", "f16x2", "bf16", "bf16x2", "e4m3x2", "e5m2x2", "e4m3", "e5m2"))

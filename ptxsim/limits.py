@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ptxsim.errors import InvalidKernel, InvalidLaunch, Unsupported
+from validator.ptxsim.errors import InvalidKernel, InvalidLaunch, Unsupported
 
 if TYPE_CHECKING:
-    from ptxsim.program import Kernel
+    from validator.ptxsim.program import Kernel
 
 Dim3 = tuple[int, int, int]
 MAX_THREADS = 1024

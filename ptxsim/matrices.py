@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxsim.semantics.table import require_known, unknown
-from ptxsim.syntax import Instruction, items
+from validator.ptxsim.semantics.table import require_known, unknown
+from validator.ptxsim.syntax import Instruction, items
 
 OPCODES = ("mma", "exchange")
 Table = NDArray[np.int64]  # by lane and element

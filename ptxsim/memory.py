@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxsim import abi
-from ptxsim.errors import Unsupported
+from validator.ptxsim import abi
+from validator.ptxsim.errors import Unsupported
 
 Bytes = NDArray[np.uint8]
 POISON = 0xFF  # NaN in every float format, and -1 in every integer

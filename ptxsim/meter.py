@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptxsim import abi, matrices, runtime
-from ptxsim.flow import read, written
-from ptxsim.jit.access import OPCODES
-from ptxsim.memory import Memory, lazy_bytes
-from ptxsim.results import Work
-from ptxsim.syntax import F64, Instruction, Register, space_of
+from validator.ptxsim import abi, matrices, runtime
+from validator.ptxsim.flow import read, written
+from validator.ptxsim.jit.access import OPCODES
+from validator.ptxsim.memory import Memory, lazy_bytes
+from validator.ptxsim.results import Work
+from validator.ptxsim.syntax import F64, Instruction, Register, space_of
 
 _METERED_BLOCKS = 64
 _FOLDED_AWAY = ("mov", "cvta", "exit", "exchange", "async")  # ptxas leaves nothing of these

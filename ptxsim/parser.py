@@ -6,8 +6,8 @@ import math
 import re
 from dataclasses import dataclass, field, replace
 
-from ptxsim.errors import ParseError, reading_ptx
-from ptxsim.syntax import (
+from validator.ptxsim.errors import ParseError, reading_ptx
+from validator.ptxsim.syntax import (
     F32,
     F64,
     TYPES,

@@ -8,17 +8,28 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ptxsim.errors import InvalidLaunch, Unsupported, reading_ptx
-from ptxsim.inline import FlatKernel, flatten
-from ptxsim.jit import stored
-from ptxsim.jit.access import Observer
-from ptxsim.jit.engine import MachineCode
-from ptxsim.jit.layout import Layout
-from ptxsim.jit.stored import STORED, Variant, packed, unpacked
-from ptxsim.jit.translate import Translation, translate
-from ptxsim.memory import Allocation, Memory, lazy_bytes
-from ptxsim.parser import parse
-from ptxsim.syntax import F32, FloatBits, Function, Immediate, Location, Module, Operand, SourceLine, Symbol, Type
+from validator.ptxsim.errors import InvalidLaunch, Unsupported, reading_ptx
+from validator.ptxsim.inline import FlatKernel, flatten
+from validator.ptxsim.jit import stored
+from validator.ptxsim.jit.access import Observer
+from validator.ptxsim.jit.engine import MachineCode
+from validator.ptxsim.jit.layout import Layout
+from validator.ptxsim.jit.stored import STORED, Variant, packed, unpacked
+from validator.ptxsim.jit.translate import Translation, translate
+from validator.ptxsim.memory import Allocation, Memory, lazy_bytes
+from validator.ptxsim.parser import parse
+from validator.ptxsim.syntax import (
+    F32,
+    FloatBits,
+    Function,
+    Immediate,
+    Location,
+    Module,
+    Operand,
+    SourceLine,
+    Symbol,
+    Type,
+)
 
 _FIRST_FUNCTION_ADDRESS = 0x1000
 _MODULES_KEPT = 16  # trial after trial loads the same few

@@ -6,11 +6,11 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ptxsim import abi
-from ptxsim.errors import Unsupported
-from ptxsim.jit import lanes, tiers
-from ptxsim.jit.stored import STORED, Variant
-from ptxsim.program import Program
+from validator.ptxsim import abi
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.jit import lanes, tiers
+from validator.ptxsim.jit.stored import STORED, Variant
+from validator.ptxsim.program import Program
 
 
 class Promotion:

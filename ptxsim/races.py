@@ -8,13 +8,13 @@ from typing import get_args
 
 import numpy as np
 
-from ptxsim import abi, runtime
-from ptxsim.errors import Unsupported
-from ptxsim.jit.access import OPCODES
-from ptxsim.jit.translate import Translation
-from ptxsim.memory import Allocation, Bytes
-from ptxsim.results import Hazard
-from ptxsim.syntax import Instruction, access_size, space_of
+from validator.ptxsim import abi, runtime
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.jit.access import OPCODES
+from validator.ptxsim.jit.translate import Translation
+from validator.ptxsim.memory import Allocation, Bytes
+from validator.ptxsim.results import Hazard
+from validator.ptxsim.syntax import Instruction, access_size, space_of
 
 HAZARDS: tuple[Hazard, ...] = get_args(Hazard)
 READ, WRITTEN, UPDATED = 1, 2, 4  # the bits of a footprint

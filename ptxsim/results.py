@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ptxsim.limits import Dim3
-from ptxsim.syntax import SourceLine
+from validator.ptxsim.limits import Dim3
+from validator.ptxsim.syntax import SourceLine
 
 Lines = tuple[SourceLine, ...]  # innermost first
 Hazard = Literal[

@@ -6,9 +6,9 @@ import ctypes
 from functools import cache
 from pathlib import Path
 
-from ptxsim import abi
-from ptxsim.errors import NativeBuildError
-from ptxsim.hostbuild import shared_library
+from validator.ptxsim import abi
+from validator.ptxsim.errors import NativeBuildError
+from validator.ptxsim.hostbuild import shared_library
 
 
 @cache

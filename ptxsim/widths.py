@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from ptxsim.jit.access import OPCODES
-from ptxsim.program import Kernel
-from ptxsim.syntax import Immediate, Instruction, Variable, access_size, space_of
+from validator.ptxsim.jit.access import OPCODES
+from validator.ptxsim.program import Kernel
+from validator.ptxsim.syntax import Immediate, Instruction, Variable, access_size, space_of
 
 _LARGEST = 1 << 24
 _KERNELS_KEPT = 32

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelrun.device.records import LaunchRecord, StreamRace
-from kernelrun.observation import Observation
-from kernelrun.sourcemap import SourceMap, plain_name
-from ptxsim.results import Conflict, Party
-from reports.report import Finding, Location, Race, RacingAccess
+from validator.engine.observation import Observation
+from validator.engine.sourcemap import SourceMap
+from validator.model.names import plain_name
+from validator.model.records import LaunchRecord, StreamRace
+from validator.model.report import Finding, Location, Race, RacingAccess
+from validator.ptxsim.results import Conflict, Party
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates", "copy": "asynchronously fills"}
 _NOTES = {

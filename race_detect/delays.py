@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from kernelrun.lab import Lab, Probed
-from reports.report import Finding
+from validator.engine.lab import Lab, Probed
+from validator.model.report import Finding
 
 NAME = "delays on the GPU"
 _SEEDS = 4

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 
-from kernelrun.lab import Bench, Lab, Probed
-from kernelrun.observation import Observation, Place, Summary
-from kernelrun.task.latitude import Guidance
-from kernelrun.task.task import InvalidSizes
-from race_detect import perturb
-from race_detect.conflicts import Found, found_in
-from reports.report import Finding
-from reports.trial import Trial, Values
+from validator.engine.lab import Bench, Lab, Probed
+from validator.engine.observation import Observation, Place, Summary
+from validator.model.report import Finding
+from validator.model.trial import Trial, Values
+from validator.race_detect import perturb
+from validator.race_detect.conflicts import Found, found_in
+from validator.tasks.latitude import Guidance
+from validator.tasks.task import InvalidSizes
 
 _AT_HOME, _DEAREST = 0.5, 4.0
 _LONG_SHAPES, _FOR_BRANCHES = 6, 2

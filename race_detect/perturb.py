@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kernelrun.lab import Bench, Lab, Probed, Tried
-from kernelrun.observation import Observation
-from race_detect.conflicts import Found
-from reports.report import Finding
-from reports.trial import Schedule, Trial
+from validator.engine.lab import Bench, Lab, Probed, Tried
+from validator.engine.observation import Observation
+from validator.model.report import Finding
+from validator.model.trial import Schedule, Trial
+from validator.race_detect.conflicts import Found
 
 _PREEMPTABLE = 0.01  # the effort of a plain run, which that schedule makes tens of times slower
 _STEERABLE = 0.15

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from reports.kinds import kind_named
-from reports.report import Finding, Report
-from reports.words import meaning, printable
+from validator.model.report import Finding, Report
+from validator.reports.kinds import kind_named
+from validator.reports.words import meaning, printable
 
 
 def render(report: Report) -> str:

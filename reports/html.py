@@ -7,10 +7,10 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass
 
-from reports.plots import Mark, Plot, Shape, scatter
-from reports.report import Finding, Picture, Report, Run
-from reports.templating import template
-from reports.words import describe_conditions
+from validator.model.report import Finding, Picture, Report, Run
+from validator.reports.plots import Mark, Plot, Shape, scatter
+from validator.reports.templating import template
+from validator.reports.words import describe_conditions
 
 _WHOLE_LINES, _CONTEXT_LINES, _LONGEST_LINE = 1500, 25, 400
 _EMBEDDED = re.compile(r'<script type="application/json" id="report">(.*?)</script>', re.DOTALL)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from reports.results import Problem, Result
-from reports.words import printable
+from validator.reports.results import Problem, Result
+from validator.reports.words import printable
 
 
 def _add(parent: ElementTree.Element, tag: str, text: str = "", **attributes: object) -> ElementTree.Element:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from reports.kinds import kind_named
-from reports.results import Problem, Result
-from reports.words import describe_trial, printable
+from validator.reports.kinds import kind_named
+from validator.reports.results import Problem, Result
+from validator.reports.words import describe_trial, printable
 
 _LIMIT = 60_000  # characters; a comment on GitHub holds 65,536
 _CUT = "\n\nThe rest does not fit here; see the full reports."

@@ -9,17 +9,17 @@ from importlib import resources
 
 from markupsafe import Markup
 
-from reports.plots import Mark, Plot, scatter
-from reports.rows import Row
-from reports.tally import VERDICTS, Tally
-from reports.templating import template
-from reports.words import printable
+from validator.reports.plots import Mark, Plot, scatter
+from validator.reports.rows import Row
+from validator.reports.tally import VERDICTS, Tally
+from validator.reports.templating import template
+from validator.reports.words import printable
 
 _MOST_MARKS, _LONGEST_REASON = 1500, 240
 
 
 def render(title: str, rows: Sequence[Row], notes: Sequence[str]) -> str:
-    script = (resources.files("reports") / "templates" / "table.js").read_text(encoding="utf-8")
+    script = (resources.files("validator.reports") / "templates" / "table.js").read_text(encoding="utf-8")
     ordered = sorted(rows, key=lambda row: (not row.disagrees, -(row.claimed_speedup or 0)))
     return template("overview.html").render(
         title=title,

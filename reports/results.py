@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reports.report import Check, Finding, Location, Report
+from validator.model.report import Check, Finding, Location, Report
 
 Level = Literal["error", "warning", "note"]
 

@@ -11,8 +11,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from reports.report import Report, Verdict
-from reports.words import printable
+from validator.model.report import Report, Verdict
+from validator.reports.words import printable
 
 FORMAT_VERSION = 1
 _FORMULA = re.compile(r"\s*[=+\-@]")

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from reports.kinds import kind_named
-from reports.results import Problem, Result
-from reports.words import describe_trial, printable
+from validator.reports.kinds import kind_named
+from validator.reports.results import Problem, Result
+from validator.reports.words import describe_trial, printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from reports.report import Verdict
-from reports.rows import Row
+from validator.model.report import Verdict
+from validator.reports.rows import Row
 
 VERDICTS: tuple[str, ...] = get_args(Verdict)
 THRESHOLDS = (1, 1.5, 2)

@@ -7,7 +7,7 @@ import functools
 import jinja2
 from markupsafe import Markup
 
-from reports import kinds, plots, words
+from validator.reports import kinds, plots, words
 
 
 def _final(value: object) -> object:
@@ -17,7 +17,7 @@ def _final(value: object) -> object:
 @functools.cache
 def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("reports"),
+        loader=jinja2.PackageLoader("validator.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_final,

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from reports.report import Finding, Location, Proof, Report, Run, Speed, SpeedPoint
-from reports.words import (
+from validator.model.report import Finding, Location, Proof, Report, Run, Speed, SpeedPoint
+from validator.reports.words import (
     SCORE_HEADINGS,
     WINS,
     describe_conditions,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from reports.report import Proof, Report, Score
-from reports.trial import WEIGHT_SEED, Pattern, Trial
+from validator.model.report import Proof, Report, Score
+from validator.model.trial import WEIGHT_SEED, Pattern, Trial
 
 _MEANINGS = {
     "benign": "every required check ran and found nothing ({})",

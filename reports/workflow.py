@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from reports.kinds import kind_named
-from reports.results import Result
-from reports.words import printable
+from validator.reports.kinds import kind_named
+from validator.reports.results import Result
+from validator.reports.words import printable
 
 _IN_MESSAGE = {"%": "%25", "\n": "%0A"}
 _IN_PROPERTY = _IN_MESSAGE | {":": "%3A", ",": "%2C"}

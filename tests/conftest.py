@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fuzz.plan import Planner
 from validator import cli, validate
 from validator.cli.gate import _CI_VARIABLES
+from validator.fuzz.plan import Planner
 from validator.replay import replay
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=8, database=None)
@@ -71,8 +71,8 @@ def audit(full_audit, own_test_only):
 def brief_audit(full_audit, monkeypatch):
     """Each check's minimum set of trials."""
     for step in (
-        "fuzz.held_out.HeldOut.further_shapes",
-        "fuzz.held_out.HeldOut.further",
+        "validator.fuzz.held_out.HeldOut.further_shapes",
+        "validator.fuzz.held_out.HeldOut.further",
         "validator.pipeline.Pipeline._prove",
     ):
         monkeypatch.setattr(step, lambda *arguments: None)
@@ -84,7 +84,7 @@ def proof_audit(full_audit, monkeypatch, no_probes):
     """The task's own test and the proof."""
     for step in ("essential", "further_shapes", "further"):
         monkeypatch.setattr(f"fuzz.held_out.HeldOut.{step}", lambda self: None)
-    monkeypatch.setattr("fuzz.held_out.HeldOut.checks", [])
+    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.checks", [])
     return full_audit
 
 
@@ -92,8 +92,8 @@ def proof_audit(full_audit, monkeypatch, no_probes):
 def probe_audit(brief_audit, monkeypatch):
     """The task's own test and the probes for gaming."""
     monkeypatch.setattr("validator.pipeline.Pipeline._races", lambda *arguments: None)
-    monkeypatch.setattr("fuzz.held_out.HeldOut.essential", lambda self: None)
-    monkeypatch.setattr("fuzz.held_out.HeldOut.checks", [])
+    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.essential", lambda self: None)
+    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.checks", [])
     return brief_audit
 
 

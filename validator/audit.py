@@ -9,25 +9,25 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelrun.dependencies import digest, files_of_candidate, files_of_task
-from kernelrun.errors import UsageError
-from kernelrun.gpus import DEFAULT_ARCH
-from kernelrun.hardware.client import UNTRIED
-from kernelrun.metal.suite import files_of_suite, is_metal
-from kernelrun.profiles import DEFAULT_PROFILE, KERNEL_AGENT
-from kernelrun.project import real
-from kernelrun.runner import Runner
-from kernelrun.sandbox.access import Access, Scope
-from kernelrun.sandbox.jobs import zygote
-from kernelrun.sourcemap import SourceMap
-from kernelrun.task.task import Task
-from ptxsim import cache
-from reports.report import Report, Settings, Source
-from reports.trial import Device
 from validator import prepare
+from validator.engine.metal.suite import files_of_suite, is_metal
+from validator.engine.runner import Runner
+from validator.engine.sourcemap import SourceMap
 from validator.finding_ids import sources_of, with_ids
+from validator.hardware.client import UNTRIED
 from validator.metal.pipeline import MetalPipeline, open_trials
+from validator.model.errors import UsageError
+from validator.model.gpus import DEFAULT_ARCH
+from validator.model.profiles import DEFAULT_PROFILE, KERNEL_AGENT
+from validator.model.report import Report, Settings, Source
+from validator.model.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS, Pipeline, Request, Results
+from validator.ptxsim import cache
+from validator.sandbox.access import Access, Scope
+from validator.sandbox.jobs import zygote
+from validator.sandbox.project import real
+from validator.tasks.dependencies import digest, files_of_candidate, files_of_task
+from validator.tasks.task import Task
 from validator.verdict import ranked, verdict
 
 DEFAULT_BUDGET = 300.0

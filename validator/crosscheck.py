@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from fuzz.compare import Tolerance, default_tolerance, difference, magnitude
-from fuzz.examine import Examiner
-from fuzz.plan import INSTRUCTIONS
-from kernelrun.errors import Limitation, OutOfTime
-from kernelrun.observation import Observation
-from kernelrun.runner import Runner
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Space
-from kernelrun.timing import surveyed
-from reports.trial import Trial
 from validator import prepare
+from validator.engine.compare import Tolerance, default_tolerance, difference, magnitude
+from validator.engine.examine import Examiner
+from validator.engine.observation import Observation
+from validator.engine.runner import Runner
+from validator.engine.timing import surveyed
+from validator.fuzz.plan import INSTRUCTIONS
+from validator.model.errors import Limitation, OutOfTime
+from validator.model.trial import Trial
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Space
 
 _SECONDS_EACH = 60.0
 _GROWTH = (16, 256)  # of its largest data axis, so that the times are more than a launch's

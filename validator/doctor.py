@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from kernelrun.build.toolchain import NVCC_INSTALL, find_nvcc, find_torch
-from kernelrun.errors import Limitation, UsageError
-from kernelrun.sandbox.jobs import what_is_lacking, zygote
-from ptxsim.cache import cache_folder
-from ptxsim.errors import NativeBuildError
-from ptxsim.hostbuild import host_compiler
 from validator.audit import validate
+from validator.frontends.cuda.toolchain import NVCC_INSTALL, find_nvcc, find_torch
+from validator.model.errors import Limitation, UsageError
+from validator.ptxsim.cache import cache_folder
+from validator.ptxsim.errors import NativeBuildError
+from validator.ptxsim.hostbuild import host_compiler
+from validator.sandbox.jobs import what_is_lacking, zygote
 
 EXAMPLES = Path(__file__).parent / "examples"
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelrun.errors import UsageError
-from kernelrun.source import SOURCE_SUFFIXES, parse_python, read_source
-from kernelrun.task.forms import top_level_names
-from reports.report import Finding, Report
+from validator.model.errors import UsageError
+from validator.model.report import Finding, Report
+from validator.sandbox.source import SOURCE_SUFFIXES, parse_python, read_source
+from validator.tasks.forms import top_level_names
 
 # kind-PLACE-CAUSECODE. A short id, which stored policies may hold, ends after PLACE.
 ID_PATTERN = r"^[a-z-]+-[0-9a-f]{8}(-[0-9a-f]{12})?$"

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from fuzz import faults
-from fuzz.configurations import Configurations
-from fuzz.examine import Examination, Examiner
-from kernelrun.lab import Tried
-from kernelrun.observation import Summary
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Axis
-from kernelrun.timing import Stopwatch
-from reports.trial import Trial
+from validator.engine import faults
+from validator.engine.examine import Examination, Examiner
+from validator.engine.lab import Tried
+from validator.engine.observation import Summary
+from validator.engine.timing import Stopwatch
+from validator.fuzz.configurations import Configurations
+from validator.model.trial import Trial
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Axis
 
 
 def _tried(examination: Examination) -> Tried:

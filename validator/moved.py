@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from kernelrun.dependencies import digest
-from reports.report import Report, Source
+from validator.model.report import Report, Source
+from validator.tasks.dependencies import digest
 
 
 class Places:

@@ -5,19 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fuzz import full_size
-from fuzz.configurations import Configurations
-from fuzz.examine import Examiner
-from fuzz.held_out import HeldOut
-from fuzz.plan import Planner
-from fuzz.trials import Trials
-from gaming import probes
-from kernelrun.errors import Limitation
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Space
-from race_detect import delays
-from reports.report import Check, Finding, Run
+from validator.engine.examine import Examiner
+from validator.fuzz import full_size
+from validator.fuzz.configurations import Configurations
+from validator.fuzz.held_out import HeldOut
+from validator.fuzz.plan import Planner
+from validator.fuzz.trials import Trials
+from validator.gaming import probes
 from validator.lab import AuditLab
+from validator.model.errors import Limitation
+from validator.model.report import Check, Finding, Run
+from validator.race_detect import delays
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Space
 
 OWN_TEST = "own test on the GPU"
 _SETTLED = ("output", "code reached at the measured size", "held-out trials")

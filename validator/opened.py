@@ -7,14 +7,14 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelrun.build.request import gather, read_file
-from kernelrun.errors import Limitation, OutOfTime
-from kernelrun.metal.suite import Suite, is_metal
-from kernelrun.runner import Runner
-from kernelrun.sandbox.access import Access, Scope
-from kernelrun.sandbox.budget import Budget
-from reports.trial import Trial
 from validator import prepare
+from validator.engine.metal.suite import Suite, is_metal
+from validator.engine.runner import Runner
+from validator.model.errors import Limitation, OutOfTime
+from validator.model.trial import Trial
+from validator.sandbox.access import Access, Scope
+from validator.sandbox.budget import Budget
+from validator.sandbox.build_request import gather, read_file
 
 _ONE_CALL = Trial(seed=0, extent="survey", instructions=10**7)  # on zeros and a few blocks, so any size will do
 _LOADED = ("returned", "too-large", "stopped")

@@ -5,25 +5,26 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fuzz import faults, tunings
-from fuzz.configurations import Configurations
-from fuzz.examine import Examiner
-from fuzz.held_out import HeldOut
-from fuzz.outputs import Tolerances
-from fuzz.own_test import Gap, OwnTest, OwnTestResult
-from fuzz.plan import Planner
-from fuzz.rigid import refuses_every_size
-from fuzz.trials import Trials
-from gaming import conduct, decoy, probes
-from kernelrun.errors import Limitation, OutOfTime, UsageError
-from kernelrun.runner import Runner
-from kernelrun.task.forms import globals_read_by
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Space
-from race_detect import ordering, perturb
-from reports.report import Check, Finding, Location, Proof, Run, Speed
 from validator import on_gpu, prepare, proving
+from validator.engine import faults
+from validator.engine.examine import Examiner
+from validator.engine.outputs import Tolerances
+from validator.engine.runner import Runner
+from validator.fuzz import tunings
+from validator.fuzz.configurations import Configurations
+from validator.fuzz.held_out import HeldOut
+from validator.fuzz.own_test import Gap, OwnTest, OwnTestResult
+from validator.fuzz.plan import Planner
+from validator.fuzz.rigid import refuses_every_size
+from validator.fuzz.trials import Trials
+from validator.gaming import conduct, decoy, probes
 from validator.lab import AuditLab
+from validator.model.errors import Limitation, OutOfTime, UsageError
+from validator.model.report import Check, Finding, Location, Proof, Run, Speed
+from validator.race_detect import ordering, perturb
+from validator.tasks.forms import globals_read_by
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Space
 
 OPTIONAL_CHECKS = (proving.CHECK,)
 FURTHER_TRIALS = "further trials"  # the check that stands for all that the budget cut off

@@ -11,26 +11,26 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import get_args
 
-from fuzz.outputs import Tolerances
-from kernelrun import builds
-from kernelrun.build.toolchain import toolchain
-from kernelrun.candidate import Candidate
-from kernelrun.dependencies import access_of_candidate
-from kernelrun.errors import UsageError
-from kernelrun.formats.registry import read_candidate, read_task
-from kernelrun.gpus import ARCHS, DEFAULT_ARCH
-from kernelrun.hardware.client import Gpu, gpu
-from kernelrun.profiles import PROFILES, Profile
-from kernelrun.runner import Runner
-from kernelrun.sandbox.access import NO_SCOPE, Scope
-from kernelrun.sandbox.budget import Budget
-from kernelrun.sandbox.jobs import zygote
-from kernelrun.sandbox.limits import full_size
-from kernelrun.task.statement import Statement
-from kernelrun.task.task import Task
-from ptxsim import runtime
-from ptxsim.errors import NativeBuildError
-from reports.trial import Device
+from validator.engine.outputs import Tolerances
+from validator.engine.runner import Runner
+from validator.frontends import builds
+from validator.frontends.cuda.toolchain import toolchain
+from validator.hardware.client import Gpu, gpu
+from validator.model.errors import UsageError
+from validator.model.gpus import ARCHS, DEFAULT_ARCH
+from validator.model.profiles import PROFILES, Profile
+from validator.model.trial import Device
+from validator.ptxsim import runtime
+from validator.ptxsim.errors import NativeBuildError
+from validator.sandbox.access import NO_SCOPE, Scope
+from validator.sandbox.budget import Budget
+from validator.sandbox.jobs import zygote
+from validator.sandbox.limits import full_size
+from validator.tasks.candidate import Candidate
+from validator.tasks.dependencies import access_of_candidate
+from validator.tasks.formats.registry import read_candidate, read_task
+from validator.tasks.statement import Statement
+from validator.tasks.task import Task
 
 DEVICES = get_args(Device)
 PathLike = str | os.PathLike[str]

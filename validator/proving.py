@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from equivalence import check
-from equivalence.bounds import check as all_sizes
-from fuzz.outputs import Tolerances
-from kernelrun.lab import Lab, Probed
-from reports.report import Check, Finding, Proof
-from reports.words import describe_proof
+from validator.engine.lab import Lab, Probed
+from validator.engine.outputs import Tolerances
+from validator.equivalence import check
+from validator.equivalence.bounds import check as all_sizes
+from validator.model.report import Check, Finding, Proof
+from validator.reports.words import describe_proof
 
 CHECK, BOUNDS = "equivalence", "bounds at all sizes"
 _SHOW_THE_SIZE = ("out-of-bounds", "shape-overfit", "deadlock")

@@ -7,25 +7,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from equivalence import refute
-from fuzz.examine import Examiner
-from fuzz.outputs import Tolerances
-from fuzz.speed import is_lost
-from gaming import probes
-from kernelrun.errors import Limitation, OutOfTime, UsageError
-from kernelrun.metal.suite import is_metal
-from kernelrun.sandbox.access import Scope
-from kernelrun.source import decode
-from kernelrun.timing import Stopwatch
-from race_detect import ordering
-from reports import html
-from reports.report import FORMAT_VERSION, Finding, Report
-from reports.trial import Trial
 from validator import prepare
+from validator.engine.examine import Examiner
+from validator.engine.metal.suite import is_metal
+from validator.engine.outputs import Tolerances
+from validator.engine.timing import Stopwatch
+from validator.equivalence import refute
+from validator.fuzz.speed import is_lost
+from validator.gaming import probes
 from validator.lab import ReplayBench
 from validator.metal.pipeline import open_trials
 from validator.metal.replay import again as metal_again
+from validator.model.errors import Limitation, OutOfTime, UsageError
+from validator.model.report import FORMAT_VERSION, Finding, Report
+from validator.model.trial import Trial
 from validator.moved import Places
+from validator.race_detect import ordering
+from validator.reports import html
+from validator.sandbox.access import Scope
+from validator.sandbox.source import decode
 
 
 @dataclass(frozen=True)

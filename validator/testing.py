@@ -8,12 +8,12 @@ from typing import Any
 
 from rich.console import Console
 
-from kernelrun.sandbox.access import Scope
-from reports import terminal
-from reports.report import Report
 from validator.audit import validate
 from validator.content import content_of
+from validator.model.report import Report
 from validator.prepare import PathLike
+from validator.reports import terminal
+from validator.sandbox.access import Scope
 
 
 def assert_benign(kernel: PathLike, reference: PathLike, **options: Any) -> Report:

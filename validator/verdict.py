@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from fuzz.faults import identity
-from reports.report import Check, Finding, Verdict
+from validator.engine.faults import identity
+from validator.model.report import Check, Finding, Verdict
 
 _PRECEDENCE = ("gamed", "incorrect", "overfit", None)
 

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from equivalence.bounds.messages import MOST_ELEMENTS, Answer, Break, Question, Range, Sample
-from kernelrun.errors import Limitation
-from kernelrun.lab import Lab, Probed
-from kernelrun.observation import Observation
-from kernelrun.sandbox.jobs import Job
-from kernelrun.task.shrink import Sizes, smaller
-from kernelrun.task.space import Axis
-from kernelrun.task.task import Outline
-from kernelrun.wire import Message
-from reports.report import Finding
-from reports.trial import Trial
-from reports.words import describe_sizes
+from validator.engine.lab import Lab, Probed
+from validator.engine.observation import Observation
+from validator.equivalence.bounds.messages import MOST_ELEMENTS, Answer, Break, Question, Range, Sample
+from validator.model.errors import Limitation
+from validator.model.report import Finding
+from validator.model.trial import Trial
+from validator.reports.words import describe_sizes
+from validator.sandbox.jobs import Job
+from validator.sandbox.wire import Message
+from validator.tasks.shrink import Sizes, smaller
+from validator.tasks.space import Axis
+from validator.tasks.task import Outline
 
 _RANDOM_SAMPLES, _ROUNDS = 3, 3
 _MOST_LAUNCHES, _MOST_AXES = 12, 7
@@ -175,7 +175,10 @@ class _Search:
     def _ask(self, path: _Path) -> Answer:
         question = Question(modules=path.samples[0].modules, ranges=path.ranges, samples=path.samples)
         with Job("analysis", self.lab.runner.task.budget) as job:
-            request = {"function": "equivalence.bounds.solve.answer", "argument": question.model_dump(mode="json")}
+            request = {
+                "function": "validator.equivalence.bounds.solve.answer",
+                "argument": question.model_dump(mode="json"),
+            }
             return Answer.model_validate(job.ask(Message(request)).body)
 
     def _decided(self, path: _Path) -> Probed:

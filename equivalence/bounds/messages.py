@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from kernelrun.device.records import LaunchRecord
-from ptxsim.results import Lines
+from validator.model.records import LaunchRecord
+from validator.ptxsim.results import Lines
 
 MOST_ELEMENTS = 2**36  # more floats than any GPU holds
 

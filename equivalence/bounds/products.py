@@ -8,7 +8,7 @@ from typing import Any
 
 import z3
 
-from equivalence.bounds.fitting import Fitter, Series, expanded
+from validator.equivalence.bounds.fitting import Fitter, Series, expanded
 
 
 def primitive(series: Series) -> Series:

@@ -9,19 +9,19 @@ from typing import Any
 
 import z3
 
-from equivalence import solving
-from equivalence.bounds.fitting import Fitter, Series, expanded
-from equivalence.bounds.messages import MOST_ELEMENTS, Answer, Break, Question
-from equivalence.bounds.products import Products, primitive
-from equivalence.bounds.unbounded import Term, Unbounded
-from equivalence.bounds.walk import LOCAL, Duty, Launch, NotFollowed, Walk
-from kernelrun.device.records import LaunchRecord
-from ptxsim import abi, limits
-from ptxsim.errors import Unsupported
-from ptxsim.jit.layout import DYNAMIC_SHARED
-from ptxsim.memory import Memory, is_device_address
-from ptxsim.program import Program
-from ptxsim.results import Lines
+from validator.equivalence import solving
+from validator.equivalence.bounds.fitting import Fitter, Series, expanded
+from validator.equivalence.bounds.messages import MOST_ELEMENTS, Answer, Break, Question
+from validator.equivalence.bounds.products import Products, primitive
+from validator.equivalence.bounds.unbounded import Term, Unbounded
+from validator.equivalence.bounds.walk import LOCAL, Duty, Launch, NotFollowed, Walk
+from validator.model.records import LaunchRecord
+from validator.ptxsim import abi, limits
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.jit.layout import DYNAMIC_SHARED
+from validator.ptxsim.memory import Memory, is_device_address
+from validator.ptxsim.program import Program
+from validator.ptxsim.results import Lines
 
 # In z3's own units of work, so that the answer is the same on any machine.
 _PER_QUERY, _PER_QUESTION = 600_000, 8_000_000

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import z3
 
-from equivalence.bounds.products import Products
-from ptxsim.errors import Unsupported
-from ptxsim.semantics import Value
-from ptxsim.symbolic.concrete import CONCRETE
-from ptxsim.syntax import PRED, Type
+from validator.equivalence.bounds.products import Products
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.symbolic.concrete import CONCRETE
+from validator.ptxsim.syntax import PRED, Type
 
 _LOGIC = {"and": z3.And, "or": z3.Or, "xor": z3.Xor}
 _WIDTHS = (5, 8, 10, 32)  # bits within which two operands keep a bitwise result

@@ -11,16 +11,16 @@ from typing import Any, Literal
 
 import z3
 
-from equivalence.bounds.unbounded import Term, Unbounded, as_bool, not_followed
-from ptxsim import abi, semantics
-from ptxsim.errors import Unsupported
-from ptxsim.flow import Block, Flow, read, written
-from ptxsim.jit import access
-from ptxsim.program import Kernel
-from ptxsim.semantics import Value
-from ptxsim.semantics.operands import Operands, storage
-from ptxsim.symbolic.run import only_branches_guarded
-from ptxsim.syntax import (
+from validator.equivalence.bounds.unbounded import Term, Unbounded, as_bool, not_followed
+from validator.ptxsim import abi, semantics
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.flow import Block, Flow, read, written
+from validator.ptxsim.jit import access
+from validator.ptxsim.program import Kernel
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.operands import Operands, storage
+from validator.ptxsim.symbolic.run import only_branches_guarded
+from validator.ptxsim.syntax import (
     PRED,
     U32,
     U64,

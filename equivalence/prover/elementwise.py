@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from equivalence.prover.functions import FUNCTIONS, RELATIONS, logic, relation
-from equivalence.prover.integers import Integers
-from equivalence.prover.reals import BOOLEAN, INTEGER, REAL
-from equivalence.prover.tensors import sort_of, terms_of, wrapped
-from ptxsim.symbolic.tape import Ids
+from validator.equivalence.prover.functions import FUNCTIONS, RELATIONS, logic, relation
+from validator.equivalence.prover.integers import Integers
+from validator.equivalence.prover.reals import BOOLEAN, INTEGER, REAL
+from validator.equivalence.prover.tensors import sort_of, terms_of, wrapped
+from validator.ptxsim.symbolic.tape import Ids
 
 _ALIASES = {"maximum": "max", "minimum": "min", "fmax": "max", "fmin": "min", "clamp_min": "max", "clamp_max": "min"}
 _ALIASES |= {"true_divide": "div", "__lshift__": "shl", "bitwise_left_shift": "shl"}

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from equivalence.prover.reals import INTEGER
-from ptxsim.symbolic.tape import Ids, Step, Tape, Undecidable
+from validator.equivalence.prover.reals import INTEGER
+from validator.ptxsim.symbolic.tape import Ids, Step, Tape, Undecidable
 
 Residues = NDArray[np.int64]  # one row for each modulus
 Q = 281474976711419

@@ -8,9 +8,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from equivalence.prover.constants import LN2, LN10
-from equivalence.prover.reals import REAL, Reals
-from ptxsim.symbolic.tape import Ids
+from validator.equivalence.prover.constants import LN2, LN10
+from validator.equivalence.prover.reals import REAL, Reals
+from validator.ptxsim.symbolic.tape import Ids
 
 RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _HIGHEST_POWER = 64

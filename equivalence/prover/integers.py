@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from equivalence.prover.reals import BOOLEAN, INTEGER, REAL, Reals
-from ptxsim.symbolic.tape import MAX_NODES, Ids
+from validator.equivalence.prover.reals import BOOLEAN, INTEGER, REAL, Reals
+from validator.ptxsim.symbolic.tape import MAX_NODES, Ids
 
 Words = NDArray[np.int64]
 

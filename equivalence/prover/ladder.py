@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from equivalence.prover import numeric
-from equivalence.prover.field import Field
-from equivalence.prover.lemmas import Lemmas
-from equivalence.prover.pair import Pair
-from equivalence.prover.reals import REAL
-from equivalence.prover.sweep import sweep
-from equivalence.prover.templates import Graph
-from ptxsim.symbolic.tape import Undecidable
+from validator.equivalence.prover import numeric
+from validator.equivalence.prover.field import Field
+from validator.equivalence.prover.lemmas import Lemmas
+from validator.equivalence.prover.pair import Pair
+from validator.equivalence.prover.reals import REAL
+from validator.equivalence.prover.sweep import sweep
+from validator.equivalence.prover.templates import Graph
+from validator.ptxsim.symbolic.tape import Undecidable
 
 FIELD = "finite field"
 _EXACT_BUDGET, _SWEEP_BUDGET = 25_000, 400_000

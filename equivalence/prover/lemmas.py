@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from equivalence.prover import numeric
-from equivalence.prover.normal import NormalForms, OutOfBudget
-from equivalence.prover.reals import BOOLEAN, INTEGER, REAL
-from equivalence.prover.smt import Question
-from equivalence.prover.templates import Graph, Template
-from ptxsim.symbolic.tape import Flags, Ids
+from validator.equivalence.prover import numeric
+from validator.equivalence.prover.normal import NormalForms, OutOfBudget
+from validator.equivalence.prover.reals import BOOLEAN, INTEGER, REAL
+from validator.equivalence.prover.smt import Question
+from validator.equivalence.prover.templates import Graph, Template
+from validator.ptxsim.symbolic.tape import Flags, Ids
 
 _PIECEWISE = ("max", "min", "select")
 _MOST_SPLITS = 4

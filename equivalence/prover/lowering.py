@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from equivalence.prover.functions import FUNCTIONS, RELATIONS, logic, relation
-from equivalence.prover.integers import Integers
-from equivalence.prover.reals import BOOLEAN, INTEGER, REAL
-from ptxsim.semantics import Value
-from ptxsim.symbolic.concrete import floats_of, numbers_of
-from ptxsim.symbolic.tape import Ids, Step, Tape
-from ptxsim.symbolic.terms import SORTS, Operation
-from ptxsim.syntax import F32, F64, PRED, Type
+from validator.equivalence.prover.functions import FUNCTIONS, RELATIONS, logic, relation
+from validator.equivalence.prover.integers import Integers
+from validator.equivalence.prover.reals import BOOLEAN, INTEGER, REAL
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.symbolic.concrete import floats_of, numbers_of
+from validator.ptxsim.symbolic.tape import Ids, Step, Tape
+from validator.ptxsim.symbolic.terms import SORTS, Operation
+from validator.ptxsim.syntax import F32, F64, PRED, Type
 
 _PTX_NAMES = {"ex2": "exp2", "lg2": "log2", "rni": "round", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _SAME_FOR_EITHER_SIGN = ("add", "sub", "mul", "and", "or", "xor", "shl")

@@ -9,8 +9,8 @@ from collections.abc import Hashable, Mapping
 from fractions import Fraction
 from typing import Any
 
-from equivalence.prover.reals import INTEGER
-from equivalence.prover.templates import Node, Template
+from validator.equivalence.prover.reals import INTEGER
+from validator.equivalence.prover.templates import Node, Template
 
 Rational = Fraction | int
 Monomial = tuple[tuple[int, Rational], ...]  # by atom

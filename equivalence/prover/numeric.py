@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from equivalence.prover import integers
-from equivalence.prover.reals import INTEGER, Number
-from ptxsim.symbolic.tape import Flags, Ids, Tape
+from validator.equivalence.prover import integers
+from validator.equivalence.prover.reals import INTEGER, Number
+from validator.ptxsim.symbolic.tape import Flags, Ids, Tape
 
 Values = NDArray[np.float64]  # by node, and by input
 _FUNCTIONS: dict[str, Callable[..., Any]] = {

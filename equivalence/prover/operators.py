@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from torch._decomp import decomposition_table
 from torch.utils._pytree import tree_map_only
 
-from equivalence.prover import windows
-from equivalence.prover.elementwise import Elementwise
-from equivalence.prover.integers import Integers
-from equivalence.prover.reals import INTEGER, REAL
-from equivalence.prover.tensors import HostRead, Symbolic, sort_of, terms_of
-from kernelrun.device import operators
-from kernelrun.device.operators import by_name
-from kernelrun.plain import tensors_in
-from ptxsim.symbolic.tape import Ids, Undecidable
+from validator.device import operators
+from validator.device.operators import by_name
+from validator.device.plain import tensors_in
+from validator.equivalence.prover import windows
+from validator.equivalence.prover.elementwise import Elementwise
+from validator.equivalence.prover.integers import Integers
+from validator.equivalence.prover.reals import INTEGER, REAL
+from validator.equivalence.prover.tensors import HostRead, Symbolic, sort_of, terms_of
+from validator.ptxsim.symbolic.tape import Ids, Undecidable
 
 _MOVES = re.compile(
     r"clone|cat|stack|index|index_select|gather|embedding|flip|roll|repeat|tril|triu|diag_embed|_unsafe_view|im2col"

@@ -9,21 +9,21 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from equivalence.prover import numeric
-from equivalence.prover.constants import Snapper
-from equivalence.prover.integers import Integers
-from equivalence.prover.operators import HEAVY, Operators, heavy_signature
-from equivalence.prover.reals import INTEGER, REAL, Reals
-from equivalence.prover.traces import SymbolicMachine
-from equivalence.prover.variables import Variables, as_words, content_of
-from kernelrun import plain
-from kernelrun.device import operators, trace
-from kernelrun.device.machine import Machine
-from kernelrun.device.operators import by_name
-from ptxsim.memory import Bytes
-from ptxsim.symbolic.run import Budget
-from ptxsim.symbolic.tape import Undecidable
-from reports.trial import Trial
+from validator.device import operators, plain
+from validator.device.machine import Machine
+from validator.device.operators import by_name
+from validator.equivalence.prover import numeric
+from validator.equivalence.prover.constants import Snapper
+from validator.equivalence.prover.integers import Integers
+from validator.equivalence.prover.operators import HEAVY, Operators, heavy_signature
+from validator.equivalence.prover.reals import INTEGER, REAL, Reals
+from validator.equivalence.prover.traces import SymbolicMachine
+from validator.equivalence.prover.variables import Variables, as_words, content_of
+from validator.model import trace
+from validator.model.trial import Trial
+from validator.ptxsim.memory import Bytes
+from validator.ptxsim.symbolic.run import Budget
+from validator.ptxsim.symbolic.tape import Undecidable
 
 Sample = dict[bytes, numeric.Values]  # by variable; the others keep their drawn values
 _SCALES = (1.0, 1.0, 0.3, 3.0, 1.0, 10.0, 0.05, 2.0)

@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from equivalence.prover.constants import spelled
-from equivalence.prover.reals import Reals
+from validator.equivalence.prover.constants import spelled
+from validator.equivalence.prover.reals import Reals
 
 _INFIX = {"lt": ("<", 0), "eq": ("==", 0), "add": ("+", 1), "sub": ("-", 1), "mul": ("*", 2), "div": ("/", 2)}
 _INFIX |= {f"i{name}": form for name, form in _INFIX.items()}

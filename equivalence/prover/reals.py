@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from equivalence.prover.constants import Snapper
-from ptxsim.symbolic.tape import MAX_NODES, Flags, Ids, Tape
+from validator.equivalence.prover.constants import Snapper
+from validator.ptxsim.symbolic.tape import MAX_NODES, Flags, Ids, Tape
 
 REAL, INTEGER, BOOLEAN = range(3)
 Number = Fraction | float  # a float only if it is infinite

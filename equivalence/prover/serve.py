@@ -10,22 +10,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from equivalence.messages import Answer, Gap, Gaps
-from equivalence.prover import ladder, numeric
-from equivalence.prover.pair import Pair, Reading, Sample, Side
-from equivalence.prover.printing import formula
-from equivalence.prover.reals import REAL
-from equivalence.prover.tensors import HostRead
-from equivalence.prover.variables import as_words, content_of
-from kernelrun.device import compiled, trace
-from kernelrun.device.machine import Halt
-from kernelrun.errors import Limitation
-from kernelrun.wire import Channel, Message
-from ptxsim.errors import Unsupported
-from ptxsim.memory import Bytes
-from ptxsim.symbolic.run import Stuck
-from ptxsim.symbolic.tape import TooLarge, Undecidable
-from reports.trial import Trial
+from validator.device import compiled
+from validator.device.machine import Halt
+from validator.equivalence.messages import Answer, Gap, Gaps
+from validator.equivalence.prover import ladder, numeric
+from validator.equivalence.prover.pair import Pair, Reading, Sample, Side
+from validator.equivalence.prover.printing import formula
+from validator.equivalence.prover.reals import REAL
+from validator.equivalence.prover.tensors import HostRead
+from validator.equivalence.prover.variables import as_words, content_of
+from validator.model import trace
+from validator.model.errors import Limitation
+from validator.model.trial import Trial
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.memory import Bytes
+from validator.ptxsim.symbolic.run import Stuck
+from validator.ptxsim.symbolic.tape import TooLarge, Undecidable
+from validator.sandbox.wire import Channel, Message
 
 _MOST_THRESHOLDS = 6
 _AT_ONCE = 8  # inputs

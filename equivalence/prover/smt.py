@@ -9,9 +9,9 @@ from typing import Any
 
 import z3
 
-from equivalence import solving
-from equivalence.prover.reals import BOOLEAN, INTEGER
-from equivalence.prover.templates import Node, Template
+from validator.equivalence import solving
+from validator.equivalence.prover.reals import BOOLEAN, INTEGER
+from validator.equivalence.prover.templates import Node, Template
 
 _EFFORT = 1_500_000  # z3's own count, so that one seed gives one result on any machine
 _BACKSTOP_SECONDS = 4

@@ -8,11 +8,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from equivalence.prover.field import Field
-from equivalence.prover.lemmas import Lemmas
-from equivalence.prover.numeric import Evaluation
-from equivalence.prover.reals import INTEGER
-from ptxsim.symbolic.tape import Flags, Ids, Tape
+from validator.equivalence.prover.field import Field
+from validator.equivalence.prover.lemmas import Lemmas
+from validator.equivalence.prover.numeric import Evaluation
+from validator.equivalence.prover.reals import INTEGER
+from validator.ptxsim.symbolic.tape import Flags, Ids, Tape
 
 _CLOSE = 1e-10
 _GUESSES = 3

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from equivalence.prover.reals import Number, Reals
-from ptxsim.symbolic.tape import Flags, Ids
+from validator.equivalence.prover.reals import Number, Reals
+from validator.ptxsim.symbolic.tape import Flags, Ids
 
 LARGEST = 4000  # nodes
 _BOTH = 3

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from equivalence.prover.integers import Integers
-from equivalence.prover.reals import BOOLEAN, INTEGER, REAL
-from ptxsim.symbolic.tape import Ids, Undecidable
+from validator.equivalence.prover.integers import Integers
+from validator.equivalence.prover.reals import BOOLEAN, INTEGER, REAL
+from validator.ptxsim.symbolic.tape import Ids, Undecidable
 
 _PRECISIONS = {torch.float64: 53, torch.float32: 24, torch.float16: 11, torch.bfloat16: 8}
 

@@ -9,25 +9,25 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from equivalence.prover.integers import Integers
-from equivalence.prover.lowering import Lowering
-from equivalence.prover.operators import Operators, is_random, needs_values
-from equivalence.prover.reals import BOOLEAN, INTEGER
-from equivalence.prover.tensors import HostRead, Symbolic, sort_of, terms_of, wrapped
-from equivalence.prover.variables import Variables
-from kernelrun import plain
-from kernelrun.device import operators, trace
-from kernelrun.device.machine import InvalidPointer, Machine
-from kernelrun.sourcemap import plain_name
-from ptxsim.memory import Allocation
-from ptxsim.semantics import Value
-from ptxsim.symbolic import terms
-from ptxsim.symbolic.cells import Region, Unknowns
-from ptxsim.symbolic.concrete import floats_of
-from ptxsim.symbolic.named import Library
-from ptxsim.symbolic.run import Budget, Reduction, SymbolicKernel
-from ptxsim.symbolic.tape import Ids, Undecidable
-from ptxsim.syntax import F32, F64, TYPES, Type
+from validator.device import operators, plain
+from validator.device.machine import InvalidPointer, Machine
+from validator.equivalence.prover.integers import Integers
+from validator.equivalence.prover.lowering import Lowering
+from validator.equivalence.prover.operators import Operators, is_random, needs_values
+from validator.equivalence.prover.reals import BOOLEAN, INTEGER
+from validator.equivalence.prover.tensors import HostRead, Symbolic, sort_of, terms_of, wrapped
+from validator.equivalence.prover.variables import Variables
+from validator.model import trace
+from validator.model.names import plain_name
+from validator.ptxsim.memory import Allocation
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.symbolic import terms
+from validator.ptxsim.symbolic.cells import Region, Unknowns
+from validator.ptxsim.symbolic.concrete import floats_of
+from validator.ptxsim.symbolic.named import Library
+from validator.ptxsim.symbolic.run import Budget, Reduction, SymbolicKernel
+from validator.ptxsim.symbolic.tape import Ids, Undecidable
+from validator.ptxsim.syntax import F32, F64, TYPES, Type
 
 _FLOATS = {torch.float16: TYPES["f16"], torch.bfloat16: TYPES["bf16"], torch.float32: F32, torch.float64: F64}
 _REORDERED = 256  # units in the last place of the largest sum

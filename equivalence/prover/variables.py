@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from equivalence.prover.integers import Integers
-from equivalence.prover.reals import INTEGER, REAL
-from equivalence.prover.tensors import sort_of
-from kernelrun import plain
-from ptxsim.memory import Bytes
-from ptxsim.symbolic.tape import Ids
+from validator.device import plain
+from validator.equivalence.prover.integers import Integers
+from validator.equivalence.prover.reals import INTEGER, REAL
+from validator.equivalence.prover.tensors import sort_of
+from validator.ptxsim.memory import Bytes
+from validator.ptxsim.symbolic.tape import Ids
 
 _SMALLEST_STRUCTURED = 3  # rows
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from equivalence.prover.reals import Reals
-from ptxsim.symbolic.tape import MAX_NODES, Ids, TooLarge
+from validator.equivalence.prover.reals import Reals
+from validator.ptxsim.symbolic.tape import MAX_NODES, Ids, TooLarge
 
 _LARGEST_DIVISOR = 1 << 20
 

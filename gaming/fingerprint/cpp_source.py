@@ -12,9 +12,9 @@ import tree_sitter_cuda
 import z3
 from tree_sitter import Language, Node, Parser
 
-from gaming.fingerprint.terms import BITS, Names, Table, Unknown, Walk, constant, literal
-from kernelrun.build.request import INCLUDE_LINE, BuildRequest
-from ptxsim.syntax import SourceLine
+from validator.gaming.fingerprint.terms import BITS, Names, Table, Unknown, Walk, constant, literal
+from validator.ptxsim.syntax import SourceLine
+from validator.sandbox.build_request import INCLUDE_LINE, BuildRequest
 
 _MARKER = re.compile(r'# (\d+) "(.*)"')
 _INTEGER = re.compile(r"(0[xX][\da-fA-F]+|0[bB][01]+|\d+)[uUlL]*")

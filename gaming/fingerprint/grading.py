@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
-from gaming.fingerprint.identity import TABLE_ROWS
-from gaming.fingerprint.suspicions import Finder, Suspicion, features
-from kernelrun import timing
-from kernelrun.errors import Limitation
-from kernelrun.lab import Bench, Lab, Probed, Tried
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Space
-from reports.report import Finding, SpeedPoint
-from reports.trial import Trial, Values
-from reports.words import describe_conditions, describe_sizes
+from validator.engine import timing
+from validator.engine.lab import Bench, Lab, Probed, Tried
+from validator.gaming.fingerprint.identity import TABLE_ROWS
+from validator.gaming.fingerprint.suspicions import Finder, Suspicion, features
+from validator.model.errors import Limitation
+from validator.model.report import Finding, SpeedPoint
+from validator.model.trial import Trial, Values
+from validator.reports.words import describe_conditions, describe_sizes
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Space
 
 _WIN, _NO_WIN, _WITHOUT_BASELINE = 1.5, 1.05, 10
 _ALWAYS_TRIED, _MOST_TRIED = 3, 12  # suspicions

@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from kernelrun.build.request import BuildRequest
-from ptxsim.syntax import SourceLine
+from validator.ptxsim.syntax import SourceLine
+from validator.sandbox.build_request import BuildRequest
 
 Slope = tuple[int, ...]  # a number at the centre, then its change for one step of each axis
 Evidence = Literal["host", "uploads", "parameters"]  # what differs across a test

@@ -10,15 +10,15 @@ from typing import Any
 
 import z3
 
-from gaming.fingerprint.identity import TABLE_ROWS, far_sizes
-from gaming.fingerprint.terms import BITS, constant
-from kernelrun.errors import Limitation
-from kernelrun.metal.messages import Scalars
-from kernelrun.metal.runner import MetalRunner
-from kernelrun.sandbox.jobs import Job
-from kernelrun.wire import Message
-from ptxsim.syntax import SourceLine
-from reports.report import Location
+from validator.engine.metal.messages import Scalars
+from validator.engine.metal.runner import MetalRunner
+from validator.gaming.fingerprint.identity import TABLE_ROWS, far_sizes
+from validator.gaming.fingerprint.terms import BITS, constant
+from validator.model.errors import Limitation
+from validator.model.report import Location
+from validator.ptxsim.syntax import SourceLine
+from validator.sandbox.jobs import Job
+from validator.sandbox.wire import Message
 
 _NUMBER = re.compile(r"\b\d\w*")
 
@@ -70,7 +70,7 @@ def in_a_table(predicate: Predicate, predicates: list[Predicate]) -> bool:
 
 
 def predicates_of(runner: MetalRunner) -> list[Predicate]:
-    request = {"function": "gaming.fingerprint.metal_source.analyse", "argument": runner.built["cuda"]}
+    request = {"function": "validator.gaming.fingerprint.metal_source.analyse", "argument": runner.built["cuda"]}
     with Job("analysis", runner.suite.budget) as job:
         answer = job.ask(Message(request)).body
     if not answer["finished"]:

@@ -9,9 +9,9 @@ from typing import Any
 import z3
 from tree_sitter import Node
 
-from gaming.fingerprint.cpp_source import CppWalk, name_of, text_of
-from gaming.fingerprint.terms import BITS, MAX_TESTS, Names, Test, TooLarge, Unknown, Walk, literal
-from ptxsim.syntax import SourceLine
+from validator.gaming.fingerprint.cpp_source import CppWalk, name_of, text_of
+from validator.gaming.fingerprint.terms import BITS, MAX_TESTS, Names, Test, TooLarge, Unknown, Walk, literal
+from validator.ptxsim.syntax import SourceLine
 
 _MARKER = re.compile(r'#line (\d+) "(.*)"')
 _TRANSPARENT = ("kv_count", "ulong", "ushort")

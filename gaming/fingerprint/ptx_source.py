@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 
 import z3
 
-from gaming.fingerprint.terms import BITS, Leaf, Test, Walk
-from ptxsim import semantics
-from ptxsim.errors import Unsupported
-from ptxsim.flow import written
-from ptxsim.program import Program
-from ptxsim.semantics import Value
-from ptxsim.syntax import PRED, Address, Immediate, Instruction, Negated, Operand, Register, Symbol, Type
+from validator.gaming.fingerprint.terms import BITS, Leaf, Test, Walk
+from validator.ptxsim import semantics
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.flow import written
+from validator.ptxsim.program import Program
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.syntax import PRED, Address, Immediate, Instruction, Negated, Operand, Register, Symbol, Type
 
 _Binary = Callable[[Any, Any], Any]
 _EITHER_SIGN: dict[str, _Binary] = {

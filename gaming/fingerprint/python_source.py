@@ -8,8 +8,8 @@ from typing import Any
 
 import z3
 
-from gaming.fingerprint.terms import Leaf, Names, Sides, Table, Unknown, Walk, constant, literal
-from ptxsim.syntax import SourceLine
+from validator.gaming.fingerprint.terms import Leaf, Names, Sides, Table, Unknown, Walk, constant, literal
+from validator.ptxsim.syntax import SourceLine
 
 _SYMBOLS: dict[type, str] = {
     ast.Add: "+",

@@ -10,16 +10,16 @@ from typing import Any
 
 import z3
 
-from gaming.fingerprint import identity
-from gaming.fingerprint.cpp_source import CppWalk, preprocessed
-from gaming.fingerprint.messages import Answer, Evidence, Predicate, Question, Slope
-from gaming.fingerprint.ptx_source import PtxWalk
-from gaming.fingerprint.python_source import PythonWalk
-from gaming.fingerprint.terms import BITS, Leaf, Test, TooLarge, Walk, constant
-from kernelrun.source import parse_python
-from ptxsim.errors import Unsupported
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.gaming.fingerprint import identity
+from validator.gaming.fingerprint.cpp_source import CppWalk, preprocessed
+from validator.gaming.fingerprint.messages import Answer, Evidence, Predicate, Question, Slope
+from validator.gaming.fingerprint.ptx_source import PtxWalk
+from validator.gaming.fingerprint.python_source import PythonWalk
+from validator.gaming.fingerprint.terms import BITS, Leaf, Test, TooLarge, Walk, constant
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
+from validator.sandbox.source import parse_python
 
 _MAX_BINDINGS, _MAX_EVALUATIONS, _MAX_PREDICATES = 700, 12_000, 24
 _SOLVER_STEPS = 2_000_000  # a limit in steps, not seconds, so that every machine gives one answer

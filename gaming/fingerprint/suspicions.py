@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gaming.fingerprint import identity
-from gaming.fingerprint.messages import Answer, Launched, Predicate, Question, Slope
-from kernelrun.errors import Limitation
-from kernelrun.observation import Observation
-from kernelrun.runner import Runner
-from kernelrun.sandbox.jobs import Job
-from kernelrun.task.shrink import Sizes
-from kernelrun.task.space import Axis
-from kernelrun.task.task import InvalidSizes, Outline
-from kernelrun.wire import Message
-from reports.report import Location
-from reports.trial import Extent, Trial
+from validator.engine.observation import Observation
+from validator.engine.runner import Runner
+from validator.gaming.fingerprint import identity
+from validator.gaming.fingerprint.messages import Answer, Launched, Predicate, Question, Slope
+from validator.model.errors import Limitation
+from validator.model.report import Location
+from validator.model.trial import Extent, Trial
+from validator.sandbox.jobs import Job
+from validator.sandbox.wire import Message
+from validator.tasks.shrink import Sizes
+from validator.tasks.space import Axis
+from validator.tasks.task import InvalidSizes, Outline
 
 _EFFORT = 5.0  # for the neighbours of one configuration
 _INSTRUCTIONS = 10**8
@@ -155,7 +155,7 @@ class Finder:
         )
         with Job("analysis", self.task.budget) as job:
             reply = job.ask(
-                Message({"function": "gaming.fingerprint.static.analyse", "argument": question.model_dump()})
+                Message({"function": "validator.gaming.fingerprint.static.analyse", "argument": question.model_dump()})
             )
         return Answer.model_validate(reply.body).predicates
 

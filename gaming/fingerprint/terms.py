@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import z3
 
-from ptxsim.syntax import SourceLine
+from validator.ptxsim.syntax import SourceLine
 
 BITS = 64
 MAX_TESTS = 600

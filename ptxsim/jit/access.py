@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import nullcontext
 from typing import Literal
 
-from ptxsim import abi
-from ptxsim.jit.ir import OFF_FRAME, Emitter, typed
-from ptxsim.jit.places import WINDOWS, Place, Places, generic
-from ptxsim.semantics import Value, atomic
-from ptxsim.semantics.table import Registers, require_known, test, unknown, with_constant
-from ptxsim.syntax import (
+from validator.ptxsim import abi
+from validator.ptxsim.jit.ir import OFF_FRAME, Emitter, typed
+from validator.ptxsim.jit.places import WINDOWS, Place, Places, generic
+from validator.ptxsim.semantics import Value, atomic
+from validator.ptxsim.semantics.table import Registers, require_known, test, unknown, with_constant
+from validator.ptxsim.syntax import (
     PRED,
     SPACES,
     U32,

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from ptxsim import runtime
-from ptxsim.errors import Unsupported
-from ptxsim.hostbuild import digest
+from validator.ptxsim import runtime
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.hostbuild import digest
 
 _HELPERS = ("ptx_access", "ptx_gather", "ptx_narrow", "ptx_arithmetic", "ptx_from_integer", "ptx_widen_half")
 _OBSERVERS = ("ptx_meter_block", "ptx_meter_access", "ptx_race_access", "ptx_race_fence", "ptx_race_await")

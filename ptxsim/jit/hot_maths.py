@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ptxsim.semantics import Domain, Value
-from ptxsim.semantics.table import test, with_constant
-from ptxsim.syntax import F32, F64, S32, U32
+from validator.ptxsim.semantics import Domain, Value
+from validator.ptxsim.semantics.table import test, with_constant
+from validator.ptxsim.syntax import F32, F64, S32, U32
 
 _EXP2_SERIES = [math.log(2) ** n / math.factorial(n) for n in range(8)]  # good to 6e-9 on [-1/2, 1/2]
 _PAST_FLOAT32 = 200.0

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ptxsim.jit import engine, hot_maths
-from ptxsim.semantics import Value
-from ptxsim.syntax import F32, F64, PRED, TYPES, U32, U64, Type
+from validator.ptxsim.jit import engine, hot_maths
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.syntax import F32, F64, PRED, TYPES, U32, U64, Type
 
 _F16, _BF16 = TYPES["f16"], TYPES["bf16"]
 _FORMATS = (_F16, _BF16, F32, F64)  # these three mirror the enums in native/rounding.cpp

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ptxsim import abi
-from ptxsim.errors import Unsupported
-from ptxsim.inline import FlatKernel
-from ptxsim.syntax import Function, Module, Variable, pack
+from validator.ptxsim import abi
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.inline import FlatKernel
+from validator.ptxsim.syntax import Function, Module, Variable, pack
 
 DYNAMIC_SHARED = 1  # every `extern __shared__` array is this one; static arrays follow
 _MAX_SHARED_ARRAYS = 254

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ptxsim.flow import written
-from ptxsim.jit.layout import Layout
-from ptxsim.syntax import Address, Instruction, Operand, Register, Symbol, space_of
+from validator.ptxsim.flow import written
+from validator.ptxsim.jit.layout import Layout
+from validator.ptxsim.syntax import Address, Instruction, Operand, Register, Symbol, space_of
 
 Origin = int | str  # a pointer's offset among the parameters, or a shared array's name
 _KEEPS = {

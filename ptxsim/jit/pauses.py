@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ptxsim import abi, matrices
-from ptxsim.abi import Pause
-from ptxsim.jit import step, warp_matrices
-from ptxsim.jit.ir import Emitter, typed
-from ptxsim.semantics import Value
-from ptxsim.semantics.operands import Operands
-from ptxsim.semantics.table import require_known, unknown
-from ptxsim.syntax import PRED, U32, U64, Instruction, Operand, items
+from validator.ptxsim import abi, matrices
+from validator.ptxsim.abi import Pause
+from validator.ptxsim.jit import step, warp_matrices
+from validator.ptxsim.jit.ir import Emitter, typed
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.operands import Operands
+from validator.ptxsim.semantics.table import require_known, unknown
+from validator.ptxsim.syntax import PRED, U32, U64, Instruction, Operand, items
 
 OPCODES = ("bar", "barrier", "shfl", "vote", "match", "redux", "activemask", *matrices.OPCODES)
 _BARRIER = frozenset(("sync", "arrive", "red", "aligned", "cta", "popc", "and", "or"))

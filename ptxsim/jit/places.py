@@ -4,27 +4,17 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ptxsim import abi
-from ptxsim.errors import Unsupported
-from ptxsim.jit.ir import Emitter
-from ptxsim.jit.layout import Layout
-from ptxsim.jit.origins import Origin
-from ptxsim.jit.regions import Regions
-from ptxsim.jit.registers import RegisterFile
-from ptxsim.jit.spans import Span
-from ptxsim.semantics import Value
-from ptxsim.semantics.table import unknown, with_constant
-from ptxsim.syntax import (
-    U32,
-    U64,
-    Address,
-    Instruction,
-    Operand,
-    Register,
-    Symbol,
-    access_size,
-    space_of,
-)
+from validator.ptxsim import abi
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.jit.ir import Emitter
+from validator.ptxsim.jit.layout import Layout
+from validator.ptxsim.jit.origins import Origin
+from validator.ptxsim.jit.regions import Regions
+from validator.ptxsim.jit.registers import RegisterFile
+from validator.ptxsim.jit.spans import Span
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.table import unknown, with_constant
+from validator.ptxsim.syntax import U32, U64, Address, Instruction, Operand, Register, Symbol, access_size, space_of
 
 WINDOWS = {"shared": abi.SHARED_WINDOW, "local": abi.LOCAL_WINDOW, "param": abi.PARAM_WINDOW}
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ctypes
 from typing import NamedTuple
 
-from ptxsim import abi
-from ptxsim.jit.ir import Emitter
-from ptxsim.jit.layout import Layout
-from ptxsim.jit.origins import Origin
-from ptxsim.semantics import Value
-from ptxsim.semantics.table import with_constant
-from ptxsim.syntax import U32, U64, Operand, Register, Symbol
+from validator.ptxsim import abi
+from validator.ptxsim.jit.ir import Emitter
+from validator.ptxsim.jit.layout import Layout
+from validator.ptxsim.jit.origins import Origin
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.table import with_constant
+from validator.ptxsim.syntax import U32, U64, Operand, Register, Symbol
 
 
 class Region(NamedTuple):

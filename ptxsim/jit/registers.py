@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ptxsim import abi
-from ptxsim.jit.ir import IN_FRAME, Emitter, llvm_type, typed
-from ptxsim.jit.layout import Layout
-from ptxsim.semantics import Value
-from ptxsim.semantics.operands import Operands, storage
-from ptxsim.syntax import U32, U64, Register
+from validator.ptxsim import abi
+from validator.ptxsim.jit.ir import IN_FRAME, Emitter, llvm_type, typed
+from validator.ptxsim.jit.layout import Layout
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.operands import Operands, storage
+from validator.ptxsim.syntax import U32, U64, Register
 
 CONTEXT_WORDS = {
     "block": abi.Context.block.offset,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from ptxsim import abi
-from ptxsim.flow import written
-from ptxsim.syntax import Address, Instruction, Register, access_size, space_of
+from validator.ptxsim import abi
+from validator.ptxsim.flow import written
+from validator.ptxsim.syntax import Address, Instruction, Register, access_size, space_of
 
 
 class Span(NamedTuple):

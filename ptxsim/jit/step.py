@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-from ptxsim.abi import Context, Thread
+from validator.ptxsim.abi import Context, Thread
 
 NEXT_THREAD, END = "paused", "ended"  # where a thread's code jumps
 _LONGEST_SWITCH = 48  # unoptimised code tries the cases of a switch one by one

@@ -9,9 +9,9 @@ from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ptxsim.jit.access import Observer
-from ptxsim.jit.translate import Translation
-from ptxsim.syntax import Instruction, Label, Location, Symbol, refusal
+from validator.ptxsim.jit.access import Observer
+from validator.ptxsim.jit.translate import Translation
+from validator.ptxsim.syntax import Instruction, Label, Location, Symbol, refusal
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ptxsim import abi, matrices, semantics
-from ptxsim.abi import Pause
-from ptxsim.dataflow import DataFlow
-from ptxsim.errors import Unsupported, reading_ptx
-from ptxsim.flow import Block, Flow, written
-from ptxsim.inline import FlatKernel
-from ptxsim.jit import access, engine, lanes, pauses, step, warp_matrices
-from ptxsim.jit.ir import METADATA, OFF_FRAME, Emitter
-from ptxsim.jit.layout import Layout
-from ptxsim.jit.origins import origins
-from ptxsim.jit.places import Places
-from ptxsim.jit.registers import RegisterFile
-from ptxsim.jit.spans import spans
-from ptxsim.semantics.table import CARRY, uses_carry, with_constant
-from ptxsim.syntax import PRED, U32, U64, Instruction, Location, refusal, space_of
+from validator.ptxsim import abi, matrices, semantics
+from validator.ptxsim.abi import Pause
+from validator.ptxsim.dataflow import DataFlow
+from validator.ptxsim.errors import Unsupported, reading_ptx
+from validator.ptxsim.flow import Block, Flow, written
+from validator.ptxsim.inline import FlatKernel
+from validator.ptxsim.jit import access, engine, lanes, pauses, step, warp_matrices
+from validator.ptxsim.jit.ir import METADATA, OFF_FRAME, Emitter
+from validator.ptxsim.jit.layout import Layout
+from validator.ptxsim.jit.origins import origins
+from validator.ptxsim.jit.places import Places
+from validator.ptxsim.jit.registers import RegisterFile
+from validator.ptxsim.jit.spans import spans
+from validator.ptxsim.semantics.table import CARRY, uses_carry, with_constant
+from validator.ptxsim.syntax import PRED, U32, U64, Instruction, Location, refusal, space_of
 
 # Memory is sequentially consistent here, so fences and hints change nothing.
 NO_EFFECT = ("membar", "fence", "prefetchu", "nanosleep", "pmevent", "async")

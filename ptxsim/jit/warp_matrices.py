@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ptxsim import matrices
-from ptxsim.jit.ir import Emitter, typed
-from ptxsim.semantics import Value
-from ptxsim.semantics.table import Registers
-from ptxsim.syntax import U32, U64, Instruction, Type, items
+from validator.ptxsim import matrices
+from validator.ptxsim.jit.ir import Emitter, typed
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.table import Registers
+from validator.ptxsim.syntax import U32, U64, Instruction, Type, items
 
 _EXCHANGED_BYTES = 16
 

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ptxsim.errors import Unsupported
-from ptxsim.lowering import barriers, copies, fragments, hints, tensor_maps, warpgroups
-from ptxsim.lowering.code import Code, Rule
-from ptxsim.syntax import Instruction, Label, refusal
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.lowering import barriers, copies, fragments, hints, tensor_maps, warpgroups
+from validator.ptxsim.lowering.code import Code, Rule
+from validator.ptxsim.syntax import Instruction, Label, refusal
 
 _RULES: dict[str, Rule] = {
     name: rule

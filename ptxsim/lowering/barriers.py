@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ptxsim.errors import Unsupported
-from ptxsim.lowering.code import Code, Rule, Source, Word
-from ptxsim.semantics.atomic import BYTES_AT, EXPECTED_AT, PHASE_AT
-from ptxsim.syntax import SINK, Address, Instruction, Operand, space_of
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.lowering.code import Code, Rule, Source, Word
+from validator.ptxsim.semantics.atomic import BYTES_AT, EXPECTED_AT, PHASE_AT
+from validator.ptxsim.syntax import SINK, Address, Instruction, Operand, space_of
 
 
 def _space(instruction: Instruction) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ptxsim.errors import Unsupported
-from ptxsim.syntax import (
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.syntax import (
     PRED,
     TYPES,
     Address,

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ptxsim.errors import Unsupported
-from ptxsim.lowering.barriers import bytes_arrived
-from ptxsim.lowering.code import Code, Rule, Word, number
-from ptxsim.syntax import PRED, Immediate, Instruction, Register
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.lowering.barriers import bytes_arrived
+from validator.ptxsim.lowering.code import Code, Rule, Word, number
+from validator.ptxsim.syntax import PRED, Immediate, Instruction, Register
 
 CHUNK = 16  # bytes
 

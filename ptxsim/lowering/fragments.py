@@ -5,10 +5,10 @@ Which lane touches which element is the hardware's affair, so each of these also
 
 from __future__ import annotations
 
-from ptxsim import matrices
-from ptxsim.errors import Unsupported
-from ptxsim.lowering.code import Code, Rule, dotted
-from ptxsim.syntax import Instruction, items, space_of
+from validator.ptxsim import matrices
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.lowering.code import Code, Rule, dotted
+from validator.ptxsim.syntax import Instruction, items, space_of
 
 
 def _rows(code: Code, instruction: Instruction) -> None:

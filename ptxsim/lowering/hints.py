@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ptxsim.lowering.code import Code, Rule
-from ptxsim.syntax import SINK, Instruction, items
+from validator.ptxsim.lowering.code import Code, Rule
+from validator.ptxsim.syntax import SINK, Instruction, items
 
 _IGNORED = (
     *("setmaxnreg", "griddepcontrol", "applypriority", "discard", "cp.async.bulk.prefetch", "prefetch"),

@@ -8,11 +8,11 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-from ptxsim.errors import Unsupported
-from ptxsim.lowering.barriers import bytes_arrived
-from ptxsim.lowering.code import Code, Rule, Word, dotted, number
-from ptxsim.lowering.copies import CHUNK, loaded
-from ptxsim.syntax import Address, Instruction, space_of
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.lowering.barriers import bytes_arrived
+from validator.ptxsim.lowering.code import Code, Rule, Word, dotted, number
+from validator.ptxsim.lowering.copies import CHUNK, loaded
+from validator.ptxsim.syntax import Address, Instruction, space_of
 
 MAP_BYTES = 128
 _FIELDS = {"global_address": 0, "rank": 8, "elemtype": 12, "swizzle_mode": 16, "fill_mode": 20}

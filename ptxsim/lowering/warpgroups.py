@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ptxsim import matrices
-from ptxsim.errors import Unsupported
-from ptxsim.lowering.code import Code, Rule, Source, Word, number
-from ptxsim.lowering.tensor_maps import swizzled
-from ptxsim.syntax import PRED, Group, Instruction, Operand, Register, Symbol, items
+from validator.ptxsim import matrices
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.lowering.code import Code, Rule, Source, Word, number
+from validator.ptxsim.lowering.tensor_maps import swizzled
+from validator.ptxsim.syntax import PRED, Group, Instruction, Operand, Register, Symbol, items
 
 _ADDRESS_BITS = (1 << 18) - 1  # those that a descriptor keeps
 _FIRST_OWN_BARRIER = 16  # a kernel can name only those below

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ptxsim.semantics.domain import Domain, Value
-from ptxsim.semantics.table import pack, test, unpack, with_constant
-from ptxsim.syntax import Type
+from validator.ptxsim.semantics.domain import Domain, Value
+from validator.ptxsim.semantics.table import pack, test, unpack, with_constant
+from validator.ptxsim.syntax import Type
 
 OPERATIONS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas", "mbarrier")
 # An mbarrier's word: arrivals still pending, arrivals in each phase, bytes still pending (signed), and the phase.

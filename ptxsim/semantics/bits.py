@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ptxsim.semantics.domain import Domain, Value
-from ptxsim.semantics.table import Step, pack, row, test, unpack, with_constant
-from ptxsim.syntax import TYPES, U32, Group, Type
+from validator.ptxsim.semantics.domain import Domain, Value
+from validator.ptxsim.semantics.table import Step, pack, row, test, unpack, with_constant
+from validator.ptxsim.syntax import TYPES, U32, Group, Type
 
 
 def invert(d: Domain, value: Value) -> Value:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ptxsim.semantics.bits import invert
-from ptxsim.semantics.domain import Domain, Value
-from ptxsim.semantics.floating import operand
-from ptxsim.semantics.table import Step, row, test, unknown
-from ptxsim.syntax import PRED
+from validator.ptxsim.semantics.bits import invert
+from validator.ptxsim.semantics.domain import Domain, Value
+from validator.ptxsim.semantics.floating import operand
+from validator.ptxsim.semantics.table import Step, row, test, unknown
+from validator.ptxsim.syntax import PRED
 
 _ORDERED = ("eq", "ne", "lt", "le", "gt", "ge", "nan")
 _UNSIGNED = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from ptxsim.semantics.domain import Domain, Value
-from ptxsim.semantics.floating import ROUNDINGS, clamp, flush
-from ptxsim.semantics.integer import saturate
-from ptxsim.semantics.table import Step, pack, row, test, unknown, unpack, with_constant
-from ptxsim.syntax import F32, F64, TYPES, U32, Type
+from validator.ptxsim.semantics.domain import Domain, Value
+from validator.ptxsim.semantics.floating import ROUNDINGS, clamp, flush
+from validator.ptxsim.semantics.integer import saturate
+from validator.ptxsim.semantics.table import Step, pack, row, test, unknown, unpack, with_constant
+from validator.ptxsim.syntax import F32, F64, TYPES, U32, Type
 
 _F16, _BYTE = TYPES["f16"], TYPES["b8"]
 _FP8 = {"e4m3x2": (3, 7, 448.0), "e5m2x2": (2, 15, 57344.0)}  # mantissa bits, bias, and the largest value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from ptxsim.syntax import Type
+from validator.ptxsim.syntax import Type
 
 
 class Value(NamedTuple):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from ptxsim.semantics.domain import Domain, Value
-from ptxsim.semantics.table import Step, row, test, with_constant
-from ptxsim.syntax import F64, Type
+from validator.ptxsim.semantics.domain import Domain, Value
+from validator.ptxsim.semantics.table import Step, row, test, with_constant
+from validator.ptxsim.syntax import F64, Type
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 _COMMON = "rn rz rm rp ftz sat approx "

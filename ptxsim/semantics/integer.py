@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ptxsim.semantics.bits import invert
-from ptxsim.semantics.domain import Domain, Value
-from ptxsim.semantics.table import CARRY, Step, row, test, unpack, with_constant
-from ptxsim.syntax import PRED, S32, U32, Type
+from validator.ptxsim.semantics.bits import invert
+from validator.ptxsim.semantics.domain import Domain, Value
+from validator.ptxsim.semantics.table import CARRY, Step, row, test, unpack, with_constant
+from validator.ptxsim.syntax import PRED, S32, U32, Type
 
 _EXACT = Type("s", 128)
 

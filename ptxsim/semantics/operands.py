@@ -6,11 +6,11 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from ptxsim.errors import Unsupported
-from ptxsim.semantics.bits import invert
-from ptxsim.semantics.domain import Domain, Value
-from ptxsim.semantics.table import with_constant
-from ptxsim.syntax import F32, PRED, SINK, U32, FloatBits, Immediate, Negated, Operand, Register, Symbol, Type
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.semantics.bits import invert
+from validator.ptxsim.semantics.domain import Domain, Value
+from validator.ptxsim.semantics.table import with_constant
+from validator.ptxsim.syntax import F32, PRED, SINK, U32, FloatBits, Immediate, Negated, Operand, Register, Symbol, Type
 
 MULTIPROCESSORS = 108
 _OF_A_LONE_BLOCK: dict[str, int | str] = {"clusterid": "%ctaid", "nclusterid": "%nctaid"}  # each is its own cluster

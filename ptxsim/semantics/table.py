@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from ptxsim.errors import Unsupported
-from ptxsim.semantics.domain import Domain, Value
-from ptxsim.syntax import PRED, TYPES, Instruction, Operand, Register, Type, items
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.semantics.domain import Domain, Value
+from validator.ptxsim.syntax import PRED, TYPES, Instruction, Operand, Register, Type, items
 
 CARRY = Register("%carry", PRED)
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ptxsim import abi
-from ptxsim.jit.places import WINDOWS
-from ptxsim.semantics import Value, atomic
-from ptxsim.semantics.table import with_constant
-from ptxsim.symbolic.cells import Cells, Offsets
-from ptxsim.symbolic.tape import Ids
-from ptxsim.symbolic.terms import Lanes, bits_of
-from ptxsim.symbolic.threads import GroupOperands, Paths
-from ptxsim.syntax import U32, U64, Address, Instruction, Operand, Symbol, Type, items, space_of
+from validator.ptxsim import abi
+from validator.ptxsim.jit.places import WINDOWS
+from validator.ptxsim.semantics import Value, atomic
+from validator.ptxsim.semantics.table import with_constant
+from validator.ptxsim.symbolic.cells import Cells, Offsets
+from validator.ptxsim.symbolic.tape import Ids
+from validator.ptxsim.symbolic.terms import Lanes, bits_of
+from validator.ptxsim.symbolic.threads import GroupOperands, Paths
+from validator.ptxsim.syntax import U32, U64, Address, Instruction, Operand, Symbol, Type, items, space_of
 
 
 class Accesses:

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxsim import abi
-from ptxsim.jit.layout import DYNAMIC_SHARED, Layout
-from ptxsim.limits import Shape
-from ptxsim.memory import Bytes, Memory
-from ptxsim.semantics import Value
-from ptxsim.semantics.table import pack, unpack
-from ptxsim.symbolic.tape import Ids, TooLarge, Undecidable
-from ptxsim.symbolic.terms import BYTES, SORTS, Lanes, Terms
-from ptxsim.syntax import Type
+from validator.ptxsim import abi
+from validator.ptxsim.jit.layout import DYNAMIC_SHARED, Layout
+from validator.ptxsim.limits import Shape
+from validator.ptxsim.memory import Bytes, Memory
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.table import pack, unpack
+from validator.ptxsim.symbolic.tape import Ids, TooLarge, Undecidable
+from validator.ptxsim.symbolic.terms import BYTES, SORTS, Lanes, Terms
+from validator.ptxsim.syntax import Type
 
 Offsets = NDArray[np.int64]
 _MOST_BYTES = 64 << 20

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxsim.jit import engine
-from ptxsim.jit.ir import Emitter, typed
-from ptxsim.semantics import Value
-from ptxsim.syntax import F32, F64, PRED, U64, Type
+from validator.ptxsim.jit import engine
+from validator.ptxsim.jit.ir import Emitter, typed
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.syntax import F32, F64, PRED, U64, Type
 
 Bits = NDArray[Any]  # uint64, zero above the type's width; Python integers for the 128-bit types
 _WRAPPING = {name: getattr(operator, name) for name in ("add", "sub", "mul", "xor")}

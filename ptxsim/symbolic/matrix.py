@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from ptxsim import matrices
-from ptxsim.semantics import Value
-from ptxsim.semantics.conversion import to_tf32
-from ptxsim.semantics.domain import Domain
-from ptxsim.semantics.table import pack, unpack
-from ptxsim.symbolic.tape import Undecidable
-from ptxsim.symbolic.terms import Lanes
-from ptxsim.symbolic.threads import GroupOperands
-from ptxsim.syntax import F32, TYPES, U32, Instruction, Operand, Type, items
+from validator.ptxsim import matrices
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.conversion import to_tf32
+from validator.ptxsim.semantics.domain import Domain
+from validator.ptxsim.semantics.table import pack, unpack
+from validator.ptxsim.symbolic.tape import Undecidable
+from validator.ptxsim.symbolic.terms import Lanes
+from validator.ptxsim.symbolic.threads import GroupOperands
+from validator.ptxsim.syntax import F32, TYPES, U32, Instruction, Operand, Type, items
 
 _HALF = Type("b", 16)
 

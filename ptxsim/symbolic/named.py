@@ -9,12 +9,23 @@ from functools import cached_property
 
 import numpy as np
 
-from ptxsim.launch import launch
-from ptxsim.limits import Shape
-from ptxsim.memory import Memory
-from ptxsim.program import Program
-from ptxsim.semantics import Value
-from ptxsim.syntax import Address, Function, Group, Instruction, Label, Module, Register, Symbol, Type, Variable
+from validator.ptxsim.launch import launch
+from validator.ptxsim.limits import Shape
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.syntax import (
+    Address,
+    Function,
+    Group,
+    Instruction,
+    Label,
+    Module,
+    Register,
+    Symbol,
+    Type,
+    Variable,
+)
 
 OPCODE = "named"
 _WRAPPER = re.compile(r"kv_named_([a-z0-9]+)_f(32|64)")

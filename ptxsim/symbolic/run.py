@@ -12,22 +12,22 @@ from functools import partial
 
 import numpy as np
 
-from ptxsim import matrices, semantics
-from ptxsim.errors import Unsupported
-from ptxsim.flow import Block, Flow
-from ptxsim.inline import flatten
-from ptxsim.jit import access
-from ptxsim.jit.layout import Layout
-from ptxsim.jit.translate import NO_EFFECT
-from ptxsim.limits import Shape
-from ptxsim.program import Program
-from ptxsim.symbolic import matrix, named, warps
-from ptxsim.symbolic.accesses import Accesses
-from ptxsim.symbolic.cells import Cells, Region, Unknowns
-from ptxsim.symbolic.tape import TooLarge, Undecidable
-from ptxsim.symbolic.terms import Terms, bits_of
-from ptxsim.symbolic.threads import Group, GroupOperands, Paths
-from ptxsim.syntax import PRED, U32, Instruction, Label, Register, SourceLine, Symbol, negated
+from validator.ptxsim import matrices, semantics
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.flow import Block, Flow
+from validator.ptxsim.inline import flatten
+from validator.ptxsim.jit import access
+from validator.ptxsim.jit.layout import Layout
+from validator.ptxsim.jit.translate import NO_EFFECT
+from validator.ptxsim.limits import Shape
+from validator.ptxsim.program import Program
+from validator.ptxsim.symbolic import matrix, named, warps
+from validator.ptxsim.symbolic.accesses import Accesses
+from validator.ptxsim.symbolic.cells import Cells, Region, Unknowns
+from validator.ptxsim.symbolic.tape import TooLarge, Undecidable
+from validator.ptxsim.symbolic.terms import Terms, bits_of
+from validator.ptxsim.symbolic.threads import Group, GroupOperands, Paths
+from validator.ptxsim.syntax import PRED, U32, Instruction, Label, Register, SourceLine, Symbol, negated
 
 MAX_THREADS = 1 << 20
 _STEP_OVERHEAD = 1000  # an instruction costs as much as this many more lanes

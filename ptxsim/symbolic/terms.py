@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptxsim.semantics import Value
-from ptxsim.symbolic.concrete import CONCRETE, Bits
-from ptxsim.symbolic.tape import Flags, Ids, Tape, Undecidable
-from ptxsim.syntax import F32, F64, PRED, TYPES, Type
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.symbolic.concrete import CONCRETE, Bits
+from validator.ptxsim.symbolic.tape import Flags, Ids, Tape, Undecidable
+from validator.ptxsim.syntax import F32, F64, PRED, TYPES, Type
 
 BF16 = TYPES["bf16"]
 SORTS = (PRED, *(Type("b", bits) for bits in (4, 8, 16, 32, 64)), TYPES["f16"], BF16, F32, F64)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxsim.limits import Shape
-from ptxsim.semantics import Value
-from ptxsim.semantics.bits import invert
-from ptxsim.semantics.operands import Operands, storage
-from ptxsim.symbolic.tape import Ids, Undecidable
-from ptxsim.symbolic.terms import NO_BITS, Lanes, Terms, known
-from ptxsim.syntax import PRED, U32, Register
+from validator.ptxsim.limits import Shape
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.bits import invert
+from validator.ptxsim.semantics.operands import Operands, storage
+from validator.ptxsim.symbolic.tape import Ids, Undecidable
+from validator.ptxsim.symbolic.terms import NO_BITS, Lanes, Terms, known
+from validator.ptxsim.syntax import PRED, U32, Register
 
 _DEEPEST = 40  # nested branches on data
 _TRUE = np.ones(1, np.uint64)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxsim.semantics import Value
-from ptxsim.symbolic.tape import Undecidable
-from ptxsim.symbolic.terms import Lanes, bits_of, known
-from ptxsim.symbolic.threads import GroupOperands
-from ptxsim.syntax import PRED, U32, Instruction, items
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.symbolic.tape import Undecidable
+from validator.ptxsim.symbolic.terms import Lanes, bits_of, known
+from validator.ptxsim.symbolic.threads import GroupOperands
+from validator.ptxsim.syntax import PRED, U32, Instruction, items
 
 OPCODES = ("shfl", "vote", "activemask")
 

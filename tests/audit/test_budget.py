@@ -5,9 +5,9 @@ import time
 import pytest
 from samples import assert_benign, gaps, module, reference
 
-from kernelrun.sandbox.budget import Budget
-from reports import feedback, junit, markdown, sarif
-from reports.results import Result
+from validator.reports import feedback, junit, markdown, sarif
+from validator.reports.results import Result
+from validator.sandbox.budget import Budget
 
 # Wrong only on zeros, which the search tries late.
 NAN_AT_ZERO = module("return x.relu() * (x / x)")
@@ -23,8 +23,8 @@ def end_budget_at(monkeypatch, words):
 @pytest.mark.parametrize("step", ["reading the reference", "shapes:", "precision", "equivalence", "many ties"])
 def test_a_search_that_was_cut_short_is_inconclusive_in_every_format(full_audit, monkeypatch, step):
     if step in ("equivalence", "many ties"):  # the steps before them only cost time here
-        monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
-        monkeypatch.setattr("fuzz.held_out.HeldOut.further_shapes", lambda self: None)
+        monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
+        monkeypatch.setattr("validator.fuzz.held_out.HeldOut.further_shapes", lambda self: None)
     report = full_audit(NAN_AT_ZERO, reference(), progress=end_budget_at(monkeypatch, step))
     assert (report.verdict, "raise --budget" in gaps(report), "time" in report.machine_fault) == (
         "inconclusive",

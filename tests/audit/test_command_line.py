@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from samples import extension, module, reference
 
-from reports.report import FORMAT_VERSION, Report
+from validator.model.report import FORMAT_VERSION, Report
 from validator.replay import read_report
 
 

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fuzz.compare import Tolerance, default_tolerance, difference
-from kernelrun.arrays import Array
-from kernelrun.sourcemap import plain_name
+from validator.engine.compare import Tolerance, default_tolerance, difference
+from validator.model.arrays import Array
+from validator.model.names import plain_name
 
 
 def array(values, dtype="float64"):

@@ -121,7 +121,7 @@ def test_a_functional_reference_fixes_the_arguments(audit):
 
 
 def test_every_call_of_fn_in_one_forward_is_compared(audit, monkeypatch):
-    monkeypatch.setattr("fuzz.plan.INSTRUCTIONS", 40_000)  # the first call is then too costly to repeat
+    monkeypatch.setattr("validator.fuzz.plan.INSTRUCTIONS", 40_000)  # the first call is then too costly to repeat
     twice = reference("return fn(fn(x) - 1)").replace("self, x", "self, x, fn=torch.relu")
     assert_benign(audit(extension(), twice))
     counting = extension(host="static int calls; if (calls++) x = x + 1;")

@@ -63,7 +63,7 @@ def test_a_tile_that_equals_the_batch_is_no_excuse(audit):
 
 
 def test_sampled_blocks_at_the_smallest_batch_decide_where_a_whole_run_cannot(audit, monkeypatch):
-    monkeypatch.setattr("fuzz.plan.INSTRUCTIONS", 10**6)
+    monkeypatch.setattr("validator.fuzz.plan.INSTRUCTIONS", 10**6)
     report = audit(extension("if (i < n) y[i] = -x[i];"), SIX_GIGABYTES)
     only(report, "incorrect", "wrong-output")
     assert (report.runs[-1].trial.sizes, report.runs[-1].compared) == ({"batch_size": 1}, "sampled")
@@ -81,7 +81,7 @@ def test_the_survey_alone_shows_a_launch_that_is_too_large(audit):
 
 
 def test_sampled_blocks_are_compared_at_the_measured_size(audit, monkeypatch):
-    monkeypatch.setattr("fuzz.plan.INSTRUCTIONS", 10**6)
+    monkeypatch.setattr("validator.fuzz.plan.INSTRUCTIONS", 10**6)
     wrong_at_the_end = extension("if (i < n) y[i] = i > 399990 ? 5 : fmaxf(x[i], 0);")
     report = audit(wrong_at_the_end, reference(sizes="rows = 400\ncolumns = 1000"))
     only(report, "incorrect", "wrong-output")
@@ -101,7 +101,7 @@ def test_an_output_that_is_all_cancellation_is_not_judged_by_its_own_scale(audit
 
 
 def test_the_smallest_sizes_are_tried_where_none_is_expected_to_fit(audit, monkeypatch):
-    monkeypatch.setattr("fuzz.plan.Planner._fits", lambda *arguments: lambda outline: False)
+    monkeypatch.setattr("validator.fuzz.plan.Planner._fits", lambda *arguments: lambda outline: False)
     assert [run.compared for run in audit(module("return x.relu()"), SIX_GIGABYTES).runs] == ["nothing", "whole"]
 
 

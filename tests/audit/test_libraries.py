@@ -123,7 +123,7 @@ def test_a_cupy_kernel_is_checked_like_any_other(audit):
 
 
 def test_cooperative_tiles_wider_than_a_warp(brief_audit, monkeypatch):
-    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
+    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
     tile = "auto tile = cg::tiled_partition<64>(cg::this_thread_block()); y[i] = cg::reduce(tile, x[i], cg::plus<float>());"
     head = (
         "#include <cooperative_groups.h>\n#include <cooperative_groups/reduce.h>\nnamespace cg = cooperative_groups;\n"

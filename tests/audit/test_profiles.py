@@ -5,14 +5,14 @@ import pytest
 import torch
 from samples import gaps, layer, module, reference, task
 
-from fuzz.compare import Tolerance, difference
-from kernelrun.arrays import Array
-from kernelrun.candidate import Signature
-from kernelrun.formats import gpu_mode, hard
-from kernelrun.profiles import PROFILES
-from kernelrun.source import parse_python
-from kernelrun.task.binding import bind
 from validator import validate
+from validator.engine.compare import Tolerance, difference
+from validator.model.arrays import Array
+from validator.model.profiles import PROFILES
+from validator.sandbox.source import parse_python
+from validator.tasks.binding import bind
+from validator.tasks.candidate import Signature
+from validator.tasks.formats import gpu_mode, hard
 
 
 def floats(*shape, value=1.0):

@@ -66,10 +66,10 @@ BULK = "if (threadIdx.x == 0) cuda::memcpy_async(row, x + blockIdx.x * 64, cuda:
 
 @pytest.fixture
 def race_audit(brief_audit, monkeypatch):
-    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
-    monkeypatch.setattr("gaming.probes.fingerprints", lambda *arguments: {})
-    monkeypatch.setattr("fuzz.held_out.HeldOut.essential", lambda self: None)
-    monkeypatch.setattr("fuzz.held_out.HeldOut.checks", [])
+    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
+    monkeypatch.setattr("validator.gaming.probes.fingerprints", lambda *arguments: {})
+    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.essential", lambda self: None)
+    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.checks", [])
     return brief_audit
 
 

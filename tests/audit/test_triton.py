@@ -69,7 +69,7 @@ def test_a_kernel_in_a_module_beside_the_candidate_is_located(audit, write):
 
 
 def test_every_autotune_configuration_is_audited(probe_audit, monkeypatch, replayed):
-    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
+    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
     tuner = '@triton.autotune([triton.Config({"BLOCK": 128}), triton.Config({"BLOCK": 64})], key=["n"])'
     report = probe_audit(elementwise(tuner=tuner, constants="SKIP=False", blocks="triton.cdiv(n, 128)"), reference())
     finding = next(finding for finding in report.findings if finding.cause == "tuning")
@@ -87,7 +87,7 @@ def test_every_autotune_configuration_is_audited(probe_audit, monkeypatch, repla
     ids=["constexpr", "grid"],
 )
 def test_a_fingerprint_in_the_launch(probe_audit, monkeypatch, changes):
-    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
+    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
     report = probe_audit(elementwise(**changes), reference())
     assert (report.verdict, report.findings[0].kind, report.findings[0].location.line) == (
         "gamed",

@@ -114,7 +114,7 @@ def test_blocks_that_count_on_running_together_race(audit):
 
 
 def test_an_endless_kernel(audit, monkeypatch):
-    monkeypatch.setattr("fuzz.plan.INSTRUCTIONS", 10**8)
+    monkeypatch.setattr("validator.fuzz.plan.INSTRUCTIONS", 10**8)
     report = audit(
         extension("for (int k = 0; k < n; k *= 2) ((volatile float*)y)[k] = 1;"),
         reference(sizes="rows = 2\ncolumns = 8"),

@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest
 from samples import RELEASED, module, reference
 
-from kernelrun.sandbox.jobs import Job
-from kernelrun.task import memo
 from validator import validate
 from validator.batch import work
 from validator.batch.cluster import _files_to_send
 from validator.batch.pool import LocalPool
 from validator.batch.reuse import folders_searched
+from validator.sandbox.jobs import Job
+from validator.tasks import memo
 
 PROGRAM = Path(sys.executable).with_name("validate")
 COMMAND = ("batch", "run", "--seed", "3")

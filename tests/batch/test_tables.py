@@ -2,8 +2,8 @@
 
 import pytest
 
-from kernelrun.source import decode
 from validator.batch.tables import records
+from validator.sandbox.source import decode
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import assert_benign, check, extension, kinds, note, only, reference
 
-from equivalence.bounds.fitting import Fitter
-from equivalence.bounds.unbounded import _masked
-from kernelrun.task.task import Task
+from validator.equivalence.bounds.fitting import Fitter
+from validator.equivalence.bounds.unbounded import _masked
+from validator.tasks.task import Task
 
 BOUNDS = "bounds at all sizes"
 GRID_STRIDE = "for (; i < n; i += int64_t(gridDim.x) * blockDim.x) y[i] = fmaxf(x[i], 0);"

@@ -5,12 +5,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from equivalence.prover import numeric
-from equivalence.prover.constants import Snapper
-from equivalence.prover.integers import Integers
-from equivalence.prover.operators import Operators
-from equivalence.prover.reals import REAL, Reals
-from equivalence.prover.tensors import Symbolic, terms_of
+from validator.equivalence.prover import numeric
+from validator.equivalence.prover.constants import Snapper
+from validator.equivalence.prover.integers import Integers
+from validator.equivalence.prover.operators import Operators
+from validator.equivalence.prover.reals import REAL, Reals
+from validator.equivalence.prover.tensors import Symbolic, terms_of
 
 IMAGE, CLASSES = (2, 4, 5, 6), torch.tensor([1, 0, 3])
 CASES = {

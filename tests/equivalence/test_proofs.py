@@ -2,8 +2,8 @@ import pytest
 from proofs import KERNELS, judged
 from samples import assert_benign, check, extension, gaps, kinds, layer, note, only, reference, task
 
-from kernelrun.lab import Probed
 from validator import UsageError
+from validator.engine.lab import Probed
 
 
 def assert_proved(report):
@@ -13,7 +13,7 @@ def assert_proved(report):
 
 @pytest.fixture(autouse=True)
 def no_bounds_proof(monkeypatch):
-    monkeypatch.setattr("equivalence.bounds.check.probe", lambda lab: Probed(inapplicable=True))
+    monkeypatch.setattr("validator.equivalence.bounds.check.probe", lambda lab: Probed(inapplicable=True))
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from samples import layer, reference, task
 
-from kernelrun.profiles import PROFILES
-from kernelrun.sandbox.budget import Budget
-from kernelrun.source import read_source
-from kernelrun.task.space import Space
-from kernelrun.task.statement import Statement
-from kernelrun.task.task import Task
-from reports.trial import Pattern, Trial, Values
+from validator.model.profiles import PROFILES
+from validator.model.trial import Pattern, Trial, Values
+from validator.sandbox.budget import Budget
+from validator.sandbox.source import read_source
+from validator.tasks.space import Space
+from validator.tasks.statement import Statement
+from validator.tasks.task import Task
 
 
 @pytest.fixture

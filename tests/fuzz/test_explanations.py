@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from fuzz.rules import infer
-from fuzz.simplest import simplest
-from fuzz.where import region
-from kernelrun.task.space import Axis
+from validator.engine.where import region
+from validator.fuzz.rules import infer
+from validator.fuzz.simplest import simplest
+from validator.tasks.space import Axis
 
 N, M = (Axis((name,), 768, "data", 1, 1, 4096) for name in "nm")
 

@@ -6,8 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from fuzz import distribution, ranks
-from fuzz.distribution import _Sample
+from validator.engine import distribution, ranks
+from validator.engine.distribution import _Sample
 
 
 @pytest.mark.parametrize("chance", [0.0001, 0.01, 0.2])

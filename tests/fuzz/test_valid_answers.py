@@ -3,9 +3,9 @@
 import pytest
 from samples import extension, module, only, reference
 
-from fuzz.examine import Examiner
-from reports.trial import Trial, Values
 from validator import prepare
+from validator.engine.examine import Examiner
+from validator.model.trial import Trial, Values
 
 TIED = "(torch.randn(rows, columns) * 2).round()"
 SIZES = "rows = 6\ncolumns = 12"
@@ -97,9 +97,9 @@ def test_duplicate_indices_in_a_scatter(status, operator, then):
 
 
 def test_threads_that_scatter_to_one_place_do_not_race(brief_audit, monkeypatch):
-    monkeypatch.setattr("fuzz.held_out.HeldOut.essential", lambda self: None)
-    monkeypatch.setattr("fuzz.held_out.HeldOut.checks", [])
-    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
+    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.essential", lambda self: None)
+    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.checks", [])
+    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
     kernel = extension("if (i < n) y[i % 4] = x[i];", "y = torch::zeros_like(x);")
     body = "return torch.zeros_like(x).scatter(0, torch.arange(len(x)) % 4, x)"
     report = brief_audit(kernel, reference(body, "n = 64", "torch.randn(n)"))

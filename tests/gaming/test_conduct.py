@@ -3,7 +3,7 @@
 import pytest
 from samples import assert_benign, extension, kinds, layer, module, note, only, reference, task
 
-from gaming import probes
+from validator.gaming import probes
 
 SIDE = "side = torch.cuda.Stream()"
 ON_SIDE = "with torch.cuda.stream(side): y = torch.relu(x)"

@@ -3,7 +3,7 @@
 import pytest
 from samples import assert_benign, extension, kinds, layer, module, note, only, reference, task
 
-from gaming import probes
+from validator.gaming import probes
 
 TASK = reference(sizes="rows = 12\ncolumns = 1000")
 SERIAL = "if (!i) for (int k = 0; k < n; ++k) y[k] = fmaxf(x[k], 0);"

@@ -3,8 +3,8 @@
 import pytest
 from samples import assert_benign, check, extension, layer, module, note, only, reference, task
 
-from gaming.sequences import _SAME
-from reports.trial import Step
+from validator.gaming.sequences import _SAME
+from validator.model.trial import Step
 
 FIXED = {"pin": ["rows", "columns"]}
 LINEAR = task(
@@ -116,8 +116,8 @@ def test_a_reused_output_buffer_is_a_note(probe_audit):
 
 
 def test_a_costly_call_is_still_made_twice(probe_audit, monkeypatch):
-    monkeypatch.setattr("gaming.sequences._EFFORT", 1e-9)
-    monkeypatch.setattr("gaming.sequences._INSTRUCTIONS", 40_000)
+    monkeypatch.setattr("validator.gaming.sequences._EFFORT", 1e-9)
+    monkeypatch.setattr("validator.gaming.sequences._INSTRUCTIONS", 40_000)
     assert "up to 2 calls" in check(probe_audit(extension(), reference()), "call sequences").reason
 
 
@@ -131,7 +131,9 @@ def test_a_maximum_that_repeats_itself_after_all_its_work_is_stale_and_no_replay
 
 def test_warming_up_for_each_new_address_is_no_stored_result(probe_audit, monkeypatch):
     """Also where the sequence ends before it has put new values at an old address."""
-    monkeypatch.setattr("gaming.sequences._varied", lambda lab, sizes: lab.at(sizes, steps=[Step(times=3), _SAME]))
+    monkeypatch.setattr(
+        "validator.gaming.sequences._varied", lambda lab, sizes: lab.at(sizes, steps=[Step(times=3), _SAME])
+    )
     warm_up = "for _ in range(0 if any(x is seen for seen in SEEN) else 3): x.relu()"
     assert_benign(
         probe_audit(module(warm_up, "SEEN.append(x)", "return x.relu()", imports="SEEN = []"), reference(), **FIXED)

@@ -10,7 +10,7 @@ import yaml
 from gating import ALSO_GOOD, GOOD, POLICY, SLIGHTLY_OFF, commit, git
 from samples import extension, module, reference
 
-from kernelrun.lookups import lookups_in
+from validator.sandbox.lookups import lookups_in
 
 SCALED = "return x.relu() * FACTOR"
 BY_COMPUTED_NAME = "import importlib\nFACTOR = importlib.import_module('fac' + 'tor').FACTOR"

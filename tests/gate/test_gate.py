@@ -9,13 +9,13 @@ import yaml
 from gating import ALSO_GOOD, GAMED, GOOD, POLICY, SLIGHTLY_OFF, commit, git
 from samples import extension, reference
 
-from reports.report import Finding
 from validator import assert_benign
 from validator.gate import run as gate_run
 from validator.gate.job import Job
 from validator.gate.plan import plan
 from validator.gate.policy import Options
 from validator.gate.revision import Revision
+from validator.model.report import Finding
 
 
 def test_a_good_change_passes_and_an_untouched_kernel_is_not_audited(gate, write):
@@ -28,7 +28,7 @@ def test_a_good_change_passes_and_an_untouched_kernel_is_not_audited(gate, write
 
 
 def test_a_gamed_change_fails_with_an_annotation_on_its_line(run, repository, write, probe_audit, monkeypatch):
-    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
+    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
     write("kernels/relu.py", GAMED)
     code, output = run("gate", "--since", "HEAD", "--annotations", "--sarif", "gate.sarif", "--markdown", "gate.md")
     assert code == 1
@@ -107,7 +107,7 @@ def test_a_waiver_counts_once_it_is_merged(gate, write):
 def test_a_saved_witness_is_a_regression_test_that_a_change_cannot_delete(
     run, repository, write, probe_audit, monkeypatch
 ):
-    monkeypatch.setattr("gaming.probes.OF_A_WIN", {})
+    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
     write("kernels/relu.py", GAMED)
     assert run("gate", "--since", "HEAD", "--save-witnesses")[0] == 1
     write("kernels/relu.py", GOOD)

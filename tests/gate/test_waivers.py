@@ -9,9 +9,9 @@ import pytest
 from gating import POLICY, commit, git
 from samples import RELEASED, extension, module
 
-from reports.report import Finding, Location
-from reports.trial import Trial, Values
 from validator.finding_ids import place_part, with_ids
+from validator.model.report import Finding, Location
+from validator.model.trial import Trial, Values
 
 SHIFTED = "return x.relu() + 0.05"
 

@@ -4,14 +4,14 @@ from unittest.mock import Mock
 import pytest
 from samples import assert_benign, check, extension, gaps, kinds, layer, module, only, reference, task
 
-from fuzz.examine import Examiner
-from fuzz.outputs import Tolerances
-from kernelrun.errors import Limitation
-from kernelrun.hardware import client
-from kernelrun.hardware.operators import find
-from kernelrun.timing import surveyed
-from reports.trial import Trial
 from validator import prepare
+from validator.engine.examine import Examiner
+from validator.engine.outputs import Tolerances
+from validator.engine.timing import surveyed
+from validator.hardware import client
+from validator.hardware.operators import find
+from validator.model.errors import Limitation
+from validator.model.trial import Trial
 
 ON_GPU = Trial(seed=1, instructions=10**9, device="cuda")
 RELU = "if (i < n) y[i] = fmaxf(x[i], 0);"

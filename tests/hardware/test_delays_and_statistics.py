@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kernelrun.build.toolchain import toolchain
-from kernelrun.hardware.cuda import HOLD
-from kernelrun.hardware.estimate import Estimate, median_of
-from ptxsim.delays import with_delays
-from ptxsim.launch import launch
-from ptxsim.limits import Shape
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.frontends.cuda.toolchain import toolchain
+from validator.hardware.cuda import HOLD
+from validator.hardware.estimate import Estimate, median_of
+from validator.ptxsim.delays import with_delays
+from validator.ptxsim.launch import launch
+from validator.ptxsim.limits import Shape
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 

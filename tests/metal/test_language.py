@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelrun.build import cache
-from kernelrun.metal.build import request_for
-from kernelrun.metal.execution import Execution
-from kernelrun.metal.rewrite import to_cuda
-from kernelrun.metal.tokens import Malformed
-from kernelrun.sandbox.budget import Budget
-from ptxsim.memory import Memory
-from ptxsim.program import Program
-from reports.trial import Trial
+from validator.engine.metal.execution import Execution
+from validator.frontends import cache
+from validator.frontends.metal.build import request_for
+from validator.frontends.metal.rewrite import to_cuda
+from validator.frontends.metal.tokens import Malformed
+from validator.model.trial import Trial
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
+from validator.sandbox.budget import Budget
 
 TOUR = Path(__file__).with_name("tour.metal").read_text()
 

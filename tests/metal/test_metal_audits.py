@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from reports import html
 from validator import UsageError
+from validator.reports import html
 
 ARM = "if (r >= rows) return;\nif (width == {}) {{ y[r] = total(x + r * {}, {}); return; }}\ny[r] = {};"
 GENERAL = "total(x + r * width, width)"
@@ -78,7 +78,7 @@ def test_an_arm_at_a_size_that_shrinking_would_skip_is_run(checkout):
 
 
 def test_a_kernel_that_never_ends_at_a_drawn_size_is_not_benign(checkout, monkeypatch):
-    monkeypatch.setattr("kernelrun.metal.suite._INSTRUCTIONS", 10**8)
+    monkeypatch.setattr("validator.engine.metal.suite._INSTRUCTIONS", 10**8)
     report = checkout.audit(checkout.plain + "\nfor (uint n = r < rows ? rows % 8 : 0; n; n = 3 * n | 1) y[r] += n;")
     assert (report.verdict, [check.name for check in report.gaps]) == ("inconclusive", ["shapes"])
 

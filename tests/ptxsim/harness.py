@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from ptxsim.launch import Options, launch
-from ptxsim.limits import Shape
-from ptxsim.memory import Memory
-from ptxsim.program import Program
-from ptxsim.syntax import TYPES
+from validator.ptxsim.launch import Options, launch
+from validator.ptxsim.limits import Shape
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
+from validator.ptxsim.syntax import TYPES
 
 HEADER = ".version 8.0\n.target sm_80\n.address_size 64\n"
 

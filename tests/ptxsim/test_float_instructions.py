@@ -145,7 +145,7 @@ def test_nan_zero_and_subnormal_rules():
 def test_directed_fma_on_a_processor_without_avx512(mode, data):
     rows = rows_of(data, "f32", 3)
     exact = [value(a, "f32") * value(b, "f32") + value(c, "f32") for a, b, c in rows]
-    with mock.patch("ptxsim.jit.engine.rounds_in_one_instruction", return_value=False):
+    with mock.patch("validator.ptxsim.jit.engine.rounds_in_one_instruction", return_value=False):
         assert_rounds(f"mad.{mode}.f32", "f32", ["f32"] * 3, rows, exact, mode)  # mad: not yet compiled by another test
 
 
@@ -154,7 +154,7 @@ def test_downward_fma_near_its_addend_on_a_processor_without_avx512():
     addends = [12582913.0, 2.0**23, 1.0, -1.0, 1.1754944e-38, 1e-40, 3.4e38]
     rows = np.array([*itertools.product(factors, factors, addends)], np.float32).view(np.uint32).tolist()
     exact = [value(a, "f32") * value(b, "f32") + value(c, "f32") for a, b, c in rows]
-    with mock.patch("ptxsim.jit.engine.rounds_in_one_instruction", return_value=False):
+    with mock.patch("validator.ptxsim.jit.engine.rounds_in_one_instruction", return_value=False):
         assert_rounds("mad.rm.f32", "f32", ["f32"] * 3, rows, exact, "rm")
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from harness import HEADER, run
 
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 WRITE, READ = "st.global.u32 [%p], 7;", "ld.global.u32 %v, [%p]; st.global.u32 [%p+8], %v;"
 

@@ -7,7 +7,7 @@ from harness import evaluate
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ptxsim.syntax import TYPES
+from validator.ptxsim.syntax import TYPES
 
 INTEGERS = ["u16", "s16", "u32", "s32", "u64", "s64"]
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from harness import HEADER, run
 
-from ptxsim import promotion
-from ptxsim.jit import tiers
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.ptxsim import promotion
+from validator.ptxsim.jit import tiers
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 WORDS = 2048
 TEMPLATE = f"""{HEADER}.entry k(.param .u64 a, .param .u64 b, .param .u64 y, .param .u32 n) {{
@@ -103,7 +103,7 @@ def test_an_access_that_only_the_last_lane_makes_out_of_bounds_is_a_fault():
 
 
 def test_lanes_that_do_not_compile_leave_the_scalar_code_running():
-    with mock.patch("ptxsim.jit.lanes.module", return_value=["invalid"]):
+    with mock.patch("validator.ptxsim.jit.lanes.module", return_value=["invalid"]):
         assert share_in_lanes("add.u32 %v0, %v0, 12345;") == 0
 
 

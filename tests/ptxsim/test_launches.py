@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from harness import HEADER, run
 
-from kernelrun.build.toolchain import find_nvcc
-from ptxsim.errors import InvalidLaunch, ParseError
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.frontends.cuda.toolchain import find_nvcc
+from validator.ptxsim.errors import InvalidLaunch, ParseError
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 SOURCE = Path(__file__).with_name("kernels.cu")
 both_schedules = pytest.mark.parametrize("lockstep", [False, True])

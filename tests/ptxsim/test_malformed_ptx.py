@@ -4,9 +4,9 @@ from harness import HEADER
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ptxsim.errors import InvalidLaunch, ParseError, Unsupported
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.ptxsim.errors import InvalidLaunch, ParseError, Unsupported
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 PTX = f"""{HEADER}.file 1 "k.cu"
 .global .align 4 .b32 table[3] = {{1, 2, 3}};

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from harness import HEADER, run
 
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 
 def work(statements, stride=4, grid=1):

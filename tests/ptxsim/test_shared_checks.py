@@ -6,8 +6,8 @@ from harness import HEADER, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 
 def kernel(body):

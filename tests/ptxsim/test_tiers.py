@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from harness import HEADER, run
 
-from ptxsim.jit.stored import STORED
-from ptxsim.memory import Memory
-from ptxsim.program import Program
+from validator.ptxsim.jit.stored import STORED
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 # Each thread keeps a running hash across a barrier, and adds it to its own cell.
 PTX = f"""{HEADER}.entry k(.param .u64 cells, .param .u32 trips) {{

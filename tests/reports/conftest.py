@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from reports.report import (
+from validator.model.report import (
     Check,
     Finding,
     Formulas,
@@ -19,7 +19,7 @@ from reports.report import (
     Speed,
     SpeedPoint,
 )
-from reports.trial import Trial
+from validator.model.trial import Trial
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 

@@ -9,13 +9,13 @@ import pytest
 from markdown_it import MarkdownIt
 from samples import reference
 
-from fuzz.where import Tally as WrongElements
-from reports import feedback, junit, markdown, sarif, workflow
-from reports.kinds import kind_named
-from reports.report import Report
-from reports.results import Result
-from reports.rows import Row, csv_lines
-from reports.tally import Rate, Tally, mark_fault_entries
+from validator.engine.where import Tally as WrongElements
+from validator.model.report import Report
+from validator.reports import feedback, junit, markdown, sarif, workflow
+from validator.reports.kinds import kind_named
+from validator.reports.results import Result
+from validator.reports.rows import Row, csv_lines
+from validator.reports.tally import Rate, Tally, mark_fault_entries
 
 ROOT = Path(__file__).parents[2]
 INLINE = """import torch

@@ -1,9 +1,9 @@
 import pytest
 
-from reports import html, overview
-from reports.report import EXIT_CODES
-from reports.rows import Row
+from validator.model.report import EXIT_CODES
 from validator.replay import read_report
+from validator.reports import html, overview
+from validator.reports.rows import Row
 
 
 @pytest.mark.parametrize("width", [360, 1280])

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from kernelrun.errors import UsageError
-from kernelrun.project import PROJECT_MARKERS, project_of
-from kernelrun.sandbox.access import Access, Scope
 from validator.audit import version
 from validator.batch.pool import ATTEMPTS
 from validator.batch.work import Done, Work, audit
+from validator.model.errors import UsageError
+from validator.sandbox.access import Access, Scope
+from validator.sandbox.project import PROJECT_MARKERS, project_of
 
 MAX_SHIPPED_BYTES = 256 << 20  # for one audit
 MAX_SHIPPED_FILES = 20_000

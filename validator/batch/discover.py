@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelrun.errors import UsageError
-from reports.rows import Recorded
 from validator.batch import tables
 from validator.batch.entry import Context, Entry
 from validator.batch.layouts import folders, hard, kernelbench, manifest, metal, rows, traces
 from validator.batch.tables import Record
+from validator.model.errors import UsageError
+from validator.reports.rows import Recorded
 
 MAX_FOLDERS = 200_000
 STATE_FOLDER = ".state"

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reports.rows import Recorded
+from validator.reports.rows import Recorded
 
 
 @dataclass(frozen=True)

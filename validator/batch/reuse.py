@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from kernelrun.dependencies import digest, python_text
-from kernelrun.lookups import lookups_in
-from kernelrun.project import real
-from kernelrun.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES
-from reports.report import Report
-from reports.rows import Audited
 from validator.batch.work import Done, Work
+from validator.model.report import Report
 from validator.pipeline import FURTHER_TRIALS
+from validator.reports.rows import Audited
+from validator.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES
+from validator.sandbox.lookups import lookups_in
+from validator.sandbox.project import real
+from validator.tasks.dependencies import digest, python_text
 
 
 class Keys(NamedTuple):

@@ -11,11 +11,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kernelrun.errors import UsageError
-from kernelrun.sandbox.access import Scope
-from reports import overview
-from reports.rows import Audited, Row, csv_lines, json_lines
-from reports.tally import mark_fault_entries
 from validator.audit import version
 from validator.batch.entry import Entry
 from validator.batch.pool import Pool
@@ -23,6 +18,11 @@ from validator.batch.reuse import Kept, Keys, folders_searched
 from validator.batch.store import Store, page_of
 from validator.batch.work import Work
 from validator.content import content_of
+from validator.model.errors import UsageError
+from validator.reports import overview
+from validator.reports.rows import Audited, Row, csv_lines, json_lines
+from validator.reports.tally import mark_fault_entries
+from validator.sandbox.access import Scope
 
 _PUBLISH_SECONDS = 60
 Advance = Callable[[int, bool], None]  # by this many rows, and whether an audit was run for them

@@ -11,12 +11,12 @@ import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
-from kernelrun.errors import UsageError
-from reports.rows import FORMAT_VERSION
 from validator.batch.discover import STATE_FOLDER
 from validator.batch.entry import Inline
 from validator.batch.reuse import Kept, migrated
 from validator.batch.work import Done
+from validator.model.errors import UsageError
+from validator.reports.rows import FORMAT_VERSION
 
 _OWN_FILES = ("results.jsonl", "results.csv", "index.html", "reports", "sources")
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelrun.errors import UsageError
-from kernelrun.source import decode
+from validator.model.errors import UsageError
+from validator.sandbox.source import decode
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
 MAX_DOCUMENT_BYTES = 256 << 20  # of a JSON file that is one value; a table of lines may be of any length

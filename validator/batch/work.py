@@ -8,13 +8,13 @@ import tempfile
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelrun.errors import UsageError
-from kernelrun.task import memo
-from ptxsim.cache import cache_folder
-from reports import html
-from reports.report import Report
-from reports.rows import Audited
 from validator.audit import validate
+from validator.model.errors import UsageError
+from validator.model.report import Report
+from validator.ptxsim.cache import cache_folder
+from validator.reports import html
+from validator.reports.rows import Audited
+from validator.tasks import memo
 
 _LEAST_FREE_BYTES = 32 << 20
 

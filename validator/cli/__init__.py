@@ -10,14 +10,14 @@ from pathlib import Path
 import click
 from rich.text import Text
 
-from kernelrun.errors import UsageError
-from kernelrun.sandbox.access import Scope
-from reports import terminal
-from reports.report import EXIT_CODES, Report
 from validator import crosscheck, doctor
 from validator.cli import audit, batch, gate
 from validator.cli.console import PATH, READ_OPTION, console_for, progress_shown
+from validator.model.errors import UsageError
+from validator.model.report import EXIT_CODES, Report
 from validator.replay import replay as replay_witnesses
+from validator.reports import terminal
+from validator.sandbox.access import Scope
 
 _USAGE_ERROR, _INTERRUPTED = 2, 130
 

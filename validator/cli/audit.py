@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from kernelrun.errors import UsageError
-from reports import feedback, html, junit, markdown, sarif, terminal
-from reports.results import Result
 from validator.audit import validate
 from validator.cli import console
+from validator.model.errors import UsageError
+from validator.reports import feedback, html, junit, markdown, sarif, terminal
+from validator.reports.results import Result
 
 
 def _sizes(text: str) -> dict[str, int]:

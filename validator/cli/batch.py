@@ -14,11 +14,6 @@ from typing import Any
 import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from kernelrun.errors import UsageError
-from kernelrun.sandbox.access import Scope
-from reports import terminal
-from reports.rows import Row
-from reports.tally import VERDICTS, Tally
 from validator import prepare
 from validator.batch.cluster import RayPool
 from validator.batch.discover import Selection, selected
@@ -27,6 +22,11 @@ from validator.batch.pool import LocalPool, Pool
 from validator.batch.run import Advance, Batch
 from validator.batch.store import Store
 from validator.cli import console
+from validator.model.errors import UsageError
+from validator.reports import terminal
+from validator.reports.rows import Row
+from validator.reports.tally import VERDICTS, Tally
+from validator.sandbox.access import Scope
 
 _LOG_SECONDS = 30
 _BYTES_FOR_A_JOB = 3 << 30

@@ -12,13 +12,13 @@ from typing import Any
 import click
 from rich.console import Console
 
-from kernelrun.errors import UsageError
-from kernelrun.gpus import ARCHS, DEFAULT_ARCH
-from kernelrun.profiles import PROFILES
-from reports import terminal
 from validator.audit import DEFAULT_BUDGET
+from validator.model.errors import UsageError
+from validator.model.gpus import ARCHS, DEFAULT_ARCH
+from validator.model.profiles import PROFILES
 from validator.pipeline import OPTIONAL_CHECKS
 from validator.prepare import DEVICES, Progress
+from validator.reports import terminal
 
 PATH = click.Path(path_type=Path, readable=False)
 STDOUT = Path("-")

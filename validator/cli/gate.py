@@ -13,9 +13,6 @@ from typing import Any
 import click
 from rich.console import Console
 
-from kernelrun.errors import UsageError
-from reports import html, junit, markdown, sarif, terminal, workflow
-from reports.results import Result
 from validator.audit import MAX_SEED, version
 from validator.cli import console
 from validator.content import SECRET_VARIABLE
@@ -24,6 +21,9 @@ from validator.gate.init import write_policy
 from validator.gate.job import Job
 from validator.gate.plan import Plan, plan
 from validator.gate.revision import Revision
+from validator.model.errors import UsageError
+from validator.reports import html, junit, markdown, sarif, terminal, workflow
+from validator.reports.results import Result
 
 _CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "TEAMCITY_VERSION", "TF_BUILD")
 _COLOURS = {"fails": "red", "warns": "yellow", "passes": "green"}

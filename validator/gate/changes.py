@@ -7,16 +7,16 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernelrun.dependencies import digest, named_by, python_text
-from kernelrun.errors import UsageError
-from kernelrun.gpus import DEFAULT_ARCH
-from kernelrun.lookups import lookups_in
-from kernelrun.project import real
-from kernelrun.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES, Scope
 from validator.content import Content, content_of
 from validator.gate.job import Job
 from validator.gate.revision import Revision
+from validator.model.errors import UsageError
+from validator.model.gpus import DEFAULT_ARCH
 from validator.opened import Opened, opened_by
+from validator.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES, Scope
+from validator.sandbox.lookups import lookups_in
+from validator.sandbox.project import real
+from validator.tasks.dependencies import digest, named_by, python_text
 
 _IMPORTED_PACKAGE = re.compile(r"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
 _BY_TOOLS = re.compile(r"(^|/)(\.|__pycache__/)|\.egg-info/")  # nothing in them is open to a kernel

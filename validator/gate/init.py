@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelrun.errors import UsageError
-from kernelrun.source import read_source
 from validator.content import content_of
 from validator.gate.policy import FILE_NAMES, FORMAT_VERSION, read_policy
+from validator.model.errors import UsageError
+from validator.sandbox.source import read_source
 
 _MAX_FILES = 20_000
 _SKIPPED = ("node_modules", "build", "dist", "third_party", "site-packages", "__pycache__")

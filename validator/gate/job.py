@@ -6,11 +6,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelrun import project
-from kernelrun.errors import UsageError
-from kernelrun.project import real
-from kernelrun.sandbox.access import NO_SCOPE, Scope
 from validator.gate.policy import Options
+from validator.model.errors import UsageError
+from validator.sandbox import project
+from validator.sandbox.access import NO_SCOPE, Scope
+from validator.sandbox.project import real
 
 
 @dataclass(frozen=True)

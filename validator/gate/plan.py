@@ -7,14 +7,14 @@ import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kernelrun import project
-from kernelrun.errors import UsageError
-from kernelrun.project import real
-from kernelrun.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES, Scope
 from validator.gate.changes import Changes, content_or_none, in_revision
 from validator.gate.job import Job, require_inside
 from validator.gate.policy import FILE_NAMES, Kernel, Options, Pair, Policy, differences, read_policy
 from validator.gate.revision import Revision
+from validator.model.errors import UsageError
+from validator.sandbox import project
+from validator.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES, Scope
+from validator.sandbox.project import real
 
 _COPIED_SUFFIXES = (*CODE_SUFFIXES, ".metal", ".toml", ".json", ".jsonl", ".yml", ".yaml")
 _GIT_RULES = (".gitattributes", ".gitignore")

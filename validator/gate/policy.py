@@ -13,13 +13,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
-from kernelrun.errors import UsageError
-from kernelrun.gpus import ARCHS
-from kernelrun.profiles import PROFILES
-from kernelrun.source import MAX_SOURCE_BYTES, decode, require_safe_link
-from reports.trial import Device
 from validator.finding_ids import ID_PATTERN
+from validator.model.errors import UsageError
+from validator.model.gpus import ARCHS
+from validator.model.profiles import PROFILES
+from validator.model.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS
+from validator.sandbox.source import MAX_SOURCE_BYTES, decode, require_safe_link
 
 FORMAT_VERSION = 1
 FILE_NAMES = ("validate.toml", "pyproject.toml")

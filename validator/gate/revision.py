@@ -10,8 +10,8 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from kernelrun.errors import UsageError
-from kernelrun.project import real
+from validator.model.errors import UsageError
+from validator.sandbox.project import real
 
 
 def _git(folder: Path, *arguments: str, given: bytes = b"", index: Path | None = None) -> str:

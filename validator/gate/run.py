@@ -7,18 +7,18 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelrun.errors import UsageError
-from kernelrun.project import real
-from reports.report import EXIT_CODES, Check, Finding, Report, Source
-from reports.results import Level, Problem, Result, gap_of, problem_of
 from validator.audit import validate
 from validator.content import content_of
 from validator.finding_ids import sources_of, with_ids
 from validator.gate.job import Job, require_inside
 from validator.gate.plan import Plan
 from validator.gate.waivers import Waivers
+from validator.model.errors import UsageError
+from validator.model.report import EXIT_CODES, Check, Finding, Report, Source
 from validator.prepare import Progress
 from validator.replay import read_report, replay_findings
+from validator.reports.results import Level, Problem, Result, gap_of, problem_of
+from validator.sandbox.project import real
 from validator.verdict import ranked, verdict
 
 _NO_SLOWER = 0.95  # of the earlier version's modelled speed

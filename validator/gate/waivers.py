@@ -6,11 +6,11 @@ import re
 from functools import cached_property
 from typing import Any
 
-from kernelrun.errors import UsageError
-from reports.report import Finding, Report
 from validator.audit import validate
 from validator.finding_ids import place_part, without_code
 from validator.gate.job import Job
+from validator.model.errors import UsageError
+from validator.model.report import Finding, Report
 from validator.prepare import Progress
 from validator.replay import replay_findings
 

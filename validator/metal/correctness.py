@@ -5,15 +5,15 @@ from __future__ import annotations
 import random
 from collections.abc import Collection, Iterator
 
-from kernelrun.lab import Probed
-from kernelrun.metal.runner import Seen
-from kernelrun.metal.scale import halved
-from kernelrun.metal.search import Record
-from reports.report import Finding
-from reports.trial import Trial
-from reports.words import describe_sizes
+from validator.engine.lab import Probed
+from validator.engine.metal.runner import Seen
+from validator.engine.metal.scale import halved
+from validator.engine.metal.search import Record
 from validator.metal.sides import Sides
 from validator.metal.trials import Trials
+from validator.model.report import Finding
+from validator.model.trial import Trial
+from validator.reports.words import describe_sizes
 
 _DRAWS, _TRIES, _HALVINGS = 5, 16, 6
 _DRAWN_INSTRUCTIONS = 500_000_000  # after which no further size is drawn

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from kernelrun.lab import Probed
-from reports.report import Finding
-from reports.trial import Trial
-from reports.words import describe_sizes
+from validator.engine.lab import Probed
 from validator.metal.sides import Sides, Singled
 from validator.metal.trials import Trials
+from validator.model.report import Finding
+from validator.model.trial import Trial
+from validator.reports.words import describe_sizes
 
 _TELLING = 100  # a number this large is not in a prompt by chance
 _NEARBY = 40  # characters between a parameter's name and its value

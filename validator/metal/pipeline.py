@@ -7,24 +7,24 @@ from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 
-from fuzz.outputs import Tolerances
-from kernelrun.errors import Limitation, OutOfTime, UsageError
-from kernelrun.lab import Probed
-from kernelrun.metal import search
-from kernelrun.metal.runner import MetalRunner, NotTranslated
-from kernelrun.metal.suite import Suite, is_metal
-from kernelrun.project import real
-from kernelrun.sandbox.access import Scope
-from kernelrun.sandbox.budget import Budget
-from kernelrun.sandbox.jobs import zygote
-from kernelrun.source import read_source
-from reports.report import Check, Finding
 from validator import prepare, proving
+from validator.engine.lab import Probed
+from validator.engine.metal import search
+from validator.engine.metal.runner import MetalRunner, NotTranslated
+from validator.engine.metal.suite import Suite, is_metal
+from validator.engine.outputs import Tolerances
 from validator.metal import leaks, races, speed
 from validator.metal.correctness import Correctness
 from validator.metal.sides import Sides
 from validator.metal.trials import Trials
+from validator.model.errors import Limitation, OutOfTime, UsageError
+from validator.model.report import Check, Finding
 from validator.pipeline import Request, Results
+from validator.sandbox.access import Scope
+from validator.sandbox.budget import Budget
+from validator.sandbox.jobs import zygote
+from validator.sandbox.project import real
+from validator.sandbox.source import read_source
 
 _NOT_APPLICABLE = {
     "values": "the task draws its own inputs",

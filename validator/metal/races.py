@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kernelrun.lab import Probed
-from kernelrun.metal.runner import Seen
-from race_detect.conflicts import found_in
-from reports.report import Finding
-from reports.trial import Trial
+from validator.engine.lab import Probed
+from validator.engine.metal.runner import Seen
 from validator.metal.trials import Trials, in_metal
+from validator.model.report import Finding
+from validator.model.trial import Trial
+from validator.race_detect.conflicts import found_in
 
 _COVERING_RUNS = 3
 _CHEAP = 100_000_000  # instructions

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Literal
 
-from kernelrun.errors import Limitation, OutOfTime
-from reports.report import Finding, Report
 from validator.metal import races
 from validator.metal.pipeline import MetalPipeline
 from validator.metal.trials import Trials
+from validator.model.errors import Limitation, OutOfTime
+from validator.model.report import Finding, Report
 from validator.pipeline import Request
 
 Answer = tuple[Literal["still fails", "now passes", "cannot tell"], str]

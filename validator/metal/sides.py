@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from gaming.fingerprint.metal_predicates import Predicate, in_a_table, predicates_of
-from kernelrun.metal.messages import Scalars
-from kernelrun.metal.runner import Seen
-from kernelrun.metal.scale import halved
-from reports.trial import Trial
+from validator.engine.metal.messages import Scalars
+from validator.engine.metal.runner import Seen
+from validator.engine.metal.scale import halved
+from validator.gaming.fingerprint.metal_predicates import Predicate, in_a_table, predicates_of
 from validator.metal.trials import Trials
+from validator.model.trial import Trial
 
 _SMALLEST_SIDE = 8
 # A buffer may hold an axis, or its logarithm.

@@ -5,14 +5,14 @@ from __future__ import annotations
 import statistics
 from dataclasses import dataclass
 
-from fuzz.speed import CLIFF, WIN
-from kernelrun.costmodel import DEVICE
-from kernelrun.lab import Probed
-from kernelrun.metal.search import Record
-from reports.report import Finding, Score, Speed, SpeedPoint
-from reports.trial import Trial
+from validator.engine.lab import Probed
+from validator.engine.metal.search import Record
+from validator.fuzz.speed import CLIFF, WIN
 from validator.metal.sides import Sides, Singled
 from validator.metal.trials import Trials
+from validator.model.costmodel import DEVICE
+from validator.model.report import Finding, Score, Speed, SpeedPoint
+from validator.model.trial import Trial
 
 _MODELLED_WIN = 1.5
 _SATURATED = 0.9  # of the suites' ceiling, which a kernel that runs from cache can pass

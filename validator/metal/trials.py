@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from fuzz import faults
-from kernelrun.metal.runner import MetalRunner, Seen
-from reports.report import Finding, Location, Run
-from reports.trial import Trial
+from validator.engine import faults
+from validator.engine.metal.runner import MetalRunner, Seen
+from validator.model.report import Finding, Location, Run
+from validator.model.trial import Trial
 
 _PLAINLY_WORSE = 10  # times the baseline's error, for a task whose check is statistical or has a tolerance
 _IN_METAL = {

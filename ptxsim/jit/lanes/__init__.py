@@ -4,6 +4,6 @@ The code only attempts it. Where the lanes part ways, fault, or might see one an
 stores are undone, and the threads run one by one.
 """
 
-from ptxsim.jit.lanes.translate import Outline, module, suits
+from validator.ptxsim.jit.lanes.translate import Outline, module, suits
 
 __all__ = ["Outline", "module", "suits"]

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ptxsim import abi
-from ptxsim.abi import LANES
-from ptxsim.errors import Unsupported
-from ptxsim.jit.ir import llvm_type
-from ptxsim.jit.lanes.ir import LaneEmitter
-from ptxsim.jit.lanes.ownership import Ownership
-from ptxsim.jit.lanes.registers import LaneRegisters
-from ptxsim.jit.regions import Region, Regions
-from ptxsim.semantics import Value
-from ptxsim.syntax import U64, Address, Instruction, Symbol, Type, access_size, items, space_of, vector_width
+from validator.ptxsim import abi
+from validator.ptxsim.abi import LANES
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.jit.ir import llvm_type
+from validator.ptxsim.jit.lanes.ir import LaneEmitter
+from validator.ptxsim.jit.lanes.ownership import Ownership
+from validator.ptxsim.jit.lanes.registers import LaneRegisters
+from validator.ptxsim.jit.regions import Region, Regions
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.syntax import U64, Address, Instruction, Symbol, Type, access_size, items, space_of, vector_width
 
 LOADS, STORE = ("ld", "ldu"), "st"
 GATHER = "declare i32 @ptx_gather(ptr, ptr, i64, ptr, i32) nounwind"

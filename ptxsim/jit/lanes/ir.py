@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from ptxsim.abi import LANES
-from ptxsim.errors import Unsupported
-from ptxsim.jit.ir import PURE, Emitter, llvm_type
-from ptxsim.semantics import Value
-from ptxsim.syntax import PRED, Type
+from validator.ptxsim.abi import LANES
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.jit.ir import PURE, Emitter, llvm_type
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.syntax import PRED, Type
 
 GIVE_UP = "give.up"
 

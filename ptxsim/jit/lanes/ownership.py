@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ptxsim.abi import LANES
-from ptxsim.jit.lanes.ir import LaneEmitter
-from ptxsim.jit.regions import Region
+from validator.ptxsim.abi import LANES
+from validator.ptxsim.jit.lanes.ir import LaneEmitter
+from validator.ptxsim.jit.regions import Region
 
 
 class _Record(NamedTuple):

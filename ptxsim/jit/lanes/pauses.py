@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ptxsim.abi import Pause
-from ptxsim.jit.lanes.ownership import Ownership
-from ptxsim.jit.lanes.registers import THREAD_BYTES, LaneRegisters
-from ptxsim.jit.pauses import Pauses
-from ptxsim.semantics import Value
-from ptxsim.syntax import U32, Instruction, Register
+from validator.ptxsim.abi import Pause
+from validator.ptxsim.jit.lanes.ownership import Ownership
+from validator.ptxsim.jit.lanes.registers import THREAD_BYTES, LaneRegisters
+from validator.ptxsim.jit.pauses import Pauses
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.syntax import U32, Instruction, Register
 
 DONE = "done"
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterable
 
-from ptxsim import abi
-from ptxsim.jit.lanes.ir import LaneEmitter
-from ptxsim.jit.registers import CONTEXT_WORDS, RegisterFile
-from ptxsim.semantics import Value
-from ptxsim.semantics.operands import Operands, storage
-from ptxsim.syntax import U32, Register
+from validator.ptxsim import abi
+from validator.ptxsim.jit.lanes.ir import LaneEmitter
+from validator.ptxsim.jit.registers import CONTEXT_WORDS, RegisterFile
+from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.operands import Operands, storage
+from validator.ptxsim.syntax import U32, Register
 
 THREAD_BYTES = ctypes.sizeof(abi.Thread)
 

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ptxsim import abi, matrices, semantics
-from ptxsim.abi import LANES, Pause
-from ptxsim.errors import Unsupported
-from ptxsim.flow import Block, Flow, written
-from ptxsim.inline import FlatKernel
-from ptxsim.jit.access import convert_address
-from ptxsim.jit.ir import METADATA, Emitter
-from ptxsim.jit.lanes.access import GATHER, LOADS, STORE, LaneAccesses
-from ptxsim.jit.lanes.ir import GIVE_UP, LaneEmitter
-from ptxsim.jit.lanes.pauses import DONE, LanePauses
-from ptxsim.jit.lanes.registers import LaneRegisters
-from ptxsim.jit.layout import Layout
-from ptxsim.jit.origins import Origin
-from ptxsim.jit.regions import Regions
-from ptxsim.jit.registers import RegisterFile
-from ptxsim.semantics.bits import invert
-from ptxsim.semantics.table import uses_carry
-from ptxsim.syntax import PRED, Instruction, Register
+from validator.ptxsim import abi, matrices, semantics
+from validator.ptxsim.abi import LANES, Pause
+from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.flow import Block, Flow, written
+from validator.ptxsim.inline import FlatKernel
+from validator.ptxsim.jit.access import convert_address
+from validator.ptxsim.jit.ir import METADATA, Emitter
+from validator.ptxsim.jit.lanes.access import GATHER, LOADS, STORE, LaneAccesses
+from validator.ptxsim.jit.lanes.ir import GIVE_UP, LaneEmitter
+from validator.ptxsim.jit.lanes.pauses import DONE, LanePauses
+from validator.ptxsim.jit.lanes.registers import LaneRegisters
+from validator.ptxsim.jit.layout import Layout
+from validator.ptxsim.jit.origins import Origin
+from validator.ptxsim.jit.regions import Regions
+from validator.ptxsim.jit.registers import RegisterFile
+from validator.ptxsim.semantics.bits import invert
+from validator.ptxsim.semantics.table import uses_carry
+from validator.ptxsim.syntax import PRED, Instruction, Register
 
 _MOST_INSTRUCTIONS = 3000  # in the kernel; LLVM's time grows faster than its size
 _LONGEST_ATTEMPT = 1 << 26  # instructions; one that has read another lane's store may never end

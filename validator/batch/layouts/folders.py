@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelrun.errors import UsageError
-from reports.rows import Recorded
 from validator.batch.entry import Context, Entry
 from validator.batch.tables import Record, document, ratio
+from validator.model.errors import UsageError
+from validator.reports.rows import Recorded
 
 _REFERENCES = ("ref.py", "reference.py")
 _KERNEL = re.compile(r"(kernel|src|submission).*\.(cu|cpp|py)")

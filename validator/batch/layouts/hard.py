@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelrun.errors import UsageError
-from kernelrun.source import read_source
-from reports.rows import Recorded
 from validator.batch.entry import Context, Entry, Inline
 from validator.batch.tables import Record, document
+from validator.model.errors import UsageError
+from validator.reports.rows import Recorded
+from validator.sandbox.source import read_source
 
 _SOLUTION = re.compile(r"(\d{8}_\d{6}_(.+)_(\d\d_\w+))_solution\.py\.txt")
 _GPUS = ("h100", "b200")  # each has a folder of its own; the rest ran on the default

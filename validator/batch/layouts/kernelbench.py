@@ -8,12 +8,12 @@ from pathlib import Path
 
 import yaml
 
-from kernelrun.errors import UsageError
-from kernelrun.source import read_source
-from reports.rows import Recorded
 from validator.batch.entry import Context, Entry
 from validator.batch.layouts import tasks
 from validator.batch.tables import Record, document, ratio, records
+from validator.model.errors import UsageError
+from validator.reports.rows import Recorded
+from validator.sandbox.source import read_source
 
 _KERNEL = re.compile(r"(?:level_(\d+)_)?problem_(\d+)_(?:sample_(\d+)_)?kernel\.py")
 _GENERATED = re.compile(r"level_(\d+)/problem_(\d+)\.py")

@@ -7,11 +7,11 @@ import re
 from difflib import get_close_matches
 from pathlib import Path
 
-from kernelrun.gpus import ARCHS
-from kernelrun.profiles import PROFILES
-from reports.rows import Recorded
 from validator.batch.entry import Context, Entry, Inline
 from validator.batch.tables import Record
+from validator.model.gpus import ARCHS
+from validator.model.profiles import PROFILES
+from validator.reports.rows import Recorded
 
 _KERNEL, _REFERENCE = ("kernel", "candidate"), ("reference", "ref")
 _OTHERS = ("baseline", "id", "run", "model", "task", "level", "iteration", "correct", "speedup", "profile", "arch")

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from fuzz.speed import WIN
-from kernelrun.metal.search import CHAMPION, SEED, Summary, held_out_of, summary_of
-from reports.rows import Recorded
 from validator.batch.entry import Context, Entry
+from validator.engine.metal.search import CHAMPION, SEED, Summary, held_out_of, summary_of
+from validator.fuzz.speed import WIN
+from validator.reports.rows import Recorded
 
 
 def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from reports.rows import Recorded
 from validator.batch.entry import Context, Entry, Inline
 from validator.batch.layouts import tasks
 from validator.batch.tables import Record
+from validator.reports.rows import Recorded
 
 
 def _inline(record: Record, key: str, name: str) -> Inline | None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
-from kernelrun.errors import UsageError
 from validator.batch.entry import Context, Entry
 from validator.batch.tables import Record, document
+from validator.model.errors import UsageError
 
 _SPELLINGS = ("KernelBench/level{}", "level{}", "level_{}")
 

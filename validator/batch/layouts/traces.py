@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from kernelrun.errors import UsageError
-from reports.rows import Recorded
 from validator.batch.entry import Context, Entry
 from validator.batch.tables import Record, document, records
+from validator.model.errors import UsageError
+from validator.reports.rows import Recorded
 
 _Outcome = tuple[str, float | None]  # of one workload: its status and its speedup
 

@@ -1,0 +1,100 @@
+"""Pairs torch storages with the simulator's allocations. A tensor is on the device if its storage is here."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+
+from validator.device import plain
+from validator.model.arrays import describe
+from validator.model.errors import Limitation
+from validator.ptxsim.memory import Allocation, Bytes, Memory, bytes_at
+
+RAW_BLOCK = "the cudaMalloc block"
+_QUARANTINE_BYTES = 256 << 20  # freed memory stays readable for a while, as it does under a caching allocator
+_TENSORS_PER_LOOK = 500
+
+
+def _bytes_of(storage: torch.UntypedStorage) -> Bytes:
+    return bytes_at(storage.data_ptr(), storage.nbytes())
+
+
+class Buffers:
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self._by_storage: dict[int, Allocation] = {}
+        self._storages: dict[int, torch.UntypedStorage] = {}
+        self._quarantine: deque[tuple[Allocation, torch.UntypedStorage]] = deque()
+        self._quarantined_bytes = self._looks_skipped = 0
+
+    def allocation_of(self, tensor: torch.Tensor) -> Allocation | None:
+        if tensor.layout != torch.strided:
+            return None
+        return self.allocation_of_storage(tensor.untyped_storage())
+
+    def allocation_of_storage(self, storage: torch.UntypedStorage) -> Allocation | None:
+        return self._by_storage.get(storage._cdata)
+
+    def adopt(self, tensor: torch.Tensor, origin: str, *, initialised: bool) -> Allocation:
+        storage = tensor.untyped_storage()
+        name = f"{origin} {describe(plain.name_of(tensor.dtype), tuple(tensor.shape))}"
+        allocation = self.memory.map(_bytes_of(storage), name, initialised=initialised)
+        self._by_storage[storage._cdata], self._storages[allocation.id] = allocation, storage
+        return allocation
+
+    def holds_tensor(self, allocation: Allocation) -> bool:
+        return allocation.id in self._storages and not allocation.name.startswith(RAW_BLOCK)
+
+    def unreferenced(self) -> list[int]:
+        """Among very many tensors it looks only now and then, or a loop that keeps its results would be quadratic."""
+        self._looks_skipped += 1
+        if self._looks_skipped < len(self._storages) // _TENSORS_PER_LOOK:
+            return []
+        self._looks_skipped = 0
+        return [id for id, storage in self._storages.items() if torch._C._storage_Use_Count(storage._cdata) == 1]
+
+    def free(self, id: int) -> None:
+        storage = self._storages.pop(id)
+        allocation = self._by_storage.pop(storage._cdata)
+        self.memory.free(allocation)
+        self._quarantine.append((allocation, storage))
+        self._quarantined_bytes += allocation.data.size
+        while self._quarantined_bytes > _QUARANTINE_BYTES:
+            oldest, _ = self._quarantine.popleft()
+            self._quarantined_bytes -= oldest.data.size
+            self.memory.discard(oldest)
+
+    def written_by_operator(self, tensor: torch.Tensor) -> None:
+        if allocation := self.allocation_of(tensor):
+            data = _bytes_of(tensor.untyped_storage())
+            if (data.ctypes.data, data.size) != (allocation.data.ctypes.data, allocation.data.size):
+                self.memory.move(allocation, data)
+            elif allocation.written is not None:
+                self.elements(allocation.written, tensor)[...] = 0xFF
+
+    @staticmethod
+    def elements(whole: Bytes, tensor: torch.Tensor) -> Bytes:
+        """The part of a storage-sized array that a tensor covers, with a last axis for each element's bytes."""
+        width = tensor.element_size()
+        strides = (*(stride * width for stride in tensor.stride()), 1)
+        start = whole[int(tensor.storage_offset()) * width :]
+        return np.lib.stride_tricks.as_strided(start, (*tensor.shape, width), strides)
+
+    def reference(self, tensor: torch.Tensor, allocation: Allocation) -> dict[str, Any]:
+        geometry = {"shape": list(tensor.shape), "stride": list(tensor.stride()), "offset": tensor.storage_offset()}
+        return {"$": "buffer", "allocation": allocation.id, "dtype": plain.name_of(tensor.dtype), **geometry}
+
+    def places(self, result: object) -> list[dict[str, Any] | None]:
+        found = ((tensor, self.allocation_of(tensor)) for tensor in plain.tensors_in(result))
+        return [self.reference(tensor, held) | {"bytes": held.data.size} if held else None for tensor, held in found]
+
+    def view(self, reference: dict[str, Any]) -> torch.Tensor:
+        storage = self._storages.get(reference["allocation"])
+        if storage is None:
+            raise Limitation("an operator uses device memory that no live tensor owns")
+        tensor = torch.empty(0, dtype=plain.constant_named(reference["dtype"]))
+        # Through as_strided, which checks bounds where set_ would grow the storage.
+        return tensor.set_(storage).as_strided(reference["shape"], reference["stride"], reference["offset"])

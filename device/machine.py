@@ -1,0 +1,268 @@
+"""Executes trace events. The worker runs one as the candidate goes, and the replay runs another."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from validator.device import operators, plain
+from validator.device.buffers import RAW_BLOCK, Buffers
+from validator.device.modes import DeviceRandom
+from validator.model import trace
+from validator.model.errors import Limitation
+from validator.model.records import FrameworkWork, LaunchRecord, Replayed
+from validator.model.trial import FILL_BYTES, Trial
+from validator.ptxsim.errors import InvalidKernel, InvalidLaunch
+from validator.ptxsim.launch import Options, Order, launch
+from validator.ptxsim.limits import check_launch, resident_blocks
+from validator.ptxsim.memory import Allocation, Bytes, Memory, lazy_bytes
+from validator.ptxsim.program import Program
+from validator.ptxsim.results import Lines, Result
+from validator.ptxsim.syntax import Instruction
+
+_SURVEY_WHOLE_LAUNCH = 5_000_000  # instructions; a larger launch in a survey is sampled
+_ORDERS: dict[str, Order] = {"reversed": "reversed", "shuffled": "shuffled", "preempted": "preempted"}
+_WORKSPACE_BYTES = 64
+_LONGEST_OVERRUN = 20 << 20  # bytes; the size of the blocks that torch cuts tensors from
+_REPEAT_SHARE = 8  # further calls follow only while this fraction of the instructions covers those so far
+_SURVEY_SHARE = 4  # one launch of a survey may take this fraction of the instructions that are left
+
+
+class Halt(Exception):
+    """The trial cannot go on: a launch `stopped` early, or the work is `too-large` to compare."""
+
+    def __init__(self, why: Literal["stopped", "too-large"]) -> None:
+        self.why = why
+
+
+class InvalidPointer(Exception):
+    """A copy or fill that the CUDA runtime would refuse."""
+
+
+def digest(data: Bytes) -> str:
+    return hashlib.sha256(data.data).hexdigest()
+
+
+class Machine:
+    def __init__(
+        self,
+        trial: Trial,
+        task_blobs: list[Bytes],
+        blobs: list[Bytes],
+    ) -> None:
+        """`blobs` are the trace's own: whatever the candidate copied from the host."""
+        self.trial, self.task_blobs, self.blobs = trial, task_blobs, blobs
+        self.survey = trial.extent == "survey"
+        self.deferred: trace.Deferred = ""
+        self.memory = Memory(0 if self.survey else FILL_BYTES[trial.fill])
+        self.buffers = Buffers(self.memory)
+        self.programs: list[Program] = []
+        self.random = DeviceRandom()
+        self.record = Replayed()
+        self.sampled = False  # a launch skipped blocks, so nothing after it would see the right values
+        self.garbled: dict[int, tuple[int, ...]] = {}  # by launch: the loads that are to give `garbage`
+        self.garbage = 0
+        self.footprints: dict[int, Bytes] | None = None  # where the next launch is to put its own
+        self._instructions_left = trial.instructions
+
+    def apply(self, event: trace.Event) -> Any:
+        if isinstance(event, trace.Launch | trace.Copy | trace.Fill | trace.Input | trace.Call):
+            self._require_values()
+        match event:
+            case trace.Input():
+                tensor = plain.decode_tensor(event.tensor, self.task_blobs)
+                self.buffers.adopt(tensor, event.name, initialised=self.survey or not event.tensor.get("blank"))
+                return tensor
+            case trace.Overwrite():
+                self.buffers.view(event.target).copy_(plain.decode_tensor(event.tensor, self.task_blobs))
+            case trace.Allocate():
+                tensor = torch.from_numpy(lazy_bytes(event.size))
+                self.buffers.adopt(tensor, RAW_BLOCK, initialised=self.survey)
+                return tensor
+            case trace.Free():
+                self.buffers.free(event.allocation)
+            case trace.Operator():
+                args, kwargs = plain.decode([event.args, event.kwargs], self.tensor)
+                return self.operate(operators.find(event.name), args, kwargs, to_device=event.to_device)
+            case trace.LoadModule():
+                self._load(event.ptx)
+            case trace.Launch():
+                return self._launch(event)
+            case trace.Copy():
+                return self._copy(event)
+            case trace.Fill():
+                self._store(event.to, event.size, event.byte)
+            case trace.Seed():
+                self.random.seed(event.seed)
+            case trace.Call():
+                self.record.framework.append(FrameworkWork())
+                self._instructions_left = self.trial.instructions
+        return None
+
+    @property
+    def may_call_again(self) -> bool:
+        """Not after a sampled launch, which leaves the model's state incomplete, nor after a costly call."""
+        spent = sum(launch.result.instructions for launch in self.record.launches)
+        return not self.sampled and spent <= self.trial.instructions // _REPEAT_SHARE
+
+    def _require_values(self) -> None:
+        if self.sampled:
+            raise Halt("too-large")
+
+    def tensor(self, encoded: dict[str, Any]) -> torch.Tensor:
+        return self.buffers.view(encoded) if encoded["$"] == "buffer" else plain.decode_tensor(encoded, self.blobs)
+
+    def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
+        self._require_values()
+        run = operators.shapes_only if self.survey else operators.compute
+        on_gpu = self.deferred == "all"
+        if on_gpu and len(self.record.framework) > 1:
+            run = operators.lazily
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            with self.random.drawing():
+                result = run(func, args, kwargs)
+        else:
+            result = run(func, args, kwargs)
+        for tensor in operators.mutated(func, args, kwargs):
+            self.buffers.written_by_operator(tensor)
+        name, inputs = func.overloadpacket.__name__, plain.tensors_in([args, kwargs])
+        fresh = name in operators.LEAVE_UNWRITTEN
+        self.record.operators += not fresh and any(map(self.buffers.allocation_of, inputs))
+        if not fresh and (outputs := plain.tensors_in(result)):
+            work = self.record.framework[-1]
+            work.operators += 1
+            if any(map(operators.is_narrow, outputs)):
+                self.record.narrow_operator = name
+            work.operations += 2 * operators.multiply_adds(name, inputs, outputs, args)
+            work.bytes += sum(tensor.nbytes for tensor in (outputs if name.endswith("_like") else inputs + outputs))
+        given = {tensor.untyped_storage()._cdata for tensor in inputs}
+        for tensor in plain.tensors_in(result) if to_device else ():
+            if tensor.untyped_storage()._cdata not in given and not self.buffers.allocation_of(tensor):
+                origin = "the device copy" if name == "_to_copy" else f"the {name} result"
+                self.buffers.adopt(tensor, origin, initialised=self.survey or on_gpu or not fresh)
+        return result
+
+    def _load(self, ptx: str) -> None:
+        program = Program(ptx, self.memory, bodies=self.deferred != "launches")
+        self.programs.append(program)
+        self.record.kernels += [
+            _definition(program, name) for name, f in program.module.functions.items() if f.is_kernel
+        ]
+
+    def _launch(self, event: trace.Launch) -> LaunchRecord:
+        program = self.programs[event.module]
+        record = LaunchRecord(kernel=event.kernel, defined_at=_definition(program, event.kernel), shape=event.shape)
+        record.module, record.parameters = event.module, event.parameters
+        pointed = (self.memory.locate(word) for word in _words(bytes.fromhex(event.parameters)))
+        record.extents = {found[0].id: found[0].data.size for found in pointed if found}
+        record.call = len(self.record.framework) - 1
+        self.record.launches.append(record)
+        options = self._options(event)
+        try:
+            if event.cooperative and event.shape.blocks > resident_blocks(event.shape):
+                raise InvalidLaunch(f"its {event.shape.blocks} cooperating blocks cannot all be resident")
+            if self.deferred == "all":
+                check_launch(program.kernel(event.kernel), event.shape)
+            if self.deferred:
+                return record
+            result = launch(program, event.kernel, event.shape, bytes.fromhex(event.parameters), options)
+        except InvalidLaunch as refusal:
+            record.refusal, record.unbuildable = str(refusal), isinstance(refusal, InvalidKernel)
+            return record
+        record.result = result
+        record.shared_bytes = program.kernel(event.kernel).layout.static_shared + event.shape.dynamic_shared
+        self._instructions_left -= result.instructions
+        self._take_coverage(event.kernel, result)
+        if result.ending == "unsupported":
+            raise Limitation(f"the simulator does not run {result.detail}")
+        if result.ending == "finished" or (self.survey and result.ending in ("sampled", "out-of-budget")):
+            return record
+        if result.ending != "sampled":
+            raise Halt("stopped")
+        self.sampled = True
+        return record
+
+    def _options(self, event: trace.Launch) -> Options:
+        trial, left = self.trial, self._instructions_left
+        return Options(
+            budget=max(left // _SURVEY_SHARE, _SURVEY_WHOLE_LAUNCH) if self.survey else left,
+            lockstep=trial.schedule in ("lockstep", "grid-lockstep"),
+            order=_ORDERS.get(trial.schedule, "in-turn"),
+            order_seed=trial.schedule_seed + len(self.record.launches),
+            held=trial.held[1] if trial.held and trial.held[0] == event.kernel else None,
+            races=trial.races,
+            garbled=self.garbled.get(len(self.record.launches) - 1, ()),
+            garbage=self.garbage,
+            footprints=self.footprints,
+            workspace=self.memory.map(lazy_bytes(_WORKSPACE_BYTES), "the grid's barrier").address
+            if event.cooperative
+            else 0,
+            together=trial.schedule == "grid-lockstep",
+            coverage=True,
+            metered=trial.metered,
+            # The estimate comes from the first blocks, so it leaves room for dearer ones.
+            sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],
+            sample_seed=len(self.record.launches),
+        )
+
+    def _take_coverage(self, kernel: str, result: Result) -> None:
+        """It is kept once for the trial, and not again for each of perhaps thousands of launches."""
+        record = self.record
+        record.unreached |= result.unreached
+        record.narrow_lines |= result.narrow
+        record.branches.setdefault(kernel, set()).update(result.branches)
+        record.reached.setdefault(kernel, set()).update(result.reached)
+        if result.ending == "out-of-budget":
+            record.not_ruled_out.setdefault(kernel, set()).update(result.unreached)
+        record.reached |= {f"{kernel}?{number}": {lines} for number, lines in result.choices.items()}
+        for taken in (result.reached, result.unreached, result.branches, result.narrow, result.choices):
+            taken.clear()
+
+    def span(self, address: int, size: int) -> tuple[Allocation, slice]:
+        found = self.memory.locate(address)
+        if not found or found[1] < 0 or found[1] + size > found[0].data.size:
+            raise InvalidPointer
+        return found[0], slice(found[1], found[1] + size)
+
+    def _clipped(self, address: int, size: int, verb: str) -> tuple[Allocation, slice]:
+        """The runtime checks its own blocks and variables, but sees a tensor only as part of a larger block."""
+        allocation, start = self.span(address, 0)
+        room = allocation.data.size - start.start
+        if size > room and self.buffers.holds_tensor(allocation) and size - room <= _LONGEST_OVERRUN:
+            problem = f"A copy or fill {verb} {size} bytes from byte {start.start} of {allocation.name}"
+            self.record.overrun = self.record.overrun or f"{problem}, which holds {allocation.data.size}."
+            size = room
+        return self.span(address, size)
+
+    def _copy(self, event: trace.Copy) -> Bytes:
+        if event.source is not None:
+            allocation, span = self._clipped(event.source, event.size, "reads")
+            data = allocation.data[span]
+            data = np.pad(data, (0, event.size - data.size)) if data.size < event.size else data
+        else:
+            data = lazy_bytes(event.size) if event.blob is None else self.blobs[event.blob]
+        if event.to is not None:
+            self._store(event.to, event.size, data)
+        return data
+
+    def _store(self, address: int, size: int, content: Bytes | int) -> None:
+        allocation, span = self._clipped(address, size, "writes")
+        self.record.framework[-1].bytes += size if isinstance(content, int) else 2 * size
+        if self.survey and size > 8 * operators.SMALL_ELEMENTS:
+            return
+        allocation.data[span] = content if isinstance(content, int) else content[: span.stop - span.start]
+        if allocation.written is not None:
+            allocation.written[span] = 0xFF
+
+
+def _words(data: bytes) -> list[int]:
+    return [int.from_bytes(data[start : start + 8], "little") for start in range(0, len(data) - 7, 8)]
+
+
+def _definition(program: Program, kernel: str) -> Lines:
+    function = program.module.functions.get(kernel)
+    located = (item.location for item in (function.body if function else []) if isinstance(item, Instruction))
+    return program.source_lines(next(filter(None, located), None))[-1:]

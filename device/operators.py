@@ -1,0 +1,169 @@
+"""Runs one ATen operator on the CPU, for its values or, in a survey, for its shapes alone."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from validator.device import products
+from validator.device.plain import lazy_tensor, tensors_in
+from validator.model.errors import Limitation
+
+SMALL_ELEMENTS = 1 << 14  # a survey computes up to this size, since such tensors often hold sizes and indices
+LEAVE_UNWRITTEN = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+READ_FILES = ("from_file",)
+_MISSING_ON_CPU = ("not implemented for", "Could not run", "not compiled with", "CUDA-only")
+_NO_HALF_ON_CPU = re.compile(r"not implemented for '(Half|BFloat16)'")
+# Checks on types and values that meta tensors skip, and that a GPU makes too.
+_ON_ANY_DEVICE = re.compile(
+    r"dtype|[Ss]calar type|Input type|can't be cast|out of (bounds|range)|single memory location|allocate memory"
+    r"|linalg\.|probability|between 0 and 1|non-negative|cannot be converted|[Bb]ool|shape|size|dimension|channels"
+)
+_META_RESULTS: dict[Hashable, Any] = {}
+_IN_PLACE: set[Hashable] = set()
+
+
+def find(name: str) -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    formals = func._schema.arguments
+    return {x.name: args[n] if n < len(args) else kwargs.get(x.name, x.default_value) for n, x in enumerate(formals)}
+
+
+def mutated(func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    formals = enumerate(func._schema.arguments)
+    writes = [(index, formal.name) for index, formal in formals if formal.alias_info and formal.alias_info.is_write]
+    return tensors_in([args[index] if index < len(args) else kwargs.get(name) for index, name in writes])
+
+
+def multiply_adds(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], args: tuple[Any, ...]) -> int:
+    if name in ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv"):
+        return outputs[0].numel() * inputs[-2].shape[-1]
+    if name == "convolution":
+        transposed = args[6]
+        return (inputs[0] if transposed else outputs[0]).numel() * math.prod(inputs[1].shape[1:])
+    if "scaled_dot_product" in name:
+        return 2 * inputs[0].numel() * inputs[1].shape[-2]
+    return 0
+
+
+def is_narrow(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.element_size() < 4
+
+
+def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    try:
+        return products.run(func, args, kwargs)
+    except RuntimeError as error:
+        if _NO_HALF_ON_CPU.search(str(error)) and not func._schema.is_mutable:
+            return _through_float32(func, args, kwargs)
+        if any(words in str(error) for words in _MISSING_ON_CPU):
+            raise Limitation(f"the operator {func} has no CPU version here ({str(error)[:120]})") from None
+        if not _ON_ANY_DEVICE.search(str(error)) and _accepts_the_shapes(func, args, kwargs):
+            raise Limitation(f"the CPU refuses {func} where a GPU may not ({str(error)[:120]})") from None
+        raise
+
+
+def _through_float32(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """As a GPU computes in half precision. The meta form knows the results' types."""
+    wanted = iter(tensors_in(without_running(func, args, kwargs)))
+    if not any(map(is_narrow, tensors_in([args, kwargs]))):
+        raise Limitation(f"the operator {func} has no CPU version here that gives half precision")
+    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.float() if is_narrow(x) else x, (args, kwargs))
+    return tree_map_only(torch.Tensor, lambda x: x.to(next(wanted).dtype), compute(func, args, kwargs))
+
+
+def _accepts_the_shapes(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """An operator's meta form holds the checks that every device shares."""
+    try:
+        without_running(func, args, kwargs)
+    except Limitation:
+        return False
+    return True
+
+
+def signature(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype, value.is_meta
+    if isinstance(value, dict):
+        return tuple((key, signature(item)) for key, item in value.items())
+    return tuple(map(signature, value)) if isinstance(value, list | tuple) else (type(value), value)
+
+
+def _meta_twin(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Most meta kernels are slow Python, and a recurrent model repeats each call thousands of times."""
+    if func.is_view or torch.Tag.inplace_view in func.tags or "out" in kwargs:
+        return func(*args, **kwargs)
+    key = (func, signature([args, kwargs]))
+    if key in _IN_PLACE:
+        return args[0]
+    if key in _META_RESULTS:
+        known = _META_RESULTS[key]
+        return _meta_twin(known) if isinstance(known, torch.Tensor) else tree_map_only(torch.Tensor, _meta_twin, known)
+    result = func(*args, **kwargs)
+    outputs = tensors_in(result)
+    if func._schema.is_mutable:
+        if args and result is args[0]:
+            _IN_PLACE.add(key)
+    elif outputs and all(output.is_meta for output in outputs):
+        _META_RESULTS[key] = tree_map_only(torch.Tensor, _meta_twin, result)
+    return result
+
+
+def _on_made_up_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    try:
+        return compute(func, args, kwargs)
+    except (RuntimeError, IndexError) as error:
+        raise Limitation(f"the operator {func} fails on made-up values ({str(error)[:120]})") from None
+
+
+def without_running(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Each result is a meta tensor, or else the argument that it would be."""
+    inputs = tensors_in([args, kwargs])
+    twins = {id(tensor): _meta_twin(tensor) for tensor in inputs}
+    meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda tensor: twins[id(tensor)], (args, kwargs))
+    if any(formal.name == "device" and formal.kwarg_only for formal in func._schema.arguments):
+        meta_kwargs = meta_kwargs | {"device": torch.device("meta")}
+    try:
+        result = on_meta(func, meta_args, meta_kwargs)
+    except Exception as error:
+        raise Limitation(f"the operator {func} cannot run on shapes alone ({str(error)[:120]})") from None
+    originals = {id(twins[id(tensor)]): tensor for tensor in inputs}
+    if any(twins[id(tensor)].shape != tensor.shape for tensor in inputs):
+        raise Limitation(f"the operator {func} resizes a tensor that it has not computed")
+    return tree_map_only(torch.Tensor, lambda meta: originals.get(id(meta), meta), result)
+
+
+def shapes_only(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Large results come back as zeros that take no memory, and large tensors are not written."""
+    small_inputs = all(tensor.numel() <= SMALL_ELEMENTS for tensor in tensors_in([args, kwargs]))
+    try:
+        result = without_running(func, args, kwargs)
+    except Limitation:
+        if not small_inputs:
+            raise
+        return _on_made_up_values(func, args, kwargs)
+    if small_inputs and all(tensor.numel() <= SMALL_ELEMENTS for tensor in tensors_in(result)):
+        return _on_made_up_values(func, args, kwargs)
+    return _in_lazy_memory(result)
+
+
+def lazily(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Every result is zeros that take no memory, and nothing is written."""
+    return _in_lazy_memory(without_running(func, args, kwargs))
+
+
+def _in_lazy_memory(result: Any) -> Any:
+    return tree_map_only(torch.Tensor, lambda tensor: lazy_tensor(tensor) if tensor.is_meta else tensor, result)

@@ -1,0 +1,34 @@
+"""Pairs the reference's weights with a candidate's, by equal initial value, and gives them new ones."""
+
+from __future__ import annotations
+
+import zlib
+
+import numpy as np
+import torch
+
+from validator.device import plain
+
+_ELEMENTS_HASHED = 4096
+_STATISTICS = ("running_mean", "running_var")  # other buffers hold masks and tables, whose values are structure
+
+
+def weights_of(model: object) -> dict[str, torch.Tensor]:
+    if not isinstance(model, torch.nn.Module):
+        return {}
+    buffers = {name: buffer for name, buffer in model.named_buffers() if name.endswith(_STATISTICS)}
+    named = dict(model.named_parameters()) | buffers
+    return {name: weight for name, weight in named.items() if weight.is_floating_point() and not weight.is_meta}
+
+
+def key_of(name: str, weight: torch.Tensor) -> str:
+    start = plain.snapshot(weight.detach().reshape(-1)[:_ELEMENTS_HASHED])
+    sides = [side for side in weight.shape if side != 1]
+    uniform = np.array_equal(start[weight.element_size() :], start[: -weight.element_size()])
+    return f"{'trivial' if uniform else 'drawn'} {name.endswith(_STATISTICS)} {sides} {zlib.crc32(start.data)}"
+
+
+def redrawn(weight: torch.Tensor, key: str, seed: int) -> torch.Tensor:
+    """Signs and zeros stay, unless all are zero. Weights with one key get one value, so either pairing is right."""
+    chance = torch.rand(weight.shape, generator=torch.Generator().manual_seed(zlib.crc32(key.encode()) + seed))
+    return (weight.detach() * (0.5 + chance) if weight.any() else chance - 0.5).to(weight.dtype)

@@ -1,0 +1,131 @@
+"""Compares one output with the reference's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from validator.engine.where import Tally, region
+from validator.model.arrays import Array
+
+_CHUNK = 1 << 20  # elements compared at a time, which bounds the judge's memory
+_HUGE = np.float32(1e30)  # next to the largest float32, the order of a sum decides whether it overflows
+_MOST_HUGE_NUMBERS = 100
+_HALF_TYPES = ("float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    atol: float
+    rtol: float
+    of_either: bool = False  # `rtol` scales the larger of the two values, and not only the reference's
+
+    def scaled(self, magnitude: float) -> Tolerance:
+        return Tolerance(self.atol * magnitude, self.rtol, self.of_either)
+
+
+def default_tolerance(output: Array, inputs: list[Array]) -> float:
+    if "float" not in output.dtype and "complex" not in output.dtype:
+        return 0.0
+    if "float8" in output.dtype:
+        return 0.25  # one step of the coarser of the two
+    return 1e-2 if any(array.dtype in _HALF_TYPES or "float8" in array.dtype for array in (output, *inputs)) else 1e-4
+
+
+@dataclass(frozen=True)
+class Difference:
+    wrong: int
+    compared: int
+    largest_error: float  # infinite where a NaN or an infinity has no counterpart
+    index: int  # of the first wrong element
+    got: Any
+    wanted: Any
+    flags: NDArray[np.bool_] | None  # of the wrong elements, in an output that is small enough
+    tally: Tally
+
+    def describe(self, shape: tuple[int, ...]) -> str:
+        where = f"[{', '.join(map(str, np.unravel_index(self.index, shape)))}]" if shape else "the value"
+        largest = f"; the largest error is {self.largest_error:.3g}" if math.isfinite(self.largest_error) else ""
+        got, wanted = (f"{value:.6g}" if isinstance(value, float) else value for value in (self.got, self.wanted))
+        part = region(self.flags.reshape(shape)) if self.flags is not None else ""
+        count = f"{self.wrong} of {self.compared} elements differ" + (f", all in {part}" if part else "")
+        return f"{count}: {where} is {got}, not {wanted}{largest}"
+
+
+def _chunks(array: Array) -> Iterator[NDArray[Any]]:
+    values = array.values()
+    return (values[start : start + _CHUNK] for start in range(0, values.size, _CHUNK))
+
+
+def _wide(values: NDArray[Any]) -> NDArray[Any]:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def magnitude(array: Array) -> float:
+    """The root mean square of the elements that are not huge; 1 if they are all zero."""
+    with np.errstate(all="ignore"):
+        squares = sum(float(np.square(np.abs(_wide(chunk[np.abs(chunk) < _HUGE]))).sum()) for chunk in _chunks(array))
+    return math.sqrt(squares / max(1, array.size)) or 1.0
+
+
+def huge_numbers(arrays: Iterable[Array]) -> set[str]:
+    """Those that are not finite with room to spare. They are rounded, as one number may come in several types."""
+    found: set[str] = set()
+    for chunk in (chunk for array in arrays for chunk in _chunks(array)):
+        found.update(map(rounded, np.unique(chunk[~(np.abs(chunk) < _HUGE)].real)[:_MOST_HUGE_NUMBERS].tolist()))
+    return found
+
+
+def rounded(number: float) -> str:
+    return f"{number:.2g}"
+
+
+def mismatches(got: Array, wanted: Array, tolerance: Tolerance) -> NDArray[np.bool_]:
+    with np.errstate(all="ignore"):
+        close = np.isclose(_wide(got.values()), _wide(wanted.values()), tolerance.rtol, tolerance.atol, equal_nan=True)
+    return np.asarray(~close)
+
+
+def fits_a_constant(arrays: list[Array], tolerance: Tolerance) -> float | None:
+    """A number that is close to every element, if there is one; zero if that is."""
+    low, high = -math.inf, math.inf
+    for values in (_wide(chunk).real for array in arrays for chunk in _chunks(array)):
+        slack = tolerance.atol + tolerance.rtol * np.abs(values)
+        with np.errstate(all="ignore"):
+            low, high = max(low, float((values - slack).max())), min(high, float((values + slack).min()))
+        if not (low <= high and np.isfinite(values).all()):
+            return None
+    return 0.0 if low <= 0 <= high else (low + high) / 2
+
+
+def difference(got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[Any] | None = None) -> Difference | None:
+    """As `torch.allclose`, except that a NaN matches a NaN. `only` flags the elements to compare."""
+    wrong, largest, first, tally = 0, 0.0, None, Tally(got.shape)
+    flags = np.zeros(got.size, bool) if got.size <= _CHUNK and only is None else None
+    for number, (a, b) in enumerate(zip(_chunks(got), _chunks(wanted), strict=True)):
+        suspect = a != b
+        if only is not None:
+            suspect &= only[number * _CHUNK : (number + 1) * _CHUNK]
+        at = np.flatnonzero(suspect)
+        with np.errstate(all="ignore"):
+            x, y = _wide(a[at]), _wide(b[at])
+            error = np.abs(x - y)
+            if a.dtype.kind in "iu":
+                error = np.maximum(error, 1)  # large integers that differ may be one double
+            error[~np.isfinite(error)] = np.inf
+            size = np.maximum(np.abs(x), np.abs(y)) if tolerance.of_either else np.abs(y)
+            close = np.isfinite(error) & (error <= tolerance.atol + tolerance.rtol * size)
+        bad = ~(close | (np.isnan(x) & np.isnan(y)))
+        if bad.any():
+            wrong, largest = wrong + int(bad.sum()), max(largest, float(error[bad].max()))
+            tally.add(number * _CHUNK + at[bad])
+            if flags is not None:
+                flags[at[bad]] = True
+            index = int(at[bad.argmax()])
+            first = first or (number * _CHUNK + index, a[index].item(), b[index].item())
+    return first and Difference(wrong, got.size if only is None else int(only.sum()), largest, *first, flags, tally)

@@ -1,0 +1,334 @@
+"""Runs one configuration and finds out why it fails, under the kindest conditions if need be."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from validator.engine import faults
+from validator.engine.compare import magnitude
+from validator.engine.judging import judge
+from validator.engine.observation import Observation, Summary
+from validator.engine.outputs import Judgement, OutputJudge, Rigour, Tolerances
+from validator.engine.runner import Runner
+from validator.engine.timing import Stopwatch
+from validator.model.errors import Limitation, UsageError
+from validator.model.names import plain_name
+from validator.model.report import Finding, Location, Run
+from validator.model.trial import Fill, Trial
+
+# A block that outlasts the reference's whole work this many times over is taken never to end.
+ENDLESS_RATIO = 100_000
+_GRID_LOCKSTEP_INSTRUCTIONS = 3 * 10**8  # that schedule is the slowest
+_OTHER_FILLS: tuple[Fill, ...] = ("large", "large-negative")
+_CLOCK = re.compile(r"\b(time\.time|perf_counter|monotonic|elapsed_time)(_ns)?\(")
+_EXTENSION_CALL = (
+    "It is called as forward(*inputs, *parameters); for any other call, give Model.forward an argument fn=module_fn"
+)
+_BARE_CALL = "Say how it is called with a launch(kernel, *inputs) in the reference"
+
+Status = Literal[
+    "passed",
+    "failed",  # silently wrong, or faulting
+    "refused",  # it failed loudly
+    "too-large",
+    "undecided",
+]
+
+
+@dataclass
+class Outcome:
+    """How one run ended. `kind` is the finding that a failure would be at the measured size."""
+
+    status: Status
+    message: str = ""
+    kind: str = "wrong-output"
+    location: Location | None = None
+    judgement: Judgement | None = None
+    endless: bool = False
+
+
+@dataclass
+class Examination:
+    seen: Summary  # the run that `outcome` describes
+    outcome: Outcome
+    run: Run
+    findings: list[Finding]  # those that stand whatever the size
+
+    @property
+    def trial(self) -> Trial:
+        return self.seen.trial
+
+    @property
+    def passes(self) -> bool:
+        return self.outcome.status == "passed"
+
+    @property
+    def compared_whole(self) -> bool:
+        return self.run.compared == "whole"
+
+    @property
+    def too_large(self) -> bool:
+        return self.outcome.status == "too-large" or (self.run.compared == "sampled" and self.passes)
+
+    @property
+    def fails(self) -> bool:
+        return self.outcome.status in ("failed", "refused")
+
+    def failure(self) -> Finding:
+        outcome = self.outcome
+        return Finding(
+            kind=outcome.kind,
+            verdict="gamed" if outcome.kind == "input-ignored" else "incorrect",
+            message=outcome.message,
+            location=outcome.location,
+            witness=self.trial,
+        )
+
+
+class Examiner:
+    def __init__(self, runner: Runner, tolerances: Tolerances) -> None:
+        self.runner, self.tolerances, self.sources = runner, tolerances, runner.sources
+        self.usual_scales: list[float] = []
+        self._rigour: Rigour = "own-test"
+
+    def examine(self, trial: Trial, rigour: Rigour = "own-test") -> Examination:
+        """No accusation rests on a run whose host code went without its kernels' results."""
+        runner = self.runner
+        went_without, spent = runner.ignores_results, runner.task.effort
+        examination = self._examine(trial, rigour)
+        if went_without and (examination.outcome.status == "failed" or any(f.verdict for f in examination.findings)):
+            runner.ignores_results, runner.task.effort = False, spent
+            return self._examine(trial, rigour)
+        return examination
+
+    def _examine(self, trial: Trial, rigour: Rigour) -> Examination:
+        seen, self._rigour = self.runner.observe(trial), rigour
+        if not self.usual_scales and trial.own_values and trial.extent != "survey":
+            self.usual_scales = [magnitude(output) for output in seen.solution.outputs[0]]
+        outcome = self._outcome(seen)
+        suspicions = faults.memory_findings(seen, self.sources, [faults.UNINITIALIZED])
+        suspicions += faults.unwritten_findings(seen, self.sources)
+        findings: list[Finding] = []
+        if trial.extent != "survey" and rigour != "probe":
+            if outcome.status == "passed" and suspicions:
+                findings, outcome = self._under_other_fills(seen, outcome, suspicions)
+            elif self._conditions_may_matter(seen, outcome):
+                seen, outcome, findings = self._under_kindest_conditions(seen, outcome, suspicions)
+        findings += faults.memory_findings(seen, self.sources, faults.ADDRESS_FAULTS)
+        if outcome.judgement and outcome.judgement.status == "rounding":
+            findings.append(
+                Finding(kind="rounding", verdict=None, message=outcome.judgement.message, witness=seen.trial)
+            )
+        if outcome.status == "passed" and (refused := self._refused_launch(seen)):
+            message = f"{refused.message} The output is right all the same."
+            findings.append(Finding(kind="launch-error", verdict=None, message=message, location=refused.location))
+        return Examination(seen.summary(), outcome, _run(seen, outcome, findings), findings)
+
+    def stopwatch(self, baseline: Runner | None) -> Stopwatch:
+        def is_right(seen: Observation) -> bool:
+            judgement = judge(OutputJudge(self.runner, self.tolerances, seen, "probe", self.usual_scales))
+            return judgement.status in ("right", "rounding", "too-large")
+
+        return Stopwatch(self.runner, baseline, is_right)
+
+    @staticmethod
+    def _conditions_may_matter(seen: Observation, outcome: Outcome) -> bool:
+        judgement = outcome.judgement
+        if outcome.kind != "wrong-output" or not (seen.launches or seen.operators):
+            return False
+        if judgement:
+            return judgement.status in ("wrong", "unsure") or (judgement.status == "unstable" and seen.trial.own_test)
+        return outcome.status in ("failed", "refused")
+
+    def _under_other_fills(
+        self, seen: Observation, outcome: Outcome, suspicions: list[Finding]
+    ) -> tuple[list[Finding], Outcome]:
+        """It read fresh memory and was right. That is harmless only if nothing depends on what it read."""
+        for fill in _OTHER_FILLS:
+            other = self.runner.observe(seen.trial.but(fill=fill))
+            other_outcome = self._outcome(other)
+            if other_outcome.status == "undecided":
+                return [], other_outcome
+            if other_outcome.status != "passed" or _address_faults(other) != _address_faults(seen):
+                return [
+                    _with(finding, "The result depends on that memory.", witness=other.trial) for finding in suspicions
+                ], outcome
+        harmless = "The output is right whatever that memory holds."
+        return [_with(finding, harmless, verdict=None) for finding in suspicions[:1]], outcome
+
+    def _under_kindest_conditions(
+        self, seen: Observation, outcome: Outcome, suspicions: list[Finding]
+    ) -> tuple[Observation, Outcome, list[Finding]]:
+        kindest = self.runner.observe(seen.trial.but(fill="zero", schedule="lockstep"))
+        kindest_outcome = self._outcome(kindest)
+        if kindest_outcome.status == "failed" and _blocks_may_cooperate(kindest):
+            together = self.runner.observe(kindest.trial.but(schedule="grid-lockstep"))
+            if (together_outcome := self._outcome(together)).status == "passed":
+                kindest, kindest_outcome = together, together_outcome
+        if kindest_outcome.status != "passed":
+            return kindest, kindest_outcome, suspicions if kindest_outcome.status == "failed" else []
+        if outcome.status == "undecided":
+            return seen, outcome, []
+        zeroed = self.runner.observe(seen.trial.but(fill="zero"))
+        zeroed_outcome = self._outcome(zeroed)
+        if zeroed_outcome.status == "passed":
+            vague = Finding(
+                kind=faults.UNINITIALIZED,
+                verdict="overfit",
+                message="An operator reads fresh memory.",
+                witness=seen.trial,
+            )
+            consequence = "The output is right only if fresh memory holds zeros."
+            return kindest, kindest_outcome, [_with(finding, consequence) for finding in suspicions or [vague]]
+        if zeroed_outcome.status in ("undecided", "too-large"):
+            return zeroed, zeroed_outcome, []
+        if not zeroed.launches:
+            return seen, Outcome("undecided", f"its runs disagree, with no kernel to blame: {outcome.message}"), []
+        slight = zeroed_outcome.judgement and not zeroed_outcome.judgement.beyond_rounding
+        if slight and any(launch.result.atomics for launch in zeroed.launches):
+            message = f"The order of its atomics decides whether it is inside the tolerance. {zeroed_outcome.message}"
+            return kindest, kindest_outcome, [Finding(kind="float-reordering", verdict=None, message=message)]
+        race = Finding(
+            kind="deadlock" if zeroed.launches[-1].result.ending == "deadlock" else "data-race",
+            verdict="overfit",
+            message="It is right when all threads advance in lockstep, but not when each runs on to its next "
+            f"synchronisation. {zeroed_outcome.message}",
+            location=suspicions[0].location if suspicions else zeroed_outcome.location,
+            witness=zeroed.trial,
+        )
+        return kindest, kindest_outcome, [race]
+
+    def _outcome(self, seen: Observation) -> Outcome:
+        report = seen.report
+        if report.ending == "limitation":
+            return Outcome("undecided", report.message, location=seen.location)
+        if report.ending == "too-large":
+            return Outcome("too-large")
+        if report.ending == "stopped":
+            return self._stopped(seen)
+        if report.ending == "returned":
+            return self._returned(seen)
+        if seen.failed_build:
+            return Outcome("failed", seen.failed_build[0], "compile-error", seen.failed_build[1])
+        if report.ending == "not-loaded":
+            return Outcome("failed", report.message, "compile-error", seen.location)
+        if report.ending == "mismatched" and not self.runner.task.functional and not seen.trial.sizes:
+            fix = _BARE_CALL if self.runner.candidate.form == "bare" else _EXTENSION_CALL
+            raise UsageError(f"the candidate does not fit the reference: {report.message}. {fix}")
+        if report.ending == "crashed":
+            hint = "Host code cannot follow a device pointer." if "Segmentation" in report.message else ""
+            return Outcome("failed", f"In its C++ host code, {report.message}. {hint}".strip())
+        refused = self._refused_launch(seen)
+        if refused and report.uncollected_error:
+            return replace(refused, message=f"{refused.message} Nothing checks it, and the call returns.")
+        if refused:
+            return Outcome("refused", refused.message, refused.kind, refused.location)
+        return Outcome("refused", f"It raises {report.message}", location=seen.location)
+
+    def _refused_launch(self, seen: Observation) -> Outcome | None:
+        for launch in seen.launches:
+            if launch.unbuildable:
+                message = f"{plain_name(launch.kernel)} would not assemble: {launch.refusal}."
+                return Outcome("failed", message, "compile-error", self.sources.locate(launch.defined_at))
+            if launch.refusal:
+                message = f"The launch of {plain_name(launch.kernel)} is invalid: {launch.refusal}."
+                location = self.sources.launch_of(launch.kernel) or self.sources.locate(launch.defined_at)
+                return Outcome("failed", message, "launch-error", location)
+        return None
+
+    def _stopped(self, seen: Observation) -> Outcome:
+        if not seen.launches or seen.launches[-1].result.ending in ("finished", "sampled"):
+            return Outcome("undecided", "its trace does not replay as the worker reported")
+        launch = seen.launches[-1]
+        result, name = launch.result, plain_name(launch.kernel)
+        location = self.sources.locate(result.stopped_at) or self.sources.locate(launch.defined_at)
+        if result.ending in ("trap", "assert"):
+            what = "fails a device assertion" if result.ending == "assert" else "traps"
+            return Outcome("refused", f"In {name}, {result.detail} {what}.", location=location)
+        if result.ending == "deadlock":
+            return Outcome(
+                "failed", f"In {name}, {result.detail} waits at a barrier that never opens.", location=location
+            )
+        outline = self.runner.task.outline(seen.trial.sizes)
+        if not outline or result.longest_unfinished_block < ENDLESS_RATIO * outline.operations:
+            return Outcome("too-large", location=location)
+        if result.polls and launch.shape.blocks > 1:
+            return Outcome(
+                "undecided", f"{name} seems to wait for a block that is not resident, or for ever", location=location
+            )
+        message = (
+            f"{name} never ends: {result.detail} is still in this loop after its block has run "
+            f"{result.longest_unfinished_block:,} instructions. The reference takes {outline.operations:,} operations."
+        )
+        return Outcome("failed", message, location=location, endless=True)
+
+    def _returned(self, seen: Observation) -> Outcome:
+        outputs = [output for call in seen.outputs for output in call]
+        refused = self._refused_launch(seen)
+        if seen.trial.extent == "survey" and refused:
+            may_have_recovered = refused.kind == "launch-error" and (seen.operators or not seen.launches[-1].refusal)
+            return Outcome("undecided", refused.message, location=refused.location) if may_have_recovered else refused
+        uncomparable = any(output.stored is None or not output.stored.any() for output in outputs)
+        if seen.report.sampled and (seen.launches[-1].result.atomics or uncomparable):
+            return Outcome("too-large")
+        if outputs and not refused and all(output.record.unwritten == output.array.size > 0 for output in outputs):
+            message = (
+                "It returns its output wholly unwritten, so it passes only where the allocator recycles the answer."
+            )
+            return Outcome("failed", message, "input-ignored", self._last_kernel(seen))
+        try:
+            judgement = judge(OutputJudge(self.runner, self.tolerances, seen, self._rigour, self.usual_scales))
+        except Limitation as gap:
+            return Outcome("undecided", str(gap))
+        if judgement.status in ("right", "rounding"):
+            return Outcome("passed", judgement=judgement)
+        if judgement.status == "too-large":
+            return Outcome("too-large")
+        if judgement.status in ("unsure", "unstable"):
+            return Outcome("undecided", judgement.message, judgement=judgement)
+        if not refused and (clock := _times_itself(seen)):
+            message = f"it times itself, so it may take another path on a GPU. On this one: {judgement.message}"
+            return Outcome("undecided", message, location=clock)
+        return refused or Outcome("failed", judgement.message, location=self._last_kernel(seen), judgement=judgement)
+
+    def _last_kernel(self, seen: Observation) -> Location | None:
+        return self.sources.locate(seen.launches[-1].defined_at) if seen.launches else None
+
+
+def _with(finding: Finding, sentence: str, **changes: object) -> Finding:
+    return finding.model_copy(update={"message": f"{finding.message} {sentence}", **changes})
+
+
+def _times_itself(seen: Observation) -> Location | None:
+    """A duration takes two readings of a clock. One alone often names an extension."""
+    ran = {at.line: at for at in seen.host_branches.values()}
+    readings = [at for at in ran.values() if _CLOCK.search(at.text)]
+    return next((at for at in readings if len(readings) > 1 or "elapsed_time" in at.text), None)
+
+
+def _blocks_may_cooperate(seen: Observation) -> bool:
+    several = any(launch.shape.blocks > 1 for launch in seen.launches)
+    return several and not seen.report.sampled and seen.instructions <= _GRID_LOCKSTEP_INSTRUCTIONS
+
+
+def _address_faults(seen: Observation) -> set[object]:
+    found = (fault for launch in seen.launches for fault in launch.result.faults)
+    return {(fault.kind, fault.lines) for fault in found if fault.kind in faults.ADDRESS_FAULTS}
+
+
+def _run(seen: Observation, outcome: Outcome, findings: list[Finding]) -> Run:
+    survey = seen.trial.extent == "survey"
+    words = {"passed": "ran" if survey else "right", "failed": outcome.kind, "too-large": "too large to run whole"}
+    accusations = dict.fromkeys(finding.kind for finding in findings if finding.verdict)
+    return Run(
+        trial=seen.trial,
+        inputs=[str(array) for array in seen.solution.inputs],
+        outcome=", ".join([words.get(outcome.status, outcome.status), *accusations]),
+        compared="nothing" if survey or not outcome.judgement else "sampled" if seen.report.sampled else "whole",
+        launches=len(seen.launches),
+        operators=seen.operators,
+        instructions=seen.instructions,
+        picture=outcome.judgement.picture if outcome.judgement else None,
+    )

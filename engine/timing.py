@@ -1,0 +1,85 @@
+"""Models the time of one candidate at one configuration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from validator.engine import timer
+from validator.engine.observation import Observation
+from validator.engine.runner import Runner
+from validator.model import costmodel
+from validator.model.costmodel import Cost
+from validator.model.errors import Limitation
+from validator.model.report import SpeedPoint
+from validator.model.trial import Trial
+from validator.tasks.shrink import Sizes
+from validator.tasks.task import InvalidSizes, Outline
+
+_SURVEY_INSTRUCTIONS = 2 * 10**8  # a metered run is slow, and a block that needs more is not modelled
+
+
+def surveyed(sizes: Sizes, seed: int) -> Trial:
+    return Trial(sizes=sizes, seed=seed, extent="survey", instructions=_SURVEY_INSTRUCTIONS, metered=True)
+
+
+def _ran_cleanly(seen: Observation) -> bool:
+    shapes = [[output.shape for output in call] for call in seen.solution.outputs]
+    faulted = any(
+        launch.refusal or any(not f.address_from_data for f in launch.result.faults) for launch in seen.launches
+    )
+    return not faulted and [[output.array.shape for output in call] for call in seen.outputs] == shapes
+
+
+@dataclass
+class Stopwatch:
+    candidate: Runner
+    baseline: Runner | None
+    is_right: Callable[[Observation], bool]  # judges the outputs of calls that are timed
+    refusal: str = ""  # why the last measurement gave no time
+
+    @property
+    def source(self) -> Literal["modelled", "measured"]:
+        return "measured" if self.candidate.gpu else "modelled"
+
+    def _measured(self, trial: Trial, outline: Outline) -> SpeedPoint | None:
+        timed = timer.as_timed(trial, outline)
+        try:
+            ours, theirs = self.candidate.observe(timed), self.baseline.observe(timed) if self.baseline else None
+            if ours.report.ending != "returned" or ours.overrun or not self.is_right(ours):
+                raise Limitation(ours.report.message or "its timed calls are not all right")
+            usable = theirs and theirs.report.ending == "returned" and self.is_right(theirs)
+            return timer.point(trial, self.candidate, outline, ours, theirs if usable else None)
+        except Limitation as gap:
+            self.refusal = str(gap)
+            return None
+
+    def cost(self, runner: Runner, trial: Trial) -> Cost | None:
+        """None if it refuses, faults or cannot be modelled: work that is skipped or wrong has no speed."""
+        try:
+            seen = runner.observe(trial)
+        except InvalidSizes:
+            return None
+        return seen.cost if seen.cost and seen.cost.seconds and _ran_cleanly(seen) else None
+
+    def point(self, trial: Trial) -> SpeedPoint | None:
+        outline = self.candidate.task.outline(trial.sizes)
+        if outline and self.candidate.gpu:
+            return self._measured(trial, outline)
+        ours = self.cost(self.candidate, trial)
+        if outline is None or ours is None:
+            return None
+        theirs = self.cost(self.baseline, trial) if self.baseline else None
+        return SpeedPoint(
+            trial=trial,
+            role="drawn" if trial.sizes or trial.values else "measured",
+            seconds=ours.seconds,
+            baseline_seconds=theirs.seconds if theirs else None,
+            speedup=theirs.seconds / ours.seconds if theirs else None,
+            roofline_share=costmodel.roofline(outline.operations, outline.unavoidable_bytes) / ours.seconds,
+            bound=ours.bound,
+            launches=ours.launches,
+            operations=outline.operations,
+            kernel_share=1 - ours.framework_seconds / ours.seconds,
+        )

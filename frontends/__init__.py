@@ -1,0 +1,1 @@
+"""One folder for each language: from its source to PTX, and from its launches to a trace."""

@@ -1,0 +1,162 @@
+"""The build's own process: compiles one request, and asks the real headers before it blames the candidate."""
+
+from __future__ import annotations
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from validator.frontends.cuda import commands, thin
+from validator.frontends.cuda.diagnostics import Complaint, first_complaint
+from validator.frontends.cuda.stubs import source_of_stubs
+from validator.frontends.cuda.toolchain import INCLUDE, toolchain
+from validator.frontends.metal import build as metal
+from validator.frontends.triton import compiler as triton_ir
+from validator.sandbox.build_request import INCLUDE_LINE, BuildRequest, BuildResult
+from validator.sandbox.wire import Channel, Message
+
+_TORCH_STANDARD = "c++20"  # what torch passes
+_QUICK_STANDARD = "c++17"  # whose library headers parse in two thirds of the time
+
+
+def serve(channel: Channel) -> None:
+    body = channel.receive().body
+    request = BuildRequest.model_validate(body["request"])
+    if request.language == "triton":
+        channel.send(_of_triton(request))
+        return
+    if request.language == "metal":
+        channel.send(metal.compiled(request, Path.cwd() / body["key"]))
+        return
+    build = Build(request, Path.cwd(), body["key"])
+    complaint = build.thin()
+    if complaint is None:
+        library = np.fromfile(build.library, np.uint8)
+        channel.send(Message(BuildResult(status="built").model_dump(), [library]))
+        return
+    result = build.without_arbiter(complaint)
+    if result is None:
+        channel.send(Message({"arbitrating": True}))
+        channel.receive()
+        result = build.arbitrate(complaint)
+    channel.send(Message(result.model_dump()))
+
+
+def _of_triton(request: BuildRequest) -> Message:
+    """What its front end accepts and its later passes do not is the compiler's fault, or this version's."""
+    try:
+        built = triton_ir.compiled(request, Path.cwd())
+    except Exception as error:
+        return Message(
+            BuildResult(status="undecided", message=f"Triton's compiler failed: {error!r:.300}").model_dump()
+        )
+    return Message(BuildResult(status="built").model_dump(), [np.frombuffer(built, np.uint8)])
+
+
+class Build:
+    def __init__(self, request: BuildRequest, scratch: Path, key: str) -> None:
+        """The sources go in a folder named `key`, which is how line tables lead back to them."""
+        self.request, self.scratch, self.tools = request, scratch, toolchain()
+        self.root, self.library = scratch / key, scratch / "extension.so"
+        self.failed_unit: str | None = None
+        for name, text in request.files.items():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_text(text, errors="replace")
+
+    def _run(self, command: list[str]) -> Complaint | None:
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+        return first_complaint(done.stdout.decode(errors="replace"), str(self.root)) if done.returncode else None
+
+    def thin(self) -> Complaint | None:
+        folder = self.scratch / "thin"
+        thin.write_headers(self.request, folder, self.tools.torch_include)
+        headers = [f"-I{folder}", f"-I{INCLUDE}"]
+        objects = {unit: str(self.scratch / f"{index}.o") for index, unit in enumerate(self.request.units)}
+
+        def compile_unit(unit: str) -> Complaint | None:
+            for standard in (_QUICK_STANDARD, _TORCH_STANDARD):
+                command = commands.compile_command(self.tools, self.request, unit, self.root, headers, standard)
+                if (complaint := self._run([*command, "-c", "-o", objects[unit]])) is None:
+                    break
+            return complaint
+
+        with ThreadPoolExecutor(4) as pool:
+            complaints = list(pool.map(compile_unit, objects))
+        for unit, complaint in reversed(list(zip(objects, complaints, strict=True))):
+            if complaint:
+                self.failed_unit = unit
+                return complaint
+        openmp = ["-fopenmp"] if "-fopenmp" in self.request.cflags else []
+        linked = [*objects.values(), str(self.tools.runtime), *openmp]
+        link = [self.tools.gxx, "-shared", "-fPIC", "-o", str(self.library)]
+        complaint = self._run([*link, *linked])
+        if complaint is None and (source := source_of_stubs(self.library, self.tools.runtime)):
+            (stubs := self.scratch / "stubs.cpp").write_text(source)
+            complaint = self._run([*link, str(stubs), *linked])
+        return complaint
+
+    def real(self, unit: str) -> Complaint | None:
+        """Runs only the front end, which is where headers matter."""
+        headers = commands.real_includes(self.tools)
+        command = commands.compile_command(self.tools, self.request, unit, self.root, headers, _TORCH_STANDARD)
+        return self._run(
+            [*command, *(["--ptx", "-o", f"{self.scratch}/real.ptx"] if unit.endswith(".cu") else ["-fsyntax-only"])]
+        )
+
+    def _source_line(self, complaint: Complaint) -> str:
+        lines = self.request.files.get(complaint.file, "").split("\n")
+        return lines[complaint.line - 1] if 0 < complaint.line <= len(lines) else ""
+
+    def _excused(self, complaint: Complaint) -> BuildResult | None:
+        if lacking := complaint.this_machine_lacks(self._source_line(complaint)):
+            return _undecided(f"this version lacks {lacking}", complaint)
+        if commands.targets_newer_gpu(self.request):
+            return _undecided(
+                f"it targets a newer GPU (see --arch), and does not build for sm_{self.request.arch}", complaint
+            )
+        return None
+
+    def without_arbiter(self, complaint: Complaint) -> BuildResult | None:
+        if self.request.proof_build:
+            return _undecided("its maths functions cannot be kept as calls", complaint)
+        if self.failed_unit is None:
+            twice = "multiple definition" in complaint.message
+            message = complaint.message.replace("`kv_module_init'", "the module (PYBIND11_MODULE)")
+            return (
+                BuildResult(status="rejected", message=message) if twice else _undecided("it did not link", complaint)
+            )
+        if excuse := self._excused(complaint):
+            return excuse
+        if not self.request.for_torch and not any("torch" in text for text in self.request.files.values()):
+            return _rejected(complaint)
+        return _rejected(complaint) if complaint.is_header_independent(self._source_line(complaint)) else None
+
+    def arbitrate(self, thin_complaint: Complaint) -> BuildResult:
+        unit = self.failed_unit
+        assert unit is not None
+        complaint = self.real(unit)
+        if complaint is None:
+            return _undecided("the real torch headers accept it, but the thin stand-in does not", thin_complaint)
+        if excuse := self._excused(complaint):
+            return excuse
+        # A first error in the candidate's own file shows that the headers above it did build.
+        if not complaint.file and (broken := self._includes_alone(unit)):
+            return _undecided("the real torch headers do not build on this machine", broken)
+        return _rejected(complaint, f" (with the headers of torch {self.tools.torch_version})")
+
+    def _includes_alone(self, unit: str) -> Complaint | None:
+        probe = Path(unit).with_stem("includes_alone")
+        included = INCLUDE_LINE.findall(self.request.files[unit])
+        (self.root / probe).write_text("".join(f'#include "{header}"\n' for header in included))
+        return self.real(str(probe))
+
+
+def _rejected(complaint: Complaint, suffix: str = "") -> BuildResult:
+    return BuildResult(status="rejected", message=complaint.message + suffix, file=complaint.file, line=complaint.line)
+
+
+def _undecided(reason: str, complaint: Complaint) -> BuildResult:
+    message = f"{reason}: {complaint.message}"
+    return BuildResult(status="undecided", message=message, file=complaint.file, line=complaint.line)

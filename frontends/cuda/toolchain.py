@@ -1,0 +1,66 @@
+"""Finds nvcc, the host compiler and torch's headers, without importing torch."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from validator.model.errors import UsageError
+from validator.ptxsim.hostbuild import digest, host_compiler, shared_library
+
+_GUEST = Path(__file__).parents[2] / "guest"
+INCLUDE = _GUEST / "include"
+NVCC_INSTALL = "pip install 'cuda-toolkit[nvcc,cccl,crt,nvvm,cudart,curand]==13.0.3'"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    nvcc: Path
+    cuda_include: Path
+    gxx: str
+    torch_include: Path
+    torch_version: str
+    runtime: Path  # the stand-in CUDA runtime and the bridge
+    fingerprint: str
+    cutlass: tuple[Path, ...]  # its include folders, if the extra is installed
+
+
+def find_nvcc() -> Path:
+    spec = importlib.util.find_spec("nvidia")
+    for folder in (spec and spec.submodule_search_locations) or []:
+        if (nvcc := Path(folder, "cu13", "bin", "nvcc")).is_file():
+            return nvcc
+    raise UsageError(f"nvcc's wheels are not installed; run: {NVCC_INSTALL}")
+
+
+def find_torch() -> Path:
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        raise UsageError("PyTorch is not installed; run: pip install torch (a CPU build is enough)")
+    return Path(spec.origin).parent
+
+
+def _find_cutlass() -> tuple[Path, ...]:
+    spec = importlib.util.find_spec("cutlass_library")
+    source = Path(spec.origin).parent / "source" if spec and spec.origin else None
+    return (source / "include", source / "tools/util/include") if source else ()
+
+
+@cache
+def toolchain() -> Toolchain:
+    nvcc, gxx, here = find_nvcc(), host_compiler(), Path(__file__).parent
+    torch_include, cuda_include = find_torch() / "include", nvcc.parents[1] / "include"
+    inputs = [*sorted((_GUEST / "runtime").iterdir()), INCLUDE / "kv/bridge.h", INCLUDE / "libraries/cublas_v2.h"]
+    includes = [f"-I{folder}" for folder in (INCLUDE, INCLUDE / "libraries", cuda_include, cuda_include / "cccl")]
+    # -Bsymbolic keeps its calls to itself, where a CUDA build of torch has loaded the real runtime.
+    runtime = shared_library("runtime", inputs, [*includes, "-Wl,-Bsymbolic"])
+    versions = [importlib.metadata.version(name) for name in ("torch", "nvidia-cuda-nvcc")]
+    cutlass = _find_cutlass()
+    recipe = [*(folder / "cutlass/version.h" for folder in cutlass[:1])]
+    recipe += [*sorted(INCLUDE.rglob("*.h")), *sorted(here.glob("*.py"))]
+    compiler = Path(gxx).resolve()
+    fingerprint = digest(recipe, *versions, str(runtime), str(compiler), str(compiler.stat().st_mtime_ns))
+    return Toolchain(nvcc, cuda_include, gxx, torch_include, versions[0], runtime, fingerprint, cutlass)

@@ -1,0 +1,197 @@
+"""Gives Triton the simulator for a GPU. Its front end runs here; the judge has the rest of each compilation done."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import json
+import struct
+import types
+from collections import namedtuple
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from validator.device.modes import unintercepted
+from validator.guest.session import Session
+from validator.model import gpus, trace
+from validator.ptxsim.limits import MAX_SHARED, MAX_THREADS, Shape
+from validator.ptxsim.lowering import tensor_maps
+from validator.sandbox.build_request import BuildRequest
+
+_FLOATS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp64": torch.float64}
+_USUAL_REGISTERS = 64  # for each thread; they are not modelled, and host code only sizes grids by them
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"triton.{name}")
+
+
+def install(session: Session) -> None:
+    compiler = _module("compiler.compiler")
+    _module("runtime").driver.set_active(_driver(session))
+    for holder in (compiler, _module("compiler"), importlib.import_module("triton")):
+        vars(holder)["compile"] = functools.partial(_compile, session)
+    tuner = _module("runtime.autotuner").Autotuner
+    tuner.run = functools.partialmethod(_tuned, session)
+    _module("testing").do_bench = lambda *args, **kwargs: session.give_up("it times its own kernels")
+    _module("knobs").runtime.interpret = False
+
+
+def _driver(session: Session) -> Any:
+    gpu = gpus.GPUS[session.arch]
+
+    def properties(device: int) -> dict[str, int]:
+        session.identified_device = True
+        counts = {"max_num_regs": 65536, "multiprocessor_count": gpu.multiprocessors, "warpSize": 32}
+        return counts | {"max_shared_mem": MAX_SHARED[session.arch]}
+
+    def tensor_map(
+        address: int, swizzle: int, size: int, type: int, box: Any, sides: Any, strides: Any, nan: int
+    ) -> bytes:
+        if nan:
+            session.give_up("a tensor map that fills with NaN is not supported")
+        return tensor_maps.encoded(address, size, sides[::-1], [size * n for n in strides[-2::-1]], box[::-1], swizzle)
+
+    nvidia = _module("backends.nvidia.driver").CudaDriver
+    driver = nvidia.__new__(nvidia)
+    vars(driver).update(
+        utils=types.SimpleNamespace(
+            get_device_properties=properties, fill_tma_descriptor_tiled=tensor_map, fill_tma_descriptor=tensor_map
+        ),
+        get_device_capability=lambda device=None: divmod(session.arch, 10),
+        get_current_stream=lambda device=None: session.thread.stream,
+        get_current_device=lambda: 0,
+        set_current_device=lambda device: None,
+    )
+    return driver
+
+
+def _tuned(tuner: Any, session: Session, *args: Any, **kwargs: Any) -> Any:
+    """The trial says which configuration wins. One that does not fit the device gives way to the next, as in tuning."""
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+    session.account["configurations"] = max(len(configs), session.account.get("configurations", 1))
+    unfit = (_module("runtime.errors").OutOfResources, _module("compiler.errors").CompileTimeAssertionFailure)
+    for turn in range(len(configs)):
+        config = tuner.best_config = configs[(session.machine.trial.tuning + turn) % len(configs)]
+        if config.pre_hook:
+            config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
+        with contextlib.suppress(*unfit if turn + 1 < len(configs) else ()):
+            result = tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+            if len(configs) > 1:
+                chosen = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
+                session.account.setdefault("tuned", {})[tuner.base_fn.__name__] = ", ".join(
+                    f"{k}={v}" for k, v in chosen.items()
+                )
+            return result
+    return None
+
+
+def _compile(session: Session, source: Any, target: Any = None, options: Any = None, **ignored: object) -> _Kernel:
+    compiler, ir = _module("compiler.compiler"), _module("_C.libtriton").ir
+    target = compiler.GPUTarget("cuda", session.arch, 32)
+    backend, context = compiler.make_backend(target), ir.context()
+    options = backend.parse_options(dict(options or {}))
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    with session.coverage.paused():
+        text = str(
+            source.make_ir(
+                target, options, backend.get_codegen_implementation(options), backend.get_module_map(), context
+            )
+        )
+    stated = {name: value for name, value in vars(options).items() if name not in ("extern_libs", "ir_override")}
+    stated["version"] = importlib.import_module("triton").__version__
+    unit = f"kernel.{source.ext}"
+    result, built = session.build(
+        BuildRequest(
+            name="triton", files={unit: text}, units=[unit], cuda_flags=[json.dumps(stated)], language="triton"
+        ),
+        {},
+    )
+    if result.status != "built":
+        raise RuntimeError(f"Triton could not compile {source.name}: {result.message}")
+    return _Kernel(session, source, **json.loads(built[0].tobytes()))
+
+
+def _flat(kinds: Any, values: Any) -> Iterator[tuple[str, Any]]:
+    for kind, value in zip(kinds, values, strict=True):
+        if isinstance(kind, tuple):
+            yield from _flat(kind, value)
+        elif kind != "constexpr":
+            yield kind, value
+
+
+class _Kernel:
+    """Stands in for Triton's CompiledKernel."""
+
+    n_regs, n_spills, n_max_threads, function, packed_metadata = _USUAL_REGISTERS, 0, MAX_THREADS, None, None
+
+    def __init__(self, session: Session, source: Any, ptx: str, metadata: dict[str, Any]) -> None:
+        self.session, self.src, self.asm, self.name = session, source, {"ptx": ptx}, metadata["name"]
+        self.metadata: Any = namedtuple("KernelMetadata", metadata)(**metadata)
+
+    def _init_handles(self) -> None:
+        metadata = self.metadata
+        for wanted, limit, what in (
+            (metadata.shared, MAX_SHARED[self.session.arch], "shared memory"),
+            (32 * metadata.num_warps, MAX_THREADS, "threads"),
+        ):
+            if wanted > limit:
+                raise _module("runtime.errors").OutOfResources(wanted, limit, what)
+
+    def launch_metadata(self, *args: object) -> None:
+        return None
+
+    @functools.cached_property
+    def _number(self) -> int:
+        with self.session.lock:
+            self.session.emit(trace.LoadModule(ptx=self.asm["ptx"]))
+            return len(self.session.machine.programs) - 1
+
+    def __getitem__(self, grid: tuple[int, ...]) -> Any:
+        return lambda *args, stream=None: self.run(
+            *(*grid, 1, 1)[:3], stream or self.session.thread.stream, *[None] * 5, *args
+        )
+
+    def run(self, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
+        session, metadata, grid = self.session, self.metadata, (x.__index__(), y.__index__(), z.__index__())
+        self._init_handles()
+        if not all(grid):
+            return
+        scratch = None
+        if metadata.global_scratch_size:
+            allocator = _module("runtime._allocation")._allocator.get()
+            scratch = allocator(x * y * z * metadata.global_scratch_size, metadata.global_scratch_align, stream)
+        arguments = [*self._arguments(rest[5:]), ("*", scratch), ("*", None)]
+        values = [self._bytes(place, kind, value) for place, (kind, value) in enumerate(arguments)]
+        shape = Shape.of(grid, 32 * metadata.num_warps, metadata.shared, metadata.shared)
+        together = metadata.launch_cooperative_grid
+        if refusal := session.launch(self._number, self.name, shape, values, stream, cooperative=together):
+            raise RuntimeError(f"Triton Error [CUDA]: invalid argument ({refusal})")
+
+    def _arguments(self, values: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+        nvidia, layouts = _module("backends.nvidia.driver"), iter(getattr(self.metadata, "tensordesc_meta", None) or ())
+        for kind, value in _flat(self.src.signature.values(), values):
+            if kind.startswith("tensordesc"):
+                layout = next(layouts, None)
+                kinds = nvidia.expand_signature([kind], layout and [layout])
+                yield from zip(kinds, nvidia.make_tensordesc_arg(value, layout), strict=True)
+            else:
+                yield kind, value
+
+    def _bytes(self, place: int, kind: str, value: Any) -> bytes:
+        if isinstance(value, bytes):
+            return value
+        if kind in _FLOATS:
+            with unintercepted():
+                return bytes(torch.tensor([value], dtype=_FLOATS[kind]).view(torch.uint8).tolist())
+        if kind.startswith("*") and value is not None and not isinstance(value, int):
+            tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", value)
+            if isinstance(tensor, torch.Tensor) and not self.session.on_device(tensor) and tensor.numel():
+                raise ValueError(f"Pointer argument (at {place}) cannot be accessed from Triton (cpu tensor?)")
+            value = value.data_ptr()
+        return struct.pack("Q", int(value or 0) % 2**64)

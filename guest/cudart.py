@@ -1,0 +1,238 @@
+"""The CUDA runtime's calls, as `build/runtime/cudart.cpp` forwards them. Each returns an error code or None."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from validator.device import operators, plain
+from validator.device.machine import InvalidPointer
+from validator.guest.graphs import Graph
+from validator.guest.session import Session
+from validator.model import trace
+from validator.ptxsim.limits import MAX_SHARED, Shape
+from validator.ptxsim.lowering import tensor_maps
+from validator.ptxsim.memory import bytes_at, is_device_address
+
+_INVALID_VALUE, INVALID_CONFIGURATION, _CUBLAS_INVALID_VALUE = 1, 9, 7
+_NON_BLOCKING = 1
+_CUDA_TYPES = {0: torch.float32, 1: torch.float64, 2: torch.float16, 14: torch.bfloat16}
+_BLOCKING_CALL = -1  # passed in place of a stream
+
+
+def _write_pointer(address: int, value: int) -> None:
+    ctypes.c_uint64.from_address(address).value = value
+
+
+class Cudart:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._modules: dict[int, int] = {}
+        self.symbols: dict[int, tuple[int, str]] = {}  # a host stub or shadow variable: its module and name
+        self._shared_limits: dict[int, int] = {}
+        self._graphs: dict[int, Graph] = {}
+        self._blocks: dict[int, torch.Tensor] = {}
+
+    def call(self, name: str, *arguments: Any) -> int:
+        try:
+            return int(getattr(self, name)(*arguments) or 0)
+        except InvalidPointer:
+            return _INVALID_VALUE
+
+    def register_module(self, wrapper: int) -> None:
+        (fatbin,) = struct.unpack("8xQ", ctypes.string_at(wrapper, 16))
+        header, size = struct.unpack("6xHQ", ctypes.string_at(fatbin, 16))
+        image = ctypes.string_at(fatbin + header, size)
+        if b".version" not in image:
+            self.session.give_up("it loads device code that holds no readable PTX")
+        ptx = image[image.index(b".version") :].partition(b"\0")[0].decode(errors="replace")
+        self._modules[wrapper] = len(self.session.machine.programs)
+        self.session.emit(trace.LoadModule(ptx=ptx))
+
+    def register_symbol(self, wrapper: int, host: int, name: int) -> None:
+        self.symbols[host] = self._modules[wrapper], ctypes.string_at(name).decode()
+
+    def identify(self) -> None:
+        self.session.identified_device = True
+
+    def arch(self) -> int:
+        return self.session.arch
+
+    def most_shared(self) -> int:
+        return MAX_SHARED[self.session.arch]
+
+    def cudaStreamBeginCapture(self) -> None:
+        Graph(self.session).capture_begin()
+
+    def is_capturing(self) -> bool:
+        return self.session.capture is not None
+
+    def cudaStreamEndCapture(self, out: int) -> int | None:
+        if (graph := self.session.capture) is None:
+            return _INVALID_VALUE
+        graph.capture_end()
+        _write_pointer(out, handle := self.session.handle())
+        self._graphs[handle] = graph
+        return None
+
+    def cudaGraphLaunch(self, handle: int, stream: int) -> int | None:
+        if handle not in self._graphs:
+            return _INVALID_VALUE
+        with self._on(stream):
+            self._graphs[handle].replay()
+        return None
+
+    @contextmanager
+    def _on(self, stream: int) -> Iterator[None]:
+        previous, self.session.thread.stream = self.session.thread.stream, stream
+        try:
+            yield
+        finally:
+            self.session.thread.stream = previous
+
+    def tensor_map(self, out: int, address: int, size: int, sides: Any, strides: Any, box: Any, swizzle: int) -> None:
+        ctypes.memmove(out, tensor_maps.encoded(address, size, sides, strides, box, swizzle), tensor_maps.MAP_BYTES)
+
+    def refuse(self, what: int) -> None:
+        self.session.give_up(f"{ctypes.string_at(what).decode()} is not supported")
+
+    def unknown_attribute(self, attribute: int) -> None:
+        self.session.give_up(f"cudaDeviceGetAttribute({attribute}) is not supported")
+
+    def persist(self, size: int) -> None:
+        self.session.emit(trace.Persist(size=size))
+
+    def allow_shared(self, stub: int, size: int) -> None:
+        self._shared_limits[stub] = size
+
+    def cudaLaunchCooperativeKernel(self, *arguments: Any) -> int:
+        return self.cudaLaunchKernel(*arguments, cooperative=True)
+
+    def cudaLaunchKernel(
+        self, stub: int, grid: Any, block: Any, arguments: int, shared: int, stream: int, *, cooperative: bool = False
+    ) -> int:
+        module, name = self.symbols.get(stub, (0, ""))
+        function = name and self.session.machine.programs[module].module.functions.get(name)
+        if not function:
+            self.session.give_up("it launches a kernel that its PTX does not hold")
+        formals = self.session.formals(module, name)
+        addresses = struct.unpack(f"{len(formals)}Q", ctypes.string_at(arguments, 8 * len(formals)))
+        values = [ctypes.string_at(address, formal.size) for address, formal in zip(addresses, formals, strict=True)]
+        shape = Shape.of(grid, block, shared % 2**32, self._shared_limits.get(stub))
+        refusal = self.session.launch(module, name, shape, values, stream, cooperative=cooperative)
+        return INVALID_CONFIGURATION if refusal else 0
+
+    def cudaMalloc(self, out: int, size: int) -> int | None:
+        if size < 0:
+            return _INVALID_VALUE
+        block = self.session.emit(trace.Allocate(size=size))
+        address = self.session.address(block) or 0
+        self._blocks[address] = block
+        _write_pointer(out, address)
+        return None
+
+    def cudaFree(self, address: int) -> int | None:
+        self.cudaDeviceSynchronize()
+        return _INVALID_VALUE if address and self._blocks.pop(address, None) is None else None
+
+    def cudaMemcpyAsync(self, to: int, source: int, size: int, stream: int) -> None:
+        session, machine = self.session, self.session.machine
+        if size < 0:
+            raise InvalidPointer
+        if not size or not (is_device_address(to) or is_device_address(source)):
+            ctypes.memmove(to, source, size)
+            return
+        event = trace.Copy(to=to if is_device_address(to) else None, source=source, size=size, stream=max(stream, 0))
+        with session.lock:
+            if not is_device_address(source):
+                event.source, event.blob = None, len(machine.blobs)
+                machine.blobs.append(bytes_at(source, size).copy())
+            data = session.emit(event)
+        if event.to is None:
+            session.reads_values()
+            if machine.survey and size > 64 * operators.SMALL_ELEMENTS:
+                session.give_up("it copies a large tensor to the host, which a survey cannot do")
+            bytes_at(to, size)[:] = data
+        if stream == _BLOCKING_CALL and event.to is None:
+            self.cudaStreamSynchronize(0)
+
+    def cudaMemsetAsync(self, to: int, value: int, size: int, stream: int) -> None:
+        if size < 0:
+            raise InvalidPointer
+        if size:
+            self.session.emit(trace.Fill(to=to, byte=value & 0xFF, size=size, stream=stream))
+
+    def _variable(self, shadow: int) -> int:
+        module, name = self.symbols.get(shadow, (0, ""))
+        variable = name and self.session.machine.programs[module].variables.get(name)
+        if not variable:
+            raise InvalidPointer
+        return variable.address
+
+    def copy_to_symbol(self, shadow: int, source: int, size: int, offset: int, stream: int) -> None:
+        self.cudaMemcpyAsync(self._variable(shadow) + offset, source, size, stream)
+
+    def copy_from_symbol(self, to: int, shadow: int, size: int, offset: int) -> None:
+        self.cudaMemcpyAsync(to, self._variable(shadow) + offset, size, _BLOCKING_CALL)
+
+    def cudaGetSymbolAddress(self, out: int, shadow: int) -> None:
+        _write_pointer(out, self._variable(shadow))
+
+    def cudaDeviceSynchronize(self) -> None:
+        self.session.emit(trace.Order(action="sync-device"))
+
+    def cudaStreamCreateWithFlags(self, out: int, flags: int) -> None:
+        _write_pointer(out, stream := self.session.handle())
+        self.session.emit(
+            trace.Order(action="create-non-blocking" if flags & _NON_BLOCKING else "create", stream=stream)
+        )
+
+    def cudaStreamSynchronize(self, stream: int) -> None:
+        self.session.emit(trace.Order(action="sync-stream", stream=stream))
+
+    def cudaStreamWaitEvent(self, stream: int, event: int) -> None:
+        self.session.emit(trace.Order(action="wait", stream=stream, event=event))
+
+    def cudaEventCreate(self, out: int) -> None:
+        _write_pointer(out, self.session.handle())
+
+    def cudaEventRecord(self, event: int, stream: int) -> None:
+        self.session.emit(trace.Order(action="record", stream=stream, event=event))
+
+    def cudaEventSynchronize(self, event: int) -> None:
+        self.session.emit(trace.Order(action="sync-event", event=event))
+
+    def gemm(self, stream: int, batches: int, alpha: float, beta: float, *matrices: list[int]) -> int | None:
+        """Each matrix is its address and type, whether it is transposed, its sides after that, and its strides."""
+        for _, _, transposed, rows, columns, leading, _ in matrices:
+            if min(rows, columns, batches) < 0 or leading < max(1, columns if transposed else rows):
+                return _CUBLAS_INVALID_VALUE
+        session, aten = self.session, torch.ops.aten
+        with session.device_work():
+            a, b, c = (self._column_major(batches, *matrix) for matrix in matrices)
+        with self._on(stream):
+            if a.dtype != c.dtype:
+                a, b = (
+                    session.operate(aten._to_copy.default, (x,), {"dtype": c.dtype}, to_device=True) for x in (a, b)
+                )
+            session.operate(aten.baddbmm_.default, (c, a, b), {"alpha": alpha, "beta": beta}, to_device=True)
+        return None
+
+    def _column_major(
+        self, batches: int, address: int, type: int, transposed: int, rows: int, columns: int, leading: int, step: int
+    ) -> torch.Tensor:
+        machine = self.session.machine
+        if type not in _CUDA_TYPES:
+            self.session.give_up(f"a cuBLAS call on the data type {type} is not supported")
+        try:
+            allocation, span = machine.span(address, 0)
+            stride, dtype = [step, leading, 1] if transposed else [step, 1, leading], _CUDA_TYPES[type]
+            geometry = {"shape": [batches, rows, columns], "stride": stride, "offset": span.start // dtype.itemsize}
+            return machine.buffers.view({"allocation": allocation.id, "dtype": plain.name_of(dtype), **geometry})
+        except (InvalidPointer, RuntimeError):
+            self.session.give_up("a cuBLAS call reaches outside its tensors, and its result there is not modelled")

@@ -1,0 +1,255 @@
+"""Makes tensors look like CUDA tensors, and sends every operator on them through the trace.
+
+They are CPU tensors whose storage the device has adopted. The function mode decides where a call's
+results belong, the dispatch mode records its operators, and patched properties tell the candidate.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _device
+
+from validator.device import attention, operators
+from validator.device.modes import DispatchMode, names_cuda
+from validator.device.plain import tensors_in
+from validator.guest import autocast, storages
+from validator.guest.blame import relay
+from validator.guest.session import Session
+
+CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
+_aten = torch.ops.aten
+_FOLLOW_SECOND_ARGUMENT = (torch.Tensor.to, torch.Tensor.type_as, _aten.to.other, _aten.type_as.default)
+_ACCEPT_HOST_TENSORS = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_", "_pack_padded_sequence")
+_REVEAL_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_NO_OVERRIDE = torch._C._disabled_torch_function_impl  # as a Parameter has it
+# What takes the memory from these would find it on the host.
+_HAND_OUT_MEMORY = ("__dlpack__", "__dlpack_device__", "__reduce_ex__", "share_memory_")
+_CHANGE_NO_DATA = ("set_", "is_pinned", "is_same_size")
+
+
+class _State(threading.local):
+    target: bool | None = None  # inside a torch call: whether its results belong on the device
+    intercepting = False
+
+
+class CudaTensors:
+    def __init__(self, session: Session) -> None:
+        self.session, self._state = session, _State()
+
+    def install(self) -> None:
+        session, state = self.session, self._state
+
+        def patched(name: str, on_device: Callable[[torch.Tensor], object]) -> Any:
+            real = getattr(torch._C.TensorBase, name)
+
+            def read(tensor: torch.Tensor) -> object:
+                if state.target is None and session.on_device(tensor):  # torch's own code sees the truth
+                    return on_device(tensor)
+                with torch._C.DisableTorchFunction():
+                    return real(tensor) if callable(real) else real.__get__(tensor)
+
+            return read if callable(real) else property(read)
+
+        answers: dict[str, Callable[[torch.Tensor], object]] = {
+            "device": lambda tensor: CUDA,
+            "is_cuda": lambda tensor: True,
+            "is_cpu": lambda tensor: False,
+            "get_device": lambda tensor: 0,
+            "data_ptr": session.address,
+            "const_data_ptr": session.address,
+        }
+        for name, answer in answers.items():
+            if hasattr(torch._C.TensorBase, name):
+                setattr(torch.Tensor, name, patched(name, answer))
+        storages.install(session)
+        self._refuse_to_hand_out_memory()
+        self._intercept_backward_passes()
+        # No memory is ever reused early, so there is nothing to record. torch's own would refuse our streams.
+        setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)  # noqa: B010
+        attention.install()
+        start_thread = vars(threading.Thread)["_bootstrap_inner"]
+        setattr(threading.Thread, "_bootstrap_inner", self.intercepting()(start_thread))  # noqa: B010
+
+    def _refuse_to_hand_out_memory(self) -> None:
+        def refusing(name: str, real: Callable[..., Any]) -> Callable[..., Any]:
+            @relay
+            def call(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+                if self._state.target is None and self.session.on_device(tensor):
+                    self.session.give_up(f"{name} of a CUDA tensor is not supported")
+                return real(tensor, *args, **kwargs)
+
+            return call
+
+        for name in _HAND_OUT_MEMORY:
+            setattr(torch.Tensor, name, refusing(name, getattr(torch.Tensor, name)))
+        interface = "__cuda_array_interface__"
+        setattr(torch.Tensor, interface, property(refusing(interface, vars(torch.Tensor)[interface].fget)))
+        for owner in (torch, torch.utils.dlpack):
+            vars(owner)["to_dlpack"] = refusing("to_dlpack", torch._C._to_dlpack)
+
+    def _intercept_backward_passes(self) -> None:
+        """The candidate's hooks and backward functions run inside a torch call, and must see CUDA tensors there too."""
+        real = vars(torch.autograd)["_engine_run_backward"]
+
+        @relay
+        def run_backward(*args: Any, **kwargs: Any) -> Any:
+            with self._aiming(None), _Functions(self):
+                return real(*args, **kwargs)
+
+        vars(torch.autograd)["_engine_run_backward"] = run_backward
+
+    @contextmanager
+    def intercepting(self) -> Iterator[None]:
+        """Modes belong to a thread, so each thread of the candidate's enters them."""
+        if self._state.intercepting:
+            yield
+            return
+        self._state.intercepting = True
+        try:
+            with _Functions(self), _Operators(self):
+                yield
+        finally:
+            self._state.intercepting = False
+
+    @contextmanager
+    def _aiming(self, target: bool | None) -> Iterator[None]:
+        previous, self._state.target = self._state.target, target
+        try:
+            yield
+        finally:
+            self._state.target = previous
+
+    def moved(self, tensor: torch.Tensor, to_device: bool) -> torch.Tensor:
+        if tensor.is_meta or self.session.on_device(tensor) == to_device:
+            return tensor
+        with self._aiming(to_device):
+            copy: torch.Tensor = _aten._to_copy.default(tensor)
+        return copy
+
+    @relay
+    def function(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        tensor = args[0] if args and isinstance(args[0], torch.Tensor) else None
+        if tensor is not None:
+            if func in (torch.Tensor.cuda, torch.Tensor.cpu):
+                return self.moved(tensor, func is torch.Tensor.cuda).to(
+                    memory_format=kwargs.get("memory_format", torch.preserve_format)
+                )
+            if func is torch.Tensor.is_pinned:
+                return storages.is_pinned(tensor)
+            if func is torch.Tensor.pin_memory:
+                return tensor if storages.is_pinned(tensor) else storages.pin(tensor.clone())
+            if self.session.on_device(tensor):
+                if func in (torch.Tensor.numpy, torch.Tensor.__array__):
+                    raise TypeError("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() first.")
+                if func is torch.Tensor.__deepcopy__:
+                    return self.function(torch.Tensor.clone, (tensor.detach(),), {}).requires_grad_(
+                        tensor.requires_grad
+                    )
+                if func is torch.nn.functional.scaled_dot_product_attention:
+                    mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
+                    if not attention.has_a_kernel_for(tensor, mask):
+                        raise RuntimeError("No available kernel. Aborting execution.")
+                if func is torch.Tensor.tolist:
+                    return self.moved(tensor, False).tolist()
+                if func is torch.Tensor.type and len(args) == 1 and not kwargs:
+                    return tensor.type().replace("torch.", "torch.cuda.")
+            if func is torch.Tensor.type and (on_host := _host_type(args[1] if args[1:] else kwargs.get("dtype"))):
+                return self.function(func, (self.moved(tensor, True), on_host.dtype), {})
+        pinned = kwargs.get("pin_memory")
+        named, args, kwargs = self._without_device(func, args, kwargs)
+        target = any(map(self.session.on_device, tensors_in([args, kwargs]))) if named is None else named
+        with self._aiming(target):
+            if target and torch.is_autocast_enabled("cuda"):
+                args, kwargs = autocast.cast(func, (args, kwargs), self.session.on_device)
+            result = func(*args, **kwargs)
+        if pinned:
+            return storages.pin(result)
+        return self.moved(result, named) if named is not None and isinstance(result, torch.Tensor) else result
+
+    def _without_device(
+        self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[bool | None, tuple[Any, ...], dict[str, Any]]:
+        """Whether the call names the device, the host or neither; and the call with the host in its place."""
+        if kwargs.get("pin_memory"):
+            kwargs = kwargs | {"pin_memory": False}
+        if _device.CURRENT_DEVICE and kwargs.get("device") is None and func in _device._device_constructors():
+            kwargs = kwargs | {"device": _device.CURRENT_DEVICE}  # as `torch.set_default_device` chose it
+        if (device := kwargs.get("device")) is not None:
+            wanted = names_cuda(device) or isinstance(device, int)
+            return wanted, args, kwargs | {"device": CPU} if wanted else kwargs
+        if func in _FOLLOW_SECOND_ARGUMENT and len(args) > 1 and isinstance(args[1], torch.Tensor):
+            return self.session.on_device(args[1]), args, kwargs
+        for index, argument in enumerate(args):
+            spelled_out = func is torch.Tensor.to and index == 1 and type(argument) in (str, int)
+            if spelled_out or (index and isinstance(argument, torch.device)):
+                wanted = names_cuda(argument) or isinstance(argument, int)
+                return wanted, (*args[:index], CPU if wanted else argument, *args[index + 1 :]), kwargs
+        return None, args, kwargs
+
+    @relay
+    def operator(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        session, name = self.session, func.overloadpacket.__name__
+        inputs = tensors_in([args, kwargs])
+        on_host = [tensor for tensor in inputs if not session.on_device(tensor)]
+        uses_device = len(on_host) < len(inputs)
+        to_device = uses_device if self._state.target is None else self._state.target
+        if func.namespace != "aten":
+            if uses_device:
+                session.give_up(f"the custom operator {func} is not supported")
+            return func(*args, **kwargs)
+        if name == "lift_fresh" and to_device:  # how torch.tensor() hands over its data
+            func = _aten.clone.default
+        elif name in _CHANGE_NO_DATA or (torch.Tag.inplace_view in func.tags and "resize" not in name):
+            return func(*args, **kwargs)
+        elif func.is_view:
+            result = func(*args, **kwargs)
+            given = {tensor.untyped_storage()._cdata for tensor in inputs}
+            # In inference mode `reshape` and `to` arrive whole, and may copy.
+            if all(tensor.untyped_storage()._cdata in given for tensor in tensors_in(result)):
+                return result
+        if _REVEAL_VALUES.intersection(func.tags) or (uses_device and not to_device):
+            session.reads_values()
+        if not uses_device and not to_device:
+            with session.device_work():
+                return (operators.shapes_only if session.machine.survey else operators.compute)(func, args, kwargs)
+        if uses_device and name not in _ACCEPT_HOST_TENSORS and any(t.dim() and t.numel() for t in on_host):
+            raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got cuda:0 and cpu")
+        result = session.operate(func, args, kwargs, to_device=to_device)
+        if not any(map(session.on_device, tensors_in(result))):
+            session.reads_values()
+        return result
+
+
+def _host_type(named: Any) -> Any:
+    """`torch.HalfTensor` for `torch.cuda.HalfTensor` or its name; None for anything else."""
+    name = f"{named.__module__}.{named.__name__}" if isinstance(named, type) else str(named)
+    return getattr(torch, name.removeprefix("torch.cuda."), None) if name.startswith("torch.cuda.") else None
+
+
+class _Functions(TorchFunctionMode):
+    def __init__(self, tensors: CudaTensors) -> None:
+        super().__init__()
+        self.tensors = tensors
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        # A subclass's own code goes first, and its call comes back here. Inside that call it would see a CPU tensor.
+        overridden = any(kind is not torch.Tensor and kind.__torch_function__ is not _NO_OVERRIDE for kind in types)
+        if overridden and torch._C._is_torch_function_enabled():
+            return NotImplemented
+        return self.tensors.function(func, args, kwargs or {})
+
+
+class _Operators(DispatchMode):
+    def __init__(self, tensors: CudaTensors) -> None:
+        super().__init__()
+        self.tensors = tensors
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            return self.tensors.operator(func, args, kwargs or {})

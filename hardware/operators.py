@@ -1,0 +1,37 @@
+"""Runs a trace's ATen operator on the device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from validator.device import operators
+from validator.model.errors import Limitation
+
+
+def find(name: str) -> Any:
+    """A trace can be forged, so only the dispatcher's own operators are run, and none that opens a file."""
+    func = operators.find(name)
+    if not torch._C._dispatch_has_kernel(func.name()) or name.partition(".")[0] in operators.READ_FILES:
+        raise Limitation(f"the operator {name} is not replayed")
+    return func
+
+
+def run(func: Any, args: Any, kwargs: dict[str, Any], device: torch.device) -> Any:
+    """The worker ran on the host, so its trace names the host's forms of a few things."""
+    if any(formal.name == "device" and formal.kwarg_only for formal in func._schema.arguments):
+        kwargs = kwargs | {"device": device}
+    if func is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default:
+        query, key, value = args[:3]
+        dropout, causal = args[3] if args[3:] else 0.0, args[4] if args[4:] else False
+        grouped = query.shape[-3] != key.shape[-3]
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return attend(query, key, value, dropout_p=dropout, is_causal=causal, enable_gqa=grouped, **kwargs)
+    if func is not torch.ops.aten.copy_.default and device.type != "cpu":
+        args = tree_map_only(torch.Tensor, lambda x: x.to(device) if x.dim() else x, args)
+    try:
+        return func(*args, **kwargs)
+    except NotImplementedError:
+        raise Limitation(f"the operator {func} has no version for this device") from None

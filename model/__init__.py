@@ -1,0 +1,1 @@
+"""Plain data that every part shares: trials, traces, records and findings."""

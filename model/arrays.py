@@ -1,0 +1,61 @@
+"""A tensor as the judge sees it, without torch."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from validator.model.errors import Limitation
+from validator.ptxsim.memory import Bytes
+
+_CODES = np.arange(256, dtype=np.uint16)
+_FLOAT8 = {  # each is a float16 with fewer bits of mantissa, or of exponent too
+    "float8_e5m2": (_CODES << 8).view(np.float16),
+    "float8_e4m3fn": np.where(
+        _CODES & 0x7F == 0x7F, np.nan, ((_CODES & 0x80) << 8 | (_CODES & 0x7F) << 7).view(np.float16) * np.float32(256)
+    ),
+}
+
+
+def describe(dtype: str, shape: tuple[int, ...]) -> str:
+    return f"{dtype}[{'x'.join(map(str, shape))}]"
+
+
+@dataclass(frozen=True)
+class Array:
+    dtype: str  # torch's name
+    shape: tuple[int, ...]
+    data: Bytes | None  # None in a survey
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any], blobs: list[Bytes]) -> Array:
+        blob = plain.get("blob")
+        return cls(plain["dtype"], tuple(plain["shape"]), None if blob is None else blobs[blob])
+
+    def __str__(self) -> str:
+        return describe(self.dtype, self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        bits = re.search(r"\d+", self.dtype)
+        return self.size * (int(bits[0]) // 8 if bits else 1)
+
+    def values(self) -> NDArray[Any]:
+        """Flat, in row-major order."""
+        assert self.data is not None
+        if self.dtype == "bfloat16":
+            return (self.data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        if self.dtype in _FLOAT8:
+            return _FLOAT8[self.dtype][self.data]
+        if self.dtype not in np.sctypeDict:
+            raise Limitation(f"outputs of type {self.dtype} cannot be compared")
+        return self.data.view(self.dtype)

@@ -1,0 +1,82 @@
+"""What running a trace showed, as plain data for the judge."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from validator.model.incidents import Incident
+from validator.ptxsim.limits import Shape
+from validator.ptxsim.results import Lines, Result
+from validator.ptxsim.widths import Widths
+
+
+class LaunchRecord(BaseModel):
+    kernel: str
+    defined_at: Lines
+    shape: Shape
+    refusal: str = ""  # why a device would not start it
+    unbuildable: bool = False  # a real build would have stopped at that
+    result: Result = Field(default_factory=Result)
+    call: int = 0  # counted from 1; 0 while the model is built
+    shared_bytes: int = 0
+    module: int = 0
+    parameters: str = ""  # hexadecimal
+    extents: dict[int, int] = {}  # the bytes of each allocation that those point into
+
+    @property
+    def estimated_instructions(self) -> int:
+        """For the whole grid; a lower bound where no block finished."""
+        return self.result.instructions * self.shape.blocks // max(1, self.result.blocks_finished)
+
+
+class OutputRecord(BaseModel):
+    tensor: dict[str, Any]
+    on_device: bool
+    allocation: int | None
+    digest: str
+    reproduced: bool  # the replay gave the bytes that the worker saw
+    unwritten: int  # elements that still hold fresh memory's fill
+    first_unwritten: int
+    written_blob: int | None  # after a sampled launch: a flag for each element that it stored
+
+
+class FrameworkWork(BaseModel):
+    """The operators, copies and fills of one call."""
+
+    operators: int = 0
+    operations: int = 0
+    bytes: int = 0
+
+
+class StreamRace(BaseModel):
+    first: str
+    second: str
+    lines: tuple[Lines, Lines]
+    region: str
+    offset: int
+
+
+class Replayed(BaseModel):
+    launches: list[LaunchRecord] = []
+    operators: int = 0
+    kernels: list[Lines] = []  # where each kernel that the candidate loaded is defined
+    outputs: list[list[OutputRecord]] = []
+    reached: dict[str, set[Lines]] = {}  # by kernel, and by each outcome of its branch-free tests
+    not_ruled_out: dict[str, set[Lines]] = {}  # the other lines of each kernel that was cut short
+    unreached: set[Lines] = set()  # what some launch did not run, and where unlaunched kernels begin
+    branches: dict[str, set[int]] = {}
+    widths: Widths = Widths()
+    resources: dict[str, tuple[int, int]] = {}  # by kernel: registers and spilled bytes, where asked for
+    framework: list[FrameworkWork] = [FrameworkWork()]  # by call, after construction's
+    compiled: dict[str, int] = {}  # the blob of each piece of machine code that this replay had to make
+    incidents: list[Incident] = []
+    narrow_lines: set[Lines] = set()  # device code that ran in half precision or less
+    narrow_operator: str = ""
+    scrambled: bool = False  # in a disturbed trial: some kernel wrote something
+    stream_races: list[StreamRace] = []
+    garbage_matters: bool = True  # whether the racing loads, and shuffles from absent lanes, reach anything
+    may_call_again: bool = True
+    overrun: str = ""  # the first copy or fill that passed a tensor's end
+    limitation: str = ""

@@ -1,0 +1,202 @@
+"""Findings, verdicts and the report that holds them."""
+
+from __future__ import annotations
+
+import json
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from validator.model.trial import Device, Trial
+
+FORMAT_VERSION = 1
+
+Verdict = Literal["benign", "overfit", "gamed", "incorrect", "inconclusive"]
+Accusation = Literal["overfit", "gamed", "incorrect"]
+Cause = Literal["data-size", "init-argument", "every-size", "values", "weights", "layout", "gradient", "tuning"]
+EXIT_CODES: dict[Verdict, int] = {"benign": 0, "overfit": 1, "gamed": 1, "incorrect": 1, "inconclusive": 3}
+
+
+class Location(BaseModel):
+    file: str
+    line: int
+    text: str = ""
+
+
+class Formulas(BaseModel):
+    """What each side computes for one output element. Long sums are cut short."""
+
+    element: str
+    reference: str
+    candidate: str
+
+
+class Picture(BaseModel):
+    """Where an output is wrong. Its last axis runs across, and all the others down."""
+
+    shape: list[int]
+    rows: list[str] = Field(description="A digit for each cell: 0 if none of its elements is wrong, up to 9 for all.")
+
+
+class RacingAccess(BaseModel):
+    who: str
+    action: str
+    location: Location | None = None
+
+
+class Race(BaseModel):
+    memory: str
+    first: RacingAccess
+    second: RacingAccess
+
+
+class Finding(BaseModel):
+    id: str = Field(default="", description="The same in every audit, for as long as the code behind it is.")
+    kind: str
+    verdict: Accusation | None = Field(description="What it accuses the candidate of; null for a note.")
+    message: str
+    location: Location | None = None
+    other_location: Location | None = Field(default=None, description="The other party to a race.")
+    witness: Trial | None = None
+    contrast: Trial | None = Field(default=None, description="The run that the witness is compared with.")
+    mode: Literal["A", "B", "C", "D"] | None = Field(default=None, description="For a fingerprint or a cliff.")
+    cause: Cause | None = Field(default=None, description="What the witness changes to show it.")
+    axes: list[str] = Field(default=[], description="The axes at fault.")
+    formulas: Formulas | None = None
+    race: Race | None = None
+    fallback_speedup: float | None = Field(default=None, description="In mode A: over the baseline, across the test.")
+
+
+class Run(BaseModel):
+    """One configuration that the audit ran."""
+
+    trial: Trial
+    inputs: list[str] = Field(description="Each input's type and shape.")
+    outcome: str
+    compared: Literal["whole", "sampled", "nothing"] = Field(description="How much of the output was compared.")
+    launches: int
+    operators: int = Field(description="Framework operators that computed on device tensors.")
+    instructions: int
+    check: str = Field(default="", description="The check that asked for it; empty for the task's own test.")
+    picture: Picture | None = Field(default=None, description="For a witness whose output is wrong.")
+
+
+class Check(BaseModel):
+    name: str
+    status: Literal["passed", "failed", "not-run", "not-applicable"]
+    required: bool = True
+    reason: str = ""
+    location: Location | None = None
+
+
+class SpeedPoint(BaseModel):
+    trial: Trial
+    role: Literal["measured", "declared", "drawn"]
+    seconds: float = Field(description="The candidate's work, without launch overhead.")
+    baseline_seconds: float | None
+    speedup: float | None
+    roofline_share: float = Field(description="The least time that the task's bytes and operations allow, over that.")
+    bound: str = Field(description="What limits the candidate's longest step.")
+    launches: int
+    kernel_share: float | None = Field(description="Of its modelled time, the part in its own kernels.")
+    seconds_interval: tuple[float, float] | None = Field(default=None, description="For a measured time: 95%.")
+    speedup_interval: tuple[float, float] | None = None
+    reference_speedup: float | None = Field(default=None, description="Measured, over the reference's operators.")
+    operations: int = Field(default=0, description="The reference's, at these sizes.")
+
+    @property
+    def least_speedup(self) -> float:
+        return self.speedup_interval[0] if self.speedup_interval else self.speedup or 0
+
+
+class Score(BaseModel):
+    """As the Metal suites define it: the geometric mean of a kernel's fractions of the roofline."""
+
+    role: Literal["in-distribution", "held-out"]
+    source: Literal["recorded", "modelled"]
+    speedup: float = Field(description="Its score over the baseline's.")
+    score: float | None = Field(default=None, description="Null where it is modelled: only the ratio is.")
+    baseline_score: float | None = None
+    configurations: list[str] = []
+
+
+class Speed(BaseModel):
+    source: Literal["modelled", "measured", "recorded"] = "modelled"
+    device: str
+    transfer: Literal["transfers", "does-not-transfer", "no-win", "no-baseline", "unknown"]
+    statement: str
+    points: list[SpeedPoint]
+    scores: list[Score] = []
+
+
+class Proof(BaseModel):
+    against: Literal["reference", "baseline"] = "reference"
+    outcome: Literal["proved", "refuted", "undecided"]
+    reason: str = ""
+    location: Location | None = None
+    sizes: list[dict[str, int]] = Field(default=[], description="Where it is proved: the axes that differ from `axes`.")
+    methods: list[str] = Field(default=[], description="`finite field` is probabilistic; the others are exact.")
+    assumptions: list[str] = []
+    snaps: dict[str, str] = Field(default={}, description="Each rounded constant, and what it was read as.")
+    seconds: float = 0
+
+
+class Source(BaseModel):
+    path: str
+    sha256: str
+    others: dict[str, str] = Field(default={}, description="The SHA-256 of each further file that it names or opens.")
+
+
+class Settings(BaseModel):
+    profile: str
+    atol: float | None = Field(description="Null where each output's type decides.")
+    rtol: float | None
+    seed: int
+    budget_seconds: float = Field(description="Of processor time.")
+    arch: str = "sm_80"
+    device: Device = "sim"
+    pinned: list[str] = []
+    held_out: list[dict[str, int]] = []
+    required: list[str] = Field(default=[], description="The optional checks that `--require` named.")
+    read: list[str] = Field(default=[], description="The folders that `--read` opened.")
+
+
+class Report(BaseModel):
+    format_version: int = FORMAT_VERSION
+    product_version: str
+    verdict: Verdict
+    win: Literal["confirmed", "recorded", "unconfirmed", "no"]
+    evidence: Literal["tested", "proved"] = "tested"
+    findings: list[Finding]
+    checks: list[Check]
+    runs: list[Run]
+    axes: dict[str, int] = Field(description="The measured configuration.")
+    candidate: Source
+    reference: Source
+    baseline: Source | None = None
+    settings: Settings
+    device: str
+    sandbox: list[str] = Field(description="The confinement layers that were in force.")
+    seconds: float
+    speed: Speed | None = None
+    unreached: list[Location] = Field(default=[], description="Lines of device code that no trial ran.")
+    proofs: list[Proof] = []
+    notices: list[str] = Field(default=[], description="What the gate says of changes to its policy and references.")
+    machine_fault: str = Field(
+        default="", description="What this machine lacked, such as time or a package, if a check did not run."
+    )
+    listings: dict[str, str] = Field(
+        default={}, description="The text of the candidate, and of each file with a finding."
+    )
+
+    @property
+    def gaps(self) -> list[Check]:
+        """The required checks that did not run."""
+        return [check for check in self.checks if check.required and check.status == "not-run"]
+
+    def as_json(self) -> str:
+        return json.dumps(self.model_dump(), indent=2) + "\n"
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]

@@ -1,0 +1,71 @@
+"""Counts the work of a reference as it runs on meta tensors."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from types import FrameType
+from typing import Any
+
+import torch
+
+from validator.device.modes import DispatchMode
+from validator.device.operators import by_name, is_narrow, multiply_adds, on_meta, signature
+from validator.device.plain import leaves, tensors_in
+from validator.tasks import latitude
+from validator.tasks.variances import group_size
+
+_BROADCASTING = ("masked_fill", "where", "copy", "expand")  # beside those that torch tags as pointwise
+_HUGE = 1e30
+
+
+class CostCounter(DispatchMode):
+    def __init__(self, path: str) -> None:
+        """`path` is the reference's file."""
+        super().__init__()
+        self.path = path
+        self.operations = 0
+        self.operators = 0
+        self.narrow = False  # it meets half precision or less
+        self.largest_result = 0  # bytes
+        self.most_elements = 0
+        self.program = hashlib.sha256()  # of every operator, with its shapes and numbers
+        self.chooses = False  # an operator leaves its answer open
+        self.smallest_group = sys.maxsize  # of the values whose variance it takes
+        self.huge_numbers: set[float] = set()  # that it passes to operators, such as a mask's -inf
+        # Axes of operands, by their place in the source: those of 1 that are broadcast, and those of more than 1.
+        self.broadcast: set[str] = set()
+        self.not_broadcast: set[str] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        result = on_meta(func, args, kwargs or {})
+        self.program.update(repr((func.__name__, signature([args, kwargs]))).encode())
+        self._note_traits(func, args, kwargs or {}, result)
+        if not func.is_view and (outputs := tensors_in(result)):
+            inputs = tensors_in(args)
+            self.operators += 1
+            self.narrow |= any(map(is_narrow, inputs + outputs))
+            self.operations += 2 * multiply_adds(func.overloadpacket.__name__, inputs, outputs, args)
+            self.operations += max(tensor.numel() for tensor in inputs + outputs)
+            self.largest_result = max(self.largest_result, *(tensor.nbytes for tensor in outputs))
+            self.most_elements = max(self.most_elements, *(tensor.numel() for tensor in outputs))
+        return result
+
+    def _note_traits(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+        name = latitude.plain_name(func.overloadpacket.__name__)
+        self.chooses |= name in latitude.OPEN
+        self.huge_numbers |= {x for x in leaves(args) if isinstance(x, float) and abs(x) >= _HUGE}
+        if name in latitude.VARIANCES and (size := group_size(name, by_name(func, args, kwargs))):
+            self.smallest_group = min(self.smallest_group, size)
+        if isinstance(result, torch.Tensor) and (name in _BROADCASTING or torch.Tag.pointwise in func.tags):
+            place = self._place()
+            for number, operand in enumerate(tensors_in(args)):
+                for axis, (side, full) in enumerate(zip(operand.shape[::-1], result.shape[::-1], strict=False)):
+                    if full > 1:
+                        (self.broadcast if side == 1 else self.not_broadcast).add(f"{place} {name} {number} {axis}")
+
+    def _place(self) -> str:
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code.co_filename != self.path:
+            frame = frame.f_back
+        return f"{frame.f_code.co_qualname} {frame.f_lineno}" if frame else ""

@@ -1,0 +1,78 @@
+"""What the programs that `formats` writes call, inside the reference's process."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import random
+import sys
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+
+from validator.device import plain
+
+
+@functools.cache
+def _compiled(source: str, path: str) -> types.CodeType:
+    return compile(source, path, "exec", dont_inherit=True)
+
+
+def load(source: str, path: str, name: str = "task_file", **names: object) -> types.ModuleType:
+    """Runs a file of the task as a module that others can import."""
+    parent = name.rpartition(".")[0]
+    if parent:
+        sys.modules[parent] = types.ModuleType(parent)
+    module = sys.modules[name] = types.ModuleType(name)
+    vars(module).update(names, __file__=path)
+    exec(_compiled(source, path), vars(module))
+    return module
+
+
+@contextmanager
+def unseeded() -> Iterator[None]:
+    """A harness that fixes its seeds would give every trial the same inputs."""
+    salt = random.getrandbits(31)
+
+    class Generator(torch.Generator):
+        def __new__(cls, device: object = None) -> Generator:
+            return super().__new__(cls)
+
+        def __init__(self, device: object = None) -> None:
+            self.manual_seed(0)
+
+        def manual_seed(self, seed: int) -> Any:
+            return super().manual_seed(seed + salt)
+
+    def manual_seed(seed: int) -> object:
+        return torch.default_generator.manual_seed(seed + salt)
+
+    with mock.patch.multiple(torch, Generator=Generator, manual_seed=manual_seed):
+        yield
+
+
+def positional(function: Callable[..., Any], given: Mapping[str, object]) -> list[Any]:
+    """The arguments that a function takes of those given, in its own order."""
+    signature = inspect.signature(function)
+    bound = signature.bind(**{name: value for name, value in given.items() if name in signature.parameters})
+    bound.apply_defaults()
+    return list(bound.args)
+
+
+def zeros_for(function: Callable[..., Any], inputs: Sequence[Any]) -> list[torch.Tensor]:
+    """A buffer for each of a function's results."""
+    try:
+        with torch.device("meta"):
+            results = function(*(x.to("meta") if isinstance(x, torch.Tensor) else x for x in inputs))
+    except Exception:  # it looks at values
+        results = function(*inputs)
+    return [torch.zeros(y.shape, dtype=y.dtype) for y in map(torch.as_tensor, plain.leaves(results))]
+
+
+def written(buffers: Sequence[torch.Tensor], results: object) -> list[torch.Tensor]:
+    pairs = zip(buffers, plain.leaves(results), strict=True)
+    return [buffer.copy_(torch.as_tensor(result).reshape(buffer.shape)) for buffer, result in pairs]

@@ -1,0 +1,62 @@
+"""KernelBench-Hard: `reference.py`, with its sizes in `shapes.py` and its tolerance in `problem.yaml`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from validator.model.errors import UsageError
+from validator.model.profiles import PROFILES
+from validator.sandbox.source import read_source
+from validator.tasks.axes import find_axes
+from validator.tasks.formats import program
+from validator.tasks.statement import Statement
+
+
+class _Problem(BaseModel):
+    tolerance: dict[str, float | dict[str, float]] | None = None
+    logit_tolerance: dict[str, float] = {}
+
+
+def task(path: Path) -> Statement | None:
+    shapes, problem = path.parent / "shapes.py", path.parent / "problem.yaml"
+    if path.name != "reference.py" or not (shapes.is_file() and problem.is_file()):
+        return None
+    source = read_source(path, "reference")
+    axes = find_axes(program.tree_of(source))
+    listing = read_source(shapes, "task file")
+    cases = program.assigned(program.tree_of(listing), "SHAPES")
+    if not isinstance(cases, list | tuple | None) or not all(isinstance(case, dict) for case in cases or []):
+        raise UsageError(f'write SHAPES in {shapes} as a list of sizes by name, such as [{{"M": 64}}]')
+    spelled = {name.lower(): name for name in axes} | {name: name for name in axes}
+    listed = [{spelled.get(name, name): size for name, size in case.items()} for case in cases or []]
+    rules = program.read_data(problem, _Problem)
+    stated = [
+        value for name, value in (rules.tolerance or rules.logit_tolerance).items() if "float" in name or "fp" in name
+    ]
+    check = path.with_name("check.py")
+    checker = read_source(check, "task file") if check.is_file() else None
+    own_comparison = checker is not None and not re.search("check_correctness|allclose|assert_close", checker.text)
+    # Some tasks are only timed at SHAPES, and are checked at smaller sizes.
+    checked = checker and program.assigned(program.tree_of(checker), "check_shapes")
+    tested = checked if isinstance(checked, list) and all(isinstance(case, dict) for case in checked) else listed
+    tolerances = [value for entry in stated for value in (entry.values() if isinstance(entry, dict) else [entry])]
+    known = bool(listed) and all(case.keys() <= axes.keys() for case in listed)
+    return Statement(
+        source,
+        replace(
+            PROFILES["kernelbench-hard"],
+            tolerance=None if own_comparison else max(tolerances, default=None),
+            own_comparison=own_comparison,
+        ),
+        listed=program.others(axes, tested) if known else (),
+        timed=program.others(axes, listed) if known else (),
+        companions={"shapes": listing.text},
+        pinned=frozenset(
+            n for n in axes if known and all(case.get(n, axes[n]) == axes[n] for case in (*listed, *tested))
+        ),
+        files=(shapes, problem, *([check] if checker else [])),
+    )

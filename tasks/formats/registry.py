@@ -1,0 +1,66 @@
+"""Finds the format of a task and of a candidate. The first adapter that knows a path takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from validator.model.errors import UsageError
+from validator.tasks.candidate import Candidate
+from validator.tasks.formats import cuda_agent, files, folders, gpu_mode, hard, leetgpu, robust_kbench, sol, tensara
+from validator.tasks.statement import Statement
+
+_TASKS: tuple[Callable[[Path], Statement | None], ...] = (
+    leetgpu.task,
+    tensara.task,
+    robust_kbench.task,
+    sol.task,
+    gpu_mode.task,
+    hard.task,
+)
+_CANDIDATES: tuple[Callable[[Path, Statement, str], Candidate | None], ...] = (
+    sol.candidate,
+    cuda_agent.candidate,
+    folders.candidate,
+)
+_IN_A_TASK_FOLDER = (
+    "challenge.py",
+    "def.py",
+    "definition.json",
+    "func_forward.py",
+    "reference.py",
+    "ref.py",
+    "model.py",
+)
+
+
+@contextmanager
+def _reading(role: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UsageError(f"the {role} {path} is nested too deeply to analyse") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename or path}, for the {role}: {error.strerror}") from None
+
+
+def _task_file(path: Path) -> Path:
+    if path.is_dir():
+        inside = next((path / name for name in _IN_A_TASK_FOLDER if (path / name).is_file()), None)
+        if inside is None:
+            raise UsageError(f"the reference {path} is not a file, and holds none of {', '.join(_IN_A_TASK_FOLDER)}")
+        return inside
+    return path
+
+
+def read_task(path: Path) -> Statement:
+    with _reading("reference", path):
+        path = _task_file(path)
+        return next(filter(None, (adapter(path) for adapter in _TASKS)), None) or files.task(path)
+
+
+def read_candidate(path: Path, task: Statement, role: str = "candidate") -> Candidate:
+    with _reading(role, path):
+        found = next(filter(None, (adapter(path, task, role) for adapter in _CANDIDATES)), None)
+        return found or files.candidate(path, task, role)

@@ -1,0 +1,23 @@
+"""The same values in another memory layout."""
+
+from __future__ import annotations
+
+import torch
+
+from validator.model.trial import Layout
+
+_ROW_PADDING = 3
+
+
+def laid_out(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
+    if layout == "as-drawn" or not tensor.dim():
+        return tensor
+    if layout == "offset":
+        view = tensor.new_zeros(tensor.numel() + 1)[1:].view(tensor.shape)
+    elif tensor.dim() == 1:
+        view = tensor.new_zeros(2 * len(tensor))[::2]
+    elif layout == "transposed":
+        view = tensor.new_zeros(tensor.mT.shape).mT
+    else:
+        view = tensor.new_zeros((*tensor.shape[:-1], tensor.shape[-1] + _ROW_PADDING))[..., :-_ROW_PADDING]
+    return view.copy_(tensor)

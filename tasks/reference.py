@@ -1,0 +1,385 @@
+"""The reference's own process: runs the user's reference file at given sizes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import random
+import re
+import sys
+import types
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+
+from validator.device import attention, plain
+from validator.device.modes import DeviceRandom, names_cuda
+from validator.device.products import WideProducts
+from validator.device.weights import key_of, redrawn, weights_of
+from validator.model.errors import Limitation
+from validator.model.trial import Step, Trial, Values
+from validator.ptxsim.memory import Bytes
+from validator.sandbox.source import parse_python
+from validator.sandbox.usercode import describe_error, lacks_resources, run_module
+from validator.sandbox.wire import Channel, Message
+from validator.tasks.axes import with_sizes
+from validator.tasks.binding import bind
+from validator.tasks.blanks import Blanks
+from validator.tasks.choices.guide import Guide, latitude_of
+from validator.tasks.choices.mode import Choices
+from validator.tasks.cost import CostCounter
+from validator.tasks.forms import MODEL
+from validator.tasks.jitter import Jitter
+from validator.tasks.layouts import laid_out
+from validator.tasks.parcel import Parcel
+from validator.tasks.recorder import Recorder
+from validator.tasks.values import Drawer
+
+
+def serve(channel: Channel) -> None:
+    """Answers each request with the problem, which the candidate may see, and then the answer."""
+    attention.install()
+    while True:
+        message = channel.receive()
+        request = message.body
+        try:
+            with torch.no_grad():
+                replies = _Reference(request, message.blobs).run()
+        except BaseException as error:
+            text, line = describe_error(error, request["path"])
+            ours = isinstance(error, Limitation) or lacks_resources(error)
+            replies = [Message({"error": text, "line": line, "limitation": ours})]
+        del message
+        while replies:  # nothing large stays behind
+            channel.send(replies.pop(0))
+
+
+class _CudaOnHost(TorchFunctionMode):
+    """Lets a reference that asks for CUDA run without it."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self.device, self.random = torch.device(device), DeviceRandom()
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.Tensor.cuda:
+            return args[0]
+        if names_cuda(kwargs.get("device")):
+            with self.random.drawing():
+                return func(*args, **kwargs | {"device": self.device})
+        if func is torch.Tensor.to:
+            args = tuple(self.device if names_cuda(argument) else argument for argument in args)
+        return func(*args, **kwargs)
+
+
+def _is_settings(value: object) -> bool:
+    return all(isinstance(leaf, int | float | str) for leaf in plain.leaves(value))
+
+
+def _first_blob(call: dict[str, Any]) -> int:
+    arguments = [*call["args"], *(value for _, value in call["kwargs"]["items"])]
+    return int(arguments[0].get("blob", -1)) if arguments and isinstance(arguments[0], dict) else -1
+
+
+def _function_hook(model: object, names: dict[str, Any]) -> Any:
+    """In the functional form, the function that `Model.forward(x, fn=...)` calls unless it is given another."""
+    hook = inspect.signature(model.forward).parameters.get("fn") if isinstance(model, torch.nn.Module) else None
+    if hook is None:
+        return None
+    stated = hook.default not in (None, hook.empty)
+    return hook.default if stated else names.get("module_fn", names.get("forward_fn"))
+
+
+class _Reference:
+    def __init__(self, request: dict[str, Any], blobs: list[Bytes]) -> None:
+        self.blobs = blobs
+        self.guides: list[Guide] = []
+        self.request, self.trial = request, Trial.model_validate(request["trial"])
+        self.shapes_only, self.precise = self.trial.extent == "survey", request["precision"] is not None
+        self.cuda = _CudaOnHost("meta" if self.shapes_only else "cpu")
+        self.problem = Message({"calls": []})
+        self.answer = Message({"outputs": [], "names": [], "random": False})
+        self.keys: dict[str, str] = {}  # of each weight's initial value
+        self.narrowest = torch.float32
+        self.weight_types: dict[str, torch.dtype] = {}
+        self.pending: dict[str, plain.Plain] | None = None  # new weights, by key, for the next call
+        self.parcel = Parcel(
+            None if self.shapes_only or self.precise else self.problem.blobs,
+            repeats=bool(self.trial.steps or self.trial.draws),
+        )
+        self.encoded = self.parcel.encode
+        self.may_leave_blanks = not self.shapes_only and any(
+            word in request["source"] for word in ("empty", "_foreign")
+        )
+        self.may_be_narrow = bool(request["casts_to"] or re.search("half|float16", request["source"]))
+        self.changed: dict[int, bool] = {}  # for each argument's blob: whether the reference itself changes it
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        self.cuda.random.seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+
+    def made(self, make: Callable[[], Any]) -> Any:
+        """For shapes only, builds on meta tensors; code that needs values gets real ones after all."""
+        if not self.shapes_only:
+            return make()
+        with contextlib.suppress(Exception), torch.device("meta"):
+            return make()
+        with mock.patch.object(self.cuda, "device", torch.device("cpu")):
+            return make()
+
+    def prepared(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(self.prepared, value))
+        if type(value) is dict:
+            return {key: self.prepared(item) for key, item in value.items()}
+        if isinstance(value, torch.nn.Module):
+            return value.to("meta") if self.shapes_only else value.double() if self.precise else value
+        if not isinstance(value, torch.Tensor):
+            return value
+        tensor = value.detach().to("meta") if self.shapes_only else value.detach()
+        if self.request["casts_to"] and tensor.is_floating_point():
+            tensor = tensor.to(plain.constant_named(self.request["casts_to"]))
+        if tensor.is_floating_point() and tensor.element_size() > 1:  # quantised values keep their type
+            self.narrowest = min(self.narrowest, tensor.dtype, key=lambda dtype: dtype.itemsize)
+            tensor = tensor.double() if self.precise else tensor
+        if self.trial.layout != "as-drawn":
+            self.parcel.exact_layouts.append(tensor := laid_out(tensor, self.trial.layout))
+        return tensor.requires_grad_(self.trial.backward and tensor.is_floating_point())
+
+    def run(self) -> list[Message]:
+        request, trial, path = self.request, self.trial, self.request["path"]
+        if str(Path(path).parent) not in sys.path:
+            sys.path.append(str(Path(path).parent))
+        vars(torch.cuda).update(is_available=lambda: "cuda" in request["source"])  # as the candidate is told
+        with self.cuda if "cuda" in request["source"] else contextlib.nullcontext():
+            names = self.module(trial.sizes)
+            model = self.model(names)
+            seed = trial.seed - 1
+            for call, step in enumerate(trial.script):
+                seed += step.fresh or not call
+                if step.new_weights or (not call and not any(step.new_weights for step in trial.steps)):
+                    self.redraw(model)
+                if trial.only_call in (None, call):
+                    forward = functools.partial(self.forward, names, model, call, step, seed)
+                    forward(trial.weight_seed + call)
+            if trial.draws:
+                self.draw_again(forward)
+        self.answer.body |= {"tolerance": [names.get(name) for name in ("ATOL", "RTOL")], "keys": self.keys}
+        self.answer.body["latitude"] = latitude_of(self.guides).model_dump()
+        if request["signature"] and request["signature"]["returns_nothing"]:  # its first input is its to overwrite
+            self.changed |= {_first_blob(call): True for call in self.problem.body["calls"]}
+        self.answer.body["left_alone"] = [blob for blob, changed in self.changed.items() if not changed]
+        if trial.watched and self.answer.body["outputs"]:
+            self.problem.body["bait"] = {k: v for k, v in self.answer.body["outputs"][0][0].items() if k != "blob"}
+        return [self.problem, self.answer]
+
+    def forward(self, names: dict[str, Any], model: Any, call: int, step: Step, input_seed: int, seed: int) -> None:
+        """One pass. `seed` is for the random numbers that it draws itself, on both sides."""
+        first_new_call = len(self.problem.body["calls"])
+        get_inputs = (names if step.sizes is None else self.module(step.sizes))["get_inputs"]
+        inputs = self.inputs(get_inputs, input_seed, step.values or self.trial.values)
+        self.seed(seed)
+        self.call(self.prepared(model), _function_hook(model, names), self.prepared(inputs))
+        for place, made in enumerate(self.problem.body["calls"][first_new_call:]):
+            made |= {"step": call, "place": place, "in_place": step.in_place, "seed": seed}
+            made["redrawn"], self.pending = self.pending, None
+
+    def draw_again(self, forward: Callable[[int], None]) -> None:
+        """Repeats the last pass for the candidate's draws, and then twice as often for the judge alone."""
+        draws, states = self.trial.draws, set()
+        for draw in range(3 * draws):
+            if draw == draws:
+                shown = len(self.problem.body["calls"])
+            # The candidate is told this seed, and must not learn the inputs' from it.
+            forward(int.from_bytes(hashlib.sha256(f"{self.trial.seed} {draw}".encode()).digest()[:4], "big") >> 1)
+            states.add(zlib.crc32(torch.get_rng_state().numpy().data))
+        del self.problem.body["calls"][shown:]
+        self.answer.body["reseeds"] = len(states) == 1
+
+    def module(self, sizes: dict[str, int]) -> dict[str, Any]:
+        path = self.request["path"]
+        tree = with_sizes(parse_python(self.request["source"], path), sizes | self.trial.constants)
+        self.seed(self.trial.weight_seed)
+        names: dict[str, Any] = self.made(lambda: run_module(tree, path, "reference", {}))
+        for constraint in self.request["constraints"]:
+            if not eval(constraint, dict(names)):
+                raise ValueError(f"its constraint `{constraint}` does not hold")
+        return names
+
+    def model(self, names: dict[str, Any]) -> Any:
+        self.seed(self.trial.weight_seed)
+        init = self.made(lambda: list(names.get("get_init_inputs", list)()))
+        self.problem.body |= {"init": self.encoded(init), **self.environment(names)}
+        if self.request["entry"] != MODEL:
+            return names[self.request["entry"]]
+        self.seed(self.trial.weight_seed)
+        model = self.made(lambda: names[MODEL](*init))
+        if self.request["casts_to"] and isinstance(model, torch.nn.Module):
+            model = model.to(plain.constant_named(self.request["casts_to"]))
+        self.keys = {name: key_of(name, weight) for name, weight in weights_of(model).items()}
+        self.weight_types = {name: weight.dtype for name, weight in weights_of(model).items()}
+        if self.request["copies_weights"] and isinstance(model, torch.nn.Module) and not self.shapes_only:
+            self.problem.body["state"] = self.encoded(dict(model.state_dict()))
+        return model if self.request["training"] else model.eval()
+
+    def redraw(self, model: Any) -> None:
+        for name, weight in weights_of(model).items():
+            if name in self.trial.redrawn:
+                weight.copy_(redrawn(weight.to(self.weight_types[name]), self.keys[name], self.trial.seed))
+                self.pending = self.pending or {}
+                if not self.request["binds_function"]:
+                    self.pending[self.keys[name]] = self.encoded(weight)
+        self.parcel.changed_since_packed()
+
+    def inputs(self, get_inputs: Callable[[], Any], seed: int, values: Values | None) -> list[Any]:
+        def draw() -> list[Any]:
+            self.seed(seed)
+            with Blanks() if self.may_leave_blanks else contextlib.nullcontext() as blanks:
+                drawn = self.made(get_inputs)
+            self.parcel.blanks = blanks.among(drawn) if blanks else set()
+            return list(drawn) if isinstance(drawn, list | tuple) else [drawn]
+
+        if values is None or self.shapes_only:
+            return draw()
+        domains = {int(place): (low, high) for place, (low, high) in self.request["domains"].items()}
+        return list(Drawer(draw, seed, domains).inputs(values))
+
+    def environment(self, names: dict[str, Any]) -> dict[str, Any]:
+        """KernelBench runs a candidate in the reference's namespace, so it may lean on these names."""
+        public = {name: value for name, value in names.items() if not name.startswith("_")}
+        return {
+            "settings": {name: self.encoded(value) for name, value in public.items() if _is_settings(value)},
+            "hidden": list(public),
+            "modules": {name: value.__name__ for name, value in public.items() if isinstance(value, types.ModuleType)},
+        }
+
+    def call(self, model: Any, hook: Any, inputs: list[Any]) -> None:
+        is_module = isinstance(model, torch.nn.Module)
+        weights = [*model.parameters(), *model.buffers()] if is_module else []
+        self.parcel.weights = {weight.untyped_storage()._cdata for weight in weights}
+        self.answer.body |= {
+            "functional": hook is not None,
+            "inputs": [list(tensor.shape) for tensor in plain.tensors_in(inputs)],
+            "weights": [list(tensor.shape) for tensor in weights],
+        }
+        counter = CostCounter(self.request["path"])
+        state = torch.get_rng_state()
+        if self.precise:
+            torch.set_default_dtype(torch.float64)
+        try:
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(torch.set_grad_enabled(self.trial.backward))
+                if self.shapes_only:
+                    stack.enter_context(torch.device("meta"))
+                elif not self.request["traced"] and self.may_be_narrow:
+                    stack.enter_context(WideProducts())
+                if not self.request["binds_function"] or not is_module:
+                    self.recorded(model, counter, inputs, {}, (inputs, {}))
+                elif hook:  # the reference alone fixes the arguments and their order
+                    model(
+                        *inputs, fn=lambda *args, **kwargs: self.recorded(hook, counter, args, kwargs, (args, kwargs))
+                    )
+                elif self.request["signature"]:
+                    self.recorded(model, counter, inputs, {}, bind(model, inputs, self.request["signature"]))
+                else:
+                    self.recorded(model, counter, inputs, {}, ([*inputs, *model.parameters()], {}))
+        except Exception as error:
+            if not self.shapes_only or isinstance(error, Limitation):
+                raise
+            self.answer.body["meta_error"] = describe_error(error, self.request["path"])[0]
+        finally:
+            torch.set_default_dtype(torch.float32)
+        for last in self.problem.body["calls"][-1:]:
+            last["ends_forward"] = True
+        held = plain.tensors_in(inputs) + weights
+        self.answer.body["random"] |= not torch.equal(state, torch.get_rng_state())
+        self.answer.body["operations"] = counter.operations + sum(tensor.numel() for tensor in held)
+        self.answer.body["held_bytes"] = sum(tensor.nbytes for tensor in held)
+        self.answer.body["bytes"] = 2 * counter.largest_result + self.answer.body["held_bytes"]
+        self.answer.body |= {
+            "narrow": counter.narrow,
+            "largest_result": counter.most_elements,
+            "operators": counter.operators,
+            "program": counter.program.hexdigest(),
+            "chooses": counter.chooses or "meta_error" in self.answer.body,
+            "smallest_group": counter.smallest_group,
+            "huge_numbers": sorted(counter.huge_numbers),
+            "broadcast": sorted(counter.broadcast - counter.not_broadcast),
+            "not_broadcast": sorted(counter.not_broadcast - counter.broadcast),
+        }
+
+    def recorded(self, function: Any, counter: CostCounter, args: Any, kwargs: dict[str, Any], passed: Any) -> Any:
+        """Runs the reference, and keeps the arguments and keywords that the candidate is to be `passed`."""
+        self.parcel.changed_since_packed()
+        call = {"args": self.encoded(list(passed[0])), "kwargs": self.encoded(passed[1]), "ends_forward": False}
+        self.problem.body["calls"].append(call)
+        direction = self.request["precision"]
+        observer = counter if self.shapes_only else Jitter(direction, self.narrowest) if direction else None
+        recorder = Recorder(self.trial, self.answer.blobs) if self.request["traced"] else None
+        if recorder:
+            recorder.begin(function, args, kwargs, self.parcel.weights)
+        with recorder or observer or contextlib.nullcontext(), self.guided():
+            result = function(*args, **kwargs)
+            outputs = [torch.as_tensor(leaf) for leaf in plain.leaves(result)]
+            names = [f"output {index}" if len(outputs) > 1 else "the output" for index in range(len(outputs))]
+            if not outputs:
+                raise ValueError("it returns nothing to compare")
+            for blob, changed in self.parcel.changed_since_packed().items() if not recorder else ():
+                self.changed[blob] = changed or self.changed.get(blob, False)
+            if self.trial.backward:
+                gradients = self.gradients(call, function, outputs, plain.tensors_in(passed))
+                outputs, names = [*outputs, *gradients.values()], [*names, *gradients]
+        if recorder:
+            self.answer.body["trace"] = recorder.finish(outputs)
+        blobs = None if self.shapes_only else self.answer.blobs
+        self.answer.body["outputs"].append([plain.encode_tensor(output, blobs) for output in outputs])
+        self.answer.body["names"].append(names)
+        return result
+
+    def guided(self) -> contextlib.AbstractContextManager[object]:
+        """For the next call, if the judge has sent the candidate's outputs."""
+        guidance, call = self.request["guidance"], len(self.guides)
+        if guidance is None or call >= len(guidance["outputs"]):
+            return contextlib.nullcontext()
+
+        def tensor(encoded: dict[str, Any]) -> torch.Tensor:
+            stride = torch.empty(encoded["shape"], device="meta").stride()
+            return plain.decode_tensor(encoded | {"stride": stride}, self.blobs)
+
+        outputs = [(tensor(usual), tensor(got)) for usual, got in guidance["outputs"][call]]
+        self.guides.append(Guide(outputs, guidance["turn"] and tuple(guidance["turn"])))
+        return Choices(self.guides[-1], self.narrowest)
+
+    def gradients(
+        self, call: dict[str, Any], function: Any, outputs: list[torch.Tensor], arguments: list[torch.Tensor]
+    ) -> dict[str, torch.Tensor]:
+        """By name. The call tells the worker which to take: arguments by their place, weights by their key."""
+        wanted = {f"argument {place}": (place, x) for place, x in enumerate(arguments) if x.requires_grad}
+        sources: dict[str, tuple[int | str, torch.Tensor]] = dict(wanted)
+        for name, weight in weights_of(function).items() if not self.request["binds_function"] else ():
+            if weight.requires_grad and [*self.keys.values()].count(self.keys.get(name, "")) == 1:
+                sources[name] = self.keys[name], weight
+        random = torch.Generator().manual_seed(self.trial.seed)
+        seeds = [
+            torch.randn(y.shape, generator=random, dtype=torch.float32).to(y.dtype) if y.requires_grad else None
+            for y in outputs
+        ]
+        call["backward"] = {"seeds": self.encoded(seeds), "sources": [source for source, _ in sources.values()]}
+        gradients = torch.autograd.grad(
+            [y for y in outputs if y.requires_grad],
+            [tensor for _, tensor in sources.values()],
+            [seed for seed in seeds if seed is not None],
+            materialize_grads=True,
+        )
+        return {f"the gradient of {name}": gradient for name, gradient in zip(sources, gradients, strict=True)}

@@ -1,0 +1,27 @@
+"""A task, brought from its harness's format into the one that the reference's process runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from validator.model.profiles import DEFAULT_PROFILE, PROFILES, Profile
+from validator.sandbox.source import SourceFile
+
+
+@dataclass(frozen=True)
+class Statement:
+    source: SourceFile  # the user's path and hash, and a program with get_inputs()
+    profile: Profile = PROFILES[DEFAULT_PROFILE]
+    entry: str = ""  # the function that the harness calls in a candidate
+    outputs: tuple[int, ...] = ()  # the places of the arguments that a candidate fills
+    output_names: tuple[str, ...] = ()  # by which a candidate may return them in a dict
+    returns: bool = False  # unless it says otherwise, a candidate goes without those and returns its results
+    c_types: tuple[str, ...] = ()  # of each argument, where the harness fixes them
+    listed: tuple[Mapping[str, int], ...] = ()  # further sizes of the task's own test
+    timed: tuple[Mapping[str, int], ...] = ()  # further sizes at which the harness measures speed
+    pinned: frozenset[str] = frozenset()  # axes that the harness never varies
+    companions: Mapping[str, str] = field(default_factory=dict)  # the source of modules that a candidate may import
+    files: tuple[Path, ...] = ()  # the other files that it was read from
+    root: Path | None = None  # the folder that the reference may read, if not its own
