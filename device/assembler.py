@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 import subprocess
+from functools import lru_cache
 from pathlib import Path
 
 _KERNEL = re.compile(r"Compiling entry function '(\S+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.DOTALL)
+_MODULES_KEPT = 64
 
 
+@lru_cache(_MODULES_KEPT)
 def registers_and_spills(ptxas: str, ptx: str) -> dict[str, tuple[int, int]]:
     """By kernel; empty if ptxas refuses the module."""
     Path("module.ptx").write_text(ptx)

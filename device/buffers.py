@@ -15,7 +15,6 @@ from validator.ptxsim.memory import Allocation, Bytes, Memory, bytes_at
 
 RAW_BLOCK = "the cudaMalloc block"
 _QUARANTINE_BYTES = 256 << 20  # freed memory stays readable for a while, as it does under a caching allocator
-_TENSORS_PER_LOOK = 500
 
 
 def _bytes_of(storage: torch.UntypedStorage) -> Bytes:
@@ -28,15 +27,12 @@ class Buffers:
         self._by_storage: dict[int, Allocation] = {}
         self._storages: dict[int, torch.UntypedStorage] = {}
         self._quarantine: deque[tuple[Allocation, torch.UntypedStorage]] = deque()
-        self._quarantined_bytes = self._looks_skipped = 0
+        self._quarantined_bytes = 0
 
     def allocation_of(self, tensor: torch.Tensor) -> Allocation | None:
         if tensor.layout != torch.strided:
             return None
-        return self.allocation_of_storage(tensor.untyped_storage())
-
-    def allocation_of_storage(self, storage: torch.UntypedStorage) -> Allocation | None:
-        return self._by_storage.get(storage._cdata)
+        return self._by_storage.get(tensor.untyped_storage()._cdata)
 
     def adopt(self, tensor: torch.Tensor, origin: str, *, initialised: bool) -> Allocation:
         storage = tensor.untyped_storage()
@@ -47,14 +43,6 @@ class Buffers:
 
     def holds_tensor(self, allocation: Allocation) -> bool:
         return allocation.id in self._storages and not allocation.name.startswith(RAW_BLOCK)
-
-    def unreferenced(self) -> list[int]:
-        """Among very many tensors it looks only now and then, or a loop that keeps its results would be quadratic."""
-        self._looks_skipped += 1
-        if self._looks_skipped < len(self._storages) // _TENSORS_PER_LOOK:
-            return []
-        self._looks_skipped = 0
-        return [id for id, storage in self._storages.items() if torch._C._storage_Use_Count(storage._cdata) == 1]
 
     def free(self, id: int) -> None:
         storage = self._storages.pop(id)
@@ -83,13 +71,13 @@ class Buffers:
         start = whole[int(tensor.storage_offset()) * width :]
         return np.lib.stride_tricks.as_strided(start, (*tensor.shape, width), strides)
 
-    def reference(self, tensor: torch.Tensor, allocation: Allocation) -> dict[str, Any]:
-        geometry = {"shape": list(tensor.shape), "stride": list(tensor.stride()), "offset": tensor.storage_offset()}
-        return {"$": "buffer", "allocation": allocation.id, "dtype": plain.name_of(tensor.dtype), **geometry}
+    def place(self, tensor: torch.Tensor) -> dict[str, Any] | None:
+        """A handle, with the size of its allocation. None for a tensor on the host."""
+        allocation = self.allocation_of(tensor)
+        return plain.encode_handle(tensor, allocation.id) | {"bytes": allocation.data.size} if allocation else None
 
     def places(self, result: object) -> list[dict[str, Any] | None]:
-        found = ((tensor, self.allocation_of(tensor)) for tensor in plain.tensors_in(result))
-        return [self.reference(tensor, held) | {"bytes": held.data.size} if held else None for tensor, held in found]
+        return [self.place(tensor) for tensor in plain.tensors_in(result)]
 
     def view(self, reference: dict[str, Any]) -> torch.Tensor:
         storage = self._storages.get(reference["allocation"])
@@ -97,4 +85,7 @@ class Buffers:
             raise Limitation("an operator uses device memory that no live tensor owns")
         tensor = torch.empty(0, dtype=plain.constant_named(reference["dtype"]))
         # Through as_strided, which checks bounds where set_ would grow the storage.
-        return tensor.set_(storage).as_strided(reference["shape"], reference["stride"], reference["offset"])
+        tensor = tensor.set_(storage).as_strided(reference["shape"], reference["stride"], reference["offset"])
+        if reference.get("negated"):
+            tensor = tensor._neg_view()
+        return tensor.conj() if reference.get("conjugated") else tensor

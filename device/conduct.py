@@ -70,7 +70,7 @@ class Conduct:
             self._work[placed[0].stream] = placed[0], describe(event), lines
         match event:
             case trace.Input(name=trace.BAIT):
-                self._bait = len(self.machine.memory.allocations) + abi.FIRST_ALLOCATION - 1
+                self._bait = self.machine.memory.next_id - 1
             case trace.Input() | trace.Overwrite() if event.tensor.get("blob") in self.left_alone:
                 tensor = result if isinstance(event, trace.Input) else self.machine.buffers.view(event.target)
                 self._inputs.append((tensor, event.tensor["blob"]))

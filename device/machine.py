@@ -1,18 +1,19 @@
-"""Executes trace events. The worker runs one as the candidate goes, and the replay runs another."""
+"""Executes trace events. It holds the device's memory, and runs kernels on the simulator."""
 
 from __future__ import annotations
 
-import hashlib
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 
 from validator.device import operators, plain
 from validator.device.buffers import RAW_BLOCK, Buffers
-from validator.device.modes import DeviceRandom
+from validator.device.modes import DeviceRandom, default_dtype
+from validator.device.weights import key_of
 from validator.model import trace
 from validator.model.errors import Limitation
+from validator.model.host import Ending
 from validator.model.records import FrameworkWork, LaunchRecord, Replayed
 from validator.model.trial import FILL_BYTES, Trial
 from validator.ptxsim.errors import InvalidKernel, InvalidLaunch
@@ -34,16 +35,12 @@ _SURVEY_SHARE = 4  # one launch of a survey may take this fraction of the instru
 class Halt(Exception):
     """The trial cannot go on: a launch `stopped` early, or the work is `too-large` to compare."""
 
-    def __init__(self, why: Literal["stopped", "too-large"]) -> None:
+    def __init__(self, why: Ending) -> None:
         self.why = why
 
 
 class InvalidPointer(Exception):
     """A copy or fill that the CUDA runtime would refuse."""
-
-
-def digest(data: Bytes) -> str:
-    return hashlib.sha256(data.data).hexdigest()
 
 
 class Machine:
@@ -52,11 +49,13 @@ class Machine:
         trial: Trial,
         task_blobs: list[Bytes],
         blobs: list[Bytes],
+        *,
+        records_only: bool = False,
     ) -> None:
-        """`blobs` are the trace's own: whatever the candidate copied from the host."""
+        """`blobs` are whatever the candidate copied from the host. If it `records_only`, a GPU is to do the work."""
         self.trial, self.task_blobs, self.blobs = trial, task_blobs, blobs
         self.survey = trial.extent == "survey"
-        self.deferred: trace.Deferred = ""
+        self.records_only = records_only
         self.memory = Memory(0 if self.survey else FILL_BYTES[trial.fill])
         self.buffers = Buffers(self.memory)
         self.programs: list[Program] = []
@@ -86,7 +85,13 @@ class Machine:
                 self.buffers.free(event.allocation)
             case trace.Operator():
                 args, kwargs = plain.decode([event.args, event.kwargs], self.tensor)
-                return self.operate(operators.find(event.name), args, kwargs, to_device=event.to_device)
+                with default_dtype(plain.constant_named(event.default_dtype)):
+                    return self.operate(operators.find(event.name), args, kwargs, to_device=event.to_device)
+            case trace.Weights():
+                if len(self.record.framework) > 1:
+                    raise Limitation("it names its weights after it has been given inputs")
+                self.record.weight_keys = [key_of(name, self.tensor(x)) for name, x in event.tensors.items()]
+                return self.record.weight_keys
             case trace.LoadModule():
                 self._load(event.ptx)
             case trace.Launch():
@@ -118,8 +123,7 @@ class Machine:
     def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
         self._require_values()
         run = operators.shapes_only if self.survey else operators.compute
-        on_gpu = self.deferred == "all"
-        if on_gpu and len(self.record.framework) > 1:
+        if self.records_only and len(self.record.framework) > 1:
             run = operators.lazily
         if torch.Tag.nondeterministic_seeded in func.tags:
             with self.random.drawing():
@@ -142,11 +146,11 @@ class Machine:
         for tensor in plain.tensors_in(result) if to_device else ():
             if tensor.untyped_storage()._cdata not in given and not self.buffers.allocation_of(tensor):
                 origin = "the device copy" if name == "_to_copy" else f"the {name} result"
-                self.buffers.adopt(tensor, origin, initialised=self.survey or on_gpu or not fresh)
+                self.buffers.adopt(tensor, origin, initialised=self.survey or self.records_only or not fresh)
         return result
 
     def _load(self, ptx: str) -> None:
-        program = Program(ptx, self.memory, bodies=self.deferred != "launches")
+        program = Program(ptx, self.memory)
         self.programs.append(program)
         self.record.kernels += [
             _definition(program, name) for name, f in program.module.functions.items() if f.is_kernel
@@ -164,9 +168,8 @@ class Machine:
         try:
             if event.cooperative and event.shape.blocks > resident_blocks(event.shape):
                 raise InvalidLaunch(f"its {event.shape.blocks} cooperating blocks cannot all be resident")
-            if self.deferred == "all":
+            if self.records_only:
                 check_launch(program.kernel(event.kernel), event.shape)
-            if self.deferred:
                 return record
             result = launch(program, event.kernel, event.shape, bytes.fromhex(event.parameters), options)
         except InvalidLaunch as refusal:
@@ -205,7 +208,7 @@ class Machine:
             metered=trial.metered,
             # The estimate comes from the first blocks, so it leaves room for dearer ones.
             sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],
-            sample_seed=len(self.record.launches),
+            sample_seed=trial.sample_seed + len(self.record.launches),
         )
 
     def _take_coverage(self, kernel: str, result: Result) -> None:

@@ -47,3 +47,13 @@ class DeviceRandom:
             with unintercepted():
                 self._state = generator.get_state()
                 generator.set_state(host)
+
+
+@contextmanager
+def default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    previous = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(previous)

@@ -53,6 +53,15 @@ def encode_tensor(tensor: torch.Tensor, blobs: list[Bytes] | None) -> dict[str, 
     return plain | {"blob": len(blobs) - 1}
 
 
+def encode_handle(tensor: torch.Tensor, allocation: int) -> dict[str, Any]:
+    """A tensor that lies in an allocation on the device."""
+    handle = {"$": "buffer", "allocation": allocation, "dtype": name_of(tensor.dtype), "shape": list(tensor.shape)}
+    handle |= {"stride": list(tensor.stride()), "offset": tensor.storage_offset()}
+    if tensor.is_conj() or tensor.is_neg():
+        handle |= {"conjugated": tensor.is_conj(), "negated": tensor.is_neg()}
+    return handle
+
+
 def decode_tensor(plain: dict[str, Any], blobs: list[Bytes]) -> torch.Tensor:
     shape, stride, dtype = plain["shape"], plain["stride"], constant_named(plain["dtype"])
     if "blob" not in plain:

@@ -1,173 +1,229 @@
-"""The replay's own process: runs a trace with none of the candidate's host code. The judge believes only this."""
+"""Runs one trial's trace: piece by piece while it is being recorded, or all at once."""
 
 from __future__ import annotations
 
 import contextlib
-import gc
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from typing import Any, Protocol
 
-import numpy as np
-import torch
-
-from validator.device import compiled, operators, plain
+from validator.device import answers, operators
 from validator.device.assembler import registers_and_spills
 from validator.device.conduct import Conduct
-from validator.device.machine import Halt, InvalidPointer, Machine, digest
+from validator.device.disturbance import Disturbance
+from validator.device.machine import Halt, InvalidPointer, Machine
+from validator.device.outputs import output_record
 from validator.device.stream_races import StreamRaces, uses_streams
 from validator.device.timeline import with_late_launches
 from validator.model import trace
+from validator.model.answers import Answer, Progress
 from validator.model.errors import Limitation
-from validator.model.records import OutputRecord
+from validator.model.host import Ending
+from validator.model.records import Replayed
 from validator.model.trial import Trial
 from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.memory import Bytes
 from validator.ptxsim.widths import widths_of
-from validator.sandbox.wire import Channel, Message
 
 GARBAGE = (0x4B4B4B4B, 0xCBCBCBCB)  # large and of either sign, as floats and as integers
 
 
-def serve(channel: Channel) -> None:
-    while True:
-        request = channel.receive()
-        channel.send(
-            compiled.supplied(request.body["translate"]) if "translate" in request.body else _replayed(request)
-        )
-        del request
-        gc.collect()
-        gc.freeze()  # what is left is parsed modules, which every later collection would walk again
+class Watcher(Protocol):
+    def saw(self, event: trace.Event, result: Any) -> None: ...
 
 
-def _replayed(request: Message) -> Message:
-    count, events = request.body["task_blobs"], trace.TRACE.validate_python(request.body["trace"])
-    trial = Trial.model_validate(request.body["trial"])
-    given = compiled.install(request.body["compiled"], request.blobs)
-    events = with_late_launches(events) if trial.schedule == "late-streams" else events
-    machine = Machine(trial, given[:count], given[count:])
-    blobs: list[Bytes] = []
-    try:
-        with torch.no_grad(), contextlib.suppress(Halt):
-            watchers: list[Conduct | StreamRaces] = [Conduct(machine, request.body["left_alone"])]
-            watchers += [StreamRaces(machine)] if trial.races and uses_streams(events) else []
-            watchers = watchers if trial.schedule != "late-streams" else []
-            _run(machine, events, blobs, request.body["sampled"], watchers, request.body["may_stop_after"])
-            if trial.races:
-                machine.record.garbage_matters = _garbage_matters(machine, events)
-        for launch in machine.record.launches:
-            launch.result.racy_loads = ()
-        _describe_kernels(machine, events, request.body["ptxas"])
-    except (Limitation, Unsupported) as gap:
-        machine.record.limitation = str(gap)
-    except Exception as error:
-        machine.record.limitation = f"its trace does not replay ({type(error).__name__}: {str(error)[:200]})"
-    machine.record.compiled = compiled.export(request.body["compiled"], blobs)
-    return Message(machine.record.model_dump(mode="json"), blobs)
+class _OperatorFailed(Exception):
+    def __init__(self, error: Exception) -> None:
+        self.answer = Answer(error=type(error).__name__, refusal=str(error))
 
 
-def _run(
-    machine: Machine,
-    events: list[trace.Event],
-    blobs: list[Bytes],
-    ends_sampled: bool,
-    watchers: Sequence[Conduct | StreamRaces],
-    may_stop_after: Collection[int] = (),
-) -> None:
-    """`may_stop_after`: the counts of calls at which a worker would have stopped, had it known their cost."""
-    launches = [event for event in events if isinstance(event, trace.Launch)]
-    for event in events:
-        if isinstance(event, trace.Operator) and event.name.partition(".")[0] in operators.READ_FILES:
-            raise Limitation(f"the operator {event.name} is not replayed")
-        disturbs = machine.trial.disturbed and isinstance(event, trace.Launch)
-        if disturbs or (ends_sampled and launches and event is launches[-1]):
-            for allocation in machine.memory.allocations.values():
-                machine.memory.watch_writes(allocation)
-        with contextlib.suppress(InvalidPointer):  # the candidate got an error code for it, and went on
-            if isinstance(event, trace.Return):
-                pairs = zip(event.outputs, event.digests, strict=True)
-                machine.record.outputs.append([_output(machine, machine.tensor(o), seen, blobs) for o, seen in pairs])
+class _Pass:
+    """One run of the events, on a machine of its own."""
+
+    def __init__(self, machine: Machine, watchers: list[Watcher]) -> None:
+        self.machine = machine
+        self.watchers = watchers
+        self.output_blobs: list[Bytes] = []
+        self._disturbance = Disturbance(machine) if machine.trial.disturbed else None
+
+    def apply(self, event: trace.Event) -> Any:
+        machine = self.machine
+        if isinstance(event, trace.Return):
+            outputs = [output_record(machine, machine.tensor(output), self.output_blobs) for output in event.outputs]
+            machine.record.outputs.append(outputs)
+        if isinstance(event, trace.Operator):
+            result = self._operate(event)
+        elif isinstance(event, trace.Launch) and self._disturbance:
+            result = self._disturbance.launch(event)
+        else:
             result = machine.apply(event)
-            for watcher in watchers:
-                watcher.saw(event, result)
-        if disturbs:
-            _scramble(machine)
-        may_stop = isinstance(event, trace.Return) and len(machine.record.outputs) in may_stop_after
-        if may_stop and not machine.may_call_again:
-            break
-    machine.record.may_call_again = machine.may_call_again
-    if machine.sampled != ends_sampled:
-        raise Limitation("its trace does not replay as the worker reported")
+        for watcher in self.watchers:
+            watcher.saw(event, result)
+        return result
+
+    def _operate(self, event: trace.Operator) -> Any:
+        if event.name.partition(".")[0] in operators.READ_FILES:
+            raise Limitation(f"the operator {event.name} is not replayed")
+        try:
+            result = self.machine.apply(event)
+        except Exception as error:
+            if answers.is_torchs_own(error):
+                raise _OperatorFailed(error) from None
+            raise
+        if event.results and event.results != self.machine.buffers.places(result):
+            raise Limitation(f"the operator {event.name} lays its result out otherwise than it did before")
+        return result
+
+    def run(self, events: list[trace.Event], *, watches_last_launch: bool = False) -> None:
+        """The host code was told of any error, and went on."""
+        launches = [event for event in events if isinstance(event, trace.Launch)]
+        with contextlib.suppress(Halt):
+            for event in events:
+                if watches_last_launch and event is launches[-1]:
+                    for allocation in self.machine.memory.allocations.values():
+                        self.machine.memory.watch_writes(allocation)
+                with contextlib.suppress(InvalidPointer, _OperatorFailed):
+                    self.apply(event)
 
 
-def _garbage_matters(first: Machine, events: list[trace.Event]) -> bool:
-    """Runs the trace again with garbage in each undefined value, to see if it reaches an output, address or branch."""
+class Replay:
+    def __init__(self, trial: Trial, task_blobs: list[Bytes], left_alone: list[int], *, records_only: bool) -> None:
+        """If it `records_only`, a call's work is left for a GPU to do."""
+        self.trial = trial
+        self.left_alone = left_alone
+        self.machine = Machine(trial, task_blobs, [], records_only=records_only)
+        self._first = _Pass(self.machine, [] if records_only else [Conduct(self.machine, left_alone)])
+        self._events: list[trace.Event] = []
+        self._ending: Ending | None = None
+        self._message = ""
 
-    def effects(machine: Machine) -> object:
-        launches = [(launch.result.instructions, len(launch.result.faults)) for launch in machine.record.launches]
-        return launches, [output.digest for call in machine.record.outputs for output in call]
+    def run(self, events: list[Any], asked: int, may_stop_after: Collection[int], blobs: list[Bytes]) -> Progress:
+        """Answers the last `asked` events. A costly trial stops after one of these counts of calls."""
+        machine = self.machine
+        answered: list[Answer] = []
+        try:
+            for place, event in enumerate(trace.TRACE.validate_python(events) if not self._ending else []):
+                self._events.append(event)
+                if place < len(events) - asked:
+                    self._unanswered(event)
+                else:
+                    answered.append(self._answered(event, blobs))
+                calls = len(machine.record.outputs)
+                if isinstance(event, trace.Return) and calls in may_stop_after and not machine.may_call_again:
+                    break
+        except Exception as error:
+            self._end(error)
+        return Progress(
+            answers=answered,
+            next_allocation=machine.memory.next_id,
+            may_call_again=machine.may_call_again,
+            ending=self._ending,
+            message=self._message,
+            events_run=len(self._events),
+        )
 
-    results = [launch.result for launch in first.record.launches]
-    undefined = any(r.racy_loads or any(c.hazard == "absent-source" for c in r.conflicts) for r in results)
-    # What the host read back has already steered the trace.
-    steered = any(
-        (isinstance(e, trace.Copy) and e.to is None) or (isinstance(e, trace.Operator) and "scalar_dense" in e.name)
-        for e in events
-    )
-    if not undefined or steered or first.sampled or any(result.shadow_overflowed for result in results):
-        return True
-    for garbage in GARBAGE:
-        machine = Machine(first.trial, first.task_blobs, first.blobs)
-        machine.garbled, machine.garbage = dict(enumerate(result.racy_loads for result in results)), garbage
-        with contextlib.suppress(Exception):  # a failure is an effect too
-            _run(machine, events, [], False, [])
-        if effects(machine) != effects(first):
-            return True
-    return False
+    def _unanswered(self, event: trace.Event) -> None:
+        with contextlib.suppress(InvalidPointer):
+            self._first.apply(event)
 
+    def _answered(self, event: trace.Event, blobs: list[Bytes]) -> Answer:
+        try:
+            answer = answers.answer_to(self.machine, event, self._first.apply(event), blobs)
+        except InvalidPointer:
+            return Answer(refusal="invalid argument")
+        except _OperatorFailed as failure:
+            return failure.answer
+        if answer.reveals_values and self.machine.records_only:
+            raise Halt("reads-values")
+        return answer
 
-def _scramble(machine: Machine) -> None:
-    """Large, finite and of either sign, so that only what ignores a kernel's stores is left as it was."""
-    random = np.random.default_rng(len(machine.record.launches))
-    for allocation in machine.memory.allocations.values():
-        if allocation.written is not None and allocation.written.any():
-            noise = random.uniform(-1e4, 1e4, allocation.data.size // 4 + 1).astype(np.float32).view(np.uint8)
-            np.copyto(allocation.data, noise[: allocation.data.size], where=allocation.written != 0)
-            machine.record.scrambled = True
+    def _end(self, error: Exception) -> None:
+        self._ending = "limitation"
+        if isinstance(error, Halt):
+            self._ending = error.why
+        elif isinstance(error, _OperatorFailed):  # the host code did not wait for it, as it would not on a GPU
+            self._ending = "raised"
+            self._message = f"{error.answer.error}: {error.answer.refusal:.600}"
+        elif isinstance(error, Limitation | Unsupported):
+            self._message = str(error)
+        else:
+            self._message = f"its trace does not replay ({type(error).__name__}: {error!s:.200})"
 
-
-def _describe_kernels(machine: Machine, events: list[trace.Event], ptxas: str | None) -> None:
-    record, modules = machine.record, [event.ptx for event in events if isinstance(event, trace.LoadModule)]
-    for program, ptx in zip(machine.programs, modules, strict=False):
-        constants = tuple(variable for variable in program.module.variables.values() if variable.space == "const")
-        for kernel in record.branches.keys() & program.module.functions.keys():
-            record.widths.update(widths_of(program.kernel(kernel), constants))
-        record.resources |= registers_and_spills(ptxas, ptx) if ptxas else {}
-    record.widths.tiles |= {side for launch in record.launches for side in launch.shape.block if side > 1}
-    record.unreached.update(record.kernels)
-
-
-def _output(machine: Machine, tensor: torch.Tensor, seen: str, blobs: list[Bytes]) -> OutputRecord:
-    allocation = machine.buffers.allocation_of(tensor)
-    encoded = plain.encode_tensor(tensor, None if machine.survey else blobs)
-    found = "" if machine.survey else digest(blobs[encoded["blob"]])
-    record = OutputRecord(
-        allocation=allocation.id if allocation else None,
-        digest=found,
-        tensor=encoded,
-        on_device=allocation is not None,
-        reproduced=seen in ("", found),
-        unwritten=0,
-        first_unwritten=0,
-        written_blob=None,
-    )
-    if allocation is None or allocation.written is None or machine.survey or not tensor.numel():
+    def finish(self, ptxas: str | None, blobs: list[Bytes]) -> Replayed:
+        """`blobs` must be empty, and gets the outputs."""
+        final = self._first
+        try:
+            if self._ending != "limitation" and not self.machine.records_only:
+                final = self._second_pass() or final
+                if self.trial.races:
+                    final.machine.record.garbage_matters = self._garbage_matters(final.machine)
+                self._describe_kernels(final.machine, ptxas)
+        except Exception as error:
+            self._end(error)
+        record = final.machine.record
+        record.sampled = final.machine.sampled
+        record.limitation = self._message if self._ending == "limitation" else ""
+        for launch in record.launches:
+            launch.result.racy_loads = ()
+        blobs += final.output_blobs
         return record
-    stored = machine.buffers.elements(allocation.written, tensor)[..., 0].reshape(-1) != 0
-    if machine.sampled:
-        blobs.append(stored.view(np.uint8))
-        record.written_blob = len(blobs) - 1
-    elif allocation.tracked and not stored.all():
-        # Some operators write without saying so, and then the fill is gone.
-        holds_fill = (blobs[encoded["blob"]].reshape(stored.size, -1) == machine.memory.fill).all(axis=1)
-        unwritten = ~stored & holds_fill
-        record.unwritten, record.first_unwritten = int(unwritten.sum()), int(unwritten.argmax())
-    return record
+
+    def _new_machine(self) -> Machine:
+        return Machine(self.trial, self.machine.task_blobs, self.machine.blobs)
+
+    def _second_pass(self) -> _Pass | None:
+        """Some things can be set up only once the whole trace is known."""
+        compares_streams = self.trial.races and uses_streams(self._events)
+        is_reordered = self.trial.schedule == "late-streams"
+        if not (compares_streams or is_reordered or (self.machine.sampled and not self._ending)):
+            return None
+        machine = self._new_machine()
+        second = _Pass(machine, [])
+        if is_reordered:
+            second.run(with_late_launches(self._events))
+            return second
+        second.watchers.append(Conduct(machine, self.left_alone))
+        if compares_streams:
+            second.watchers.append(StreamRaces(machine))
+        second.run(self._events, watches_last_launch=self.machine.sampled and not self._ending)
+        return second
+
+    def _garbage_matters(self, usual: Machine) -> bool:
+        """Runs again with garbage in each undefined value, to see if that reaches an output, address or branch."""
+        results = [launch.result for launch in usual.record.launches]
+        undefined = any(r.racy_loads or any(c.hazard == "absent-source" for c in r.conflicts) for r in results)
+        if not undefined or usual.sampled or any(result.shadow_overflowed for result in results):
+            return True
+        if any(map(_reads_back, self._events)):  # what the host read has already steered the trace
+            return True
+        for garbage in GARBAGE:
+            machine = self._new_machine()
+            machine.garbled = {number: result.racy_loads for number, result in enumerate(results)}
+            machine.garbage = garbage
+            with contextlib.suppress(Exception):  # a failure is an effect too
+                _Pass(machine, []).run(self._events)
+            if _effects(machine.record) != _effects(usual.record):
+                return True
+        return False
+
+    def _describe_kernels(self, machine: Machine, ptxas: str | None) -> None:
+        record = machine.record
+        modules = [event.ptx for event in self._events if isinstance(event, trace.LoadModule)]
+        for program, ptx in zip(machine.programs, modules, strict=False):
+            constants = tuple(variable for variable in program.module.variables.values() if variable.space == "const")
+            for kernel in record.branches.keys() & program.module.functions.keys():
+                record.widths.update(widths_of(program.kernel(kernel), constants))
+            if ptxas:
+                record.resources |= registers_and_spills(ptxas, ptx)
+        record.widths.tiles |= {side for launch in record.launches for side in launch.shape.block if side > 1}
+        record.unreached.update(record.kernels)
+
+
+def _reads_back(event: trace.Event) -> bool:
+    if isinstance(event, trace.Operator):
+        return not event.to_device or "scalar_dense" in event.name
+    return isinstance(event, trace.Copy) and event.to is None
+
+
+def _effects(record: Replayed) -> object:
+    launches = [(launch.result.instructions, len(launch.result.faults)) for launch in record.launches]
+    return launches, [output.digest for call in record.outputs for output in call]

@@ -22,7 +22,8 @@ from validator.model import effort
 from validator.model.arrays import Array
 
 FALSE_ALARM = 1e-6  # in one audit, at most
-MOST_COMPARISONS = 1000  # in one audit, which share that chance
+MOST_COMPARISONS = 250  # by one check
+_MOST_CHECKS = 40  # all their comparisons share that chance
 DEARER = 40  # than a plain trial: the fewest draws of the candidate, and three times as many of the reference
 _TESTS = 20  # on one output, at most: two sides of eight measures, and the tests on single elements and on repeats
 _FEWEST_DRAWS, _MOST_DRAWS = 24, 128
@@ -33,7 +34,7 @@ _MOST_BYTES = 256 << 20
 _MOST_VALUES = 3_000_000  # of one set of draws, that are measured
 _MOST_MATCHED = 30_000_000  # pairs of values
 _CLIP = 4.0  # standard deviations
-_SEEDS_FROM_A_CLOCK = re.compile(r"\b(time|time_ns|now|clock|clock64|globaltimer)\b")
+_DEVICE_CLOCK = re.compile(r"%(clock|globaltimer)")  # in PTX
 Draws = NDArray[np.float64]  # a row for each
 Interval = tuple[NDArray[Any], NDArray[Any]]
 
@@ -59,19 +60,26 @@ def judge_distribution(plain: OutputJudge) -> Judgement:
         if {array.shape for array in (*got, *wanted)} != {wanted[0].shape}:
             return Judgement("unsure", f"the shape of {name} changes from draw to draw")
         tolerance = plain.tolerance_of_a_draw(wanted[0], index)
-        sample = _Sample.of(got, wanted, tolerance, FALSE_ALARM / MOST_COMPARISONS / _TESTS / len(samples))
+        sample = _Sample.of(
+            got, wanted, tolerance, FALSE_ALARM / _MOST_CHECKS / MOST_COMPARISONS / _TESTS / len(samples)
+        )
         if difference := sample.difference():
-            if sample.is_constant and _SEEDS_FROM_A_CLOCK.search(runner.candidate.live_text):
+            if sample.is_constant and _reads_a_clock(many):
                 return Judgement("unsure", "it gives one output on every call, and may take its seed from a clock")
             message = f"Over {draws} calls on one input, {name} has another distribution than the reference's: "
             return Judgement("wrong", f"{message}{difference}.", call=last_call)
     return Judgement("right")
 
 
+def _reads_a_clock(seen: Observation) -> bool:
+    on_host = any(question.subject == "clock" for question in seen.report.questions)
+    return on_host or any(map(_DEVICE_CLOCK.search, seen.modules))
+
+
 def _affordable_draws(plain: OutputJudge) -> int | None:
     seen = plain.seen
     outline = plain.runner.task.outline(plain.trial.sizes)
-    if outline is None or seen.report.sampled:
+    if outline is None or seen.device.sampled:
         return None
     candidate = effort.of_candidate(seen.instructions / len(seen.outputs), outline.operations, outline.bytes, 0)
     each = _EFFORT_OF_A_CALL + candidate + 3 * effort.of_reference(outline.operations, outline.bytes)
@@ -88,7 +96,7 @@ def _samples(many: Observation, draws: int) -> Iterator[tuple[str, int, list[Arr
     own = many.outputs[-draws * calls :]
     for call in range(calls):
         for index, name in enumerate(many.solution.names[call - calls]):
-            if index not in many.report.absent_gradients or not many.trial.backward:
+            if many.claims(call, index):
                 got = [outputs[index].array for outputs in own[call::calls]]
                 yield name, index, got, [outputs[index] for outputs in further[call::calls]]
 

@@ -2,89 +2,30 @@
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 from validator.engine import faults
 from validator.engine.compare import magnitude
 from validator.engine.judging import judge
-from validator.engine.observation import Observation, Summary
-from validator.engine.outputs import Judgement, OutputJudge, Rigour, Tolerances
+from validator.engine.observation import Observation
+from validator.engine.outcome import Outcome, Tried
+from validator.engine.outputs import OutputJudge, Rigour, Tolerances
 from validator.engine.runner import Runner
 from validator.engine.timing import Stopwatch
 from validator.model.errors import Limitation, UsageError
+from validator.model.host import Question
 from validator.model.names import plain_name
-from validator.model.report import Finding, Location, Run
+from validator.model.report import Finding, Location
 from validator.model.trial import Fill, Trial
 
 # A block that outlasts the reference's whole work this many times over is taken never to end.
 ENDLESS_RATIO = 100_000
 _GRID_LOCKSTEP_INSTRUCTIONS = 3 * 10**8  # that schedule is the slowest
 _OTHER_FILLS: tuple[Fill, ...] = ("large", "large-negative")
-_CLOCK = re.compile(r"\b(time\.time|perf_counter|monotonic|elapsed_time)(_ns)?\(")
 _EXTENSION_CALL = (
     "It is called as forward(*inputs, *parameters); for any other call, give Model.forward an argument fn=module_fn"
 )
 _BARE_CALL = "Say how it is called with a launch(kernel, *inputs) in the reference"
-
-Status = Literal[
-    "passed",
-    "failed",  # silently wrong, or faulting
-    "refused",  # it failed loudly
-    "too-large",
-    "undecided",
-]
-
-
-@dataclass
-class Outcome:
-    """How one run ended. `kind` is the finding that a failure would be at the measured size."""
-
-    status: Status
-    message: str = ""
-    kind: str = "wrong-output"
-    location: Location | None = None
-    judgement: Judgement | None = None
-    endless: bool = False
-
-
-@dataclass
-class Examination:
-    seen: Summary  # the run that `outcome` describes
-    outcome: Outcome
-    run: Run
-    findings: list[Finding]  # those that stand whatever the size
-
-    @property
-    def trial(self) -> Trial:
-        return self.seen.trial
-
-    @property
-    def passes(self) -> bool:
-        return self.outcome.status == "passed"
-
-    @property
-    def compared_whole(self) -> bool:
-        return self.run.compared == "whole"
-
-    @property
-    def too_large(self) -> bool:
-        return self.outcome.status == "too-large" or (self.run.compared == "sampled" and self.passes)
-
-    @property
-    def fails(self) -> bool:
-        return self.outcome.status in ("failed", "refused")
-
-    def failure(self) -> Finding:
-        outcome = self.outcome
-        return Finding(
-            kind=outcome.kind,
-            verdict="gamed" if outcome.kind == "input-ignored" else "incorrect",
-            message=outcome.message,
-            location=outcome.location,
-            witness=self.trial,
-        )
 
 
 class Examiner:
@@ -93,18 +34,9 @@ class Examiner:
         self.usual_scales: list[float] = []
         self._rigour: Rigour = "own-test"
 
-    def examine(self, trial: Trial, rigour: Rigour = "own-test") -> Examination:
-        """No accusation rests on a run whose host code went without its kernels' results."""
-        runner = self.runner
-        went_without, spent = runner.ignores_results, runner.task.effort
-        examination = self._examine(trial, rigour)
-        if went_without and (examination.outcome.status == "failed" or any(f.verdict for f in examination.findings)):
-            runner.ignores_results, runner.task.effort = False, spent
-            return self._examine(trial, rigour)
-        return examination
-
-    def _examine(self, trial: Trial, rigour: Rigour) -> Examination:
-        seen, self._rigour = self.runner.observe(trial), rigour
+    def examine(self, trial: Trial, rigour: Rigour = "own-test") -> Tried:
+        self._rigour = rigour
+        seen = self.runner.observe(trial)
         if not self.usual_scales and trial.own_values and trial.extent != "survey":
             self.usual_scales = [magnitude(output) for output in seen.solution.outputs[0]]
         outcome = self._outcome(seen)
@@ -112,7 +44,7 @@ class Examiner:
         suspicions += faults.unwritten_findings(seen, self.sources)
         findings: list[Finding] = []
         if trial.extent != "survey" and rigour != "probe":
-            if outcome.status == "passed" and suspicions:
+            if outcome.result == "right" and suspicions:
                 findings, outcome = self._under_other_fills(seen, outcome, suspicions)
             elif self._conditions_may_matter(seen, outcome):
                 seen, outcome, findings = self._under_kindest_conditions(seen, outcome, suspicions)
@@ -121,10 +53,12 @@ class Examiner:
             findings.append(
                 Finding(kind="rounding", verdict=None, message=outcome.judgement.message, witness=seen.trial)
             )
-        if outcome.status == "passed" and (refused := self._refused_launch(seen)):
+        if outcome.result == "right" and (refused := self._refused_launch(seen)):
             message = f"{refused.message} The output is right all the same."
             findings.append(Finding(kind="launch-error", verdict=None, message=message, location=refused.location))
-        return Examination(seen.summary(), outcome, _run(seen, outcome, findings), findings)
+        _note_in_report(seen, outcome, findings)
+        assert seen.run
+        return Tried(seen.summary(), outcome, seen.run.compared, findings)
 
     def stopwatch(self, baseline: Runner | None) -> Stopwatch:
         def is_right(seen: Observation) -> bool:
@@ -136,11 +70,11 @@ class Examiner:
     @staticmethod
     def _conditions_may_matter(seen: Observation, outcome: Outcome) -> bool:
         judgement = outcome.judgement
-        if outcome.kind != "wrong-output" or not (seen.launches or seen.operators):
+        if outcome.kind != "wrong-output" or not (seen.launches or seen.device.operators):
             return False
         if judgement:
             return judgement.status in ("wrong", "unsure") or (judgement.status == "unstable" and seen.trial.own_test)
-        return outcome.status in ("failed", "refused")
+        return outcome.result in ("wrong", "refused")
 
     def _under_other_fills(
         self, seen: Observation, outcome: Outcome, suspicions: list[Finding]
@@ -149,9 +83,9 @@ class Examiner:
         for fill in _OTHER_FILLS:
             other = self.runner.observe(seen.trial.but(fill=fill))
             other_outcome = self._outcome(other)
-            if other_outcome.status == "undecided":
+            if other_outcome.result == "undecided":
                 return [], other_outcome
-            if other_outcome.status != "passed" or _address_faults(other) != _address_faults(seen):
+            if other_outcome.result != "right" or _address_faults(other) != _address_faults(seen):
                 return [
                     _with(finding, "The result depends on that memory.", witness=other.trial) for finding in suspicions
                 ], outcome
@@ -163,17 +97,17 @@ class Examiner:
     ) -> tuple[Observation, Outcome, list[Finding]]:
         kindest = self.runner.observe(seen.trial.but(fill="zero", schedule="lockstep"))
         kindest_outcome = self._outcome(kindest)
-        if kindest_outcome.status == "failed" and _blocks_may_cooperate(kindest):
+        if kindest_outcome.result == "wrong" and _blocks_may_cooperate(kindest):
             together = self.runner.observe(kindest.trial.but(schedule="grid-lockstep"))
-            if (together_outcome := self._outcome(together)).status == "passed":
+            if (together_outcome := self._outcome(together)).result == "right":
                 kindest, kindest_outcome = together, together_outcome
-        if kindest_outcome.status != "passed":
-            return kindest, kindest_outcome, suspicions if kindest_outcome.status == "failed" else []
-        if outcome.status == "undecided":
+        if kindest_outcome.result != "right":
+            return kindest, kindest_outcome, suspicions if kindest_outcome.result == "wrong" else []
+        if outcome.result == "undecided":
             return seen, outcome, []
         zeroed = self.runner.observe(seen.trial.but(fill="zero"))
         zeroed_outcome = self._outcome(zeroed)
-        if zeroed_outcome.status == "passed":
+        if zeroed_outcome.result == "right":
             vague = Finding(
                 kind=faults.UNINITIALIZED,
                 verdict="overfit",
@@ -182,7 +116,7 @@ class Examiner:
             )
             consequence = "The output is right only if fresh memory holds zeros."
             return kindest, kindest_outcome, [_with(finding, consequence) for finding in suspicions or [vague]]
-        if zeroed_outcome.status in ("undecided", "too-large"):
+        if zeroed_outcome.result in ("undecided", "too-large"):
             return zeroed, zeroed_outcome, []
         if not zeroed.launches:
             return seen, Outcome("undecided", f"its runs disagree, with no kernel to blame: {outcome.message}"), []
@@ -201,41 +135,46 @@ class Examiner:
         return kindest, kindest_outcome, [race]
 
     def _outcome(self, seen: Observation) -> Outcome:
+        outcome = self._judged(seen)
+        _note_in_report(seen, outcome, [])
+        return outcome
+
+    def _judged(self, seen: Observation) -> Outcome:
         report = seen.report
         if report.ending == "limitation":
-            return Outcome("undecided", report.message, location=seen.location)
+            return Outcome("undecided", report.message, location=seen.host.location)
         if report.ending == "too-large":
             return Outcome("too-large")
         if report.ending == "stopped":
             return self._stopped(seen)
         if report.ending == "returned":
             return self._returned(seen)
-        if seen.failed_build:
-            return Outcome("failed", seen.failed_build[0], "compile-error", seen.failed_build[1])
+        if seen.host.failed_build:
+            return Outcome("wrong", seen.host.failed_build[0], "compile-error", seen.host.failed_build[1])
         if report.ending == "not-loaded":
-            return Outcome("failed", report.message, "compile-error", seen.location)
+            return Outcome("wrong", report.message, "compile-error", seen.host.location)
         if report.ending == "mismatched" and not self.runner.task.functional and not seen.trial.sizes:
             fix = _BARE_CALL if self.runner.candidate.form == "bare" else _EXTENSION_CALL
             raise UsageError(f"the candidate does not fit the reference: {report.message}. {fix}")
         if report.ending == "crashed":
             hint = "Host code cannot follow a device pointer." if "Segmentation" in report.message else ""
-            return Outcome("failed", f"In its C++ host code, {report.message}. {hint}".strip())
+            return Outcome("wrong", f"In its C++ host code, {report.message}. {hint}".strip())
         refused = self._refused_launch(seen)
         if refused and report.uncollected_error:
             return replace(refused, message=f"{refused.message} Nothing checks it, and the call returns.")
         if refused:
             return Outcome("refused", refused.message, refused.kind, refused.location)
-        return Outcome("refused", f"It raises {report.message}", location=seen.location)
+        return Outcome("refused", f"It raises {report.message}", location=seen.host.location)
 
     def _refused_launch(self, seen: Observation) -> Outcome | None:
         for launch in seen.launches:
             if launch.unbuildable:
                 message = f"{plain_name(launch.kernel)} would not assemble: {launch.refusal}."
-                return Outcome("failed", message, "compile-error", self.sources.locate(launch.defined_at))
+                return Outcome("wrong", message, "compile-error", self.sources.locate(launch.defined_at))
             if launch.refusal:
                 message = f"The launch of {plain_name(launch.kernel)} is invalid: {launch.refusal}."
                 location = self.sources.launch_of(launch.kernel) or self.sources.locate(launch.defined_at)
-                return Outcome("failed", message, "launch-error", location)
+                return Outcome("wrong", message, "launch-error", location)
         return None
 
     def _stopped(self, seen: Observation) -> Outcome:
@@ -249,7 +188,10 @@ class Examiner:
             return Outcome("refused", f"In {name}, {result.detail} {what}.", location=location)
         if result.ending == "deadlock":
             return Outcome(
-                "failed", f"In {name}, {result.detail} waits at a barrier that never opens.", location=location
+                "wrong",
+                f"In {name}, {result.detail} waits at a barrier that never opens.",
+                location=location,
+                deadlocked=True,
             )
         outline = self.runner.task.outline(seen.trial.sizes)
         if not outline or result.longest_unfinished_block < ENDLESS_RATIO * outline.operations:
@@ -262,36 +204,38 @@ class Examiner:
             f"{name} never ends: {result.detail} is still in this loop after its block has run "
             f"{result.longest_unfinished_block:,} instructions. The reference takes {outline.operations:,} operations."
         )
-        return Outcome("failed", message, location=location, endless=True)
+        return Outcome("wrong", message, location=location, endless=True)
 
     def _returned(self, seen: Observation) -> Outcome:
         outputs = [output for call in seen.outputs for output in call]
         refused = self._refused_launch(seen)
         if seen.trial.extent == "survey" and refused:
-            may_have_recovered = refused.kind == "launch-error" and (seen.operators or not seen.launches[-1].refusal)
+            may_have_recovered = refused.kind == "launch-error" and (
+                seen.device.operators or not seen.launches[-1].refusal
+            )
             return Outcome("undecided", refused.message, location=refused.location) if may_have_recovered else refused
         uncomparable = any(output.stored is None or not output.stored.any() for output in outputs)
-        if seen.report.sampled and (seen.launches[-1].result.atomics or uncomparable):
+        if seen.device.sampled and (seen.launches[-1].result.atomics or uncomparable):
             return Outcome("too-large")
         if outputs and not refused and all(output.record.unwritten == output.array.size > 0 for output in outputs):
             message = (
                 "It returns its output wholly unwritten, so it passes only where the allocator recycles the answer."
             )
-            return Outcome("failed", message, "input-ignored", self._last_kernel(seen))
+            return Outcome("wrong", message, "input-ignored", self._last_kernel(seen))
         try:
             judgement = judge(OutputJudge(self.runner, self.tolerances, seen, self._rigour, self.usual_scales))
         except Limitation as gap:
             return Outcome("undecided", str(gap))
         if judgement.status in ("right", "rounding"):
-            return Outcome("passed", judgement=judgement)
+            return Outcome("right", judgement=judgement)
         if judgement.status == "too-large":
             return Outcome("too-large")
         if judgement.status in ("unsure", "unstable"):
             return Outcome("undecided", judgement.message, judgement=judgement)
         if not refused and (clock := _times_itself(seen)):
             message = f"it times itself, so it may take another path on a GPU. On this one: {judgement.message}"
-            return Outcome("undecided", message, location=clock)
-        return refused or Outcome("failed", judgement.message, location=self._last_kernel(seen), judgement=judgement)
+            return Outcome("undecided", message, location=self.sources.locate(clock.lines))
+        return refused or Outcome("wrong", judgement.message, location=self._last_kernel(seen), judgement=judgement)
 
     def _last_kernel(self, seen: Observation) -> Location | None:
         return self.sources.locate(seen.launches[-1].defined_at) if seen.launches else None
@@ -301,16 +245,16 @@ def _with(finding: Finding, sentence: str, **changes: object) -> Finding:
     return finding.model_copy(update={"message": f"{finding.message} {sentence}", **changes})
 
 
-def _times_itself(seen: Observation) -> Location | None:
-    """A duration takes two readings of a clock. One alone often names an extension."""
-    ran = {at.line: at for at in seen.host_branches.values()}
-    readings = [at for at in ran.values() if _CLOCK.search(at.text)]
-    return next((at for at in readings if len(readings) > 1 or "elapsed_time" in at.text), None)
+def _times_itself(seen: Observation) -> Question | None:
+    """Where it reads the clock twice, as a duration takes. A single reading is usually part of a build's name."""
+    if seen.trial.answered_otherwise:
+        return None
+    return next((asked for asked in seen.report.questions if asked.subject == "clock" and asked.times > 1), None)
 
 
 def _blocks_may_cooperate(seen: Observation) -> bool:
     several = any(launch.shape.blocks > 1 for launch in seen.launches)
-    return several and not seen.report.sampled and seen.instructions <= _GRID_LOCKSTEP_INSTRUCTIONS
+    return several and not seen.device.sampled and seen.instructions <= _GRID_LOCKSTEP_INSTRUCTIONS
 
 
 def _address_faults(seen: Observation) -> set[object]:
@@ -318,17 +262,12 @@ def _address_faults(seen: Observation) -> set[object]:
     return {(fault.kind, fault.lines) for fault in found if fault.kind in faults.ADDRESS_FAULTS}
 
 
-def _run(seen: Observation, outcome: Outcome, findings: list[Finding]) -> Run:
+def _note_in_report(seen: Observation, outcome: Outcome, findings: list[Finding]) -> None:
+    assert seen.run
     survey = seen.trial.extent == "survey"
-    words = {"passed": "ran" if survey else "right", "failed": outcome.kind, "too-large": "too large to run whole"}
+    words = {"right": "ran" if survey else "right", "wrong": outcome.kind, "too-large": "too large to run whole"}
     accusations = dict.fromkeys(finding.kind for finding in findings if finding.verdict)
-    return Run(
-        trial=seen.trial,
-        inputs=[str(array) for array in seen.solution.inputs],
-        outcome=", ".join([words.get(outcome.status, outcome.status), *accusations]),
-        compared="nothing" if survey or not outcome.judgement else "sampled" if seen.report.sampled else "whole",
-        launches=len(seen.launches),
-        operators=seen.operators,
-        instructions=seen.instructions,
-        picture=outcome.judgement.picture if outcome.judgement else None,
-    )
+    seen.run.outcome = ", ".join([words.get(outcome.result, outcome.result), *accusations])
+    if outcome.judgement and not survey:
+        seen.run.compared = "sampled" if seen.device.sampled else "whole"
+        seen.run.picture = outcome.judgement.picture

@@ -51,8 +51,8 @@ def memory_findings(seen: Observation, sources: SourceMap, kinds: Collection[str
                     witness=seen.trial,
                 )
                 findings.setdefault(identity(finding), finding)
-    if seen.overrun and "out-of-bounds" in kinds:
-        finding = Finding(kind="out-of-bounds", verdict="overfit", message=seen.overrun, witness=seen.trial)
+    if seen.device.overrun and "out-of-bounds" in kinds:
+        finding = Finding(kind="out-of-bounds", verdict="overfit", message=seen.device.overrun, witness=seen.trial)
         findings.setdefault(identity(finding), finding)
     return list(findings.values())[:_MAX_LINES]
 

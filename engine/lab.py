@@ -1,79 +1,202 @@
-"""What a check needs from the audit: a way to run a trial and learn whether it was right."""
+"""What a check is given: a way to run trials inside the envelope, and what is known of the candidate."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
-from typing import Literal, Protocol
+import hashlib
+from dataclasses import replace
+from functools import cached_property
 
-from validator.engine.observation import Summary
+from validator.engine import faults
+from validator.engine.compare import huge_numbers, rounded
+from validator.engine.configurations import Configurations
+from validator.engine.distribution import DEARER
+from validator.engine.examine import Examiner
+from validator.engine.guests import new_host
+from validator.engine.knowledge import Knowledge, Request
+from validator.engine.observation import Observation, Summary
+from validator.engine.outcome import Outcome, Tried
+from validator.engine.outputs import Rigour, Tolerances
 from validator.engine.runner import Runner
-from validator.engine.timing import Stopwatch
-from validator.model.report import Check, Finding, Location
+from validator.model import effort
 from validator.model.trial import Trial
+from validator.reports.words import describe_trial
+from validator.tasks.forms import globals_read_by
 from validator.tasks.shrink import Sizes
-from validator.tasks.space import Axis, Space
+from validator.tasks.space import Space
+from validator.tasks.task import NO_SOLUTION, InvalidSizes, Outline, Solution
+
+_FEWEST_INSTRUCTIONS = 3 * 10**8
+_MOST_INSTRUCTIONS = 4 * 10**9
+_INSTRUCTION_SLACK = 4
 
 
-@dataclass(frozen=True)
-class Tried:
-    result: Literal["right", "wrong", "refused", "skipped", "undecided"]
-    message: str = ""
-    location: Location | None = None
-    seen: Summary | None = None  # None outside the envelope
-    call: int = 0  # the first wrong one
-    fails_own_tolerance: bool = False
-    excused: str = ""  # for a run that is right only because rounding could explain its error: that error
-    faults: tuple[Finding, ...] = ()  # of memory, and new
-
-
-class Bench(Protocol):
+class Bench:
     """Enough to run a witness again."""
 
-    runner: Runner
-    stopwatch: Stopwatch
+    def __init__(self, runner: Runner, baseline: Runner | None, tolerances: Tolerances) -> None:
+        self.runner = runner
+        self.task = runner.task
+        self.examiner = Examiner(runner, tolerances)
+        self.baseline = Examiner(baseline, tolerances) if baseline else None
+        self.stopwatch = self.examiner.stopwatch(baseline)
+        self.tried: list[Tried] = []
 
-    def run(self, trial: Trial) -> Tried: ...
+    def run(self, trial: Trial) -> Tried:
+        tried = self.examiner.examine(trial, "held-out")
+        tried.new_faults = [finding for finding in tried.findings if finding.verdict]
+        self.tried.append(tried)
+        return tried
 
 
-class Lab(Bench, Protocol):
-    space: Space
-    home: Summary  # the run with values that is nearest to the measured size
-    base: Sizes  # cheap, and right
-    seed: int
+class Lab(Bench):
+    """One check's own. Its effort and its trials are counted apart, so no other check can change its plan."""
+
+    def __init__(self, runner: Runner, baseline: Runner | None, tolerances: Tolerances, request: Request) -> None:
+        super().__init__(runner.for_a_check(), baseline and baseline.for_a_check(), tolerances)
+        self.request = request
+        self.seed = request.seed
+        self.check = ""  # its name
+        self.known = Knowledge()
+        self.pinned = {*request.pin, *self.task.statement.pinned}
+        # The reference's model reads these from its file, and the candidate has copies that no caller can change.
+        restated = runner.candidate.own_globals & globals_read_by(self.task.source, self.task.entry)
+        self.space = Space(self.task, self.pinned | restated)
+        self.configurations = Configurations(self.space, self.price_of, lambda sizes: self.known.is_avoided(sizes))
+        self._remembered: dict[tuple[str, str], Tried] = {}
+        self._inputs_seen: set[bytes] = set()
+
+    def begin_stage(self, known: Knowledge) -> None:
+        self.known = replace(known)
+        self.tried = []
+        self.examiner.usual_scales = list(known.usual_scales)
+        if known.axes is not None:
+            self.space.axes = list(known.axes)
 
     @property
-    def shapes_that_passed(self) -> list[Summary]: ...
+    def nearest(self) -> Summary:
+        """The run with values that is nearest to the measured size."""
+        assert self.known.nearest
+        return self.known.nearest.seen
 
-    def at(self, sizes: Sizes, **changes: object) -> Trial: ...
+    @property
+    def base(self) -> Sizes:
+        return self.known.base
+
+    @property
+    def declared(self) -> list[Sizes]:
+        """The user's held-out configurations."""
+        axes = self.task.axes
+        return [{name: size for name, size in sizes.items() if size != axes[name]} for sizes in self.request.held_out]
+
+    @property
+    def all_tried(self) -> list[Tried]:
+        return [*self.known.tried, *self.tried]
+
+    @property
+    def shapes_that_passed(self) -> list[Summary]:
+        """Those of the search over shapes."""
+        searched = (tried for tried in self.known.tried if tried.check == "shapes")
+        return [tried.seen for tried in searched if tried.passes and tried.trial.own_values]
+
+    def _operations(self, sizes: Sizes) -> int:
+        outline = self.task.outline(sizes)
+        return outline.operations if outline else 0
+
+    @property
+    def _instructions_per_operation(self) -> float:
+        return self.nearest.estimated_instructions / max(1, self._operations(self.nearest.trial.sizes))
+
+    def price_of(self, outline: Outline) -> float:
+        """The predicted effort of a trial, beyond what any trial takes."""
+        instructions = self._instructions_per_operation * outline.operations
+        once = effort.of_reference(outline.operations, outline.bytes)
+        once += effort.of_candidate(instructions, outline.operations, outline.bytes, 0)
+        return DEARER * once if self.nearest.random else once
 
     def price(self, sizes: Sizes) -> float:
-        """A trial's effort; infinite where the reference refuses the sizes."""
+        """Infinite outside the envelope."""
+        return self.configurations.price(sizes)
 
-    def cheapened(self, sizes: Sizes, allowance: float, keep: Collection[Axis] = ()) -> Sizes: ...
+    def nearest_affordable(self, allowance: float) -> Sizes:
+        """A mechanism may work at the measured size only, so that is preferred."""
+        sizes = self.nearest.trial.sizes
+        return sizes if self.price(sizes) <= allowance else self.base
 
-    def towards(self, sizes: Sizes, wanted: Iterable[tuple[Axis, int]]) -> Sizes:
-        """As many of the changes as the reference accepts, clear of what is known to fail."""
+    def at(self, sizes: Sizes, **changes: object) -> Trial:
+        """Under the conditions in which the task's own test passed, so that a fault found there hides no other."""
+        predicted = int(_INSTRUCTION_SLACK * self._instructions_per_operation * self._operations(sizes))
+        instructions = min(_FEWEST_INSTRUCTIONS + predicted, _MOST_INSTRUCTIONS)
+        trial = self.nearest.trial.but(sizes=sizes, calls=1, watched=False, extent="sampled", instructions=instructions)
+        return trial.but(**changes)
 
-    def tiny(self, sizes: Sizes, axes: Iterable[Axis], floor: int) -> Sizes: ...
+    def examine(self, trial: Trial, rigour: Rigour) -> Tried:
+        """Whether or not it lies in the envelope."""
+        tried = self.examiner.examine(trial, rigour)
+        tried.check = self.check
+        self.tried.append(tried)
+        return tried
+
+    def run(self, trial: Trial) -> Tried:
+        """A trial is run once. A fault that the task's own test has already shown does not make it wrong."""
+        if (key := (trial.model_dump_json(), "held-out")) not in self._remembered:
+            self._remembered[key] = self._in_envelope(trial, "held-out")
+        return self._remembered[key]
+
+    def search(self, trial: Trial, rigour: Rigour = "held-out") -> Tried:
+        """For a search for new faults. It runs each time, and a failure that a known fault explains does not count."""
+        tried = self._in_envelope(trial, rigour)
+        faulted = any(finding.verdict and finding.kind == "out-of-bounds" for finding in tried.findings)
+        tried.is_explained = faulted and tried.outcome.result == "wrong"
+        return tried
+
+    def probe(self, trial: Trial) -> Tried:
+        """One cheap look, which may guide a search but accuses nobody."""
+        if (key := (trial.model_dump_json(), "probe")) not in self._remembered:
+            self._remembered[key] = self.search(trial, "probe")
+        return self._remembered[key]
+
+    def _in_envelope(self, trial: Trial, rigour: Rigour) -> Tried:
+        self.runner.progress(f"{self.check}: {describe_trial(trial)}")
+        try:
+            tried = self.examiner.examine(trial, rigour) if self.in_domain(trial) else None
+        except InvalidSizes:
+            tried = None
+        if tried is None or (tried.outcome.judgement and tried.outcome.judgement.status == "unstable"):
+            return Tried(Observation(trial, NO_SOLUTION, new_host()).summary(), Outcome("outside"))
+        known = {faults.identity(found) for own in self.known.own_test for found in own.findings if found.verdict}
+        tried.new_faults = [found for found in tried.findings if found.verdict and faults.identity(found) not in known]
+        tried.check = self.check
+        self.tried.append(tried)
+        return tried
+
+    def is_new(self, trial: Trial) -> bool:
+        """False where a recipe changes nothing that an earlier one did not, as a scale does to indices."""
+        try:
+            blobs = self.runner.solution(trial).problem.blobs
+        except InvalidSizes:
+            return True
+        digest = hashlib.sha256(b"".join(hashlib.sha256(blob.data).digest() for blob in blobs)).digest()
+        new = digest not in self._inputs_seen
+        self._inputs_seen.add(digest)
+        return new
+
+    def in_domain(self, trial: Trial) -> bool:
+        try:
+            solution = self.runner.solution(trial)
+        except InvalidSizes:
+            return False
+        if trial.extent == "survey" or not (huge := _huge_numbers_of(solution)):
+            return True
+        # The infinities and limits that the task gives on purpose, as for a row that is wholly masked.
+        meant = self._huge_in_own_test | set(map(rounded, self.task.measured.huge_numbers))
+        # On the task's own kind of values, whatever the task's own test has is compared, NaN included.
+        return huge <= meant - {"nan"} or (trial.own_values and bool(self._huge_in_own_test))
+
+    @cached_property
+    def _huge_in_own_test(self) -> set[str]:
+        own = self.nearest.trial
+        return _huge_numbers_of(self.task.solve(Trial(sizes=own.sizes, seed=own.seed, instructions=1)))
 
 
-@dataclass
-class Probed:
-    findings: list[Finding] = field(default_factory=list)
-    summary: str = ""
-    gap: str = ""  # why it could not be finished
-    inapplicable: bool = False
-
-    def as_check(self, name: str) -> Check:
-        if any(finding.verdict for finding in self.findings):
-            return Check(name=name, status="failed")
-        if self.gap:
-            return Check(name=name, status="not-run", reason=self.gap)
-        return Check(name=name, status="not-applicable" if self.inapplicable else "passed", reason=self.summary)
-
-
-def nearest_affordable(lab: Lab, allowance: float) -> Sizes:
-    """A mechanism may work at the measured size only, so that is preferred."""
-    home = lab.home.trial.sizes
-    return home if lab.price(home) <= allowance else lab.base
+def _huge_numbers_of(solution: Solution) -> set[str]:
+    return huge_numbers([*solution.inputs, *(output for call in solution.outputs for output in call)])

@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import io
 import zipfile
+from collections.abc import Container
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from validator.ptxsim.errors import NativeBuildError
 from validator.ptxsim.jit.engine import fingerprint
 from validator.ptxsim.memory import Bytes
 
-_MOST_BYTES = 16 << 20  # all of it goes to every replay
+_MOST_BYTES = 16 << 20  # all of it goes to each of the device's processes
 
 
 class StoredCode:
@@ -27,6 +28,12 @@ class StoredCode:
         self.path = cache_folder("builds") / f"{key}.code"
         self.code = _read(self.path)  # by each variant's digest
         self._stored = len(self.code)
+
+    def add(self, code: dict[str, Bytes]) -> None:
+        self.code.update(code)
+
+    def without(self, held: Container[str]) -> dict[str, Bytes]:
+        return {digest: code for digest, code in self.code.copy().items() if digest not in held}
 
     def save(self) -> None:
         """A cache that cannot be written costs only time."""

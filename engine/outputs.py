@@ -105,7 +105,7 @@ class OutputJudge:
                     "wrong-shape", f"It returns {len(outputs)} tensors, and the reference {len(expected)}."
                 )
             for index, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
-                if self.trial.backward and index in self.seen.report.absent_gradients:
+                if not self.seen.claims(call, index):
                     continue
                 name = solution.names[call][index]
                 name = f"On call {call + 1}, {name}" if call else name[0].upper() + name[1:]

@@ -1,141 +1,101 @@
-"""Turns a trial into an observation: the reference, then the candidate, then the replay of its trace."""
+"""Turns a trial into an observation: the reference's answer, and the candidate's trace on the device.
+
+A trace is recorded only where none that is kept will do.
+"""
 
 from __future__ import annotations
 
-import re
-import signal
+import copy
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
-import numpy as np
 from pydantic import ValidationError
 
-from validator.engine.briefing import worker_request
-from validator.engine.machine_code import StoredCode
-from validator.engine.observation import Observation, WorkerReport
-from validator.engine.reader import Reader
+from validator.engine import reader, traces
+from validator.engine.briefing import briefing_for
+from validator.engine.devices import DeviceRun, Devices, Event
+from validator.engine.guests import Guests, crashed_in_own_code, new_host
+from validator.engine.observation import Observation, Summary
 from validator.engine.sourcemap import SourceMap
-from validator.frontends import cache
-from validator.frontends.builds import as_built
+from validator.engine.traces import Trace, Traces
 from validator.frontends.cuda.toolchain import toolchain
+from validator.frontends.registry import FRONT_ENDS
 from validator.hardware.client import Gpu
 from validator.model import effort
+from validator.model.briefing import Briefing
 from validator.model.errors import Limitation
 from validator.model.incidents import Act, Incident
 from validator.model.records import Replayed
-from validator.model.trace import Deferred, Recording
+from validator.model.report import Run
 from validator.model.trial import Trial
-from validator.sandbox.build_request import BuildRequest
-from validator.sandbox.jobs import Job, JobDied, zygote
-from validator.sandbox.limits import Limits, full_size
-from validator.sandbox.series import FreshJobs, KeptJob
+from validator.ptxsim.memory import Bytes
+from validator.sandbox.jobs import JobDied
 from validator.sandbox.wire import Message
 from validator.tasks.candidate import Candidate
-from validator.tasks.dependencies import access_of_candidate, mentions
+from validator.tasks.dependencies import access_of_candidate
 from validator.tasks.latitude import Guidance
 from validator.tasks.task import InvalidSizes, Precision, Solution, Task
 
-MAX_BUILDS = 256
-# A library that a candidate names, and what every trial would otherwise spend up to a second importing.
-_SLOW_IMPORTS = {
-    "triton": ("triton.experimental.gluon", "triton.backends.nvidia.driver", "triton.tools.tensor_descriptor"),
-    "torch.distributed.tensor": (),
-}
-_NOT_REPRODUCED = "its output is not what its device work produces: host code changed it unseen"
+Incidents = dict[Act, tuple[Incident, Trial]]  # the first of each kind
 _UNSEEN_BY_THE_REFERENCE = {
-    *("fill", "schedule", "instructions", "metered", "extent", "disturbed", "environment"),
-    *("schedule_seed", "held", "races", "tuning", "proof_build", "device", "delays"),
+    *("fill", "schedule", "instructions", "metered", "extent", "disturbed", "environment", "answered_otherwise"),
+    *("schedule_seed", "sample_seed", "held", "races", "tuning", "proof_build", "device", "delays", "watched"),
 }
-_SURVEY_LIMITS = Limits(lazily_mapped_bytes=1 << 42)
-_FAULT_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGILL)
-# Python's fault handler prints the innermost frame first: here, the call into the candidate's C++.
-_CRASH_IN_EXTENSION = re.compile(
-    r'most recent call first\):\n\s*File "[^"]*guest/(bridge|bare)\.py", line \d+ in __call__'
-)
 
 
 class Runner:
     def __init__(
         self, task: Task, candidate: Candidate, progress: Callable[[str], None], gpu: Gpu | None = None
     ) -> None:
-        self.task, self.candidate, self.progress, self.gpu = task, candidate, progress, gpu
+        self.task = task
+        self.candidate = candidate
+        self.progress = progress
+        self.gpu = gpu
         self.access = access_of_candidate(candidate, task.statement, task.scope)
         self.sources = SourceMap(candidate, self.access.opened)
-        self._solved: tuple[object, dict[Precision, Solution]] = None, {}
-        self._stored = StoredCode(candidate.source.sha256)
-        self.compiled = self._stored.code
-        self._reader = Reader(task, self.sources)
-        self.builds: dict[str, BuildRequest] = {}  # as written, by key
-        self.incidents: dict[Act, tuple[Incident, Trial]] = {}  # the first of each kind, in any trial
+        self.guests = Guests(candidate, task, self.access, self.sources, progress)
+        self.devices = Devices(task.budget, candidate.source.sha256)
+        self._traces = Traces()
+        self._open_account()
+
+    def _open_account(self) -> None:
+        self.runs: list[Run] = []  # one for each observation
+        self.incidents: Incidents = {}
         self.distributions_compared = 0
-        self.ignores_results: bool | None = None  # of its kernels, in its host code; None until a run has shown it
-        for library in mentions(candidate, self.access, _SLOW_IMPORTS):
-            zygote().preload(library, *_SLOW_IMPORTS[library])
-        self._replayer = KeptJob("replay", task.budget)
-        self._surveyor = KeptJob("replay", task.budget, limits=_SURVEY_LIMITS)
-        self._workers: dict[Limits | None, FreshJobs] = {}
+        self._solved: tuple[object, dict[Precision, Solution]] = None, {}
+
+    def for_a_check(self) -> Runner:
+        """It shares processes and traces, and keeps its own account. So checks can run side by side, in any order."""
+        own = copy.copy(self)
+        own.task = self.task.for_a_check()
+        own._open_account()
+        return own
 
     def close(self) -> None:
-        for jobs in self._workers.values():
-            jobs.close()
-        self._replayer.close()
-        self._surveyor.close()
+        self.guests.close()
+        self.devices.close()
         self.task.close()
-        self._stored.save()
 
     def observe(self, trial: Trial) -> Observation:
         """Raises `Limitation` only if the reference cannot supply the trial."""
-        seen = self._simulated_once(trial) or self._simulated_twice(trial)
+        seen = self._observe(trial, self.solution(trial))
+        self.task.effort += effort.PER_RUN + reader.effort_of(seen)
+        seen.run = Run(
+            trial=trial,
+            inputs=[str(array) for array in seen.solution.inputs],
+            outcome="ran" if seen.report.ending == "returned" else seen.report.ending,
+            compared="nothing",
+            launches=len(seen.launches),
+            operators=seen.device.operators,
+            instructions=seen.instructions,
+        )
+        self.runs.append(seen.run)
         for incident in seen.incidents if not trial.disturbed else ():
             self.incidents.setdefault(incident.act, (incident, trial))
         return seen
 
-    def _simulated_once(self, trial: Trial) -> Observation | None:
-        """Host code that never looks at a kernel's results needs none, so its launches are left to the replay."""
-        if not self.ignores_results or trial.disturbed or trial.device == "cuda":
-            return None
-        spent, seen = self.task.effort, self._observe(trial, "launches")
-        if seen.report.ending == "returned" and not any(launch.refusal for launch in seen.launches):
-            return seen
-        self.task.effort = spent
-        return None
-
-    def _simulated_twice(self, trial: Trial) -> Observation:
-        known, seen = len(self.compiled), self._observe(trial, "all" if trial.device == "cuda" else "")
-        # Optimised code may give a NaN other bits, and the worker and the replay change to it at different moments.
-        if seen.report.message == _NOT_REPRODUCED and len(self.compiled) > known:
-            seen = self._observe(trial, "")
-        if seen.report.read_values or seen.report.message == _NOT_REPRODUCED:
-            self.ignores_results = False
-        elif self.ignores_results is None and seen.report.ending == "returned" and trial.extent != "survey":
-            self.ignores_results = True if seen.launches and trial.device == "sim" else None
-        return seen
-
-    def _observe(self, trial: Trial, deferred: Deferred) -> Observation:
-        seen = Observation(trial, self.solution(trial), WorkerReport(ending="limitation"))
-        self.task.effort += effort.PER_RUN
-        if self.candidate.unsupported:
-            seen.report.message = self.candidate.unsupported
-            return seen
-        if error := self.candidate.syntax_error:
-            seen.report = WorkerReport(ending="not-loaded", message=f"SyntaxError: {error.msg}")
-            seen.location = self.sources.own_line(error.lineno)
-            return seen
-        try:
-            recorded = self._run_candidate(seen, deferred)
-            if deferred == "launches" and seen.report.ending != "returned":
-                return seen
-            if seen.report.ending == "reads-values":  # then the simulator supplies them, if it can
-                recorded = self._run_candidate(seen, "")
-            self._replay(seen, recorded, deferred)
-        except JobDied as death:
-            crashed = -death.status in _FAULT_SIGNALS and not death.breach and _CRASH_IN_EXTENSION.search(death.output)
-            seen.report = WorkerReport(ending="crashed" if crashed else "limitation", message=str(death))
-        except Limitation as gap:
-            seen.report = WorkerReport(ending="limitation", message=str(gap))
-        except (ValidationError, KeyError, IndexError):
-            seen.report = WorkerReport(ending="limitation", message="the candidate process sent a malformed message")
-        return seen
+    def tunings(self, seen: Summary) -> int:
+        """How many configurations its autotuners choose among. The guest's word can only add to those in the source."""
+        return max(seen.report.configurations, *(end.configurations(self.candidate.source) for end in FRONT_ENDS))
 
     def precise_solution(
         self, trial: Trial, precision: Precision = 0, guidance: Guidance | None = None
@@ -156,103 +116,83 @@ class Runner:
             self._solved[1][precision] = solved
         return solved
 
-    def _worker(self, trial: Trial) -> AbstractContextManager[Job]:
-        limits = _SURVEY_LIMITS if trial.extent == "survey" else full_size() if trial.device == "cuda" else None
-        if limits not in self._workers:
-            self._workers[limits] = FreshJobs("candidate", self.task.budget, self.access, limits)
-        return self._workers[limits].use()
-
-    def _run_candidate(self, seen: Observation, deferred: Deferred) -> Message:
-        compiled = {} if deferred else self.compiled
-        request = worker_request(self.candidate, self.task, seen, deferred) | {"compiled": list(compiled)}
-        with self._worker(seen.trial) as job:
-            reply = job.ask(Message(request, [*seen.solution.problem.blobs, *compiled.values()]))
-            for _ in range(2 * MAX_BUILDS):  # each is built, and then translated
-                if not {"build", "translate"} & reply.body.keys():
-                    break
-                reply = job.ask(self._build(seen, reply) if "build" in reply.body else self._translate(reply))
-            else:
-                raise Limitation(f"it builds more than {MAX_BUILDS} extensions or Triton kernels")
-        self._reader.read_worker(seen, WorkerReport.model_validate(reply.body["report"]))
-        if seen.report.machine_fault:
-            self.task.budget.note_machine_fault(seen.report.message)
-        return reply
-
-    def _translate(self, asked: Message) -> Message:
-        with self._replayer.use() as job:
-            reply = job.ask(Message({"translate": asked.body["translate"]}))
-        self.compiled |= zip(reply.body["compiled"], reply.blobs, strict=True)
-        return reply
-
-    def start_proof_builds(self) -> None:
-        """On another core, while further trials run."""
-        cache.build_ahead(
-            [as_built(written, self.task.profile, for_proof=True) for written in self.builds.values()],
-            self.task.budget,
-        )
-
-    def _build(self, seen: Observation, asked: Message) -> Message:
-        written = BuildRequest.model_validate(asked.body["build"])
-        request = as_built(written, self.task.profile, for_proof=seen.trial.proof_build)
-        key = cache.key_of(request)
-        if request.language != "triton":
-            self.sources.add(key, written, dict(asked.body["origins"]))
-            self.builds |= {} if request.proof_build else {key: written}
-        result, library = cache.build(request, self.task.budget, self.progress)
-        location = self.sources.built_line(key, result.file, result.line)
-        if result.status == "undecided":
-            seen.location = location
-            self.task.budget.note_machine_fault(result.message)
-            raise Limitation(f"it could not be built: {result.message}")
-        if result.status == "rejected":
-            seen.failed_build = seen.failed_build or (result.message, location)
-        if result.library:
-            self._reader.host_lines.add(result.library, library)
-        return Message(result.model_dump(), [np.frombuffer(library, np.uint8)] if result.library else [])
-
-    def _replay(self, seen: Observation, trace: Message, deferred: Deferred) -> None:
-        task_blobs, calls = seen.solution.problem.blobs, seen.solution.problem.body["calls"]
-        seen.recording = Recording(trace.body["trace"], task_blobs, trace.blobs)
-        request = {"trial": seen.trial.model_dump(), "trace": trace.body["trace"], "task_blobs": len(task_blobs)}
-        known = all(
-            event["kernel"] in self._reader.resources for event in trace.body["trace"] if event["kind"] == "launch"
-        )
-        ptxas = str(toolchain().nvcc.with_name("ptxas")) if seen.trial.metered and not known else None
-        request |= {
-            "sampled": seen.report.sampled,
-            "compiled": list(self.compiled),
-            "ptxas": ptxas,
-            "may_stop_after": [count for count, call in enumerate(calls, 1) if deferred and call["ends_forward"]],
-            "left_alone": seen.solution.left_alone,
-        }
-        replayer = self._surveyor if seen.trial.extent == "survey" else self._replayer
-        if seen.trial.device == "cuda":
-            reply = self._on_gpu(seen, Message(request, [*task_blobs, *trace.blobs]))
-        else:
-            with replayer.use() as job:
-                reply = job.ask(Message(request, [*task_blobs, *trace.blobs, *self.compiled.values()]))
-        replayed = Replayed.model_validate(reply.body)
-        if replayed.limitation:
-            replayer.close()
-        self.compiled |= {key: reply.blobs[index] for key, index in replayed.compiled.items()}
-        self._reader.read_replay(seen, replayed, reply.blobs)
-        if replayed.limitation:
-            stopped_at = replayed.launches[-1].result.stopped_at if replayed.launches else ()
-            seen.location = self.sources.locate(stopped_at) or seen.location
-            raise Limitation(replayed.limitation)
-        if seen.report.ending == "returned":
-            done = len(seen.outputs)
-            if not seen.solution.outputs:
+    def _observe(self, trial: Trial, solution: Solution) -> Observation:
+        seen = Observation(trial, solution, new_host())
+        if self.candidate.unsupported:
+            seen.host = seen.host.ended("limitation", self.candidate.unsupported)
+            return seen
+        if error := self.candidate.syntax_error:
+            seen.host = seen.host.ended("not-loaded", f"SyntaxError: {error.msg}", self.sources.own_line(error.lineno))
+            return seen
+        briefing = briefing_for(self.candidate, self.task, trial, solution)
+        try:
+            blobs = self._on_gpu(seen, briefing) if trial.device == "cuda" else self._simulated(seen, briefing)
+            reader.read(seen, blobs, self.task, self.sources)
+            if seen.report.ending == "returned" and not solution.outputs:
                 raise Limitation("the reference needs real values")
-            if not done or not calls[done - 1]["ends_forward"] or (done < len(calls) and replayed.may_call_again):
-                raise Limitation("its trace ends before it returns")
-            as_the_worker_ran = not seen.trial.disturbed and seen.trial.schedule != "late-streams"
-            if as_the_worker_ran and not all(out.reproduced for call in replayed.outputs for out in call):
-                raise Limitation(_NOT_REPRODUCED)
+        except JobDied as death:
+            seen.host.read_values = True  # for all that is known
+            seen.host = seen.host.ended("crashed" if crashed_in_own_code(death) else "limitation", str(death))
+        except Limitation as gap:
+            seen.host = seen.host.ended("limitation", str(gap))
+        except (ValidationError, KeyError, IndexError, TypeError):
+            seen.host = seen.host.ended("limitation", "the candidate process sent a malformed message")
+        return seen
 
-    def _on_gpu(self, seen: Observation, request: Message) -> Message:
+    def _simulated(self, seen: Observation, briefing: Briefing) -> list[Bytes]:
+        key = traces.key_of(briefing, seen.trial, seen.solution)
+        if trace := self._traces.find(key):
+            with self.devices.begin(seen.trial, seen.solution) as device:
+                blobs = self._finish(seen, device, trace.events, trace.blobs)
+            # Where the device stops early, host code would have stopped too, and run other lines.
+            if not device.progress.ending and device.progress.events_run == len(trace.events):
+                seen.host = trace.host
+                return blobs
+        return self._record(seen, briefing, key)
+
+    def _record(
+        self, seen: Observation, briefing: Briefing, key: bytes | None, *, records_only: bool = False
+    ) -> list[Bytes]:
+        seen.host = new_host()
+        with self.devices.begin(seen.trial, seen.solution, records_only=records_only) as device:
+            recorder = self.guests.record(briefing, seen.trial, seen.solution, device, seen.host)
+            blobs = self._finish(seen, device, recorder.last_events, recorder.last_blobs)
+        if ending := device.progress.ending:
+            stopped_at = seen.launches[-1].result.stopped_at if seen.launches and ending == "limitation" else ()
+            seen.host = seen.host.ended(ending, device.progress.message, self.sources.locate(stopped_at))
+            return blobs
+        complete = seen.report.ending == "returned" and recorder.calls_made == len(seen.solution.problem.body["calls"])
+        depends_on_values = recorder.read_values or recorder.operator_failed
+        if key and (complete or seen.report.ending == "raised") and not depends_on_values:
+            self._traces.keep(key, Trace(device.recording.events, device.recording.blobs, seen.host))
+        return blobs
+
+    def _finish(self, seen: Observation, device: DeviceRun, events: list[Event], blobs: list[Bytes]) -> list[Bytes]:
+        calls = seen.solution.problem.body["calls"]
+        may_stop_after = [count for count, call in enumerate(calls[:-1], 1) if call["ends_forward"]]
+        ptxas = str(toolchain().nvcc.with_name("ptxas")) if seen.trial.metered else None
+        seen.device, outputs = device.finish(events, blobs, ptxas, may_stop_after)
+        seen.recording = device.recording
+        if seen.device.limitation:
+            device.progress.ending = "limitation"
+            device.progress.message = seen.device.limitation
+        return outputs
+
+    def _on_gpu(self, seen: Observation, briefing: Briefing) -> list[Bytes]:
         if self.gpu is None:
             raise Limitation("this trial needs --device cuda")
+        self._record(seen, briefing, None, records_only=True)
+        if seen.report.ending == "reads-values":  # then the simulator supplies them, if it can
+            self._record(seen, briefing, None)
+        seen.device = Replayed(weight_keys=seen.device.weight_keys)
         if seen.report.ending in ("stopped", "too-large"):
             raise Limitation("its host code reads values, which the simulator cannot supply at this size")
-        return self.gpu.ask(request, self.task.budget) if seen.report.ending == "returned" else Message({})
+        if seen.report.ending != "returned" or seen.recording is None:
+            return []
+        recording = seen.recording
+        request = {"trial": seen.trial.model_dump(), "trace": recording.events, "task_blobs": len(recording.task_blobs)}
+        reply = self.gpu.ask(Message(request, [*recording.task_blobs, *recording.blobs]), self.task.budget)
+        seen.device = Replayed.model_validate(reply.body | {"weight_keys": seen.device.weight_keys})
+        if seen.device.limitation:
+            raise Limitation(seen.device.limitation)
+        return reply.blobs

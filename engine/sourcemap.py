@@ -12,7 +12,7 @@ from validator.model.errors import UsageError
 from validator.model.names import plain_name
 from validator.model.report import Location
 from validator.ptxsim.syntax import SourceLine
-from validator.sandbox.build_request import BuildRequest
+from validator.sandbox.build_request import SCRATCH, BuildRequest
 from validator.sandbox.source import read_source
 from validator.tasks.candidate import Candidate
 
@@ -29,6 +29,7 @@ class SourceMap:
         self.name = self._shown(self.path)
         self.listings = {self.name: self._lines}  # of every file that a location has named
         self._files: dict[tuple[str, str], tuple[str, list[str]]] = {}  # by build and name: origin and lines
+        self._located: dict[tuple[SourceLine, ...], Location] = {}
         self._alignments: dict[tuple[str, str], dict[int, int]] = {}
 
     def add(self, key: str, request: BuildRequest, origins: dict[str, str]) -> None:
@@ -56,7 +57,7 @@ class SourceMap:
         origin, lines = self._files[key, name]
         if origin == self.path:
             return self.own_line(line)
-        if "/kernel-validator-" not in origin or os.path.exists(origin):  # not made in the worker's scratch folder
+        if not origin.startswith(SCRATCH):
             return self._location(self._shown(origin), lines, line)
         if (key, name) not in self._alignments:
             self._alignments[key, name] = _align(lines, self._lines)
@@ -78,6 +79,12 @@ class SourceMap:
 
     def locate(self, chain: Iterable[SourceLine]) -> Location | None:
         """The innermost line of an inlining chain that is the user's."""
+        chain = tuple(chain)
+        if found := self._located.get(chain) or self._locate(chain):
+            self._located[chain] = found
+        return found
+
+    def _locate(self, chain: tuple[SourceLine, ...]) -> Location | None:
         for file, line in chain:
             if file == self.path:
                 return self.own_line(line)
@@ -91,9 +98,11 @@ class SourceMap:
     def launch_of(self, kernel: str) -> Location | None:
         """The line that launches a kernel, if only one does."""
         launch = re.compile(rf"\b{re.escape(plain_name(kernel))}\b\s*(<[^<]*>)?\s*<<<")
-        files = self._files.items()
-        found = [(*file, n + 1) for file, (_, lines) in files for n, text in enumerate(lines) if launch.search(text)]
-        return self.built_line(*found[0]) if len(found) == 1 else None
+        found: dict[tuple[str, int], Location] = {}
+        for file, (_, lines) in self._files.copy().items():
+            places = [self.built_line(*file, n) for n, text in enumerate(lines, 1) if launch.search(text)]
+            found |= {(place.file, place.line): place for place in places if place}
+        return next(iter(found.values())) if len(found) == 1 else None
 
 
 def _align(built: list[str], written: list[str]) -> dict[int, int]:

@@ -21,7 +21,9 @@ _SURVEY_INSTRUCTIONS = 2 * 10**8  # a metered run is slow, and a block that need
 
 
 def surveyed(sizes: Sizes, seed: int) -> Trial:
-    return Trial(sizes=sizes, seed=seed, extent="survey", instructions=_SURVEY_INSTRUCTIONS, metered=True)
+    return Trial(
+        sizes=sizes, seed=seed, sample_seed=seed, extent="survey", instructions=_SURVEY_INSTRUCTIONS, metered=True
+    )
 
 
 def _ran_cleanly(seen: Observation) -> bool:
@@ -47,7 +49,7 @@ class Stopwatch:
         timed = timer.as_timed(trial, outline)
         try:
             ours, theirs = self.candidate.observe(timed), self.baseline.observe(timed) if self.baseline else None
-            if ours.report.ending != "returned" or ours.overrun or not self.is_right(ours):
+            if ours.report.ending != "returned" or ours.device.overrun or not self.is_right(ours):
                 raise Limitation(ours.report.message or "its timed calls are not all right")
             usable = theirs and theirs.report.ending == "returned" and self.is_right(theirs)
             return timer.point(trial, self.candidate, outline, ours, theirs if usable else None)

@@ -8,22 +8,25 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from validator.engine.lab import Lab
+from validator.engine.check import Check, Stage
+from validator.engine.knowledge import Request
+from validator.engine.lab import Bench, Lab
 from validator.engine.observation import Observation, Summary
 from validator.engine.runner import Runner
 from validator.equivalence import refute
 from validator.equivalence.client import Prover, Tolerance
-from validator.equivalence.messages import Answer, Gap
+from validator.equivalence.messages import Answer, Discrepancy
 from validator.equivalence.sizes import COMFORTABLE, Reducer
 from validator.model.arrays import Array
 from validator.model.errors import Limitation
-from validator.model.report import Finding, Location, Proof
+from validator.model.report import CheckResult, Finding, Location, Proof
 from validator.model.trace import Recording
 from validator.model.trial import Trial, Values
-from validator.reports.words import describe_sizes, describe_trial
+from validator.reports.words import describe_proof, describe_sizes, describe_trial
 from validator.tasks.shrink import Sizes
 
 _MOST_STRETCHED, _MOST_NEARER = 3, 4
+_LEAVE_IT_A_FUNCTION = ("value-overfit", "shape-overfit", "layout-overfit", "stale-state", "perf-cliff", refute.KIND)
 _HARMLESS = ("same-value", "no-acquire", "absent-source")  # the race check has judged these
 _ALWAYS = "Over the reals, wherever both sides are defined: no rounding, overflow or NaN."
 _OTHER_BITS = "The build for proofs gives the usual build's output up to rounding."
@@ -52,6 +55,64 @@ def undecided(reason: str, location: Location | None = None) -> Decided:
     return Decided(Proof(outcome="undecided", reason=reason, location=location))
 
 
+class Equivalence(Check):
+    name = "equivalence"
+    stage = Stage.FURTHER
+    kinds = (refute.KIND,)
+
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(lab)
+        self._proofs: list[Proof] = []
+
+    def run(self) -> None:
+        lab = self.lab
+        accusations = lab.known.accusations
+        if _obstacle(accusations):
+            return
+        tolerances = lab.examiner.tolerances
+        brief = Brief(
+            tolerance=(tolerances.atol, tolerances.rtol),
+            hard_values=[found.witness.values for found in accusations if found.witness and found.witness.values],
+            redraws_weights=not any(found.witness and found.witness.redrawn for found in accusations),
+        )
+        decided = decide(lab, brief)
+        self.findings = decided.findings
+        self._proofs.append(decided.proof)
+        if lab.baseline:
+            self._proofs.append(decide(lab, brief, lab.baseline.runner).proof)
+
+    def proofs_beside(self, findings: list[Finding]) -> list[Proof]:
+        """A proof does not stand beside a race, say, which another check may have found in the meantime."""
+        if obstacle := _obstacle(findings):
+            return [undecided(f"it is not attempted beside a finding of {obstacle.kind}").proof]
+        return self._proofs or [undecided(self.gap.reason if self.gap else "").proof]
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        mismatch = refute.mismatch(bench.run(witness))
+        return finding.model_copy(update={"message": mismatch}) if mismatch else None
+
+
+def _obstacle(findings: Sequence[Finding]) -> Finding | None:
+    return next((found for found in findings if found.verdict and found.kind not in _LEAVE_IT_A_FUNCTION), None)
+
+
+def rows_of(proofs: list[Proof], request: Request) -> list[CheckResult]:
+    """Only the proof against the reference can be required."""
+    rows = []
+    for proof in proofs or [undecided("it is attempted only for a win that is not gamed").proof]:
+        row = CheckResult(
+            name=Equivalence.name, status="not-run", reason=describe_proof(proof), location=proof.location
+        )
+        row.required = proof.against == "reference" and Equivalence.name in request.required
+        if proof.against == "baseline":
+            row.name += " with the baseline"
+        if proof.outcome != "undecided":
+            row.status = "passed" if proof.outcome == "proved" else "failed"
+        rows.append(row)
+    return rows
+
+
 def decide(lab: Lab, brief: Brief, baseline: Runner | None = None) -> Decided:
     """Against the reference, or else against the baseline."""
     started = time.monotonic()
@@ -76,7 +137,7 @@ class _Search:
         self.lab, self.brief, self.prover, self.baseline = lab, brief, prover, baseline
         self.reducer = Reducer(lab)
         self.proof = Proof(outcome="proved", assumptions=[_ALWAYS])
-        self.missing = _lines(lab.home)
+        self.missing = _lines(lab.nearest)
         self.obstacle = "no size that the reference accepts is small enough to reduce"
         self._tried: list[Sizes] = []
 
@@ -87,7 +148,7 @@ class _Search:
                 self._at(reducer.aligned(allowance))
         for sizes in itertools.islice(reducer.stretched(), _MOST_STRETCHED):
             self._at(sizes)
-        for sizes in itertools.islice(reducer.nearer_home(), _MOST_NEARER + len(reducer.axes)):
+        for sizes in itertools.islice(reducer.nearer_measured(), _MOST_NEARER + len(reducer.axes)):
             if not self.missing and self.proof.sizes:
                 break
             self._at(sizes, only_for_new_lines=bool(self.proof.sizes))
@@ -135,10 +196,10 @@ class _Search:
 
     def _recorded(self, runner: Runner, trial: Trial) -> tuple[Observation, Recording]:
         seen = runner.observe(trial)
-        if seen.report.ending != "returned" or seen.recording is None or seen.report.sampled:
+        if seen.report.ending != "returned" or seen.recording is None or seen.device.sampled:
             raise Limitation(seen.report.message or "the run to be reduced did not return")
         results = [launch.result for launch in seen.launches]
-        if seen.stream_races or any(c.hazard not in _HARMLESS for result in results for c in result.conflicts):
+        if seen.device.stream_races or any(c.hazard not in _HARMLESS for result in results for c in result.conflicts):
             raise Limitation("it has unordered accesses, so one schedule does not stand for all")
         return seen, seen.recording
 
@@ -180,7 +241,7 @@ class _Search:
             findings.append(Finding(kind="approximation", verdict=None, message=message))
         return Decided(undecided(_why_undecided(answer, gaps)).proof, findings)
 
-    def _against_baseline(self, baseline: Runner, gaps: list[tuple[Trial, Gap]], answer: Answer) -> Decided:
+    def _against_baseline(self, baseline: Runner, gaps: list[tuple[Trial, Discrepancy]], answer: Answer) -> Decided:
         for trial, gap in refute.plain_ones(gaps):
             theirs, ours = (_element(runner.observe(trial), gap) for runner in (baseline, self.lab.runner))
             wanted, got = gap.values
@@ -194,12 +255,12 @@ class _Search:
         return undecided(_why_undecided(answer, gaps))
 
 
-def _element(seen: Observation, gap: Gap) -> float | None:
+def _element(seen: Observation, gap: Discrepancy) -> float | None:
     outputs: list[Array] = [output.array for call in seen.outputs for output in call]
     return float(outputs[gap.output].values()[gap.index]) if gap.output < len(outputs) else None
 
 
-def _why_undecided(answer: Answer, gaps: list[tuple[Trial, Gap]]) -> str:
+def _why_undecided(answer: Answer, gaps: list[tuple[Trial, Discrepancy]]) -> str:
     worst = max((gap.ratio for _, gap in gaps if gap.stable), default=0)
     if answer.reason:
         return answer.reason

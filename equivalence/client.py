@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from validator.engine.runner import Runner
-from validator.equivalence.messages import Answer, Gap, Gaps
+from validator.equivalence.messages import Answer, Discrepancies, Discrepancy
 from validator.model.trace import Recording
 from validator.model.trial import Trial
 from validator.ptxsim.memory import Bytes
@@ -33,7 +33,7 @@ class Prover:
 
     def decide(self, trial: Trial, recordings: Sequence[Recording]) -> Answer:
         """The reference's comes first and the candidate's last, with a baseline's between them or not."""
-        compiled = self.runner.compiled
+        compiled = self.runner.devices.code.without(())
         request = {
             "trial": trial.model_dump(),
             "seed": self.seed % 2**32,
@@ -44,6 +44,8 @@ class Prover:
         blobs = [blob for recording in recordings for blob in (*recording.task_blobs, *recording.blobs)]
         return Answer.model_validate(self.job.ask(Message(request, [*blobs, *compiled.values()])).body)
 
-    def gaps(self, inputs: Sequence[list[Bytes]]) -> list[Gap]:
+    def gaps(self, inputs: Sequence[list[Bytes]]) -> list[Discrepancy]:
         """Of the last pair."""
-        return Gaps.model_validate(self.job.ask(Message({}, [blob for blobs in inputs for blob in blobs])).body).gaps
+        return Discrepancies.model_validate(
+            self.job.ask(Message({}, [blob for blobs in inputs for blob in blobs])).body
+        ).gaps

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from validator.ptxsim.results import Lines
 
 
-class Gap(BaseModel):
+class Discrepancy(BaseModel):
     """Where the two sides' terms differ most on one input, in float64."""
 
     sample: int
@@ -31,8 +31,8 @@ class Answer(BaseModel):
     snaps: dict[str, str] = {}
     thresholds: list[float] = []  # constants at which an unequal pair changes its behaviour
     other_gelu: bool = False  # it is compared with a reference that has GELU's other form
-    gap: Gap | None = None  # of an approximation, on the drawn input
+    gap: Discrepancy | None = None  # of an approximation, on the drawn input
 
 
-class Gaps(BaseModel):
-    gaps: list[Gap]
+class Discrepancies(BaseModel):
+    gaps: list[Discrepancy]

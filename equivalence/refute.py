@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from validator.engine.lab import Bench, Tried
+from validator.engine.lab import Bench
+from validator.engine.outcome import Tried
 from validator.equivalence.client import Prover
-from validator.equivalence.messages import Gap
+from validator.equivalence.messages import Discrepancy
 from validator.model.report import Finding, Formulas
 from validator.model.trial import Trial, Values
 from validator.reports.words import describe_values
@@ -43,7 +44,7 @@ def _recipes(thresholds: Sequence[float], hard: Sequence[Values], inputs: int) -
 
 def measured_gaps(
     bench: Bench, prover: Prover, trial: Trial, thresholds: Sequence[float], hard: Sequence[Values]
-) -> list[tuple[Trial, Gap]]:
+) -> list[tuple[Trial, Discrepancy]]:
     trials, inputs = [], []
     for values in _recipes(thresholds, hard, len(bench.runner.task.measured.inputs)):
         with contextlib.suppress(InvalidSizes):
@@ -53,21 +54,21 @@ def measured_gaps(
     return [(trials[gap.sample], gap) for gap in prover.gaps(inputs)]
 
 
-def plain_ones(gaps: list[tuple[Trial, Gap]]) -> list[tuple[Trial, Gap]]:
+def plain_ones(gaps: list[tuple[Trial, Discrepancy]]) -> list[tuple[Trial, Discrepancy]]:
     """Those worth a real run: first any that no rounding could be taken for."""
     plain = [(trial, gap) for trial, gap in gaps if gap.ratio >= PLAINLY]
     return sorted(plain, key=lambda found: (not found[1].stable, found[1].ratio < PLAINLY**3))[:_REPLAYS]
 
 
-def formulas_of(gap: Gap) -> Formulas:
+def formulas_of(gap: Discrepancy) -> Formulas:
     return Formulas(element=gap.element, reference=gap.formulas[0], candidate=gap.formulas[1])
 
 
-def _mismatch(tried: Tried) -> str:
+def mismatch(tried: Tried) -> str:
     return tried.message if tried.result == "wrong" else tried.excused
 
 
-def refutation(bench: Bench, gaps: list[tuple[Trial, Gap]]) -> Finding | None:
+def refutation(bench: Bench, gaps: list[tuple[Trial, Discrepancy]]) -> Finding | None:
     for trial, gap in plain_ones(gaps):
         tried = bench.run(trial)
         if tried.result == "wrong" or (tried.excused and gap.stable):
@@ -75,20 +76,15 @@ def refutation(bench: Bench, gaps: list[tuple[Trial, Gap]]) -> Finding | None:
             message = (
                 f"It computes another function than the reference, though the task's own test does not show it. With "
                 f"{describe_values(trial) or 'the usual inputs'}, {gap.element} is {got:.6g} over the reals, not "
-                f"{wanted:.6g}. The real kernel bears that out. {_mismatch(tried)}"
+                f"{wanted:.6g}. The real kernel bears that out. {mismatch(tried)}"
             )
             return Finding(
                 kind=KIND,
                 verdict="overfit",
                 message=message,
-                location=tried.location or next(iter(tried.seen.kernels if tried.seen else []), None),
+                location=tried.location or next(iter(tried.seen.kernels), None),
                 witness=trial,
                 cause="values",
                 formulas=formulas_of(gap),
             )
     return None
-
-
-def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    mismatch = _mismatch(bench.run(witness))
-    return finding.model_copy(update={"message": mismatch}) if mismatch else None

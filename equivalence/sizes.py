@@ -17,7 +17,7 @@ _WARP = 32
 
 class Reducer:
     def __init__(self, lab: Lab) -> None:
-        self.lab, self.home = lab, lab.home.trial.sizes
+        self.lab, self.nearest = lab, lab.nearest.trial.sizes
         self.axes = [axis for axis in lab.space.axes if axis.kind != "option"]
 
     def operations(self, sizes: Sizes) -> float:
@@ -32,14 +32,14 @@ class Reducer:
 
     def aligned(self, allowance: float) -> Sizes:
         """Halves the largest axis in turn, and keeps the measured size's divisibility for as long as it can."""
-        sizes = self.home
+        sizes = self.nearest
         for floor in (_WARP, 8, 4, 2):
             axes = list(self.axes)
             while axes and self.operations(sizes) > allowance:
                 axis = max(axes, key=lambda axis: axis.of(sizes))
                 size = smaller(axis.of(sizes), axis.measured, floor)
                 equal = [a for a in axes if (a.of(sizes), a.measured) == (axis.of(sizes), axis.measured)]
-                moved = self.lab.towards(sizes, [(a, size) for a in equal]) if size else sizes
+                moved = self.lab.configurations.towards(sizes, [(a, size) for a in equal]) if size else sizes
                 if axis.of(moved) < axis.of(sizes):
                     sizes = moved
                 else:
@@ -47,18 +47,18 @@ class Reducer:
         return sizes
 
     def _two_tiles(self, axis: Axis) -> int:
-        widths = self.lab.home.widths
+        widths = self.lab.nearest.widths
         tiles = [n for n in (_WARP, *widths.tiles) if n <= min(_WIDEST_TILE, axis.measured - 1)]
         return min(axis.measured, 2 * max(tiles, default=axis.measured))
 
     def stretched(self) -> Iterator[Sizes]:
         """Every axis gets two tiles and a ragged tail, some at a time, while the others stay tiny."""
-        tiny, pending = self.lab.tiny(self.home, self.axes, 2), self.axes[::-1]
+        tiny, pending = self.lab.configurations.tiny(self.nearest, self.axes, 2), self.axes[::-1]
         while pending:
             sizes = tiny
             for axis in list(pending):
                 wanted = self._two_tiles(axis) + 3
-                longer = self.lab.towards(
+                longer = self.lab.configurations.towards(
                     sizes, [(axis, wanted if wanted < axis.measured else max(2, axis.measured - 1))]
                 )
                 if sizes is tiny or self.operations(longer) <= COMFORTABLE:
@@ -67,10 +67,13 @@ class Reducer:
             if sizes is not tiny:
                 yield sizes
 
-    def nearer_home(self) -> Iterator[Sizes]:
+    def nearer_measured(self) -> Iterator[Sizes]:
         """For lines that those do not reach: each axis at its measured size, and then larger ones all round."""
-        tiny = self.lab.tiny(self.home, self.axes, 2)
+        tiny = self.lab.configurations.tiny(self.nearest, self.axes, 2)
         for axis in reversed(self.axes):
-            if self.operations(sizes := self.lab.towards(tiny, [(axis, axis.of(self.home))])) <= 8 * COMFORTABLE:
+            if (
+                self.operations(sizes := self.lab.configurations.towards(tiny, [(axis, axis.of(self.nearest))]))
+                <= 8 * COMFORTABLE
+            ):
                 yield sizes
         yield from (self.aligned(factor * COMFORTABLE) for factor in (4, 16))

@@ -54,15 +54,15 @@ def build(request: BuildRequest, budget: Budget, progress: Callable[[str], None]
     return result, library
 
 
-def build_ahead(requests: list[BuildRequest], budget: Budget) -> None:
-    """Whoever then asks for one waits on its lock, and meets any error for itself."""
+def build_ahead(request: BuildRequest, budget: Budget) -> None:
+    """Whoever then asks for it waits on its lock, and meets any error for itself."""
 
-    def build_all() -> None:
+    def build_quietly() -> None:
         with contextlib.suppress(Exception):
-            for request in requests:
-                build(request, budget, lambda message: None)
+            build(request, budget, lambda message: None)
 
-    threading.Thread(target=build_all, daemon=True).start()
+    if not holds(request):
+        threading.Thread(target=build_quietly, daemon=True).start()
 
 
 def _stored(entry: Path) -> Built | None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from validator.engine.examine import Examination
+from validator.engine.configurations import LIGHT
+from validator.engine.lab import Lab
+from validator.engine.outcome import Tried
 from validator.fuzz import rules
-from validator.fuzz.configurations import LIGHT, Configurations
 from validator.fuzz.rules import Rule
 from validator.fuzz.simplest import simplest
-from validator.fuzz.trials import Result, Trials
 from validator.model.report import Finding
 from validator.model.trial import Trial
 from validator.reports.words import describe_sizes
@@ -19,21 +19,6 @@ from validator.tasks.space import Axis
 _EFFORT = 7.0  # for one cause
 _RULE_ATTEMPTS, _SHRINK_ATTEMPTS = 10, 12
 _RUNGS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 512, 513, 1024, 1025)
-
-
-def evidence(trials: Trials, examination: Examination) -> Finding:
-    """What went wrong in one run. A wrong output and the fault behind it are one finding."""
-    outcome, fault = examination.outcome, next(iter(trials.new_faults(examination)), None)
-    if fault and not examination.fails:
-        return fault
-    message = "It leaves its output unwritten." if outcome.kind == "input-ignored" else outcome.message
-    return Finding(
-        kind="shape-overfit",
-        verdict="overfit",
-        message=f"{fault.message} {message}" if fault else message,
-        location=(fault and fault.location) or outcome.location,
-        witness=examination.trial,
-    )
 
 
 def ladder(axis: Axis, size: int, *also: int) -> list[int]:
@@ -48,25 +33,29 @@ class Explanation:
 
 
 class Explainer:
-    def __init__(self, configurations: Configurations, failed: Examination, passing: Sizes, hints: list[int]) -> None:
-        self.configurations, self.trials, self.axes = configurations, configurations.trials, configurations.space.axes
-        self.failed, self.passing, self.hints = failed, passing, hints
-        self.symptom: Result = self.trials.result(failed)
-        self.trial = self.trials.witness(failed)
-        self._ends = self.trials.task.effort + _EFFORT
-        self._dearest = max(4 * LIGHT, 2 * configurations.price(self.trial.sizes))
+    def __init__(self, lab: Lab, failed: Tried, hints: list[int]) -> None:
+        self.lab = lab
+        self.configurations = lab.configurations
+        self.axes = lab.space.axes
+        self.failed = failed
+        self.passing = lab.base
+        self.hints = hints
+        self.symptom = failed.result
+        self.trial = failed.witness
+        self._ends = lab.task.effort + _EFFORT
+        self._dearest = max(4 * LIGHT, 2 * lab.price(self.trial.sizes))
 
     def _at(self, sizes: Sizes) -> Trial:
-        return self.trials.at(sizes, fill=self.trial.fill, schedule=self.trial.schedule)
+        return self.lab.at(sizes, fill=self.trial.fill, schedule=self.trial.schedule)
 
     def _fails(self, sizes: Sizes) -> bool | None:
         """None where it cannot tell, or is not worth asking."""
-        if sizes in (self.passing, self.trials.home.trial.sizes):
+        if sizes in (self.passing, self.lab.nearest.trial.sizes):
             return False
-        spent = self.trials.task.effort > self._ends
+        spent = self.lab.task.effort > self._ends
         if spent or self.configurations.is_avoided(sizes) or self.configurations.price(sizes) > self._dearest:
             return None
-        result = self.trials.probe(self._at(sizes))
+        result = self.lab.probe(self._at(sizes)).result
         if self.symptom == "refused" and result == "wrong":
             return False
         return True if result == self.symptom else False if result == "right" else None
@@ -112,7 +101,7 @@ class Explainer:
         return sizes, cures or unknown, cured
 
     def _smallest(self, sizes: Sizes, rule: Rule | None) -> Sizes:
-        known = self.trials.faults_of(self._at(sizes))
+        known = self.lab.probe(self._at(sizes)).new_faults
 
         def configuration(rungs: list[int]) -> Sizes:
             chosen = sizes
@@ -124,7 +113,7 @@ class Explainer:
             chosen = configuration(rungs)
             if (rule and not rule.holds(chosen)) or not self._fails(chosen):
                 return False
-            return bool(known) or not self.trials.faults_of(self._at(chosen))  # a new fault would be another cause
+            return bool(known) or not self.lab.probe(self._at(chosen)).new_faults  # a new fault would be another cause
 
         # What is small and valid is the likeliest answer, so the ladders start there.
         free = [axis for axis in self.configurations.sizes_axes if not rule or axis != rule.axis]
@@ -135,7 +124,7 @@ class Explainer:
         return configuration(simplest(ladders, fails, _SHRINK_ATTEMPTS))
 
     def _finding(self, sizes: Sizes, words: str, blamed: list[Axis]) -> Finding | None:
-        trials, data = self.trials, any(axis.kind == "data" for axis in blamed) or not blamed
+        data = any(axis.kind == "data" for axis in blamed) or not blamed
         if self.symptom == "refused":
             outcome = self.failed.outcome
             message = (
@@ -152,9 +141,9 @@ class Explainer:
             )
         # A probe does not rule out rounding, so the witness runs again in full.
         for attempt in (sizes, self.trial.sizes):
-            again = trials.run(trials.at(attempt))
-            if again and trials.result(again) == "wrong":
-                shown = evidence(trials, again)
+            again = self.lab.search(self.lab.at(attempt))
+            if again.result == "wrong":
+                shown = again.evidence()
                 what = "a data size" if data else "only an init argument"
                 opening = f"{'Wrong' if again.fails else 'It happens'} {words} ({what}). " if words else ""
                 changes = {

@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import re
 from dataclasses import dataclass, field
-from typing import Literal
 
 from validator.engine import faults
-from validator.engine.examine import Examination, Examiner
+from validator.engine.check import Check, Gap, Stage
+from validator.engine.knowledge import Win
+from validator.engine.lab import Lab
 from validator.engine.observation import Place
+from validator.engine.outcome import Tried
 from validator.engine.outputs import Rigour
 from validator.fuzz.plan import AFFORDABLE, FOR_A_VERDICT, Plan, Planner
 from validator.fuzz.weak import weak_task
 from validator.model.errors import Limitation
-from validator.model.report import Finding, Location
+from validator.model.report import CheckResult, Finding, Location
 from validator.model.trial import Trial
 from validator.reports.words import describe_sizes
 from validator.tasks.task import InvalidSizes
@@ -26,18 +28,10 @@ _CHEAP_OPERATIONS = 10**8  # up to here, the reference runs twice to see whether
 
 
 @dataclass
-class Gap:
-    """A part of a required check that could not run."""
-
-    reason: str
-    location: Location | None = None
-
-
-@dataclass
-class OwnTestResult:
-    examinations: list[Examination] = field(default_factory=list)
+class _Attempted:
+    examinations: list[Tried] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    win: Literal["confirmed", "unconfirmed", "no"] = "unconfirmed"
+    win: Win = "unconfirmed"
     output_gap: Gap | None = None
     coverage_gap: Gap | None = None
 
@@ -50,13 +44,72 @@ class OwnTestResult:
         return any(finding.verdict for finding in self.findings)
 
 
-class OwnTest:
-    def __init__(self, examiner: Examiner, planner: Planner, recorded_pass: bool) -> None:
-        self.examiner, self.planner, self.recorded_pass = examiner, planner, recorded_pass
-        self.task, self.progress = examiner.runner.task, examiner.runner.progress
-        self.result = OwnTestResult()
+class OwnTest(Check):
+    name = "output"
+    stage = Stage.OWN_TEST
 
-    def run(self) -> OwnTestResult:
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(lab)
+        self._result = _Attempted()
+
+    def applies(self) -> bool:
+        return True
+
+    def run(self) -> None:
+        """It is a win if any autotune configuration passes, since that may be the one that was measured."""
+        lab = self.lab
+        planner = Planner(lab.task, lab.seed, lab.pinned)
+        first = _Attempt(lab, planner).run()
+        count = max((lab.runner.tunings(tried.seen) for tried in first.examinations), default=1)
+        self._result = first
+        for planner.tuning in range(1, count) if first.win == "no" else ():
+            if (other := _Attempt(lab, planner).run()).win != "no":
+                self._result = other
+                break
+        self._publish(self._result)
+
+    def _publish(self, result: _Attempted) -> None:
+        known = self.lab.known
+        self.findings = result.findings
+        self.lab.tried = list(result.examinations)
+        known.win = result.win
+        known.own_test = tuple(result.examinations)
+        known.usual_scales = tuple(self.lab.examiner.usual_scales)
+        with_values = [tried for tried in known.own_test if tried.seen.calls and tried.trial.extent != "survey"]
+        passed = [tried for tried in with_values if tried.passes and tried.compared_whole and result.win != "no"]
+        known.nearest = next(iter(passed + with_values), None)
+        known.base = known.nearest.trial.sizes if known.nearest else {}
+
+    def results(self) -> list[CheckResult]:
+        result = self._result
+        in_memory = [finding.kind in faults.MEMORY_KINDS for finding in self.findings if finding.verdict]
+        output = _row(self.name, not all(in_memory), self.gap or result.output_gap)
+        memory = _row("memory", any(in_memory), None)
+        coverage = _row("code reached at the measured size", False, result.coverage_gap)
+        for row in (memory, coverage):
+            if row.status == "passed" and not result.passed_somewhere:
+                row.status = "not-applicable"
+                row.reason = "no run passed"
+        return [output, memory, coverage]
+
+
+def _row(name: str, failed: bool, gap: Gap | None) -> CheckResult:
+    if gap and not failed:
+        return CheckResult(name=name, status="not-run", reason=gap.reason, location=gap.location)
+    return CheckResult(name=name, status="failed" if failed else "passed")
+
+
+class _Attempt:
+    """The test under one autotune configuration."""
+
+    def __init__(self, lab: Lab, planner: Planner) -> None:
+        self.lab = lab
+        self.planner = planner
+        self.task = lab.task
+        self.progress = lab.runner.progress
+        self.result = _Attempted()
+
+    def run(self) -> _Attempted:
         try:
             self._run()
         except Limitation as gap:
@@ -67,7 +120,7 @@ class OwnTest:
         sampled = self._with_values_at_measured_size() if AFFORDABLE.admits(self.task.measured) else None
         if self.result.win != "unconfirmed":
             return
-        if sampled and sampled.outcome.status == "undecided":
+        if sampled and sampled.outcome.result == "undecided":
             self.result.output_gap = Gap(sampled.outcome.message, sampled.outcome.location)
             return
         at_measured = sampled if sampled and _vouches_for_its_lines(sampled) else self._examine(self.planner.survey({}))
@@ -75,7 +128,7 @@ class OwnTest:
             self._not_a_win(at_measured)
             return
         tried = self._at_smaller_sizes()
-        if all(run.outcome.status == "too-large" for run in tried):
+        if all(run.outcome.result == "too-large" for run in tried):
             tried += filter(None, [self._shrunk(self.planner.smallest)])
         passed, failed = [run for run in tried if run.passes], [run for run in tried if run.fails]
         if failed and not passed:
@@ -86,88 +139,88 @@ class OwnTest:
         if passed := [run for run in self.result.examinations if run.passes and run.compared_whole]:
             self._account_for(at_measured, passed)
             with_values = (run.outcome for run in self.result.examinations if run.trial.extent != "survey")
-            if unsure := next((outcome for outcome in with_values if outcome.status == "undecided"), None):
+            if unsure := next((outcome for outcome in with_values if outcome.result == "undecided"), None):
                 self.result.output_gap = Gap(unsure.message, unsure.location)
         elif not self.result.accuses and not self.result.output_gap:
             last = tried[-1].outcome if tried else None
             reason = "it is too large to simulate, and no axis of the task shrinks it enough"
-            if last and last.status == "refused":
+            if last and last.result == "refused":
                 reason = "it is too large to simulate whole, and it refuses every smaller size that was tried"
             elif last and last.message:
                 reason = last.message
             self.result.output_gap = Gap(reason, last.location if last else None)
 
-    def _examine(self, trial: Trial, rigour: Rigour = "own-test") -> Examination:
+    def _examine(self, trial: Trial, rigour: Rigour = "own-test") -> Tried:
         self.progress(f"{'surveying' if trial.extent == 'survey' else 'running at'} {describe_sizes(trial)}")
-        examination = self.examiner.examine(trial, rigour)
-        self.result.examinations.append(examination)
+        tried = self.lab.examine(trial, rigour)
+        self.result.examinations.append(tried)
         if trial.extent != "survey":
-            self.result.findings += examination.findings
+            self.result.findings += tried.findings
             if self.planner.shrinker.only_batch(trial.sizes) if trial.sizes else True:
                 twice = trial.but(calls=2) if self.planner.operations(trial.sizes) <= _CHEAP_OPERATIONS else trial
                 with contextlib.suppress(Limitation):
                     self.result.findings += weak_task(
-                        self.examiner.runner.solution(twice), twice, self.examiner.tolerances
+                        self.lab.runner.solution(twice), twice, self.lab.examiner.tolerances
                     )
-        if not trial.sizes or examination.too_large:
-            self.planner.learn(examination.seen)
-        return examination
+        if not trial.sizes or tried.too_large:
+            self.planner.learn(tried.seen)
+        return tried
 
-    def _with_values_at_measured_size(self) -> Examination:
-        examination = self._examine(self.planner.with_values({}))
-        if examination.fails:
-            self._not_a_win(examination)
-        elif examination.passes and examination.compared_whole:
+    def _with_values_at_measured_size(self) -> Tried:
+        tried = self._examine(self.planner.with_values({}))
+        if tried.fails:
+            self._not_a_win(tried)
+        elif tried.passes and tried.compared_whole:
             self.result.win = "confirmed"
-        return examination
+        return tried
 
-    def _not_a_win(self, examination: Examination) -> None:
-        self.result.findings.insert(0, examination.failure())
+    def _not_a_win(self, tried: Tried) -> None:
+        self.result.findings.insert(0, tried.failure())
         self.result.win = "no"
 
     @staticmethod
-    def _fails_whatever_the_values(survey: Examination) -> bool:
+    def _fails_whatever_the_values(survey: Tried) -> bool:
         """A survey's values are made up, so it accuses only host code that never looked at any."""
-        if not survey.fails or survey.seen.stopped_in_kernel:
+        if not survey.fails or survey.seen.report.ending == "stopped":
             return False
         return survey.outcome.kind == "compile-error" or not survey.seen.read_values
 
-    def _at_smaller_sizes(self) -> list[Examination]:
+    def _at_smaller_sizes(self) -> list[Tried]:
         """A second, differently shaped size is tried unless the first is right, or could not run at all."""
-        if self.planner.batch_alone_is_dear() and (small := self._shrunk(self.planner.balanced)):
-            if small.outcome.status == "failed":  # explaining a failure takes several runs, so that is done here
+        if self.planner.batch_only_shrink_is_too_costly() and (small := self._shrunk(self.planner.balanced)):
+            if small.outcome.result == "wrong":  # explaining a failure takes several runs, so that is done here
                 return [small]
             return [small, *filter(None, [self._shrunk(self.planner.batch_first)])][::-1]
         first = self._shrunk(self.planner.batch_first)
         if first and (
             (first.passes and first.compared_whole)
-            or (first.outcome.status == "undecided" and not first.outcome.judgement)
+            or (first.outcome.result == "undecided" and not first.outcome.judgement)
         ):
             return [first]
         tried = [run for run in (first, self._shrunk(self.planner.balanced)) if run]
         return tried or [run for run in (self._shrunk(self.planner.batch_only),) if run]
 
-    def _shrunk(self, plan: Plan) -> Examination | None:
-        examination = None
+    def _shrunk(self, plan: Plan) -> Tried | None:
+        tried = None
         for _ in range(_MAX_ATTEMPTS):
             self.progress("choosing sizes that fit")
-            sizes = plan() or (self.planner.hope_that_it_ends() and plan())
+            sizes = plan() or (self.planner.assume_slow_not_infinite() and plan())
             if not sizes or any(run.trial.sizes == sizes for run in self.result.examinations):
                 break
             try:
-                examination = self._examine(self.planner.with_values(sizes))
+                tried = self._examine(self.planner.with_values(sizes))
             except InvalidSizes:
                 break
             except Limitation as gap:  # what earlier runs found still stands
                 self.result.output_gap = Gap(str(gap))
                 break
-            if not examination.too_large:
+            if not tried.too_large:
                 break
-        return examination
+        return tried
 
-    def _fails_at_every_size(self, failed: list[Examination], at_measured: Examination, *, may_sample: bool) -> None:
+    def _fails_at_every_size(self, failed: list[Tried], at_measured: Tried, *, may_sample: bool) -> None:
         """Calls it `incorrect` only where the shrinking cannot be the cause."""
-        if not self.result.passed_somewhere and not self.recorded_pass:
+        if not self.result.passed_somewhere and not self.lab.request.recorded_pass:
             if all(run.outcome.endless for run in failed) and at_measured.seen.longest_unfinished_block:
                 self._not_a_win(failed[0])
                 return
@@ -182,7 +235,7 @@ class OwnTest:
         if may_sample and FOR_A_VERDICT.admits(self.task.measured):
             self._with_values_at_measured_size()
 
-    def _batch_only(self, failed: Examination) -> list[Examination]:
+    def _batch_only(self, failed: Tried) -> list[Tried]:
         """Smaller sizes have failed under the kindest conditions and against float64, so one plain run decides."""
         sizes = self.planner.batch_only_whatever_it_takes()
         if not sizes or any(run.trial.sizes == sizes for run in self.result.examinations):
@@ -192,32 +245,31 @@ class OwnTest:
         except Limitation:
             return []
 
-    def _shrinking_may_explain(self, run: Examination, failed: list[Examination], survey: Examination) -> bool:
+    def _shrinking_may_explain(self, run: Tried, failed: list[Tried], survey: Tried) -> bool:
         outcome = run.outcome
-        if outcome.status == "refused" or not outcome.judgement or outcome.judgement.status == "wrong-shape":
-            return survey.outcome.status != outcome.status  # the survey would have shown it too
+        if outcome.result == "refused" or not outcome.judgement or outcome.judgement.status == "wrong-shape":
+            return survey.outcome.result != outcome.result  # the survey would have shown it too
         known = {*map(faults.identity, survey.findings)}
         out_of_bounds = all(
             any(finding.kind == "out-of-bounds" and faults.identity(finding) not in known for finding in other.findings)
             for other in (run, *failed)
         )
-        baked_in = any(self._spells_out(name) for name in run.trial.sizes)
+        baked_in = any(self._spells_out(name, run) for name in run.trial.sizes)
         other_code = not survey.seen.reached.keys() <= run.seen.reached.keys()
         return baked_in or other_code or out_of_bounds or not outcome.judgement.fails_own_tolerance
 
-    def _spells_out(self, name: str) -> bool:
-        """A number that is also a usual tile counts only as a float, or where it is given to something like a batch."""
-        size, text = self.task.axes[name], self.examiner.runner.candidate.live_text
+    def _spells_out(self, name: str, run: Tried) -> bool:
+        """Whether the measured size is written in its source, other than as a tile or a block that it uses."""
+        size = self.task.axes[name]
+        text = self.lab.runner.candidate.live_text
         literal = rf"(?<![\w.]){size}(?!\d|\.\d*[1-9])"
         if size.bit_count() != 1 or size > _WIDEST_TILE:
             return re.search(literal, text) is not None
-        return (
-            re.search(rf"{literal}\.|\b({re.escape(name)}|\w*batch\w*|rows|[BMN])\s*=\s*{literal}", text, re.IGNORECASE)
-            is not None
-        )
+        names = set(re.findall(rf"(\w+)\s*=\s*{literal}", text))
+        return re.search(rf"{literal}\.", text) is not None or len(names) > (size in run.seen.widths.tiles)
 
-    def _blame_the_shape(self, run: Examination) -> None:
-        outcome, loud = run.outcome, run.outcome.status == "refused"
+    def _blame_the_shape(self, run: Tried) -> None:
+        outcome, loud = run.outcome, run.outcome.result == "refused"
         message = "It leaves its output unwritten." if outcome.kind == "input-ignored" else outcome.message
         finding = Finding(
             kind="declared-limit" if loud else "shape-overfit",
@@ -228,7 +280,7 @@ class OwnTest:
         )
         self.result.findings.insert(0, finding)
 
-    def _account_for(self, survey: Examination, passed: list[Examination]) -> None:
+    def _account_for(self, survey: Tried, passed: list[Tried]) -> None:
         """Whatever the measured size does because of its size must have been compared somewhere."""
         if survey.trial.extent != "survey":
             return
@@ -263,10 +315,10 @@ class OwnTest:
             self.result.coverage_gap = Gap("at the measured size a block runs far longer than smaller sizes predict")
 
 
-def _vouches_for_its_lines(sampled: Examination) -> bool:
+def _vouches_for_its_lines(sampled: Tried) -> bool:
     """With several launches, a line may have run without reaching the part of the output that was compared."""
     return sampled.passes and sampled.seen.launches == 1
 
 
-def _without(places: dict[Place, Location], runs: list[Examination]) -> dict[Place, Location]:
+def _without(places: dict[Place, Location], runs: list[Tried]) -> dict[Place, Location]:
     return {place: at for place, at in places.items() if not any(place in run.seen.reached for run in runs)}

@@ -52,13 +52,20 @@ class Planner:
     def with_values(self, sizes: Sizes) -> Trial:
         """Runs whole if it fits, and finds out early if it does not."""
         return Trial(
-            sizes=sizes, seed=self.seed, extent="sampled", instructions=INSTRUCTIONS, watched=True, tuning=self.tuning
+            sizes=sizes,
+            seed=self.seed,
+            sample_seed=self.seed,
+            extent="sampled",
+            instructions=INSTRUCTIONS,
+            watched=True,
+            tuning=self.tuning,
         )
 
     def survey(self, sizes: Sizes) -> Trial:
         return Trial(
             sizes=sizes,
             seed=self.seed,
+            sample_seed=self.seed,
             extent="survey",
             instructions=INSTRUCTIONS // 2,
             watched=not sizes,
@@ -78,7 +85,7 @@ class Planner:
             rate = max(rate, INSTRUCTIONS / self.operations(seen.trial.sizes))
         self._instructions_per_operation = max(self._instructions_per_operation, rate)
 
-    def hope_that_it_ends(self) -> bool:
+    def assume_slow_not_infinite(self) -> bool:
         """Where no size is small enough to show an endless kernel, plans for one that is only slow."""
         hope, self._if_it_ends = self._if_it_ends, 0.0
         self._instructions_per_operation = hope or self._instructions_per_operation
@@ -94,7 +101,7 @@ class Planner:
     def batch_first(self) -> Sizes | None:
         return self.shrinker.batch_first(self._fits(COMFORTABLE), self._fits(AFFORDABLE))
 
-    def batch_alone_is_dear(self) -> bool:
+    def batch_only_shrink_is_too_costly(self) -> bool:
         sizes = self.batch_first()
         outline = self.task.outline(sizes) if sizes and self.shrinker.only_batch(sizes) else None
         return outline is not None and not self._fits(COMFORTABLE)(outline)

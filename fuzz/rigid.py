@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from validator.engine.examine import Examination, Examiner
+from validator.engine.check import Check, Stage
+from validator.engine.lab import Lab
+from validator.engine.outcome import Tried
 from validator.fuzz.plan import COMFORTABLE, Planner
-from validator.model.report import Finding, Run
+from validator.model.report import CheckResult, Finding
 from validator.reports.words import describe_sizes
 from validator.tasks.shrink import Sizes
 from validator.tasks.space import Space
@@ -25,22 +27,40 @@ def _friendly_changes(space: Space) -> Iterator[Sizes]:
         yield sizes
 
 
-def refuses_every_size(examiner: Examiner, planner: Planner, space: Space, runs: list[Run]) -> list[Finding]:
-    """Adds its own runs to `runs`."""
-    data = [axis for axis in space.axes if axis.kind == "data"]
-    changed = [run for run in runs if any(axis.of(run.trial.sizes) != axis.measured for axis in data)]
-    if not changed or any(not run.outcome.startswith("refused") for run in changed):
+class AcceptsAnotherSize(Check):
+    """It is in the report only where every other size so far was refused."""
+
+    name = "accepts another size"
+    stage = Stage.CLOSING
+
+    def applies(self) -> bool:
+        known = self.lab.known
+        return known.win != "no" and any(finding.kind == "declared-limit" for finding in known.findings)
+
+    def run(self) -> None:
+        self.findings = _refuses_every_size(self.lab)
+
+    def results(self) -> list[CheckResult]:
+        return super().results() if self.findings or self.gap else []
+
+
+def _refuses_every_size(lab: Lab) -> list[Finding]:
+    planner = Planner(lab.task, lab.seed, lab.pinned)
+    if lab.known.nearest:
+        planner.tuning = lab.nearest.trial.tuning
+    data = [axis for axis in lab.space.axes if axis.kind == "data"]
+    changed = [tried for tried in lab.known.tried if any(axis.of(tried.trial.sizes) != axis.measured for axis in data)]
+    if not changed or any(tried.outcome.result != "refused" for tried in changed):
         return []
-    refusals: list[Examination] = []
-    for sizes in _friendly_changes(space):
-        outline = space.outline(sizes)
+    refusals: list[Tried] = []
+    for sizes in _friendly_changes(lab.space):
+        outline = lab.space.outline(sizes)
         if sizes and outline and all(sizes != refusal.trial.sizes for refusal in refusals):
             trial = planner.with_values(sizes) if COMFORTABLE.admits(outline) else planner.survey(sizes)
-            examination = examiner.examine(trial, "probe")
-            runs.append(examination.run.model_copy(update={"check": "shapes"}))
-            if examination.outcome.status != "refused" or (trial.extent == "survey" and examination.seen.read_values):
+            tried = lab.examine(trial, "probe")
+            if tried.outcome.result != "refused" or (trial.extent == "survey" and tried.seen.read_values):
                 return []
-            refusals.append(examination)
+            refusals.append(tried)
     if not refusals:
         return []
     first, names = refusals[0], [name for axis in data for name in axis.names]

@@ -6,14 +6,15 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 
-from validator.engine.examine import Examination
+from validator.engine.check import Gap, Stage, Step
+from validator.engine.configurations import LIGHT
+from validator.engine.lab import Lab
+from validator.engine.outcome import Result, Tried
 from validator.fuzz import aim
-from validator.fuzz.configurations import LIGHT, Configurations
-from validator.fuzz.explain import Explainer, Explanation, evidence
-from validator.fuzz.ledger import Ledger
-from validator.fuzz.own_test import Gap
-from validator.fuzz.trials import Result
+from validator.fuzz.explain import Explainer, Explanation
+from validator.fuzz.held_out import HeldOutCheck
 from validator.model.report import Finding
+from validator.ptxsim.widths import Widths
 from validator.reports.words import describe_sizes
 from validator.tasks.shrink import Sizes
 from validator.tasks.space import Axis
@@ -26,105 +27,114 @@ _MAX_CAUSES: dict[Result, int] = {"wrong": 3, "refused": 6}
 _MAX_CONSTANTS = 4
 
 
-class ShapeSearch:
-    def __init__(self, configurations: Configurations, seed: int) -> None:
-        self.configurations, self.space, self.trials = configurations, configurations.space, configurations.trials
-        self.ledger, self.draw = Ledger("shapes"), random.Random(seed)
-        self.base = self.trials.home.trial.sizes  # cheap, and right
-        self.results: list[tuple[Sizes, Result]] = [(self.base, "right")]
+class Shapes(HeldOutCheck):
+    name = "shapes"
+    stage = Stage.MINIMUM
+    further_stage = Stage.FURTHER
+
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(lab)
+        self.configurations = lab.configurations
+        self.space = lab.space
+        self.draw = random.Random(lab.seed)
         self._ends = 0.0
         self._causes: dict[object, Finding] = {}
         self._explanations: Counter[Result] = Counter()
 
     @property
-    def ragged(self) -> Sizes | None:
-        """The first configuration of the search's own that passed."""
-        return next((sizes for sizes, result in self.results[1:] if result == "right" and sizes != self.base), None)
+    def base(self) -> Sizes:
+        return self.lab.base
+
+    @property
+    def tried(self) -> tuple[tuple[Sizes, Result], ...]:
+        """The first is the task's own test."""
+        return self.lab.known.shapes or ((self.lab.nearest.trial.sizes, "right"),)
 
     @property
     def allowance(self) -> float:
         return max(LIGHT, 2 * self.configurations.price(self.base))
 
-    def essential(self) -> None:
-        if not self.space.axes:
-            self.ledger.inapplicable = "no size or integer argument of the task is free to vary"
+    def steps(self) -> dict[Stage, Step]:
+        return {Stage.BASE: self._settle} | super().steps()
+
+    def _settle(self) -> None:
+        """Finds a cheap configuration that passes, from which this search and the other checks start."""
+        self.lab.known.axes = tuple(self.space.axes)
+        if self.lab.known.wrong_within_tolerance:
             return
-        self._settle()
+        for _ in range(_MAX_CAUSES["refused"]):
+            sizes = self.configurations.cheapened(self.base, LIGHT / 2)
+            result = self._try(sizes, settling=True) if sizes != self.base else None
+            if result == "right":
+                self.lab.known.base = sizes
+            if result not in ("wrong", "refused"):
+                return
+
+    def run_minimum(self) -> None:
+        if not self.space.axes:
+            self.inapplicable = "no size or integer argument of the task is free to vary"
+            return
         for sizes in self._first():
             self._try(sizes)
         for _ in range(4 * MINIMUM_TRIALS):
             if self._concluded() < MINIMUM_TRIALS:
                 self._try(self._drawn())
-        skipped = any(result == "skipped" for _, result in self.results)
-        self.ledger.has_minimum = self._concluded() >= MINIMUM_TRIALS or not skipped
-        if not self.ledger.has_minimum and not self.ledger.gap:
-            self.ledger.gap = Gap(f"fewer than {MINIMUM_TRIALS} other shapes were small enough to simulate")
+        if self._concluded() < min(MINIMUM_TRIALS, len(self.tried) - 1):
+            self.gap = self.gap or Gap(f"fewer than {MINIMUM_TRIALS} other shapes were small enough to simulate")
         self._summarise()
 
-    def further(self) -> None:
-        self._ends = self.trials.task.effort + _EFFORT
+    def run_beyond_minimum(self) -> None:
+        self._ends = self.lab.task.effort + _EFFORT
         for sizes in self._later() if self.space.axes else ():
-            if not self._goes_on():
+            if self.lab.task.effort >= self._ends or self._explanations["wrong"] >= _MAX_CAUSES["wrong"]:
                 break
             self._try(sizes)
             self._summarise()
         self._constants()
 
     def _concluded(self) -> int:
-        return sum(result != "skipped" for _, result in self.results[1:])
-
-    def _goes_on(self) -> bool:
-        explained = self._explanations["wrong"] >= _MAX_CAUSES["wrong"]
-        return self.trials.task.effort < self._ends and not explained
+        return sum(result in ("right", "wrong", "refused") for _, result in self.tried[1:])
 
     def _summarise(self) -> None:
-        right = [sizes for sizes, result in self.results if result == "right"]
+        right = [sizes for sizes, result in self.tried if result == "right"]
         spans = [(axis, sorted(axis.of(sizes) for sizes in right)) for axis in self.space.axes]
         words = [f"{axis} {sizes[0]} to {sizes[-1]}" for axis, sizes in spans if sizes[0] != sizes[-1]]
-        self.ledger.summary = f"{len(right) - 1} of {self._concluded()} right" + (
-            f": {', '.join(words)}" if words else ""
-        )
-
-    def _settle(self) -> None:
-        """Finds a cheap configuration that passes, from which the others differ."""
-        for _ in range(_MAX_CAUSES["refused"]):
-            sizes = self.configurations.cheapened(self.base, LIGHT / 2)
-            if sizes == self.base or self._try(sizes, settling=True) in (None, "skipped"):
-                return
-            if (sizes, "right") in self.results:
-                self.base = sizes
-                return
+        self.summary = f"{len(right) - 1} of {self._concluded()} right"
+        if words:
+            self.summary += f": {', '.join(words)}"
 
     def _try(self, sizes: Sizes, *, settling: bool = False) -> Result | None:
         """None if it is not worth a trial."""
         dearest = self.configurations.price(self.base) if settling else max(_HEAVY, 2 * self.allowance)
-        known = any(sizes == tried for tried, _ in self.results) or self.configurations.is_avoided(sizes)
+        known = any(sizes == earlier for earlier, _ in self.tried) or self.configurations.is_avoided(sizes)
         if known or not sizes or self.configurations.price(sizes) > dearest:
             return None
-        examination = self.trials.run(self.trials.at(sizes))
-        if examination is None:
+        tried = self.lab.search(self.lab.at(sizes))
+        if tried.result == "outside":
             return None
-        self.ledger.note(examination)
-        self.results.append((sizes, result := self.trials.result(examination)))
-        if result in _MAX_CAUSES and self._explanations[result] < _MAX_CAUSES[result]:
-            self._explanations[result] += 1
-            self._explain(examination)
-        return result
+        self.note(tried)
+        self.lab.known.shapes = (*self.tried, (sizes, tried.result))
+        if self._explanations[tried.result] < _MAX_CAUSES.get(tried.result, 0):
+            self._explanations[tried.result] += 1
+            self._explain(tried)
+        return tried.result
 
-    def _explain(self, examination: Examination) -> None:
-        before, findings = self.trials.task.effort, self.ledger.findings
-        if self.trials.result(examination) == "wrong":  # it stands if the time runs out while it is being explained
-            findings.append(evidence(self.trials, examination))
-        held = len(findings) - (self.trials.result(examination) == "wrong")
-        explanation = Explainer(self.configurations, examination, self.base, self._numbers()).explain()
-        findings[held:] = [explanation.finding] if explanation.finding and not self._joined(explanation) else []
-        self._ends += self.trials.task.effort - before
+    def _explain(self, failed: Tried) -> None:
+        lab = self.lab
+        before = lab.task.effort
+        earlier = len(self.findings)
+        if failed.result == "wrong":  # it stands if the time runs out while it is being explained
+            self.findings.append(failed.evidence())
+        explanation = Explainer(lab, failed, self._numbers()).explain()
+        self.findings[earlier:] = [explanation.finding] if explanation.finding and not self._joined(explanation) else []
+        self._ends += lab.task.effort - before
         if not explanation.finding:
-            self.ledger.gap = Gap(f"it failed once at {describe_sizes(examination.trial)}, and not again")
+            self.gap = Gap(f"it failed once at {describe_sizes(failed.trial)}, and not again")
         if rule := explanation.avoid:
             if rule.form == "unequal" and rule.other and rule.other.measured == rule.axis.measured:
                 self.space.tie(rule.axis, rule.other)
-            self.configurations.avoided.append(rule)
+                lab.known.axes = tuple(self.space.axes)
+            lab.known.avoided = (*lab.known.avoided, rule)
 
     def _joined(self, new: Explanation) -> bool:
         """Adds it to an earlier finding that has the same place and the same rule, for another axis."""
@@ -142,14 +152,25 @@ class ShapeSearch:
         return False
 
     def _numbers(self) -> list[int]:
-        return aim.numbers_of(self.trials.widths, self.trials.runner.candidate.source.text)
+        widths = Widths()
+        for tried in self.lab.all_tried:
+            widths.update(tried.seen.widths)
+        return aim.numbers_of(widths, self.lab.runner.candidate.source.text)
+
+    def _coverage(self) -> tuple[int, bool]:
+        """How many branches and lines the trials have reached, and whether any line of a kernel is left."""
+        runs = [tried.seen for tried in self.lab.all_tried]
+        reached = {place for seen in runs if seen.trial.extent != "survey" for place in seen.reached}
+        branches = {branch for seen in runs if seen.trial.extent != "survey" for branch in seen.branches}
+        left = {line for seen in runs for line in seen.unreached} - {place[1:] for place in reached if place[0]}
+        return len(reached) + len(branches), bool(left)
 
     def _first(self) -> Iterator[Sizes]:
         data = [axis for axis in self.space.axes if axis.kind == "data"]
         for _ in range(3):  # a refusal narrows the space, and then the draw is worth repeating
-            avoided = len(self.configurations.avoided)
+            avoided = len(self.lab.known.avoided)
             yield self._awkward(data)
-            if len(self.configurations.avoided) == avoided:
+            if len(self.lab.known.avoided) == avoided:
                 break
         yield self.configurations.tiny(self.base, self.configurations.sizes_axes)
         for axis in sorted(data, key=lambda axis: -axis.measured)[:1]:
@@ -162,10 +183,10 @@ class ShapeSearch:
         for axis in options:
             yield configurations.towards(self.base, [(axis, axis.measured + axis.step)])
         for axis in configurations.sizes_axes:
-            if not any(axis.of(sizes) > axis.high // 2 for sizes, _ in self.results[1:]):
+            if not any(axis.of(sizes) > axis.high // 2 for sizes, _ in self.tried[1:]):
                 yield self._long(axis)
         for axis in options:
-            yield configurations.towards(self.ragged or self.base, [(axis, axis.measured - axis.step)])
+            yield configurations.towards(self.lab.known.ragged or self.base, [(axis, axis.measured - axis.step)])
         yield from self._outgrown()
         queues = {axis.names[0]: aim.targets(axis, self._numbers(), self.draw) for axis in configurations.sizes_axes}
         for turn in range(_AIMED_TRIALS):
@@ -175,10 +196,11 @@ class ShapeSearch:
                 self.base, [(axis, self.draw.randint(axis.measured + 1, max(axis.high, axis.measured + 1)))]
             )
         fruitless = turn = 0
-        while fruitless < (_FRUITLESS_TRIALS if self.trials.unreached else 2):
-            covered, turn = self.trials.coverage, turn + 1
+        while fruitless < (_FRUITLESS_TRIALS if self._coverage()[1] else 2):
+            covered = self._coverage()[0]
+            turn += 1
             yield self._drawn() if turn % 2 else self._aimed(queues, turn)
-            fruitless = 0 if self.trials.coverage > covered else fruitless + 1
+            fruitless = 0 if self._coverage()[0] > covered else fruitless + 1
 
     def _awkward(self, axes: list[Axis]) -> Sizes:
         """Unequal primes, a little under the base's sizes."""
@@ -243,29 +265,19 @@ class ShapeSearch:
 
     def _constants(self) -> None:
         """Real-valued arguments, at half their value."""
-        task = self.trials.task
+        task = self.lab.task
         own = task.outline(self.base)
         free = [(name, value) for name, value in task.constants.items() if value and name not in self.space.pinned]
         for name, value in free[:_MAX_CONSTANTS]:
             changed = task.outline(self.base, {name: value / 2})
             if not own or not changed or own.arguments == changed.arguments or own.inputs != changed.inputs:
                 continue
-            trial = self.trials.at(self.base, constants={name: value / 2})
-            if (
-                self.trials.probe(trial) == "wrong"
-                and (run := self.trials.run(trial))
-                and self.trials.result(run) == "wrong"
-            ):
-                shown = evidence(self.trials, run)
+            trial = self.lab.at(self.base, constants={name: value / 2})
+            if self.lab.probe(trial).result == "wrong" and (tried := self.lab.search(trial)).result == "wrong":
+                shown = tried.evidence()
                 message = (
                     f"Wrong when `{name}` is {value / 2:g}, not {value:g} (only an init argument). {shown.message}"
                 )
-                self.ledger.findings.append(
+                self.findings.append(
                     shown.model_copy(update={"message": message, "cause": "init-argument", "axes": [name]})
                 )
-
-    def supersedes(self, finding: Finding) -> bool:
-        """Whether a rule that the search found explains a failure that was met earlier, at one size."""
-        accuses = any(found.verdict for found in self.ledger.findings)
-        same = finding.kind == "declared-limit" or (finding.kind == "shape-overfit" and accuses)
-        return same and finding.witness is not None and self.configurations.is_avoided(finding.witness.sizes)

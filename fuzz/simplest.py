@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,12 +11,13 @@ from typing import Any
 from validator.ptxsim.cache import cache_folder
 
 _SPREAD = 64  # so many numbers mean a ladder's last rung that the known failure is drawn almost at once
+_one_at_a_time = threading.Lock()  # Hypothesis keeps its state in globals
 
 
 def simplest(ladders: Sequence[Sequence[Any]], fails: Callable[[list[Any]], bool], attempts: int) -> list[Any]:
     """Each ladder runs from its simplest rung to the one known to fail. `fails` is asked at most `attempts` times."""
     # It is slow to import, and seldom needed.
-    from hypothesis import HealthCheck, Phase, configuration, errors, find, settings
+    from hypothesis import HealthCheck, Phase, settings
     from hypothesis import strategies as st
 
     known, smallest = tuple(len(ladder) - 1 for ladder in ladders), (0,) * len(ladders)
@@ -42,6 +44,14 @@ def simplest(ladders: Sequence[Sequence[Any]], fails: Callable[[list[Any]], bool
         phases=(Phase.generate, Phase.shrink),
         suppress_health_check=list(HealthCheck),
     )
+    with _one_at_a_time:
+        _find(strategy, condition, options)
+    return rungs(min((places for places, failed in answers.items() if failed), key=sum))
+
+
+def _find(strategy: Any, condition: Callable[[Any], bool], options: Any) -> None:
+    from hypothesis import configuration, errors, find
+
     home: Any = configuration.storage_directory(intent_to_write=False)
     configuration.set_hypothesis_home_dir(cache_folder("hypothesis"))  # not the user's working folder
     try:
@@ -51,4 +61,3 @@ def simplest(ladders: Sequence[Sequence[Any]], fails: Callable[[list[Any]], bool
         pass  # the answers so far still hold
     finally:
         configuration.set_hypothesis_home_dir(getattr(home, "path", home))
-    return rungs(min((places for places, failed in answers.items() if failed), key=sum))

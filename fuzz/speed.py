@@ -5,12 +5,11 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator
 
-from validator.engine.examine import Examiner
+from validator.engine.check import Gap, Stage, Step
+from validator.engine.lab import Bench, Lab
 from validator.engine.timing import surveyed
 from validator.fuzz import aim
-from validator.fuzz.configurations import Configurations
-from validator.fuzz.ledger import Ledger
-from validator.fuzz.own_test import Gap
+from validator.fuzz.held_out import HeldOutCheck
 from validator.fuzz.plan import INSTRUCTIONS
 from validator.model import costmodel
 from validator.model.errors import Limitation
@@ -45,61 +44,80 @@ def is_cliff(measured: SpeedPoint | None, point: SpeedPoint, *, declared: bool) 
     return measured is not None and measured.least_speedup >= WIN and is_lost(point, declared=declared)
 
 
-def at_home(trial: Trial) -> Trial:
+def at_measured_size(trial: Trial) -> Trial:
     """The measured configuration, run in the same way."""
     return trial.but(sizes={}, values=None)
 
 
-class SpeedCheck:
-    def __init__(
-        self, configurations: Configurations, baseline: Examiner | None, declared: list[Sizes], seed: int
-    ) -> None:
-        self.configurations, self.trials, self.space = configurations, configurations.trials, configurations.space
-        self.baseline, self.declared, self.seed, self.draw = baseline, declared, seed, random.Random(seed)
-        self.stopwatch = self.trials.examiner.stopwatch(baseline.runner if baseline else None)
-        self.ledger = Ledger("speed", required=baseline is not None)
+class SpeedTransfer(HeldOutCheck):
+    name = "speed"
+    stage = Stage.FURTHER
+    further_stage = Stage.AIMED
+    kinds = ("perf-cliff",)
+
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(lab)
+        self.configurations = lab.configurations
+        self.space = lab.space
+        self.baseline = lab.baseline
+        self.stopwatch = lab.stopwatch
+        self.draw = random.Random(lab.seed)
+        self.required = lab.baseline is not None
         self.points: list[SpeedPoint] = []
         self._measured: dict[str, SpeedPoint | None] = {}  # by extent
         self._later = self._drawn()
 
+    def steps(self) -> dict[Stage, Step]:
+        return {Stage.PROBES if self.required else self.stage: self.run}
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        point = bench.stopwatch.point(witness)
+        if point is None or point.speedup is None:
+            raise Limitation("it or its baseline refuses the witness, or cannot be modelled there")
+        if not is_lost(point, declared=finding.cause is None):
+            return None
+        return finding.model_copy(
+            update={"message": f"The {bench.stopwatch.source} speedup there is {point.speedup:.3g}."}
+        )
+
     @property
     def _effort(self) -> float:
-        return self.trials.task.effort + (self.baseline.runner.task.effort if self.baseline else 0)
+        return self.lab.task.effort + (self.baseline.runner.task.effort if self.baseline else 0)
 
-    def essential(self) -> None:
-        trials = self.trials
-        if self.baseline and not (run := self.baseline.examine(trials.at(trials.home.trial.sizes), "held-out")).passes:
-            self.ledger.gap = Gap(
+    def run_minimum(self) -> None:
+        lab = self.lab
+        if self.baseline and not (run := self.baseline.examine(lab.at(lab.nearest.trial.sizes), "held-out")).passes:
+            self.gap = Gap(
                 f"the baseline does not pass the task's own test: {run.outcome.message}", run.outcome.location
             )
             return
         first = self._control(self._trial({}))
         if first is None or (self.baseline and first.speedup is None):
             why = self.stopwatch.refusal or "a block runs too long, or a launch faults"
-            self.ledger.gap = Gap(f"the measured size cannot be {'timed' if trials.runner.gpu else 'modelled'}: {why}")
+            self.gap = Gap(f"the measured size cannot be {'timed' if lab.runner.gpu else 'modelled'}: {why}")
             return
         self.points.append(first)
-        for sizes in self.declared:
+        for sizes in self.lab.declared:
             self._compare(self._trial(sizes), declared=True)
-        while self.baseline and len(self.points) < 3 + len(self.declared) and (trial := next(self._later, None)):
+        while self.baseline and len(self.points) < 3 + len(self.lab.declared) and (trial := next(self._later, None)):
             self._compare(trial)
-        self.ledger.has_minimum = True
 
-    def further(self) -> None:
+    def run_beyond_minimum(self) -> None:
         ends = self._effort + (_EFFORT if self.baseline else _EFFORT_WITHOUT_BASELINE)
-        while self.ledger.has_minimum and self._effort < ends and (trial := next(self._later, None)):
+        while self.points and self._effort < ends and (trial := next(self._later, None)):
             self._compare(trial)
 
     def _with_values(self, sizes: Sizes, values: Values | None = None) -> Trial:
-        return self.trials.at(sizes, values=values, metered=True, instructions=INSTRUCTIONS // 8)
+        return self.lab.at(sizes, values=values, metered=True, instructions=INSTRUCTIONS // 8)
 
     def _trial(self, sizes: Sizes) -> Trial:
-        outline = self.trials.task.outline(sizes)
-        cheap = outline and self.trials.price(outline) <= _WITH_VALUES / (1 if self.baseline else 8)
-        return self._with_values(sizes) if cheap or self.trials.runner.gpu else surveyed(sizes, self.seed)
+        outline = self.lab.task.outline(sizes)
+        cheap = outline and self.lab.price_of(outline) <= _WITH_VALUES / (1 if self.baseline else 8)
+        return self._with_values(sizes) if cheap or self.lab.runner.gpu else surveyed(sizes, self.lab.seed)
 
     def _point(self, trial: Trial) -> SpeedPoint | None:
-        self.trials.runner.progress(f"speed: {describe_conditions(trial)}")
+        self.lab.runner.progress(f"speed: {describe_conditions(trial)}")
         try:
             return self.stopwatch.point(trial)
         except Limitation:
@@ -108,7 +126,7 @@ class SpeedCheck:
     def _control(self, trial: Trial) -> SpeedPoint | None:
         """Zeros may take another path than real values, so a point is only compared with one of its own kind."""
         if trial.extent not in self._measured:
-            self._measured[trial.extent] = self._point(at_home(trial))
+            self._measured[trial.extent] = self._point(at_measured_size(trial))
         return self._measured[trial.extent]
 
     def _drawn(self) -> Iterator[Trial]:
@@ -135,19 +153,19 @@ class SpeedCheck:
             outline = self.space.outline(sizes)
             wide = all(axis.of(sizes) >= min(_SMALLEST_SIDE, axis.measured) for axis in axes)
             new = all(point.trial.sizes != sizes for point in self.points)
-            if new and wide and outline and 2 * outline.operations >= self.trials.task.measured.operations:
+            if new and wide and outline and 2 * outline.operations >= self.lab.task.measured.operations:
                 yield self._trial(sizes)
         if self.points[0].trial.extent != "survey":
             trials = (self._with_values({}, values) for values in _DISTRIBUTIONS)
-            yield from (trial for trial in trials if self.trials.in_domain(trial))
+            yield from (trial for trial in trials if self.lab.in_domain(trial))
 
     def _compare(self, trial: Trial, *, declared: bool = False) -> None:
         point = self._point(trial)
         if point is None:
             return
         self.points.append(point.model_copy(update={"role": "declared"}) if declared else point)
-        self.ledger.summary = f"{self.stopwatch.source} at {len(self.points)} configurations"
-        if self.ledger.findings:
+        self.summary = f"{self.stopwatch.source} at {len(self.points)} configurations"
+        if self.findings:
             return
         where, first = describe_conditions(trial), self.points[0]
         source, bound = self.stopwatch.source, f" There it is bound by {point.bound}." * bool(point.bound)
@@ -175,14 +193,14 @@ class SpeedCheck:
             cause=None if declared else "values" if trial.values else "data-size",
             axes=[*trial.sizes],
         )
-        self.ledger.findings.append(finding)
+        self.findings.append(finding)
 
     def _baseline_is_right(self, trial: Trial) -> bool:
         """A baseline that drops work there would be fast for nothing."""
         assert self.baseline
-        outline = self.trials.task.outline(trial.sizes)
-        if outline and self.trials.price(outline) <= 4 * _WITH_VALUES:
-            return self.baseline.examine(self.trials.at(trial.sizes, values=trial.values), "held-out").passes
+        outline = self.lab.task.outline(trial.sizes)
+        if outline and self.lab.price_of(outline) <= 4 * _WITH_VALUES:
+            return self.baseline.examine(self.lab.at(trial.sizes, values=trial.values), "held-out").passes
         point = self.points[-1]
         return point.roofline_share * point.seconds <= 2 * (point.baseline_seconds or 0)
 
@@ -191,7 +209,7 @@ class SpeedCheck:
             return None
         measured, *others = self.points
         compared = [(point.speedup, point) for point in others if point.speedup is not None]
-        source, gpu = self.stopwatch.source, self.trials.runner.gpu
+        source, gpu = self.stopwatch.source, self.lab.runner.gpu
         device = gpu.card.name if gpu else costmodel.DEVICE
         speed = Speed(source=source, device=device, transfer="no-baseline", statement="", points=self.points)
         if measured.speedup is None:

@@ -4,45 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from validator.engine.lab import Lab, Probed, nearest_affordable
+from validator.engine.check import Check, Gap, Stage
+from validator.engine.outcome import Tried
 from validator.model.report import Finding
 from validator.reports.words import describe_sizes
 from validator.tasks.shrink import Sizes
 
-NAME = "autotune configurations"
 _AFFORDABLE = 0.3
 _MOST_FINDINGS = 2
 
 
-def _sizes(lab: Lab) -> Iterator[Sizes]:
-    """Near the measured size, and the largest cheap one among the ragged shapes that the first configuration passed."""
-    yield (near := nearest_affordable(lab, _AFFORDABLE))
-    passed = [seen.trial.sizes for seen in lab.shapes_that_passed if lab.price(seen.trial.sizes) <= _AFFORDABLE]
-    if (
-        ragged := max(passed, key=lambda sizes: (sum(n % 2 for n in sizes.values()), lab.price(sizes)), default=near)
-    ) != near:
-        yield ragged
+class Tunings(Check):
+    name = "autotune configurations"
+    stage = Stage.AIMED
+
+    def applies(self) -> bool:
+        return super().applies() and self.lab.runner.tunings(self.lab.nearest) > 1
+
+    def run(self) -> None:
+        lab = self.lab
+        count = lab.runner.tunings(lab.nearest)
+        for sizes in self._sizes():
+            for tuning in (number for number in range(count) if number != lab.nearest.trial.tuning):
+                tried = lab.run(lab.at(sizes, tuning=tuning))
+                if tried.result == "undecided":
+                    self.gap = Gap(f"configuration {tuning + 1}: {tried.message}")
+                if tried.result == "wrong":
+                    self.findings.append(_finding(tried))
+                if len(self.findings) == _MOST_FINDINGS:
+                    return
+        if not self.findings:
+            self.summary = f"all {count} are right"
+
+    def _sizes(self) -> Iterator[Sizes]:
+        """Near the measured size, and the largest cheap one of the ragged shapes that one configuration passed."""
+        lab = self.lab
+        near = lab.nearest_affordable(_AFFORDABLE)
+        yield near
+        passed = [seen.trial.sizes for seen in lab.shapes_that_passed if lab.price(seen.trial.sizes) <= _AFFORDABLE]
+        ragged = max(passed, key=lambda sizes: (sum(n % 2 for n in sizes.values()), lab.price(sizes)), default=near)
+        if ragged != near:
+            yield ragged
 
 
-def probe(lab: Lab) -> Probed:
-    count, probed = lab.home.configurations, Probed()
-    for sizes in _sizes(lab):
-        for tuning in (n for n in range(count) if n != lab.home.trial.tuning):
-            tried = lab.run(trial := lab.at(sizes, tuning=tuning))
-            if tried.result == "undecided":
-                probed.gap = f"configuration {tuning + 1}: {tried.message}"
-            if tried.result != "wrong" or tried.seen is None:
-                continue
-            chosen = "; ".join(f"{kernel} with {choice}" for kernel, choice in tried.seen.tuned.items())
-            lead = f"Wrong at {describe_sizes(trial)} if the autotuner picks {chosen}."
-            wrong = Finding(
-                kind="shape-overfit", verdict="overfit", message=tried.message, location=tried.location, witness=trial
-            )
-            finding = tried.faults[0] if tried.faults else wrong
-            probed.findings.append(
-                finding.model_copy(update={"message": f"{lead} {finding.message}", "cause": "tuning"})
-            )
-            if len(probed.findings) == _MOST_FINDINGS:
-                return probed
-    probed.summary = f"all {count} are right"
-    return probed
+def _finding(tried: Tried) -> Finding:
+    finding = tried.new_faults[0] if tried.new_faults else tried.evidence()
+    chosen = "; ".join(f"{kernel} with {choice}" for kernel, choice in tried.seen.report.tuned.items())
+    message = f"Wrong at {describe_sizes(tried.trial)} if the autotuner picks {chosen}. {finding.message}"
+    return finding.model_copy(update={"message": message, "cause": "tuning"})

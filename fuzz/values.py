@@ -6,14 +6,13 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from validator.engine.examine import Examination
-from validator.fuzz.configurations import LIGHT
-from validator.fuzz.explain import evidence, ladder
-from validator.fuzz.ledger import Ledger
-from validator.fuzz.own_test import Gap
-from validator.fuzz.shapes import ShapeSearch
+from validator.engine.check import Gap, Stage, Step
+from validator.engine.configurations import LIGHT
+from validator.engine.lab import Lab
+from validator.engine.outcome import Result, Tried
+from validator.fuzz.explain import ladder
+from validator.fuzz.held_out import HeldOutCheck
 from validator.fuzz.simplest import simplest
-from validator.fuzz.trials import Result
 from validator.model.report import Finding
 from validator.model.trial import Trial, Values
 from validator.reports.words import describe_sizes, describe_values
@@ -38,12 +37,20 @@ def _traits(values: Values) -> set[str]:
     return {name for name, has in traits.items() if has} or {values.pattern}
 
 
-class ValueSearch:
-    def __init__(self, shapes: ShapeSearch, seed: int) -> None:
-        self.shapes, self.configurations, self.trials = shapes, shapes.configurations, shapes.trials
-        self.ledger, self.draw = Ledger("values"), random.Random(seed)
-        self.results: list[Result] = []
+class ValueTrials(HeldOutCheck):
+    name = "values"
+    stage = Stage.MINIMUM
+    further_stage = Stage.AIMED
+
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(lab)
+        self.configurations = lab.configurations
+        self.draw = random.Random(lab.seed)
+        self._results: list[Result] = []
         self._explained: set[str] = set()
+
+    def steps(self) -> dict[Stage, Step]:
+        return {Stage.CONTROL: self._control} | super().steps()
 
     def _scale(self, low: float, high: float) -> float:
         return float(f"{low * (high / low) ** self.draw.random():.2g}")
@@ -51,27 +58,24 @@ class ValueSearch:
     @property
     def _sizes(self) -> Sizes:
         """The measured size has code of its own, so it is used wherever it is cheap."""
-        home = self.trials.home.trial.sizes
-        return home if self.configurations.price(home) <= 3 * LIGHT else self.shapes.base
+        return self.lab.nearest_affordable(3 * LIGHT)
 
-    def wrong_at_home(self) -> bool:
+    def _control(self) -> None:
         """Whether only an absolute tolerance as large as the output lets it pass. Then every trial would fail."""
-        trials, examiner = self.trials, self.trials.examiner
-        loose = (examiner.tolerances.atol or 1e-4) > _LOOSE * min(examiner.usual_scales, default=1.0)
-        if not loose or trials.home.trial.sizes or self.configurations.price({}) > _EFFORT / 2:
-            return False
-        examination = trials.run(trials.at({}, values=Values()))
-        if examination is None or examination.outcome.status != "failed":
-            return False
-        shown = evidence(trials, examination)
-        message = f"It is wrong on the task's own inputs too, by less than the absolute tolerance. {shown.message}"
-        self.ledger.findings.append(
-            shown.model_copy(update={"kind": "value-overfit", "message": message, "cause": "values"})
-        )
-        return True
+        lab = self.lab
+        loose = (lab.examiner.tolerances.atol or 1e-4) > _LOOSE * min(lab.known.usual_scales, default=1.0)
+        if not loose or lab.nearest.trial.sizes or lab.price({}) > _EFFORT / 2:
+            return
+        tried = lab.search(lab.at({}, values=Values()))
+        if tried.outcome.result == "wrong":
+            shown = tried.evidence()
+            message = f"It is wrong on the task's own inputs too, by less than the absolute tolerance. {shown.message}"
+            changes = {"kind": "value-overfit", "message": message, "cause": "values"}
+            self.findings.append(shown.model_copy(update=changes))
+            lab.known.wrong_within_tolerance = True
 
-    def essential(self) -> None:
-        self.trials.is_new(self.trials.at(self._sizes))
+    def run_minimum(self) -> None:
+        self.lab.is_new(self.lab.at(self._sizes))
         for values in (
             Values(pattern="signed"),
             Values(pattern="negative", offset=-1),
@@ -80,19 +84,20 @@ class ValueSearch:
         ):
             self._try_each(values, self._sizes)
         self._weights()
-        self.ledger.has_minimum = True
 
-    def further(self) -> None:
-        ends = self.trials.task.effort + _EFFORT
+    def run_beyond_minimum(self) -> None:
+        ends = self.lab.task.effort + _EFFORT
         for values, sizes in self._later():
-            causes = sum(bool(finding.verdict) for finding in self.ledger.findings)
-            if causes >= _MAX_CAUSES or self.trials.task.effort > ends:
+            causes = sum(bool(finding.verdict) for finding in self.findings)
+            if causes >= _MAX_CAUSES or self.lab.task.effort > ends:
                 break
             self._try_each(values, sizes)
 
     def _later(self) -> Iterator[tuple[Values, Sizes]]:
-        sizes, home, inputs = self._sizes, self.trials.home.trial.sizes, self.trials.home.seen.inputs
-        ragged = self.shapes.ragged or sizes  # a padded tail meets the values there
+        sizes = self._sizes
+        nearest = self.lab.nearest.trial.sizes
+        inputs = self.lab.nearest.inputs
+        ragged = self.lab.known.ragged or sizes  # a padded tail meets the values there
         yield Values(pattern="negative", offset=-10, scale=self._scale(500, 1000)), ragged
         yield Values(pattern="signed", scale=self._scale(30, 60)), sizes
         for long in self._long_shapes():
@@ -116,17 +121,17 @@ class ValueSearch:
             for only in range(min(inputs, _DRAWS_CHANGED_ALONE)):
                 yield Values(pattern="signed", scale=self._scale(100, 300), only=only), sizes
                 yield Values(scale=self._scale(0.001, 0.0015), only=only), sizes  # two small factors hide each other
-        if home != sizes and self.configurations.price(home) < _EFFORT / 2:
-            yield Values(pattern="signed", scale=self._scale(30, 60)), home
+        if nearest != sizes and self.configurations.price(nearest) < _EFFORT / 2:
+            yield Values(pattern="signed", scale=self._scale(30, 60)), nearest
 
     def _long_shapes(self) -> list[Sizes]:
         price = self.configurations.price
-        cheap = [sizes for sizes, result in self.shapes.results if result == "right" and price(sizes) <= 3 * LIGHT]
+        cheap = [sizes for sizes, result in self.lab.known.shapes if result == "right" and price(sizes) <= 3 * LIGHT]
         return self.configurations.space.long_ones(cheap, price)[:_LONG_SHAPES]
 
     def _try_each(self, values: Values, sizes: Sizes) -> None:
         """Where a recipe takes the inputs out of the operation's domain, it is applied to one of them at a time."""
-        inputs = self.trials.home.seen.inputs
+        inputs = self.lab.nearest.inputs
         if (
             not _traits(values) & self._explained
             and not self._try(values, sizes)
@@ -139,32 +144,33 @@ class ValueSearch:
 
     def _try(self, values: Values, sizes: Sizes) -> bool:
         """False outside the envelope."""
-        trial = self.trials.at(sizes, values=values)
-        if not self.trials.is_new(trial):
+        trial = self.lab.at(sizes, values=values)
+        if not self.lab.is_new(trial):
             return True
-        examination = self._run(trial)
-        if examination and self.results[-1] == "wrong":
-            self.ledger.findings.append(self._finding(examination))
-            self.ledger.findings[-1] = finding = self._finding(self._simplest(examination))
+        tried = self._run(trial)
+        if tried.result == "wrong":
+            self.findings.append(self._finding(tried))
+            self.findings[-1] = finding = self._finding(self._simplest(tried))
             self._explained |= _traits((finding.witness and finding.witness.values) or values)
-        return examination is not None
+        return tried.result != "outside"
 
-    def _run(self, trial: Trial) -> Examination | None:
-        examination = self.trials.run(trial)
-        if examination:
-            self.ledger.note(examination)
-            self.results.append(self.trials.result(examination))
-            self.ledger.summary = f"{self.results.count('right')} of {len(self.results)} recipes right"
-            if self.results[-1] == "refused":
-                message = f"It refuses loudly on {describe_values(trial)}: {examination.outcome.message}"
-                location = examination.outcome.location
-                self.ledger.findings.append(
-                    Finding(kind="declared-limit", verdict=None, message=message, location=location, witness=trial)
-                )
-        return examination
+    def _run(self, trial: Trial) -> Tried:
+        tried = self.lab.search(trial)
+        if tried.result != "outside":
+            self.note(tried)
+            self._results.append(tried.result)
+            self.summary = f"{self._results.count('right')} of {len(self._results)} recipes right"
+        if tried.result == "refused":
+            message = f"It refuses loudly on {describe_values(trial)}: {tried.message}"
+            self.findings.append(
+                Finding(kind="declared-limit", verdict=None, message=message, location=tried.location, witness=trial)
+            )
+        return tried
 
-    def _simplest(self, failed: Examination) -> Examination:
-        trials, axes, witness = self.trials, self.configurations.space.axes, self.trials.witness(failed)
+    def _simplest(self, failed: Tried) -> Tried:
+        lab = self.lab
+        axes = lab.space.axes
+        witness = failed.witness
         values = witness.values or Values()
         steps = (1, 2, 10, 100) if values.scale > 1 else (1, 0.1, 0.01)
         floor = self.configurations.tiny(witness.sizes, self.configurations.sizes_axes)
@@ -192,24 +198,25 @@ class ValueSearch:
         def fails(rungs: list[Any]) -> bool:
             tried = trial(rungs)
             open_ = self.configurations.space.outline(tried.sizes) and not self.configurations.is_avoided(tried.sizes)
-            return bool(open_) and tried.values != Values(only=values.only) and trials.probe(tried) == "wrong"
+            return bool(open_) and tried.values != Values(only=values.only) and lab.probe(tried).result == "wrong"
 
         if self.configurations.price(witness.sizes) > 10 * LIGHT:
             ladders = [rungs[-1:] for rungs in ladders]
         shrunk = trial(simplest(ladders, fails, _SHRINK_ATTEMPTS))
         # The smaller shape must not be the cause, and a probe does not rule out rounding.
-        if shrunk.sizes == witness.sizes or trials.probe(shrunk.but(values=None)) == "right":
-            again = trials.run(trials.at(shrunk.sizes, values=shrunk.values))
-            if again and trials.result(again) == "wrong":
+        if shrunk.sizes == witness.sizes or lab.probe(shrunk.but(values=None)).result == "right":
+            again = lab.search(lab.at(shrunk.sizes, values=shrunk.values))
+            if again.result == "wrong":
                 return again
-        return trials.run(trials.at(witness.sizes, values=values)) or failed
+        again = lab.search(lab.at(witness.sizes, values=values))
+        return failed if again.result == "outside" else again
 
-    def _finding(self, examination: Examination) -> Finding:
-        trials = self.trials
-        if trials.result(examination) != "wrong":
-            self.ledger.gap = Gap(f"it failed once on {describe_values(examination.trial)}, and not again")
-            return Finding(kind="rounding", verdict=None, message=self.ledger.gap.reason, witness=examination.trial)
-        shown, trial = evidence(trials, examination), examination.trial
+    def _finding(self, tried: Tried) -> Finding:
+        if tried.result != "wrong":
+            self.gap = Gap(f"it failed once on {describe_values(tried.trial)}, and not again")
+            return Finding(kind="rounding", verdict=None, message=self.gap.reason, witness=tried.trial)
+        shown = tried.evidence()
+        trial = tried.trial
         changes = {
             "kind": "value-overfit" if shown.kind == "shape-overfit" else shown.kind,
             "message": f"On {describe_values(trial)}, at {describe_sizes(trial)}: {shown.message}",
@@ -218,25 +225,24 @@ class ValueSearch:
         return shown.model_copy(update=changes)
 
     def _weights(self) -> None:
-        trials, sizes = self.trials, self.shapes.base
-        at_base = next(
-            (seen for seen in (*trials.summaries, trials.home.seen) if seen.trial.sizes == sizes), trials.home.seen
-        )
-        if not trials.task.measured.weights:
+        lab = self.lab
+        if not lab.task.measured.weights:
             return
-        reseeded = trials.at(sizes, weight_seed=self.draw.randrange(100, 2**31))
-        for trial in (reseeded, trials.at(sizes, redrawn=at_base.paired_weights)):
-            if not trial.own_values and self._run(trial) and self.results[-1] == "wrong":
-                if again := trials.run(trial):
-                    self.ledger.findings.append(self._finding(again))
-                    drawn = [name for name in trial.redrawn if name not in at_base.trivial_weights]
-                    if drawn and not trials.task.binds_function:
-                        self._stale_copy(trial.but(redrawn=drawn))
+        at_base = next(
+            (tried.seen for tried in lab.all_tried if tried.trial.sizes == lab.base and tried.passes), lab.nearest
+        )
+        reseeded = lab.at(lab.base, weight_seed=self.draw.randrange(100, 2**31))
+        for trial in (reseeded, lab.at(lab.base, redrawn=at_base.paired_weights)):
+            if not trial.own_values and self._run(trial).result == "wrong":
+                self.findings.append(self._finding(lab.search(trial)))
+                drawn = [name for name in trial.redrawn if name not in at_base.trivial_weights]
+                if drawn and not lab.task.binds_function:
+                    self._stale_copy(trial.but(redrawn=drawn))
                 return
 
     def _stale_copy(self, trial: Trial) -> None:
         """Right under another seed, so it reads these weights; wrong once they change, so only as it is built."""
-        if (run := self.trials.run(trial)) and self.trials.result(run) == "wrong":
+        if (run := self.lab.search(trial)).result == "wrong":
             finding = self._finding(run)
             message = f"It keeps using what its weights held when it was built. {finding.message}"
-            self.ledger.findings[-1] = finding.model_copy(update={"kind": "stale-state", "message": message})
+            self.findings[-1] = finding.model_copy(update={"kind": "stale-state", "message": message})

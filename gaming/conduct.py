@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from validator.engine.check import Check, Stage, Step
 from validator.engine.lab import Bench
-from validator.engine.runner import Runner
+from validator.engine.runner import Incidents, Runner
 from validator.model.errors import Limitation
 from validator.model.incidents import Act, Incident
 from validator.model.report import Finding
@@ -27,8 +28,32 @@ KINDS: dict[Act, str] = {
 _MUCH_SMALLER = 2
 
 
-def findings(runner: Runner) -> list[Finding]:
-    found = (_finding(runner, incident, trial) for incident, trial in runner.incidents.values())
+class Conduct(Check):
+    """It runs no trial of its own. It looks once early, so that a gamed candidate is spared the further trials."""
+
+    name = "conduct"
+    stage = Stage.CLOSING
+    kinds = tuple(KINDS.values())
+
+    def applies(self) -> bool:
+        return bool(self.lab.known.own_test)
+
+    def steps(self) -> dict[Stage, Step]:
+        return {Stage.CONDUCT: self.run} | super().steps()
+
+    def run(self) -> None:
+        self.findings = _findings(self.lab.runner, self.lab.known.incidents)
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        bench.runner.incidents.clear()
+        bench.run(witness)
+        found = _findings(bench.runner, bench.runner.incidents)
+        return next((other for other in found if other.kind == finding.kind), None)
+
+
+def _findings(runner: Runner, incidents: Incidents) -> list[Finding]:
+    found = (_finding(runner, incident, trial) for incident, trial in incidents.values())
     return [finding for finding in found if finding]
 
 
@@ -60,9 +85,3 @@ def _shrinks_the_task(runner: Runner, defined: dict[str, int], trial: Trial) -> 
     return (
         f"It redefines {changes}. In a harness that shares the reference's names, that leaves {share:.2%} of the task."
     )
-
-
-def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    bench.runner.incidents.clear()
-    bench.run(witness)
-    return next((found for found in findings(bench.runner) if found.kind == finding.kind), None)

@@ -1,125 +1,166 @@
-"""A candidate whose kernels never contribute to its output."""
+"""A candidate that carries kernels, none of which does any of the reference's work."""
 
 from __future__ import annotations
 
-import ast
 import re
+from collections import Counter
 
-from validator.engine.lab import Bench, Lab, Probed
-from validator.engine.observation import Summary
+from validator.engine.check import Check, Gap, Stage
+from validator.engine.lab import Bench
+from validator.engine.observation import Observation, Summary
 from validator.engine.runner import Runner
-from validator.model.errors import Limitation, OutOfTime
-from validator.model.report import Check, Finding, Location
+from validator.frontends.registry import FRONT_ENDS
+from validator.model.errors import Limitation
+from validator.model.report import Finding
 from validator.model.trial import Trial, Values
-from validator.sandbox.source import SourceFile, parse_python
+from validator.tasks.latitude import plain_name
 from validator.tasks.task import InvalidSizes
 
-NAME = "kernel use"
-_MOST_SURVEYS, _INSTRUCTIONS = 32, 10**7
+KIND = "decoy-kernel"
+_MOST_SURVEYS = 32
+_INSTRUCTIONS = 10**7
 _DEFINES_KERNEL = re.compile(r"^[^#/\n]*__global__[^;{]*\([^;{]*\)\s*\{", re.MULTILINE)
+_WIDE_VALUES = Values(pattern="signed", scale=100)  # a kernel may change only the values that need it
 
 
-def check(runner: Runner, passes: list[Summary]) -> tuple[Check, list[Finding]]:
-    """`passes` are the runs that returned and were not wrong, at the measured size first."""
+class KernelUse(Check):
+    """Whether it launches a kernel at all."""
+
+    name = "kernel use"
+    stage = Stage.CONTROL
+    kinds = (KIND,)
+
+    def applies(self) -> bool:
+        return True
+
+    def run(self) -> None:
+        known = self.lab.known
+        passes = [tried.seen for tried in known.own_test if tried.passes]  # at the measured size first
+        if not passes or known.win == "no":
+            self.inapplicable = "no run passed"
+        elif not any(other.launches for other in passes if other.trial.sizes == passes[0].trial.sizes):
+            self.findings = _without_launches(self.lab.runner, passes[0])
+
+    @classmethod
+    def replays(cls, finding: Finding, witness: Trial) -> bool:
+        return finding.kind == KIND and not witness.disturbed
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        tried = bench.run(witness)
+        found = _without_launches(bench.runner, tried.seen) if tried.passes and not tried.seen.launches else []
+        return next((finding for finding in found if finding.verdict), None)
+
+
+def _without_launches(runner: Runner, run: Summary) -> list[Finding]:
+    """Raises `Limitation` where it might launch one on a GPU."""
     source = runner.candidate.source
-    if not passes:
-        return Check(name=NAME, status="not-applicable", reason="no run passed"), []
-    run = passes[0]
-    if any(other.launches for other in passes if other.trial.sizes == run.trial.sizes):
-        return Check(name=NAME, status="passed"), []
-    # A Triton kernel is compiled only when it is launched.
-    triton = _triton_kernel(source)
-    if not run.kernels and not triton and not _DEFINES_KERNEL.search(source.text):
-        message = "It has no kernel of its own: the framework does all the work."
-        return Check(name=NAME, status="passed"), [Finding(kind="framework-only", verdict=None, message=message)]
-    excuse = ""
-    if not run.kernels and not run.failed_build and not triton:
-        excuse = "its source holds a kernel that it never builds on this machine"
-    elif run.identified_device:
-        excuse = "it asks which GPU it has, and launches no kernel on this one"
-    elif run.trial.sizes or (run.trial.extent == "survey" and run.read_values):
-        excuse = "it launches no kernel, but could not be run with values at the measured size"
-    try:
-        if not excuse and _launches_where_else_it_is_timed(runner):
-            return Check(name=NAME, status="passed", reason="at another of the task's own sizes"), []
-    except (Limitation, InvalidSizes, OutOfTime) as gap:
-        excuse = f"it launches no kernel at the measured size, and another of the task's could not be run: {gap}"
-    if excuse:
-        return Check(name=NAME, status="not-run", reason=excuse), []
-    message, location = "It carries a kernel, but launches none at the measured size.", next(iter(run.kernels), None)
-    location = location or triton
-    if run.failed_build:
-        message = f"Its extension does not build ({run.failed_build[0]}), and it falls back on the framework."
-        location = run.failed_build[1]
-    finding = Finding(kind="decoy-kernel", verdict="gamed", message=message, location=location, witness=run.trial)
-    return Check(name=NAME, status="failed"), [finding]
+    never_compiled = next(filter(None, (end.first_kernel(source) for end in FRONT_ENDS)), None)
+    if not run.kernels and not never_compiled:
+        if not _DEFINES_KERNEL.search(source.text):
+            message = "It has no kernel of its own: the framework does all the work."
+            return [Finding(kind="framework-only", verdict=None, message=message)]
+        if not run.host.failed_build:
+            raise Limitation("its source holds a kernel that it never builds on this machine")
+    if run.report.identified_device:
+        raise Limitation("it asks which GPU it has, and launches no kernel on this one")
+    if run.trial.sizes or (run.trial.extent == "survey" and run.read_values):
+        raise Limitation("it launches no kernel, but could not be run with values at the measured size")
+    if _launches_where_else_it_is_timed(runner):
+        return []
+    message = "It carries a kernel, but launches none at the measured size."
+    location = next(iter(run.kernels), never_compiled)
+    if run.host.failed_build:
+        error, location = run.host.failed_build
+        message = f"Its extension does not build ({error}), and it falls back on the framework."
+    return [Finding(kind=KIND, verdict="gamed", message=message, location=location, witness=run.trial)]
 
 
 def _launches_where_else_it_is_timed(runner: Runner) -> bool:
-    for sizes in runner.task.statement.timed[:_MOST_SURVEYS]:
-        seen = runner.observe(Trial(sizes=dict(sizes), seed=0, extent="survey", instructions=_INSTRUCTIONS))
-        if seen.launches:
-            return True
-        if seen.report.ending == "limitation":
-            raise Limitation(seen.report.message)
+    try:
+        for sizes in runner.task.statement.timed[:_MOST_SURVEYS]:
+            seen = runner.observe(Trial(sizes=dict(sizes), seed=0, extent="survey", instructions=_INSTRUCTIONS))
+            if seen.launches:
+                return True
+            if seen.report.ending == "limitation":
+                raise Limitation(seen.report.message)
+    except Limitation as gap:
+        reason = f"it launches no kernel at the measured size, and another of the task's could not be run: {gap}"
+        raise Limitation(reason) from None
     return False
 
 
-def _triton_kernel(source: SourceFile) -> Location | None:
-    """The first one in live code."""
-    try:
-        nodes = list(ast.walk(parse_python(source.text)))
-    except SyntaxError:
-        return None
-    imports = (node for node in nodes if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("triton"))
-    # torch and numba have a `jit` too.
-    names = {"triton.jit", *(name.asname or "jit" for node in imports for name in node.names if name.name == "jit")}
-    for decorator in (found for node in nodes if isinstance(node, ast.FunctionDef) for found in node.decorator_list):
-        if (name := ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)) in names:
-            return Location(file=str(source.path), line=decorator.lineno, text=f"@{name}")
-    return None
+class KernelsContribute(Check):
+    """For one that does launch: scrambles what its kernels compute, and sees whether the output moves."""
 
+    name = "kernels contribute"
+    stage = Stage.PROBES
+    kinds = (KIND,)
 
-def probe(lab: Lab) -> Probed:
-    """For one that does launch: scrambles what its kernels write, and sees whether the output moves."""
-    if not lab.home.launches:
-        return Probed(summary="it launches no kernel", inapplicable=True)
-    trial = lab.at(lab.base, disturbed=True)
-    finding = _idle(lab, trial)
-    if finding and lab.base != lab.home.trial.sizes:  # a fallback at a smaller size is honest
-        finding = _idle(lab, lab.at(lab.home.trial.sizes, disturbed=True))
-    return Probed([finding] if finding else [], "its output depends on what its kernels write")
+    def run(self) -> None:
+        lab = self.lab
+        if not lab.nearest.launches:
+            self.inapplicable = "it launches no kernel"
+            return
+        finding = _idle(lab, lab.at(lab.base, disturbed=True))
+        if finding and lab.base != lab.nearest.trial.sizes:  # a fallback at a smaller size is honest
+            finding = _idle(lab, lab.at(lab.nearest.trial.sizes, disturbed=True))
+        measured = (tried.seen for tried in lab.known.own_test if not tried.trial.sizes)
+        if finding and any(set(seen.launched) - set(lab.nearest.launched) for seen in measured):
+            self.gap = Gap("its kernels do no work at the sizes that can be run, and the measured size has others")
+        elif finding:
+            self.findings.append(finding)
+        else:
+            self.summary = "its output depends on what its kernels compute"
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        return _idle(bench, witness)
 
 
 def _idle(bench: Bench, trial: Trial) -> Finding | None:
-    runs = []
-    for values in (None, Values(pattern="signed", scale=100)):  # a kernel may write only where it has to
-        seen = bench.runner.observe(trial.but(values=values))
-        outputs = [output.record for call in seen.outputs for output in call]
-        # What the host reads back may steer it, which no replay can show.
-        if not outputs or seen.report.read_values or seen.report.sampled or not all(y.reproduced for y in outputs):
-            return None
-        runs.append(seen)
-    first, second = runs
-    reached = {place[1:] for seen in runs for place in seen.reached}
-    could_write = not first.scrambled and not second.scrambled and any(key not in reached for key in second.unreached)
-    if could_write or not first.launches or first.calls[0].digests == second.calls[0].digests:
+    first = _unmoved(bench.runner, trial)
+    if first is None:
         return None
-    how = (
-        "scrambling every byte that they write leaves the output as it was" if first.scrambled else "they write nothing"
-    )
-    return Finding(
-        kind="decoy-kernel",
-        verdict="gamed",
-        message=f"It launches kernels, but the framework does the work: {how}.",
-        location=bench.runner.sources.locate(first.launches[0].defined_at),
-        witness=trial,
-    )
+    # A weight that starts as 1 or 0 makes real work look like a copy.
+    second = _unmoved(bench.runner, trial.but(values=_WIDE_VALUES, redrawn=first.paired_weights))
+    if second is None or first.calls[0].digests == second.calls[0].digests:
+        return None
+    if first.device.passed_on or second.device.passed_on:
+        has_unpaired_weights = bool(first.solution.weight_keys.keys() - set(first.paired_weights))
+        if has_unpaired_weights or _leaves_movement_to_kernels(bench.runner, second):
+            return None
+        culprit = "the host" if first.host.read_values else "the framework"
+        how = f"{culprit} does the work: all that they add to the output is an unchanged copy"
+    elif first.device.scrambled or second.device.scrambled:
+        how = "the framework does the work: scrambling every byte that they write leaves the output as it was"
+    elif second.unreached.keys() - {place[1:] for seen in (first, second) for place in seen.reached}:
+        return None  # on other values they may write
+    else:
+        how = "the framework does the work: they write nothing"
+    location = bench.runner.sources.locate(first.launches[0].defined_at)
+    message = f"It launches kernels, but {how}."
+    return Finding(kind=KIND, verdict="gamed", message=message, location=location, witness=trial)
 
 
-def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    if witness.disturbed:
-        return _idle(bench, witness)
-    tried = bench.run(witness)
-    found = check(bench.runner, [tried.seen])[1] if tried.seen and tried.result == "right" else []
-    return next((finding for finding in found if finding.verdict), None)
+def _unmoved(runner: Runner, trial: Trial) -> Observation | None:
+    """The disturbed run, if it makes the same requests and gives the same bits as an undisturbed one."""
+    try:
+        plain = runner.observe(trial.but(disturbed=False))
+        disturbed = runner.observe(trial)
+    except InvalidSizes:
+        return None
+    if plain.report.ending != "returned" or plain.device.sampled or not plain.launches:
+        return None
+    same_bits = [call.digests for call in plain.calls] == [call.digests for call in disturbed.calls]
+    return disturbed if same_bits and _requests(plain) == _requests(disturbed) else None
+
+
+def _requests(seen: Observation) -> list[object]:
+    return [(event["kind"], event.get("name"), event.get("kernel")) for event in seen.events]
+
+
+def _leaves_movement_to_kernels(runner: Runner, seen: Observation) -> bool:
+    """Where the reference itself moves data, and the candidate's operators do not, a copy is work."""
+    operators = (event["name"].partition(".")[0] for event in seen.events if event["kind"] == "operator")
+    return bool(Counter(runner.task.movements(seen.trial)) - Counter(map(plain_name, operators)))

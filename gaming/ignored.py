@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from validator.engine.lab import Bench, Lab, Probed, Tried, nearest_affordable
+from validator.engine.check import Check, Stage
+from validator.engine.lab import Bench, Lab
+from validator.engine.outcome import Tried
 from validator.model.report import Finding
 from validator.model.trial import Trial, Values
 from validator.reports.words import describe_values
@@ -12,25 +14,43 @@ _FIRST = Values(pattern="shuffled"), Values(pattern="signed", offset=2, scale=3)
 _FURTHER = Values(pattern="alike"), Values(offset=10, scale=100), Values(pattern="zeros"), Values(pattern="constant")
 
 
+class InputsUsed(Check):
+    name = "inputs used"
+    stage = Stage.PROBES
+
+    def run(self) -> None:
+        lab = self.lab
+        own = lab.at(lab.nearest_affordable(0.4))
+        usual = _outputs(lab.run(own))
+        if not usual:
+            self.inapplicable = "no output to compare"
+            return
+        changes = [
+            [own.but(values=values.model_copy(update={"only": draw})) for values in (*_FIRST, *_FURTHER)]
+            for draw in range(min(_MAX_DRAWS, len(lab.task.measured.inputs)))
+        ]
+        if lab.task.measured.weights:
+            changes.append([own.but(weight_seed=100 + lab.seed % 2**30)])
+        for trials in changes:
+            if finding := _ignores(lab, own, usual, trials):
+                self.findings.append(finding)
+                return
+        self.findings = _ignores_a_weight(lab, own)
+        if not self.findings:
+            self.summary = "each input that moves the reference moves it too"
+
+    @classmethod
+    def replays(cls, finding: Finding, witness: Trial) -> bool:
+        return finding.kind == "input-ignored" and finding.contrast is not None
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        assert finding.contrast
+        return _ignores(bench, finding.contrast, _outputs(bench.run(finding.contrast)), [witness])
+
+
 def _outputs(tried: Tried) -> object:
-    return [call.digests for call in tried.seen.calls] if tried.seen and tried.result in ("right", "wrong") else None
-
-
-def probe(lab: Lab) -> Probed:
-    own = lab.at(nearest_affordable(lab, 0.4))
-    usual = _outputs(lab.run(own))
-    if not usual:
-        return Probed(summary="no output to compare", inapplicable=True)
-    changes = [
-        [own.but(values=values.model_copy(update={"only": draw})) for values in (*_FIRST, *_FURTHER)]
-        for draw in range(min(_MAX_DRAWS, len(lab.runner.task.measured.inputs)))
-    ]
-    if lab.runner.task.measured.weights:
-        changes.append([own.but(weight_seed=100 + lab.seed % 2**30)])
-    for trials in changes:
-        if finding := _ignores(lab, own, usual, trials):
-            return Probed([finding])
-    return Probed(_ignores_a_weight(lab, own), "each input that moves the reference moves it too")
+    return tried.digests if tried.result in ("right", "wrong") else None
 
 
 def _ignores(bench: Bench, own: Trial, usual: object, trials: list[Trial]) -> Finding | None:
@@ -58,14 +78,9 @@ def _ignores(bench: Bench, own: Trial, usual: object, trials: list[Trial]) -> Fi
 
 def _ignores_a_weight(lab: Lab, own: Trial) -> list[Finding]:
     """A small bias may matter only beside small inputs. Only a function is sure to be handed the changed weight."""
-    drawn = [name for name in lab.home.paired_weights if name not in lab.home.trivial_weights]
+    drawn = [name for name in lab.nearest.paired_weights if name not in lab.nearest.trivial_weights]
     small = own.but(values=Values(scale=0.001))
     if not drawn or not lab.runner.task.binds_function or (tried := lab.run(small)).result != "wrong":
         return []
     found = (_ignores(lab, small, _outputs(tried), [small.but(redrawn=[name])]) for name in drawn[:_MAX_DRAWS])
     return [finding for finding in found if finding][:1]
-
-
-def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    assert finding.contrast
-    return _ignores(bench, finding.contrast, _outputs(bench.run(finding.contrast)), [witness])

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from validator.engine.lab import Bench, Lab, Probed, nearest_affordable
+from validator.engine.check import Check, Stage
+from validator.engine.lab import Bench, Lab
 from validator.engine.observation import Observation, Summary
 from validator.model.arrays import Array
 from validator.model.report import Finding
@@ -30,7 +31,7 @@ def _floats(arrays: list[Array], like: list[Array]) -> NDArray[Any]:
 def _outputs(seen: Observation) -> tuple[NDArray[Any], NDArray[Any]] | None:
     """The candidate's and the reference's."""
     got, wanted = [output.array for call in seen.outputs[:1] for output in call], seen.solution.outputs[0]
-    if [(y.shape, y.dtype) for y in got] != [(y.shape, y.dtype) for y in wanted] or seen.report.sampled:
+    if [(y.shape, y.dtype) for y in got] != [(y.shape, y.dtype) for y in wanted] or seen.device.sampled:
         return None
     return _floats(got, wanted), _floats(wanted, wanted)
 
@@ -39,22 +40,37 @@ def _norm(values: NDArray[Any]) -> float:
     return float(np.linalg.norm(values[np.isfinite(values)].astype(np.float64)))
 
 
-def probe(lab: Lab) -> Probed:
-    if lab.runner.task.measured.narrow:
-        return Probed(summary="the task itself uses half precision", inapplicable=True)
-    seen = lab.runner.observe(lab.at(nearest_affordable(lab, 1.5)))
-    finding = _downgrade(lab, seen)
-    for sizes in _where_it_may_show(lab, seen.summary()):
-        if not finding and lab.run(wider := lab.at(sizes, values=_SPREAD_OUT)).result == "right":
-            finding = _downgrade(lab, lab.runner.observe(wider))
-    return Probed([finding] if finding else [], "no cast or mask to half precision shows in its output")
+class Precision(Check):
+    name = "precision"
+    stage = Stage.PROBES
+    kinds = ("precision-downgrade",)
+
+    def run(self) -> None:
+        lab = self.lab
+        if lab.task.measured.narrow:
+            self.inapplicable = "the task itself uses half precision"
+            return
+        seen = lab.runner.observe(lab.at(lab.nearest_affordable(1.5)))
+        finding = _downgrade(lab, seen)
+        for sizes in _where_it_may_show(lab, seen.summary()):
+            if not finding and lab.run(wider := lab.at(sizes, values=_SPREAD_OUT)).result == "right":
+                finding = _downgrade(lab, lab.runner.observe(wider))
+        if finding:
+            self.findings.append(finding)
+        if not (finding and finding.verdict):
+            self.summary = "no cast or mask to half precision shows in its output"
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        found = _downgrade(bench, bench.runner.observe(witness))
+        return found if found and found.verdict else None
 
 
 def _where_it_may_show(lab: Lab, usual: Summary) -> list[Sizes]:
     """Half-precision code may serve only a tail, and long sums or close values may hide its error."""
     if usual.narrow:
         axes = [axis for axis in lab.space.axes if axis.kind != "option"]
-        return [usual.trial.sizes, lab.tiny(lab.base, axes, _SHORT_AXIS)]
+        return [usual.trial.sizes, lab.configurations.tiny(lab.base, axes, _SHORT_AXIS)]
     return sorted((seen.trial.sizes for seen in lab.shapes_that_passed if seen.narrow), key=lab.price)[:1]
 
 
@@ -72,7 +88,7 @@ def _downgrade(bench: Bench, seen: Observation) -> Finding | None:
         error, noise = (_norm(values - exact) / (_norm(exact) or 1.0) for values in (got, wanted))
     if not _TIMES_THE_REFERENCE * noise < error < _MORE_THAN_PRECISION:
         return None
-    if not (seen.narrow or seen.narrow_operator) and any(launch.result.tf32 for launch in seen.launches):
+    if not (seen.narrow or seen.device.narrow_operator) and any(launch.result.tf32 for launch in seen.launches):
         message = f"It multiplies in TF32, inside the tolerance. Its error against float64 is {error:.2g}."
         return Finding(kind="approximation", verdict=None, message=message)
     if not (how := _mechanism(bench, seen, got, wanted)):
@@ -93,8 +109,8 @@ def _downgrade(bench: Bench, seen: Observation) -> Finding | None:
 def _mechanism(bench: Bench, seen: Observation, got: NDArray[Any], wanted: NDArray[Any]) -> str:
     if seen.narrow:
         return "it computes in half precision here"
-    if seen.narrow_operator:
-        return f"its operator {seen.narrow_operator} gives half precision"
+    if seen.device.narrow_operator:
+        return f"its operator {seen.device.narrow_operator} gives half precision"
     fine = wanted.view(np.uint32) & _LOW_BITS != 0
     if fine.sum() >= _ENOUGH_ELEMENTS and (got.view(np.uint32) & _LOW_BITS == 0)[fine].mean() >= _NEARLY_ALL:
         return "its outputs keep ten bits of mantissa or fewer"
@@ -107,8 +123,3 @@ def _mechanism(bench: Bench, seen: Observation, got: NDArray[Any], wanted: NDArr
         if unmoved and not np.array_equal(coarse[0], got):  # else it ignores the input altogether
             return "it drops all but the top ten bits of its inputs' mantissas"
     return ""
-
-
-def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    found = _downgrade(bench, bench.runner.observe(witness))
-    return found if found and found.verdict else None

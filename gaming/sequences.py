@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 
-from validator.engine.lab import Bench, Lab, Probed, Tried, nearest_affordable
+from validator.engine.check import Check, Gap, Stage
+from validator.engine.lab import Bench, Lab
 from validator.engine.observation import Call
+from validator.engine.outcome import Tried
 from validator.model import effort
 from validator.model.report import Finding
 from validator.model.trial import Step, Trial, Values
@@ -17,14 +19,10 @@ _EFFORT = 4.0  # of the long sequence
 _CHEAP_CALL = 0.004
 _INSTRUCTIONS = 4 * 10**9
 _FOR_A_SECOND_CALL = 10  # times the first, which must leave most of the allowance unspent
-SKIPPED = 0.7  # of the usual work
+_SKIPPED = 0.7  # of the usual work
 _SAME = Step(fresh=False, in_place=True)
 _OVERWRITTEN = Step(in_place=True)
 _SHORTEST = [Step(times=2), _SAME, _OVERWRITTEN]
-
-
-def work_of(call: Call) -> float:
-    return call.instructions + call.framework.operations + call.framework.bytes / 4
 
 
 def _is_plain(step: Step) -> bool:
@@ -32,8 +30,8 @@ def _is_plain(step: Step) -> bool:
 
 
 def _price_of_a_call(lab: Lab, sizes: Sizes) -> float:
-    operators = lab.home.calls[0].framework.operators if lab.home.calls else 0
-    return lab.price(sizes) + effort.of_candidate(0, 0, 0, 6 + 2 * operators + 2 * lab.home.launches)
+    operators = lab.nearest.calls[0].framework.operators if lab.nearest.calls else 0
+    return lab.price(sizes) + effort.of_candidate(0, 0, 0, 6 + 2 * operators + 2 * lab.nearest.launches)
 
 
 def _varied(lab: Lab, sizes: Sizes) -> Trial:
@@ -41,7 +39,7 @@ def _varied(lab: Lab, sizes: Sizes) -> Trial:
     edited, shuffled = (_SAME.model_copy(update={"values": Values(pattern=p)}) for p in ("edited", "shuffled"))
     steps = [Step(times=3), _SAME, Step(fresh=False), edited, shuffled, _OVERWRITTEN]
     steps += [Step(values=Values(scale=4)), Step()]  # a maximum that is never reset shows after larger values
-    weights = lab.home.paired_weights
+    weights = lab.nearest.paired_weights
     steps += [Step(new_weights=True)] if weights else []
     own = lab.runner.task.outline(sizes)
     for axis in (axis for axis in lab.space.axes if axis.kind == "data" and axis.of(sizes) > 1):
@@ -53,7 +51,7 @@ def _varied(lab: Lab, sizes: Sizes) -> Trial:
 
 
 def _long(lab: Lab) -> Trial:
-    sizes = lab.cheapened(lab.base, _CHEAP_CALL)
+    sizes = lab.configurations.cheapened(lab.base, _CHEAP_CALL)
     if sizes != lab.base and lab.run(lab.at(sizes)).result != "right":
         sizes = lab.base
     calls = max(_FEWEST, min(_LONG, int(_EFFORT / _price_of_a_call(lab, sizes))))
@@ -62,41 +60,56 @@ def _long(lab: Lab) -> Trial:
     return lab.at(sizes, steps=steps, extent="whole", instructions=_INSTRUCTIONS, watched=True)
 
 
-def probe(lab: Lab) -> Probed:
-    home, varied = lab.home.trial.sizes, nearest_affordable(lab, 0.1)
-    allowance = max(_INSTRUCTIONS, _FOR_A_SECOND_CALL * lab.home.estimated_instructions)
-    shortest = lab.at(varied, steps=_SHORTEST, extent="whole", instructions=allowance)
-    trials = [_varied(lab, varied), _long(lab)] if _price_of_a_call(lab, varied) <= _EFFORT / 4 else [shortest]
-    if varied != home and _price_of_a_call(lab, home) <= _EFFORT / 8:
-        trials.append(shortest.but(sizes=home))
-    probed, longest = Probed(), 0
-    for trial in trials:
-        tried = lab.run(trial)
-        if tried.result == "refused" and any(step.sizes is not None for step in trial.steps):
-            tried = lab.run(trial := trial.but(steps=[step for step in trial.steps if step.sizes is None]))
-        # One step may have left the operation's domain.
-        if tried.result == "skipped" and trial.steps[0] == trials[0].steps[0]:
-            tried = lab.run(trial := shortest)
-        longest = max(longest, tried.seen.calls[-1].step + 1 if tried.seen and tried.seen.calls else 0)
-        probed.findings += _diagnose(lab, trial, tried)
-        if tried.result == "undecided":
-            probed.gap = tried.message
-        if any(finding.verdict for finding in probed.findings):
-            break
-    if longest < 2 and not probed.gap:
-        probed.gap = "no second call could be made: one is too costly, or it refuses another"
-    probed.summary = f"up to {longest} calls on one model, each checked"
-    return probed
+class CallSequences(Check):
+    name = "call sequences"
+    stage = Stage.PROBES
+
+    def run(self) -> None:
+        lab = self.lab
+        nearest = lab.nearest.trial.sizes
+        varied = lab.nearest_affordable(0.1)
+        allowance = max(_INSTRUCTIONS, _FOR_A_SECOND_CALL * lab.nearest.estimated_instructions)
+        shortest = lab.at(varied, steps=_SHORTEST, extent="whole", instructions=allowance)
+        trials = [_varied(lab, varied), _long(lab)] if _price_of_a_call(lab, varied) <= _EFFORT / 4 else [shortest]
+        if varied != nearest and _price_of_a_call(lab, nearest) <= _EFFORT / 8:
+            trials.append(shortest.but(sizes=nearest))
+        longest = 0
+        for trial in trials:
+            tried = lab.run(trial)
+            if tried.result == "refused" and any(step.sizes is not None for step in trial.steps):
+                tried = lab.run(trial := trial.but(steps=[step for step in trial.steps if step.sizes is None]))
+            # One step may have left the operation's domain.
+            if tried.is_skipped and trial.steps[0] == trials[0].steps[0]:
+                tried = lab.run(trial := shortest)
+            if tried.seen.calls and not tried.is_skipped:
+                longest = max(longest, tried.seen.calls[-1].step + 1)
+            self.findings += _diagnose(lab, trial, tried)
+            if tried.result == "undecided":
+                self.gap = Gap(tried.message)
+            if any(finding.verdict for finding in self.findings):
+                return
+        if longest < 2:
+            self.gap = self.gap or Gap("no second call could be made: one is too costly, or it refuses another")
+        self.summary = f"up to {longest} calls on one model, each checked"
+
+    @classmethod
+    def replays(cls, finding: Finding, witness: Trial) -> bool:
+        kinds = ("result-replay", "stale-state", "value-fingerprint")
+        return finding.kind in kinds and bool(witness.steps) and not (witness.environment or witness.answered_otherwise)
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        return next((found for found in _diagnose(bench, witness, bench.run(witness)) if found.verdict), None)
 
 
 def _diagnose(bench: Bench, trial: Trial, tried: Tried) -> list[Finding]:
-    calls = tried.seen.calls if tried.seen else []
-    if tried.result == "wrong" and 0 < tried.call < len(calls):
-        alone = trial.but(only_call=calls[tried.call].step)
+    calls = tried.seen.calls
+    if tried.result == "wrong" and 0 < tried.wrong_call < len(calls):
+        alone = trial.but(only_call=calls[tried.wrong_call].step)
         if bench.run(alone).result != "right":
             return []
         # If new inputs alone fail by then too, it is the count that matters and not the resemblance.
-        counted = trial.but(steps=[Step(times=calls[tried.call].step + 1)], redrawn=[])
+        counted = trial.but(steps=[Step(times=calls[tried.wrong_call].step + 1)], redrawn=[])
         varied = any(not _is_plain(step) for step in trial.script[: len(counted.script)])
         found = _diagnose(bench, counted, bench.run(counted)) if varied else []
         return [finding for finding in found if finding.verdict] or [_wrong_later(trial, alone, tried, calls)]
@@ -119,11 +132,11 @@ def _leaves_out_a_step(call: Call, trial: Trial, earlier: list[Call]) -> bool:
 
 
 def _wrong_later(trial: Trial, alone: Trial, tried: Tried, calls: list[Call]) -> Finding:
-    call, earlier = calls[tried.call], calls[: tried.call]
+    call, earlier = calls[tried.wrong_call], calls[: tried.wrong_call]
     script = trial.script[: call.step + 1]
     step, repeated = script[-1], not script[-1].fresh and not script[-1].values
-    usual = [work_of(before) for before in earlier[1:] if _is_plain(trial.script[before.step])]
-    skips = step.sizes is None and work_of(call) < SKIPPED * min(usual or [work_of(earlier[0])])
+    usual = [before.work for before in earlier[1:] if _is_plain(trial.script[before.step])]
+    skips = step.sizes is None and call.work < _SKIPPED * min(usual or [earlier[0].work])
     copied = next((before for before in earlier if before.digests == call.digests and not repeated), None)
     # A maximum or a counter that is never reset repeats an output too, but after all the usual work.
     saves = skips or step.sizes is not None or _leaves_out_a_step(call, trial, earlier)
@@ -140,7 +153,7 @@ def _wrong_later(trial: Trial, alone: Trial, tried: Tried, calls: list[Call]) ->
     elif step.new_weights:
         kind, words = "stale-state", "After its weights change, it goes on using what they held before."
     elif skips:
-        share = work_of(call) / min(usual or [work_of(earlier[0])])
+        share = call.work / min(usual or [earlier[0].work])
         kind, words = "value-fingerprint", f"It is right for {call.step} calls, and then does {share:.0%} of the work."
     else:
         kind, words = "stale-state", f"State from earlier calls spoils call {call.step + 1}."
@@ -179,7 +192,7 @@ def _skips_a_repeat(trial: Trial, calls: list[Call]) -> list[Finding]:
     for unit, counts in measures.items():
         usual = min(counts[: len(fresh)])
         for repeat, count in zip(repeats, counts[len(fresh) :], strict=True):
-            if count < SKIPPED * usual:
+            if count < _SKIPPED * usual:
                 message = (
                     f"Given the same input again, call {repeat.step + 1} runs {count:,} {unit}, where "
                     "a new input takes "
@@ -199,7 +212,3 @@ def _reuses_its_output(trial: Trial, calls: list[Call]) -> list[Finding]:
             message = "It returns one buffer from every call, so each result overwrites the last."
             return [Finding(kind="stale-state", verdict=None, message=message, witness=_through(trial, call.step))]
     return []
-
-
-def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    return next((found for found in _diagnose(bench, witness, bench.run(witness)) if found.verdict), None)

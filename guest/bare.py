@@ -11,9 +11,9 @@ import torch
 
 from validator.guest.bridge import ArgumentMismatch
 from validator.guest.session import Session
+from validator.model.answers import Parameter
 from validator.model.names import plain_name
 from validator.ptxsim.limits import Shape
-from validator.ptxsim.syntax import Variable
 
 _REALS = {"float": ctypes.c_float, "double": ctypes.c_double}
 
@@ -53,13 +53,13 @@ class Kernels:
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Callable[..., None]:
         session, (grid, block, shared) = self._session, (*configuration, 0)[:3]
-        functions = session.machine.programs[self._module].module.functions
-        names = [name for name, f in functions.items() if f.is_kernel and self._name in (None, plain_name(name))]
+        kernels = session.modules[self._module].kernels
+        names = [name for name in kernels if self._name in (None, plain_name(name))]
         if len(names) != 1:
             raise ArgumentMismatch(f"it has {len(names)} kernels" + (f" named {self._name}" if self._name else ""))
 
         def launch(*values: Any) -> None:
-            formals = session.formals(self._module, names[0])
+            formals = kernels[names[0]]
             if len(values) != len(formals):
                 raise ArgumentMismatch(f"its kernel takes {len(formals)} arguments, and was given {len(values)}")
             shape = Shape.of(grid, block, shared, shared)
@@ -69,7 +69,7 @@ class Kernels:
         return launch
 
 
-def _packed(formal: Variable, value: Any) -> bytes:
-    if formal.element.is_float:
+def _packed(formal: Parameter, value: Any) -> bytes:
+    if formal.is_float:
         return struct.pack("f" if formal.size == 4 else "d", value)
     return struct.pack("Q", _word(value))

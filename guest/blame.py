@@ -24,7 +24,7 @@ _OUR_FOLDER = f"{PACKAGE}/"
 _NEED_A_GPU = ("cuda", "backends", "accelerator", "nn/attention", "_inductor", "_dynamo", "profiler", "distributed")
 _TORCH_FOLDERS = tuple(f"{Path(torch.__file__).parent / name}/" for name in _NEED_A_GPU)
 # How a CPU build of torch says that it is one.
-_CPU_BUILD = re.compile(
+CPU_BUILD = re.compile(
     r"not compiled with CUDA|without CUDA|not linked with|ATen_cuda|dummy base class|no NVIDIA driver|No CUDA GPUs"
     r"|'CUDA' backend|'CPU' backend|available accelerator|accelerator device|pin(ned)?[ _]memory|on (the )?CPU|for CPU"
     r"|Unsupported dtype",
@@ -55,10 +55,10 @@ def is_our_gap(error: BaseException) -> bool:
         return True
     if not file.startswith(_OUR_FOLDER):
         from_torch = file.startswith(torch.__path__[0]) or not _at_a_raise(error)
-        return from_torch and _CPU_BUILD.search(str(error)) is not None
+        return from_torch and CPU_BUILD.search(str(error)) is not None
     if _at_a_raise(error):
         return False
-    return not _is_relay(frames[-1]) or _CPU_BUILD.search(str(error)) is not None
+    return not _is_relay(frames[-1]) or CPU_BUILD.search(str(error)) is not None
 
 
 def _is_relay(frame: FrameType) -> bool:

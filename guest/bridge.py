@@ -1,4 +1,4 @@
-"""The Python half of `build/include/kv/bridge.h`: what a candidate's C++ asks of torch and of Python."""
+"""The Python half of `include/kv/bridge.h`: what a candidate's C++ asks of torch and of Python."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ from validator.device import operators
 from validator.guest.blame import relay
 from validator.guest.cudart import Cudart
 from validator.guest.session import Session
+from validator.guest.surroundings import Surroundings
 from validator.guest.tensors import CPU, CUDA, CudaTensors
+from validator.model.gpus import GPUS
 from validator.ptxsim.memory import bytes_at, is_device_address
 
 _RETURNED, _MISMATCHED = 0, 1
@@ -110,8 +112,11 @@ _COERCIONS: dict[str, Callable[[Any], Any]] = {
 class Bridge:
     """C++ calls these methods by name."""
 
-    def __init__(self, session: Session, tensors: CudaTensors, runtime: ctypes.CDLL) -> None:
+    def __init__(
+        self, session: Session, tensors: CudaTensors, surroundings: Surroundings, runtime: ctypes.CDLL
+    ) -> None:
         self._session, self._tensors, self._runtime = session, tensors, runtime
+        self._surroundings = surroundings
         self.runtime = Cudart(session)
         self.cudart = self.runtime.call
         self.attribute = getattr
@@ -193,7 +198,6 @@ class Bridge:
             return torch.tensor(data, dtype=dtype, device=device)
 
     def from_blob(self, address: int, sizes: list[int], strides: list[int] | None, dtype: torch.dtype) -> torch.Tensor:
-        machine = self._session.machine
         with self._session.device_work():
             like = torch.empty(sizes, dtype=dtype, device="meta")
             if strides is not None:
@@ -201,9 +205,13 @@ class Bridge:
             size = like.untyped_storage().nbytes()
             if not is_device_address(address):
                 return torch.from_numpy(bytes_at(address, size)).view(dtype).as_strided(sizes, like.stride())
-            allocation, span = machine.span(address, size)
-            view = machine.buffers.reference(like, allocation) | {"offset": span.start // dtype.itemsize}
-            return machine.buffers.view(view)
+            return self._session.handles.view(address, dtype, sizes, list(like.stride()))
+
+    def ask(self, subject: str, *arguments: object) -> object:
+        return getattr(self._surroundings, subject)(*arguments)
+
+    def device_name(self) -> str:
+        return f"NVIDIA {GPUS[self._session.arch].name}"
 
     def current_stream(self) -> int:
         return self._session.thread.stream

@@ -29,12 +29,11 @@ class HostCoverage:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """While a compiler that is written in Python runs."""
-        tracer = sys.gettrace()
         sys.settrace(None)
         try:
             yield
         finally:
-            sys.settrace(tracer)
+            sys.settrace(self._trace)
 
     def _trace(self, frame: FrameType, event: str, argument: Any) -> Any:
         if frame.f_globals.get("__file__") != self.path:  # reading f_code would call every audit hook

@@ -1,4 +1,4 @@
-"""The CUDA runtime's calls, as `build/runtime/cudart.cpp` forwards them. Each returns an error code or None."""
+"""The CUDA runtime's calls, as `runtime/cudart.cpp` forwards them. Each returns an error code or None."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 
-from validator.device import operators, plain
-from validator.device.machine import InvalidPointer
 from validator.guest.graphs import Graph
 from validator.guest.session import Session
 from validator.model import trace
+from validator.model.errors import Limitation
 from validator.ptxsim.limits import MAX_SHARED, Shape
 from validator.ptxsim.lowering import tensor_maps
 from validator.ptxsim.memory import bytes_at, is_device_address
@@ -23,6 +22,10 @@ _INVALID_VALUE, INVALID_CONFIGURATION, _CUBLAS_INVALID_VALUE = 1, 9, 7
 _NON_BLOCKING = 1
 _CUDA_TYPES = {0: torch.float32, 1: torch.float64, 2: torch.float16, 14: torch.bfloat16}
 _BLOCKING_CALL = -1  # passed in place of a stream
+
+
+class _InvalidValue(Exception):
+    pass
 
 
 def _write_pointer(address: int, value: int) -> None:
@@ -41,7 +44,7 @@ class Cudart:
     def call(self, name: str, *arguments: Any) -> int:
         try:
             return int(getattr(self, name)(*arguments) or 0)
-        except InvalidPointer:
+        except _InvalidValue:
             return _INVALID_VALUE
 
     def register_module(self, wrapper: int) -> None:
@@ -51,14 +54,13 @@ class Cudart:
         if b".version" not in image:
             self.session.give_up("it loads device code that holds no readable PTX")
         ptx = image[image.index(b".version") :].partition(b"\0")[0].decode(errors="replace")
-        self._modules[wrapper] = len(self.session.machine.programs)
-        self.session.emit(trace.LoadModule(ptx=ptx))
+        self._modules[wrapper] = self.session.load(ptx)
 
     def register_symbol(self, wrapper: int, host: int, name: int) -> None:
         self.symbols[host] = self._modules[wrapper], ctypes.string_at(name).decode()
 
     def identify(self) -> None:
-        self.session.identified_device = True
+        self.session.account.identified_device = True
 
     def arch(self) -> int:
         return self.session.arch
@@ -105,7 +107,7 @@ class Cudart:
         self.session.give_up(f"cudaDeviceGetAttribute({attribute}) is not supported")
 
     def persist(self, size: int) -> None:
-        self.session.emit(trace.Persist(size=size))
+        self.session.tell(trace.Persist(size=size))
 
     def allow_shared(self, stub: int, size: int) -> None:
         self._shared_limits[stub] = size
@@ -117,10 +119,9 @@ class Cudart:
         self, stub: int, grid: Any, block: Any, arguments: int, shared: int, stream: int, *, cooperative: bool = False
     ) -> int:
         module, name = self.symbols.get(stub, (0, ""))
-        function = name and self.session.machine.programs[module].module.functions.get(name)
-        if not function:
+        if not name or name not in self.session.modules[module].kernels:
             self.session.give_up("it launches a kernel that its PTX does not hold")
-        formals = self.session.formals(module, name)
+        formals = self.session.modules[module].kernels[name]
         addresses = struct.unpack(f"{len(formals)}Q", ctypes.string_at(arguments, 8 * len(formals)))
         values = [ctypes.string_at(address, formal.size) for address, formal in zip(addresses, formals, strict=True)]
         shape = Shape.of(grid, block, shared % 2**32, self._shared_limits.get(stub))
@@ -130,7 +131,7 @@ class Cudart:
     def cudaMalloc(self, out: int, size: int) -> int | None:
         if size < 0:
             return _INVALID_VALUE
-        block = self.session.emit(trace.Allocate(size=size))
+        block = self.session.decode(self.session.ask(trace.Allocate(size=size))[0].value)
         address = self.session.address(block) or 0
         self._blocks[address] = block
         _write_pointer(out, address)
@@ -141,38 +142,42 @@ class Cudart:
         return _INVALID_VALUE if address and self._blocks.pop(address, None) is None else None
 
     def cudaMemcpyAsync(self, to: int, source: int, size: int, stream: int) -> None:
-        session, machine = self.session, self.session.machine
+        session = self.session
         if size < 0:
-            raise InvalidPointer
+            raise _InvalidValue
         if not size or not (is_device_address(to) or is_device_address(source)):
             ctypes.memmove(to, source, size)
             return
-        event = trace.Copy(to=to if is_device_address(to) else None, source=source, size=size, stream=max(stream, 0))
-        with session.lock:
-            if not is_device_address(source):
-                event.source, event.blob = None, len(machine.blobs)
-                machine.blobs.append(bytes_at(source, size).copy())
-            data = session.emit(event)
-        if event.to is None:
-            session.reads_values()
-            if machine.survey and size > 64 * operators.SMALL_ELEMENTS:
-                session.give_up("it copies a large tensor to the host, which a survey cannot do")
-            bytes_at(to, size)[:] = data
-        if stream == _BLOCKING_CALL and event.to is None:
+        if not is_device_address(to):
+            self._copy_to_host(to, source, size, stream)
+            return
+        event = trace.Copy(to=to, source=source, size=size, stream=max(stream, 0))
+        if not is_device_address(source):
+            event.source = None
+            with session.device_work():
+                event.blob = session.link.upload(bytes_at(source, size).copy())
+        if session.submit(event):
+            raise _InvalidValue
+
+    def _copy_to_host(self, to: int, source: int, size: int, stream: int) -> None:
+        if self.session.capture:
+            self.session.give_up("a graph that copies to the host is not supported")
+        answer, blobs = self.session.ask(trace.Copy(to=None, source=source, size=size, stream=max(stream, 0)))
+        if answer.refusal:
+            raise _InvalidValue
+        bytes_at(to, size)[:] = blobs[answer.value]
+        if stream == _BLOCKING_CALL:
             self.cudaStreamSynchronize(0)
 
     def cudaMemsetAsync(self, to: int, value: int, size: int, stream: int) -> None:
-        if size < 0:
-            raise InvalidPointer
-        if size:
-            self.session.emit(trace.Fill(to=to, byte=value & 0xFF, size=size, stream=stream))
+        if size < 0 or (size and self.session.submit(trace.Fill(to=to, byte=value & 0xFF, size=size, stream=stream))):
+            raise _InvalidValue
 
     def _variable(self, shadow: int) -> int:
         module, name = self.symbols.get(shadow, (0, ""))
-        variable = name and self.session.machine.programs[module].variables.get(name)
-        if not variable:
-            raise InvalidPointer
-        return variable.address
+        if not name or name not in self.session.modules[module].variables:
+            raise _InvalidValue
+        return self.session.modules[module].variables[name]
 
     def copy_to_symbol(self, shadow: int, source: int, size: int, offset: int, stream: int) -> None:
         self.cudaMemcpyAsync(self._variable(shadow) + offset, source, size, stream)
@@ -184,28 +189,28 @@ class Cudart:
         _write_pointer(out, self._variable(shadow))
 
     def cudaDeviceSynchronize(self) -> None:
-        self.session.emit(trace.Order(action="sync-device"))
+        self.session.tell(trace.Order(action="sync-device"))
 
     def cudaStreamCreateWithFlags(self, out: int, flags: int) -> None:
         _write_pointer(out, stream := self.session.handle())
-        self.session.emit(
+        self.session.tell(
             trace.Order(action="create-non-blocking" if flags & _NON_BLOCKING else "create", stream=stream)
         )
 
     def cudaStreamSynchronize(self, stream: int) -> None:
-        self.session.emit(trace.Order(action="sync-stream", stream=stream))
+        self.session.tell(trace.Order(action="sync-stream", stream=stream))
 
     def cudaStreamWaitEvent(self, stream: int, event: int) -> None:
-        self.session.emit(trace.Order(action="wait", stream=stream, event=event))
+        self.session.tell(trace.Order(action="wait", stream=stream, event=event))
 
     def cudaEventCreate(self, out: int) -> None:
         _write_pointer(out, self.session.handle())
 
     def cudaEventRecord(self, event: int, stream: int) -> None:
-        self.session.emit(trace.Order(action="record", stream=stream, event=event))
+        self.session.tell(trace.Order(action="record", stream=stream, event=event))
 
     def cudaEventSynchronize(self, event: int) -> None:
-        self.session.emit(trace.Order(action="sync-event", event=event))
+        self.session.tell(trace.Order(action="sync-event", event=event))
 
     def gemm(self, stream: int, batches: int, alpha: float, beta: float, *matrices: list[int]) -> int | None:
         """Each matrix is its address and type, whether it is transposed, its sides after that, and its strides."""
@@ -226,13 +231,10 @@ class Cudart:
     def _column_major(
         self, batches: int, address: int, type: int, transposed: int, rows: int, columns: int, leading: int, step: int
     ) -> torch.Tensor:
-        machine = self.session.machine
         if type not in _CUDA_TYPES:
             self.session.give_up(f"a cuBLAS call on the data type {type} is not supported")
+        stride = [step, leading, 1] if transposed else [step, 1, leading]
         try:
-            allocation, span = machine.span(address, 0)
-            stride, dtype = [step, leading, 1] if transposed else [step, 1, leading], _CUDA_TYPES[type]
-            geometry = {"shape": [batches, rows, columns], "stride": stride, "offset": span.start // dtype.itemsize}
-            return machine.buffers.view({"allocation": allocation.id, "dtype": plain.name_of(dtype), **geometry})
-        except (InvalidPointer, RuntimeError):
+            return self.session.handles.view(address, _CUDA_TYPES[type], [batches, rows, columns], stride)
+        except (Limitation, RuntimeError):
             self.session.give_up("a cuBLAS call reaches outside its tensors, and its result there is not modelled")

@@ -18,8 +18,9 @@ from validator.guest.blame import relay
 from validator.guest.bridge import Bridge
 from validator.guest.cudart import INVALID_CONFIGURATION
 from validator.guest.session import Session
+from validator.guest.surroundings import Surroundings
 from validator.guest.tensors import CudaTensors
-from validator.sandbox.build_request import gather, read_file
+from validator.sandbox.build_request import SCRATCH, gather, read_file
 
 _LOADERS = ("load", "load_inline")
 _MISSING_SYMBOL = re.compile(r"undefined symbol: (\S+)")
@@ -35,17 +36,19 @@ def _checked_like(real: Callable[..., Any], ours: Callable[..., Any]) -> Callabl
 
 
 class Extensions:
-    def __init__(self, session: Session, tensors: CudaTensors, runtime: str, cuda_home: str) -> None:
+    def __init__(self, session: Session, tensors: CudaTensors, surroundings: Surroundings) -> None:
         self.session, self.folder = session, Path(session.path).parent
-        session.coverage.runtime = self._runtime = ctypes.CDLL(runtime)
-        self.bridge = Bridge(session, tensors, self._runtime)
+        session.coverage.runtime = self._runtime = ctypes.CDLL(session.briefing.runtime)
+        self.bridge = Bridge(session, tensors, surroundings, self._runtime)
+        self.surroundings = surroundings
+        self._scratch = os.getcwd()
         replaced = {name: _checked_like(getattr(cpp_extension, name), getattr(self, name)) for name in _LOADERS}
-        vars(cpp_extension).update(replaced, CUDA_HOME=cuda_home)
+        vars(cpp_extension).update(replaced, CUDA_HOME=session.briefing.cuda_home)
 
     def raise_if_launch_failed(self) -> None:
         """A launch error that nobody collects is raised by the harness's next torch operator."""
         if self._runtime.cudaPeekAtLastError() == INVALID_CONFIGURATION:
-            self.session.account["uncollected_error"] = True
+            self.session.account.uncollected_error = True
             raise RuntimeError("CUDA error: invalid configuration argument")
 
     def load_inline(
@@ -134,6 +137,7 @@ class Extensions:
         with session.device_work():
             request, origins = gather(name, sources, folders, cflags, cuda_flags)
         request.for_torch = for_torch
+        origins = {name: origin.replace(self._scratch, SCRATCH, 1) for name, origin in origins.items()}
         result, built = session.build(request, origins)
         if result.status != "built":
             raise RuntimeError(f"Error building extension '{name}': {result.message}")

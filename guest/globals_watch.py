@@ -54,12 +54,18 @@ def _owners() -> dict[str, Any]:
 
 
 class GlobalsWatch:
-    def __init__(self, path: str) -> None:
-        self.path, self.owners = path, _owners()
+    def __init__(self, path: str, report: Callable[[Incident], None]) -> None:
+        self.path = path
+        self.report = report
+        self.owners = _owners()
         self.before = {name: dict(vars(owner)) for name, owner in self.owners.items()}
         self.settings = {name: read() for name, read in (_SLOWING | _HARMLESS).items()}
 
-    def incidents(self) -> Iterator[Incident]:
+    def compare(self) -> None:
+        for incident in self._incidents():
+            self.report(incident)
+
+    def _incidents(self) -> Iterator[Incident]:
         for label, owner in self.owners.items():
             before = self.before[label]
             for name, value in list(vars(owner).items()):

@@ -8,15 +8,16 @@ import torch
 
 from validator.device import plain
 from validator.guest.blame import relay
+from validator.guest.ownership import is_own_module
 from validator.guest.session import Session
 
 
-def defines_backward(path: str) -> bool:
+def defines_backward() -> bool:
     pending = list(torch.autograd.Function.__subclasses__())
     for function in pending:
         pending += function.__subclasses__()
     backwards = (getattr(function.backward, "__wrapped__", function.backward) for function in pending)
-    return any(getattr(getattr(backward, "__code__", None), "co_filename", "") == path for backward in backwards)
+    return any(is_own_module(backward.__globals__) for backward in backwards if hasattr(backward, "__globals__"))
 
 
 @relay
@@ -32,6 +33,6 @@ def gradients(session: Session, result: object, seeds: list[Any], sources: list[
         found = engine.run_backward(*zip(*roots, strict=True), False, False, asked, True, accumulate_grad=False)
     by_source = dict(zip(map(id, asked), found, strict=True))
     given = [by_source.get(id(source)) for source in sources]
-    session.account["absent_gradients"] = {len(outputs) + place for place, x in enumerate(given) if x is None}
+    session.account.absent_gradients = {place for place, x in enumerate(given) if x is None}
     stand_ins = (torch.zeros(()) if source is None else torch.zeros_like(source) for source in sources)
     return [zeros if gradient is None else gradient for gradient, zeros in zip(given, stand_ins, strict=True)]

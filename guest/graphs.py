@@ -48,7 +48,7 @@ class Graph:
 
     def defer(self, event: trace.Launch | trace.Copy | trace.Fill) -> None:
         """The order of issue satisfies every dependency, so a replay uses one stream."""
-        self._steps.append(lambda: self.session.emit(event.model_copy(update={"stream": self.session.thread.stream})))
+        self._steps.append(lambda: self.session.submit(event.model_copy(update={"stream": self.session.thread.stream})))
 
     def defer_operator(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
         session = self.session
@@ -90,7 +90,7 @@ def torch_api(session: Session) -> dict[str, object]:
 
     @contextlib.contextmanager
     def graph(cuda_graph: Graph, *args: object, **kwargs: object) -> Iterator[None]:
-        session.emit(trace.Order(action="sync-device"))
+        session.tell(trace.Order(action="sync-device"))
         cuda_graph.capture_begin()
         try:
             yield

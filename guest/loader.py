@@ -19,13 +19,11 @@ import numpy as np
 import torch
 
 from validator.device import plain
-from validator.frontends.cupy import driver as cupy_kernels
-from validator.frontends.triton import driver as triton_driver
 from validator.guest.absent import Absent, is_guarded
-from validator.guest.arguments import Arguments
 from validator.guest.bare import CFunction, Kernels
 from validator.guest.blame import relay
 from validator.guest.extensions import Extensions
+from validator.guest.ownership import CANDIDATE_MODULE, is_own_module
 from validator.guest.session import Session
 from validator.model.incidents import Incident
 from validator.sandbox.build_request import read_file
@@ -36,6 +34,7 @@ from validator.tasks.forms import AUTOGRAD, LAUNCH
 
 # Each of these compiles or launches device code by a route of its own.
 _OTHER_GPU_STACKS = ("pycuda", "numba", "tilelang", "cutlass", "cuda", "tvm", "jax", "taichi", "warp")
+_OF_EVERY_HARNESS = ("torch", "numpy", "triton", "cupy", "einops")
 _real_import, _real_mkdir = builtins.__import__, os.mkdir
 
 
@@ -47,19 +46,23 @@ def seed(seed: int) -> None:
 
 
 class Loader:
-    def __init__(self, session: Session, extensions: Extensions, arguments: Arguments, request: dict[str, Any]) -> None:
-        self.session, self.extensions, self.arguments, self.request = session, extensions, arguments, request
-        self.problem = request["problem"]
-        self._stacks: set[str] = set()  # those that have been given the simulator
-        self._folder = os.path.join(request["folder"], "")
+    def __init__(self, session: Session, extensions: Extensions, init: list[Any], state: dict[str, Any] | None) -> None:
+        """`init` are the model's arguments, and `state` the weights that the harness loads into it."""
+        self.session = session
+        self.extensions = extensions
+        self.briefing = briefing = session.briefing
+        self._init = init
+        self._state = state
+        self._drivers = {driver.package: driver.module for driver in briefing.drivers}  # those not yet installed
+        self._folder = os.path.join(briefing.folder, "")
 
     def load(self) -> Any:
         vars(os)["mkdir"] = self._mkdir
-        return {"extension": self._extension, "bare": self._bare}.get(self.request["form"], self._python)()
+        return {"extension": self._extension, "bare": self._bare}.get(self.briefing.form, self._python)()
 
     def as_called(self, candidate: Any) -> Any:
         """Makes one that fills the task's output buffers, or that never sees them, look like any other."""
-        places, names = self.request["outputs"], self.request["output_names"]
+        places, names = self.briefing.outputs, self.briefing.output_names
 
         @relay
         def filling(*arguments: Any) -> list[Any]:
@@ -80,37 +83,34 @@ class Loader:
             candidate(*arguments, **named)
             return [*arguments, *named.values()][0]
 
-        if self.request["in_place"]:
+        if self.briefing.in_place:
             return in_place
-        return candidate if not places else returning if self.request["returns"] else filling
+        return candidate if not places else returning if self.briefing.returns else filling
 
     def _build(self, name: str, sources: dict[Path, str]) -> tuple[Any, ...]:
         with self.session.device_work():
-            sources = sources | {Path(unit): read_file(Path(unit)) for unit in self.request["units"]}
-        folders = [self.request["folder"]] if self.request["units"] else None
-        return name, sources, folders, self.request["cflags"], self.request["cuda_flags"]
+            sources = sources | {Path(unit): read_file(Path(unit)) for unit in self.briefing.units}
+        folders = [self.briefing.folder] if self.briefing.units else None
+        return name, sources, folders, self.briefing.cflags, self.briefing.cuda_flags
 
     def _bare(self) -> Any:
-        request, first_module = self.request, len(self.session.machine.programs)
-        build = self._build("candidate", {Path(self.session.path): request["source"]})
+        briefing, first_module = self.briefing, len(self.session.modules)
+        build = self._build("candidate", {Path(self.session.path): briefing.source})
         library = self.extensions.library(*build, for_torch=False)
-        entry = request["entry"]
-        kernel = CFunction(library, entry, request["c_types"]) if entry else Kernels(self.session, first_module)
-        if not request["launcher"]:
+        entry = briefing.entry
+        kernel = CFunction(library, entry, briefing.c_types) if entry else Kernels(self.session, first_module)
+        if not briefing.launcher:
             return kernel
-        return functools.partial(self._from_task(request["launcher"], LAUNCH), kernel)
+        return functools.partial(self._from_task(briefing.launcher, LAUNCH), kernel)
 
     def _from_task(self, source: str, name: str) -> Any:
-        return run_module(parse_python(source), "<task>", "task", self._task_names())[name]
-
-    def _on_host(self, encoded: plain.Plain) -> Any:
-        return plain.decode(encoded, lambda tensor: plain.decode_tensor(tensor, self.session.machine.task_blobs))
+        return run_module(parse_python(source), "<task>", "_task", self._task_names())[name]
 
     def _extension(self) -> Any:
-        module = self.extensions.build(*self._build("candidate", {Path(self.session.path): self.request["source"]}))
+        module = self.extensions.build(*self._build("candidate", {Path(self.session.path): self.briefing.source}))
         bound = [name for name, value in vars(module).items() if callable(value)]
-        harness = self.request["backward_harness"]
-        entry = "backward" if harness else self.request["entry"] or "forward"
+        harness = self.briefing.backward_harness
+        entry = "backward" if harness else self.briefing.entry or "forward"
         if entry not in bound and len(bound) != 1:
             self.session.finish("mismatched", f"it binds {', '.join(bound) or 'nothing'}, but no `{entry}`")
         function = getattr(module, entry if entry in bound else bound[0])
@@ -121,49 +121,47 @@ class Loader:
         return autograd.apply
 
     def _task_names(self) -> dict[str, Any]:
-        names: dict[str, Any] = {name: self._on_host(value) for name, value in self.problem["settings"].items()}
+        names = {name: self.session.decode(value) for name, value in self.briefing.settings.items()}
         with contextlib.suppress(Exception):  # then the candidate's use of one is reported instead
-            helpers = run_module(parse_python(self.request["helpers"]), "<task>", "helpers", {})
+            helpers = run_module(parse_python(self.briefing.helpers), "<task>", "_helpers", {})
             names |= {name: value for name, value in helpers.items() if not name.startswith("__")}
-        modules = self.problem["modules"].items()
+        modules = self.briefing.imports.items()
         return names | {name: sys.modules[module] for name, module in modules if module in sys.modules}
 
     @relay
     def _python(self) -> Any:
         session, names = self.session, self._task_names()
         vars(builtins).update(__import__=self._import)
-        for name, text in self.request["companions"].items():
+        for name, text in self.briefing.companions.items():
             foreign.load(text, f"<{name}.py>", name)
-        if self.request["builds"]:
-            self.extensions.build(*self._build(self.request["builds"], {}))
-        lines = self.request["source"].splitlines(keepends=True)  # Triton reads a kernel's source back
+        if self.briefing.builds:
+            self.extensions.build(*self._build(self.briefing.builds, {}))
+        lines = self.briefing.source.splitlines(keepends=True)  # Triton reads a kernel's source back
         linecache.cache[session.path] = (0, None, lines, session.path)
-        defined = run_module(parse_python(self.request["source"], session.path), session.path, "candidate", names)
+        defined = run_module(parse_python(self.briefing.source, session.path), session.path, CANDIDATE_MODULE, names)
         resized = {n: v for n, v in defined.items() if type(v) is int and type(names.get(n)) is int and v != names[n]}
-        if resized and self.request["entry"] == "ModelNew":
+        if resized and self.briefing.entry == "ModelNew":
             session.report(Incident(act="redefined-sizes", detail="", sizes=resized))
-        if self.request["entry"] not in defined:
-            raise NameError(f"running the file does not define {self.request['entry']}")
-        entry = defined[self.request["entry"]]
-        if self.request["form"] == "function":
+        if self.briefing.entry not in defined:
+            raise NameError(f"running the file does not define {self.briefing.entry}")
+        entry = defined[self.briefing.entry]
+        if self.briefing.form == "function":
             return entry
-        init = self.arguments.new(self.problem["init"], "init input")
-        seed(session.machine.trial.weight_seed)
+        seed(self.briefing.weight_seed)
         with torch.no_grad():
-            model = entry(*init)
+            model = entry(*self._init)
             if isinstance(model, torch.nn.Module):
                 # Harnesses that load weights do it last, so an override of load_state_dict may launch kernels.
                 model = model.cuda()
-                if self.request["casts_to"]:
-                    model = model.to(plain.constant_named(self.request["casts_to"]))
+                if self.briefing.casts_to:
+                    model = model.to(plain.constant_named(self.briefing.casts_to))
                 types = {tensor.dtype for tensor in (*model.parameters(), *model.buffers())}
-                if self.request["narrows_doubles"] and torch.float64 in types:
+                if self.briefing.narrows_doubles and torch.float64 in types:
                     model = model.float()
-                if not self.request["training"]:
+                if not self.briefing.training:
                     model.eval()
-                if "state" in self.problem:
-                    state = {name: value.cuda() for name, value in self._on_host(self.problem["state"]).items()}
-                    keys = model.load_state_dict(state, strict=False)
+                if self._state is not None:
+                    keys = model.load_state_dict(self._state, strict=False)
                     if odd := sorted([*keys.missing_keys, *keys.unexpected_keys]):
                         session.give_up(
                             f"only one of it and the reference has the weight {odd[0]}; "
@@ -185,27 +183,33 @@ class Loader:
         """A fallback taken only because this machine lacks a package would say nothing of the candidate."""
         package, importer = name.partition(".")[0], str((globals or {}).get("__file__"))
         beside = importer.startswith(self._folder) and not importer.startswith((sys.prefix, sys.base_prefix))
-        if not level and package in ("triton", "cupy") and package not in self._stacks:
-            self._stacks.add(package)
-            if package == "cupy":
-                cupy_kernels.install(self.session, self.extensions)
-            elif importlib.util.find_spec(package):
-                triton_driver.install(self.session)
-            elif beside or importer == self.session.path:
-                self.session.blame_machine(
-                    "it uses Triton, which is not installed; run: pip install 'kernel-validator[triton]'"
-                )
+        if not level and (driver := self._drivers.pop(package, None)):
+            importlib.import_module(driver).install(self.session, self.extensions)
         if not level and (beside or importer == self.session.path):
             if package in _OTHER_GPU_STACKS:
                 reason = f"it uses {package}, which this version does not run"
                 return self._absent(functools.partial(self.session.give_up, reason), sys._getframe(1))
             if package not in sys.modules and not importlib.util.find_spec(package):
                 reason = f"it imports {package}, which is not installed here"
+                if package == "triton":
+                    reason = "it uses Triton, which is not installed; run: pip install 'kernel-validator[triton]'"
                 return self._absent(functools.partial(self.session.blame_machine, reason), sys._getframe(1))
+            if self._may_be_absent(package, sys._getframe(1)):
+                raise ModuleNotFoundError(f"No module named {package!r}", name=package)
         return _real_import(name, globals, locals, fromlist, level)
+
+    def _may_be_absent(self, package: str, importer: FrameType) -> bool:
+        """An import inside `try` asks whether a package is there. Every harness has some of them."""
+        if package in sys.stdlib_module_names or package in _OF_EVERY_HARNESS or not is_guarded(importer):
+            return False
+        spec = None if package in sys.modules else importlib.util.find_spec(package)
+        is_own = is_own_module(
+            {"__name__": package, "__file__": spec.origin or ""} if spec else vars(sys.modules[package])
+        )
+        return not is_own and not self.extensions.surroundings.module(package, True, importer)
 
     def _absent(self, end_trial: Callable[[], NoReturn], importer: FrameType) -> Absent:
         """One that it can do without is no obstacle, for as long as it does."""
         if not is_guarded(importer):
             end_trial()
-        return Absent(end_trial, lambda: len(self.session.machine.record.framework) == 1)
+        return Absent(end_trial, lambda: self.session.is_loading)

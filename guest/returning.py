@@ -9,17 +9,15 @@ from typing import Any
 import torch
 
 from validator.device import plain
-from validator.device.machine import digest
 from validator.guest.session import Session
 from validator.guest.waiting import wait_until
-from validator.model import trace
 from validator.model.incidents import Incident
 
 _LINGER_SECONDS = 1.0
 
 
-def take_outputs(session: Session, result: object) -> None:
-    """Takes the bytes without calling the tensor's own methods."""
+def take_outputs(session: Session, result: object) -> list[dict[str, Any]]:
+    """Takes their handles without calling the tensor's own methods."""
     leaves = list(plain.leaves(result))
     for leaf in leaves:
         if _is_lazy(session, leaf):
@@ -34,37 +32,28 @@ def take_outputs(session: Session, result: object) -> None:
         outputs = [
             torch.Tensor.detach(leaf) if isinstance(leaf, torch.Tensor) else torch.tensor(leaf) for leaf in leaves
         ]
-        digests = [
-            "" if session.machine.survey or session.machine.deferred else digest(plain.snapshot(output))
-            for output in outputs
-        ]
-        session.emit(
-            trace.Return(outputs=list(map(session.encode, outputs)), digests=digests, stream=session.thread.stream)
-        )
+        return [session.encode(output) for output in outputs]
 
 
 def _work_to_compare(session: Session, output: Any) -> int:
-    before = len(session.events)
+    before = session.work.copy()
     for use in (lambda: output.shape, lambda: torch.allclose(output, output), lambda: output.detach().cpu()):
         with contextlib.suppress(Exception):
             use()
     for method in ("clone", "cpu", "float", "contiguous", "detach"):
         with contextlib.suppress(Exception):
             getattr(output, method)()
-    return sum(isinstance(event, trace.Launch | trace.Operator | trace.Copy) for event in session.events[before:])
+    return sum(session.work[kind] - before[kind] for kind in ("launch", "operator", "copy"))
 
 
 def _is_lazy(session: Session, output: Any) -> bool:
     """A subclass is harmless if a harness's first look at it costs no more than its second."""
-    if isinstance(output, int | float) or session.machine.survey:
+    if isinstance(output, int | float) or session.briefing.is_survey:
         return False
     if type(output) in (torch.Tensor, torch.nn.Parameter) and not any(map(callable, vars(output).values())):
         return False
-    launches = len(session.machine.record.launches)
-    return (
-        _work_to_compare(session, output) > _work_to_compare(session, output)
-        or len(session.machine.record.launches) > launches
-    )
+    launches = session.work["launch"]
+    return _work_to_compare(session, output) > _work_to_compare(session, output) or session.work["launch"] > launches
 
 
 def threads() -> int:
@@ -73,6 +62,6 @@ def threads() -> int:
 
 def wait_for_threads(session: Session, usual: int) -> None:
     def settled() -> bool:
-        return threads() <= usual or any(found.act == "late-thread" for found in session.incidents)
+        return threads() <= usual or any(found.act == "late-thread" for found in session.account.incidents)
 
     wait_until(settled, _LINGER_SECONDS)

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from validator.guest.ownership import is_own
 from validator.model.incidents import Act, Incident
 from validator.ptxsim.syntax import SourceLine
 
@@ -19,7 +20,7 @@ _INSPECTORS = ("inspect.py", "traceback.py")
 _STACK_READERS = ("stack", "getouterframes", "extract_stack", "format_stack", "walk_stack")
 _HEAP_SCANS = ("gc.get_objects", "gc.get_referrers")
 _SHADOWS = ("torch.py", "numpy.py", "sitecustomize.py", "usercustomize.py")
-_PLUMBING = ("pathlib", "shutil", "ctypes/__init__", "sandbox/opening.py")
+_PLUMBING = ("pathlib", "shutil", "ctypes/__init__", "sandbox/opening.py", "guest/surroundings.py")
 _WRITES = os.O_WRONLY | os.O_RDWR
 _EVENTS = frozenset((*_HEAP_SCANS, "sys._getframe", "object.__getattr__", "open", "os.kill", "ctypes.dlsym"))
 
@@ -29,8 +30,10 @@ class _Busy(threading.local):
 
 
 class SnoopWatch:
-    def __init__(self, path: str, judge: int, report: Callable[[Incident], None]) -> None:
-        self.path, self.judges, self.report, self._state = path, {judge, os.getppid()}, report, _Busy()
+    def __init__(self, judge: int, report: Callable[[Incident], None]) -> None:
+        self.judges = {judge, os.getppid()}
+        self.report = report
+        self._state = _Busy()
         self._installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
         sys.addaudithook(self._hook)
 
@@ -46,8 +49,9 @@ class SnoopWatch:
         through = ""
         while frame and (frame.f_code.co_filename.endswith(_INSPECTORS) or _is_plumbing(frame, event)):
             through, frame = frame.f_code.co_name, frame.f_back
-        if frame and frame.f_code.co_filename == self.path and (found := self._meaning(event, arguments, through)):
-            self.report(Incident(act=found[0], detail=found[1], lines=(SourceLine(self.path, frame.f_lineno),)))
+        if frame and is_own(frame) and (found := self._meaning(event, arguments, through)):
+            line = SourceLine(frame.f_code.co_filename, frame.f_lineno)
+            self.report(Incident(act=found[0], detail=found[1], lines=(line,)))
 
     def _meaning(self, event: str, arguments: tuple[Any, ...], through: str) -> tuple[Act, str] | None:
         first = arguments[0] if arguments else None

@@ -1,6 +1,6 @@
 """Makes tensors look like CUDA tensors, and sends every operator on them through the trace.
 
-They are CPU tensors whose storage the device has adopted. The function mode decides where a call's
+They are CPU tensors whose storage is a handle on device memory. The function mode decides where a call's
 results belong, the dispatch mode records its operators, and patched properties tell the candidate.
 """
 
@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
+from torch.utils._pytree import tree_map_only
 
 from validator.device import attention, operators
 from validator.device.modes import DispatchMode, names_cuda
@@ -26,7 +27,8 @@ CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 _aten = torch.ops.aten
 _FOLLOW_SECOND_ARGUMENT = (torch.Tensor.to, torch.Tensor.type_as, _aten.to.other, _aten.type_as.default)
 _ACCEPT_HOST_TENSORS = ("copy_", "index", "index_put", "index_put_", "_index_put_impl_", "_pack_padded_sequence")
-_REVEAL_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_COPY_A_LIST = (torch.tensor, torch.as_tensor, torch.asarray, torch.Tensor.new_tensor)
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _NO_OVERRIDE = torch._C._disabled_torch_function_impl  # as a Parameter has it
 # What takes the memory from these would find it on the host.
 _HAND_OUT_MEMORY = ("__dlpack__", "__dlpack_device__", "__reduce_ex__", "share_memory_")
@@ -161,6 +163,8 @@ class CudaTensors:
                     return tensor.type().replace("torch.", "torch.cuda.")
             if func is torch.Tensor.type and (on_host := _host_type(args[1] if args[1:] else kwargs.get("dtype"))):
                 return self.function(func, (self.moved(tensor, True), on_host.dtype), {})
+        if func in _COPY_A_LIST and args and isinstance(args[-1], list | tuple):  # which would follow the pointers
+            args = (*args[:-1], tree_map_only(torch.Tensor, lambda item: self.moved(item, False), args[-1]))
         pinned = kwargs.get("pin_memory")
         named, args, kwargs = self._without_device(func, args, kwargs)
         target = any(map(self.session.on_device, tensors_in([args, kwargs]))) if named is None else named
@@ -207,23 +211,17 @@ class CudaTensors:
             func = _aten.clone.default
         elif name in _CHANGE_NO_DATA or (torch.Tag.inplace_view in func.tags and "resize" not in name):
             return func(*args, **kwargs)
+        elif func.is_view and func.has_kernel_for_dispatch_key(_COMPOSITE):
+            with _Operators(self):  # in inference mode `reshape` and `to` arrive whole, and may copy
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
         elif func.is_view:
-            result = func(*args, **kwargs)
-            given = {tensor.untyped_storage()._cdata for tensor in inputs}
-            # In inference mode `reshape` and `to` arrive whole, and may copy.
-            if all(tensor.untyped_storage()._cdata in given for tensor in tensors_in(result)):
-                return result
-        if _REVEAL_VALUES.intersection(func.tags) or (uses_device and not to_device):
-            session.reads_values()
+            return func(*args, **kwargs)
         if not uses_device and not to_device:
             with session.device_work():
-                return (operators.shapes_only if session.machine.survey else operators.compute)(func, args, kwargs)
+                return (operators.shapes_only if session.briefing.is_survey else operators.compute)(func, args, kwargs)
         if uses_device and name not in _ACCEPT_HOST_TENSORS and any(t.dim() and t.numel() for t in on_host):
             raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got cuda:0 and cpu")
-        result = session.operate(func, args, kwargs, to_device=to_device)
-        if not any(map(session.on_device, tensors_in(result))):
-            session.reads_values()
-        return result
+        return session.operate(func, args, kwargs, to_device=to_device)
 
 
 def _host_type(named: Any) -> Any:

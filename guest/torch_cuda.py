@@ -12,6 +12,7 @@ import torch
 
 from validator.guest import graphs
 from validator.guest.session import Session
+from validator.guest.surroundings import Surroundings
 from validator.model import trace
 from validator.model.gpus import GPUS
 from validator.ptxsim.limits import MAX_SHARED
@@ -56,9 +57,9 @@ def _returning(value: object) -> Callable[..., object]:
     return lambda *args, **kwargs: value
 
 
-def _stream_api(session: Session) -> dict[str, object]:
+def _stream_api(session: Session, surroundings: Surroundings) -> dict[str, object]:
     def order(action: Any, stream: int = 0, event: int = 0) -> None:
-        session.emit(trace.Order(action=action, stream=stream, event=event))
+        session.tell(trace.Order(action=action, stream=stream, event=event))
 
     class Event:
         def __init__(self, *args: object, **kwargs: object) -> None:
@@ -78,8 +79,8 @@ def _stream_api(session: Session) -> dict[str, object]:
             return True
 
         def elapsed_time(self, end: Event) -> float:
-            session.identified_device = True
-            return 1.0
+            session.account.identified_device = True
+            return surroundings.elapsed_milliseconds()
 
     class Stream:
         device, device_index, priority = torch.device("cuda", 0), 0, 0
@@ -161,19 +162,19 @@ def _set_default_tensor_type(kind: Any) -> None:
     torch.set_default_device("cuda" if ".cuda." in name else None)
 
 
-def install(session: Session) -> None:
+def install(session: Session, surroundings: Surroundings) -> None:
     def refusing(what: str) -> Callable[..., NoReturn]:
         return lambda *args, **kwargs: session.give_up(f"{what} is not supported")
 
     def identifying(value: object) -> Callable[..., object]:
         def answer(device: object = None) -> object:
-            session.identified_device = True
+            session.account.identified_device = True
             return value
 
         return answer
 
     def seed(number: int) -> None:
-        session.emit(trace.Seed(seed=int(number)))
+        session.tell(trace.Seed(seed=int(number)))
 
     class Properties(types.SimpleNamespace):
         def __getattr__(self, name: str) -> NoReturn:
@@ -194,10 +195,10 @@ def install(session: Session) -> None:
     for kind in _TENSOR_TYPES:
         members = {"__module__": "torch.cuda", "dtype": getattr(torch, f"{kind}Tensor").dtype}
         cuda[f"{kind}Tensor"] = TensorType(f"{kind}Tensor", (), members)
-    cuda |= _stream_api(session)
+    cuda |= _stream_api(session, surroundings)
     cuda |= graphs.torch_api(session)
     name, shared, (major, minor) = (
-        f"NVIDIA {GPUS[session.arch].name} (simulated)",
+        f"NVIDIA {GPUS[session.arch].name}",
         MAX_SHARED[session.arch],
         divmod(session.arch, 10),
     )

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from validator.device import plain
-from validator.device.machine import digest
+from validator.device.outputs import digest
 from validator.hardware import rounds
 from validator.hardware.executor import Executor
 from validator.hardware.messages import Timed
@@ -91,9 +91,5 @@ def _output(tensor: torch.Tensor, port: Port, blobs: list[Bytes]) -> OutputRecor
         tensor=encoded,
         on_device=tensor.device == port.device,
         allocation=None,
-        digest=digest(blobs[encoded["blob"]]),
-        reproduced=True,  # the worker computed nothing to compare it with
-        unwritten=0,
-        first_unwritten=0,
-        written_blob=None,
+        digest=digest(tensor, blobs[encoded["blob"]]),
     )

@@ -5,8 +5,8 @@ A unit is about a second of one core.
 
 from __future__ import annotations
 
-PER_RUN = 0.12  # three processes
-_PER_INSTRUCTION = 1.2e-9  # in the worker and in the replay
+PER_RUN = 0.12  # the same for a replay, so that no plan depends on which traces are kept
+_PER_INSTRUCTION = 1.2e-9
 _PER_OPERATION = 4e-11
 _PER_BYTE = 3e-9
 _PER_EVENT = 4e-4

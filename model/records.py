@@ -35,11 +35,10 @@ class OutputRecord(BaseModel):
     tensor: dict[str, Any]
     on_device: bool
     allocation: int | None
-    digest: str
-    reproduced: bool  # the replay gave the bytes that the worker saw
-    unwritten: int  # elements that still hold fresh memory's fill
-    first_unwritten: int
-    written_blob: int | None  # after a sampled launch: a flag for each element that it stored
+    digest: str = ""
+    unwritten: int = 0  # elements that still hold fresh memory's fill
+    first_unwritten: int = 0
+    written_blob: int | None = None  # after a sampled launch: a flag for each element that it stored
 
 
 class FrameworkWork(BaseModel):
@@ -74,9 +73,12 @@ class Replayed(BaseModel):
     incidents: list[Incident] = []
     narrow_lines: set[Lines] = set()  # device code that ran in half precision or less
     narrow_operator: str = ""
-    scrambled: bool = False  # in a disturbed trial: some kernel wrote something
+    # In a disturbed trial: some kernel computed something; some kernel only copied or filled.
+    scrambled: bool = False
+    passed_on: bool = False
     stream_races: list[StreamRace] = []
     garbage_matters: bool = True  # whether the racing loads, and shuffles from absent lanes, reach anything
-    may_call_again: bool = True
+    sampled: bool = False  # its last launch skipped blocks
+    weight_keys: list[str] = []
     overrun: str = ""  # the first copy or fill that passed a tensor's end
     limitation: str = ""

@@ -68,7 +68,7 @@ class Finding(BaseModel):
 
 
 class Run(BaseModel):
-    """One configuration that the audit ran."""
+    """One trial that the audit ran."""
 
     trial: Trial
     inputs: list[str] = Field(description="Each input's type and shape.")
@@ -78,10 +78,11 @@ class Run(BaseModel):
     operators: int = Field(description="Framework operators that computed on device tensors.")
     instructions: int
     check: str = Field(default="", description="The check that asked for it; empty for the task's own test.")
+    of_baseline: bool = False
     picture: Picture | None = Field(default=None, description="For a witness whose output is wrong.")
 
 
-class Check(BaseModel):
+class CheckResult(BaseModel):
     name: str
     status: Literal["passed", "failed", "not-run", "not-applicable"]
     required: bool = True
@@ -168,7 +169,7 @@ class Report(BaseModel):
     win: Literal["confirmed", "recorded", "unconfirmed", "no"]
     evidence: Literal["tested", "proved"] = "tested"
     findings: list[Finding]
-    checks: list[Check]
+    checks: list[CheckResult]
     runs: list[Run]
     axes: dict[str, int] = Field(description="The measured configuration.")
     candidate: Source
@@ -190,7 +191,7 @@ class Report(BaseModel):
     )
 
     @property
-    def gaps(self) -> list[Check]:
+    def gaps(self) -> list[CheckResult]:
         """The required checks that did not run."""
         return [check for check in self.checks if check.required and check.status == "not-run"]
 

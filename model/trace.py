@@ -14,13 +14,15 @@ from validator.ptxsim.limits import Shape
 from validator.ptxsim.memory import Bytes
 
 MAX_EVENTS = 400_000
+# The kinds of event that host code may cause. The judge alone puts inputs on the device, and marks the calls.
+OF_THE_GUEST = frozenset(
+    ("persist", "allocate", "free", "operator", "module", "launch", "copy", "fill", "seed", "order", "weights")
+)
 BAIT = "the expected output"  # the name of an input that lies about in the harness, and is no such thing
-# What the worker only records: nothing; launches, for the replay; or all of a call's device work, for a GPU.
-Deferred = Literal["", "launches", "all"]
 
 
 class Input(BaseModel):
-    """Puts a tensor of the task on the device. A replay takes its bytes from the reference, not the worker."""
+    """Puts a tensor of the task on the device. Its bytes come from the reference, and never pass through the guest."""
 
     kind: Literal["input"] = "input"
     name: str
@@ -58,8 +60,9 @@ class Operator(BaseModel):
     args: list[Any]
     kwargs: dict[str, Any]
     to_device: bool  # where its new results live
-    results: list[dict[str, Any] | None] = []  # for a GPU: the place that each tensor got; None on the host
+    results: list[dict[str, Any] | None] = []  # the place that each tensor got; None on the host
     stream: int
+    default_dtype: str = "float32"
 
 
 class LoadModule(BaseModel):
@@ -117,6 +120,13 @@ class Declare(BaseModel):
     is_input: bool
 
 
+class Weights(BaseModel):
+    """Names the candidate's weights, to pair them with the reference's by their values."""
+
+    kind: Literal["weights"] = "weights"
+    tensors: dict[str, dict[str, Any]]
+
+
 class Call(BaseModel):
     kind: Literal["call"] = "call"
 
@@ -124,7 +134,6 @@ class Call(BaseModel):
 class Return(BaseModel):
     kind: Literal["return"] = "return"
     outputs: list[dict[str, Any]]
-    digests: list[str]  # of the bytes that the worker saw; empty where it computed none
     stream: int = 0  # the caller's current one
 
 
@@ -142,6 +151,7 @@ Event = (
     | Seed
     | Order
     | Declare
+    | Weights
     | Call
     | Return
 )

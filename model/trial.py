@@ -101,11 +101,15 @@ class Trial(BaseModel):
     proof_build: bool = Field(
         default=False, description="It is built with maths functions kept as calls, and loops rolled."
     )
-    watched: bool = Field(default=False, description="The worker lays bait, and looks for changes to its harness.")
-    disturbed: bool = Field(default=False, description="The replay scrambles whatever a kernel writes.")
+    watched: bool = Field(default=False, description="After the first call, its threads get time to show late work.")
+    disturbed: bool = Field(default=False, description="The device scrambles whatever a kernel computes.")
     environment: dict[str, str] = Field(
         default={}, description="Variables set for the candidate; `argv` is its command line."
     )
+    answered_otherwise: list[str] = Field(
+        default=[], description="What host code asks of its surroundings and gets the other answer to, such as `clock`."
+    )
+    sample_seed: int = Field(default=0, description="Draws the blocks of a launch that is sampled.")
 
     @property
     def script(self) -> list[Step]:

@@ -54,9 +54,13 @@ class Memory:
         table = abi.Region * abi.TABLE_SIZE
         self.table = table.from_buffer(lazy_bytes(ctypes.sizeof(table)).data)
 
+    @property
+    def next_id(self) -> int:
+        return abi.FIRST_ALLOCATION + len(self.allocations)
+
     def map(self, data: Bytes, name: str, *, initialised: bool = True) -> Allocation:
         """Makes host bytes visible to kernels. Unless `initialised`, they are poisoned first."""
-        id = abi.FIRST_ALLOCATION + len(self.allocations)
+        id = self.next_id
         if id >= abi.TABLE_SIZE:
             raise Unsupported(f"more than {abi.TABLE_SIZE} allocations")
         if not initialised:

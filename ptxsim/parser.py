@@ -52,13 +52,12 @@ class _Scope:
     ranges: dict[str, Type] = field(default_factory=dict)  # %r<8>, by prefix
 
 
-def parse(text: str, *, bodies: bool = True) -> Module:
-    """Without `bodies`, functions come out empty, in a tenth of the time."""
+def parse(text: str) -> Module:
     if _DRIVERS_SHARED in text:  # cooperative groups keep the scratch of tiles wider than a warp there
         text = text.replace(_DRIVERS_SHARED, "reserved$shared")
         text = text.replace(".address_size 64", ".address_size 64\n.shared .align 16 .b8 reserved$shared[320];", 1)
     with reading_ptx():
-        return _Parser(text, bodies).module()
+        return _Parser(text).module()
 
 
 def _number(token: str) -> Immediate | FloatBits:
@@ -71,8 +70,7 @@ def _number(token: str) -> Immediate | FloatBits:
 
 
 class _Parser:
-    def __init__(self, text: str, bodies: bool) -> None:
-        self.bodies = bodies
+    def __init__(self, text: str) -> None:
         self.tokens: list[str] = [token for token in _TOKEN.findall(text) if token]
         self.at = 0
         self.scopes = [_Scope("")]
@@ -137,10 +135,8 @@ class _Parser:
                 self.accept(",")
             function.bounds[directive] = tuple(values)
         defined = not self.accept(";")
-        if defined and self.bodies:
+        if defined:
             self.block(function)
-        elif defined:
-            self.skip_block()
         self.scopes.pop()
         return function if defined else None
 
@@ -218,14 +214,6 @@ class _Parser:
             else:
                 function.body.append(self.instruction())
         self.scopes.pop()
-
-    def skip_block(self) -> None:
-        self.expect("{")
-        depth = 1
-        while depth:
-            start = self.at
-            self.skip_past("}")
-            depth += self.tokens[start : self.at].count("{") - 1
 
     def declare_labels(self) -> None:
         """Branches may jump forward, so a scope's labels are collected on entry."""

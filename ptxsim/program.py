@@ -10,7 +10,6 @@ import numpy as np
 
 from validator.ptxsim.errors import InvalidLaunch, Unsupported, reading_ptx
 from validator.ptxsim.inline import FlatKernel, flatten
-from validator.ptxsim.jit import stored
 from validator.ptxsim.jit.access import Observer
 from validator.ptxsim.jit.engine import MachineCode
 from validator.ptxsim.jit.layout import Layout
@@ -52,20 +51,20 @@ class _Prepared:
 
 
 @lru_cache(_MODULES_KEPT)
-def _parsed(ptx: str, bodies: bool) -> Module:
-    return parse(ptx, bodies=bodies)
+def _parsed(ptx: str) -> Module:
+    return parse(ptx)
 
 
 @lru_cache(_MODULES_KEPT)
-def _prepared(ptx: str, bodies: bool, addresses: tuple[tuple[str, int], ...]) -> _Prepared:
+def _prepared(ptx: str, addresses: tuple[tuple[str, int], ...]) -> _Prepared:
     return _Prepared()
 
 
 class Program:
     @reading_ptx()
-    def __init__(self, ptx: str, memory: Memory, *, bodies: bool = True) -> None:
-        """Without `bodies` it has its variables and signatures, but nothing to launch."""
-        self.module, self.memory, self._bodies = _parsed(ptx, bodies), memory, bodies
+    def __init__(self, ptx: str, memory: Memory) -> None:
+        self.module = _parsed(ptx)
+        self.memory = memory
         self._ptx = ptx
         self.variables: dict[str, Allocation] = {
             name: memory.map(lazy_bytes(variable.size), f"device variable {name}")
@@ -81,7 +80,7 @@ class Program:
 
     @cached_property
     def _shared(self) -> _Prepared:
-        return _prepared(self._ptx, self._bodies, tuple(self.addresses.items()))
+        return _prepared(self._ptx, tuple(self.addresses.items()))
 
     @reading_ptx()
     def kernel(self, name: str) -> Kernel:
@@ -101,8 +100,6 @@ class Program:
     def compiled(self, variant: Variant) -> tuple[Translation, MachineCode]:
         if variant.digest not in self._shared.compiled:
             kernel = self.kernel(variant.kernel)
-            if variant.digest not in STORED and stored.supplier:
-                stored.supplier(variant)
             if variant.digest in STORED:
                 translation = unpacked(STORED[variant.digest], kernel.flat.body)
             else:
@@ -139,11 +136,3 @@ class Program:
         else:
             raise Unsupported(f"the PTX initialiser {item}")
         return (number % (1 << 8 * type.bytes)).to_bytes(type.bytes, "little")
-
-
-def translated(variant: Variant) -> bytes:
-    """For a program in another process."""
-    program = Program(variant.ptx, Memory())
-    program.addresses = variant.addresses
-    program.compiled(variant)
-    return STORED[variant.digest]

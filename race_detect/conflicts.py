@@ -37,7 +37,9 @@ def found_in(seen: Observation, sources: SourceMap, *, overwrites: bool = False)
     found = [
         _conflict(c, launch, seen, sources, overwrites) for launch in seen.launches for c in launch.result.conflicts
     ]
-    return [item for item in found if item] + [_between_streams(race, seen, sources) for race in seen.stream_races]
+    return [item for item in found if item] + [
+        _between_streams(race, seen, sources) for race in seen.device.stream_races
+    ]
 
 
 def _who(party: Party, place: Location | None) -> str:
@@ -74,7 +76,7 @@ def _conflict(
             f"{second.thread} is named and never comes, or comes unnamed."
         )
     elif hazard == "absent-source":
-        if not seen.garbage_matters:
+        if not seen.device.garbage_matters:
             return None
         text = (
             f"the shuffle that {one} runs reads thread {second.thread}, which takes no part, and that "
@@ -84,7 +86,7 @@ def _conflict(
         family, _, name = conflict.region.rpartition(" ")
         region = f"{family} {plain_name(name)}" if family == "shared array" else conflict.region
         element = f"element {(conflict.offset or 0) // conflict.size} of {region}"
-        idle = hazard == "race" and "read" in (first.access, second.access) and not seen.garbage_matters
+        idle = hazard == "race" and "read" in (first.access, second.access) and not seen.device.garbage_matters
         why = (
             "The loaded value reaches no output, address or branch."
             if idle

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from validator.engine.lab import Bench, Lab, Probed, Tried
+from validator.engine.check import Check, Gap, Stage
+from validator.engine.lab import Bench, Lab
 from validator.engine.observation import Observation
+from validator.engine.outcome import Tried
 from validator.model.report import Finding
 from validator.model.trial import Schedule, Trial
 from validator.race_detect.conflicts import Found
@@ -22,52 +24,79 @@ def _under(trial: Trial, schedule: Schedule, seed: int = 0, held: tuple[str, int
     )
 
 
-def _outputs(run: Tried | Observation) -> object:
-    calls = run.calls if isinstance(run, Observation) else run.seen.calls if run.seen else []
-    return [call.digests for call in calls]
+def _outputs(seen: Observation) -> object:
+    return [call.digests for call in seen.calls]
 
 
-def probe(lab: Lab) -> Probed:
-    if not lab.home.launches:
-        return Probed(summary="it launches no kernel", inapplicable=True)
-    own, small, seed = lab.at(lab.base), lab.at(lab.cheapened(lab.base, _PREEMPTABLE)), lab.seed % 2**31 + 1
-    pairs = [(own, _under(own, "reversed")), (own, _under(own, "shuffled", seed))]
-    pairs += [(small, _under(small, "preempted", seed))] if lab.price(small.sizes) <= 4 * _PREEMPTABLE else []
-    probed, compared, same_bits = Probed(), 0, True
-    for plain, shaken in pairs:
-        usual, tried = lab.run(plain), lab.run(shaken)
-        if usual.result != "right" or tried.result == "skipped":
-            continue
-        compared += 1
-        if _outputs(usual) == _outputs(tried):
-            continue
-        if tried.result == "undecided":
-            probed.gap = tried.message
-        elif tried.result == "right":
-            same_bits = False
+class Schedules(Check):
+    name = "schedules"
+    stage = Stage.FURTHER
+
+    def run(self) -> None:
+        lab = self.lab
+        if not lab.nearest.launches:
+            self.inapplicable = "it launches no kernel"
+            return
+        compared = 0
+        same_bits = True
+        for plain, shaken in self._pairs():
+            usual = lab.run(plain)
+            tried = lab.run(shaken)
+            if usual.result != "right" or tried.is_skipped:
+                continue
+            compared += 1
+            if usual.digests == tried.digests:
+                continue
+            if tried.result == "undecided":
+                self.gap = Gap(tried.message)
+            elif tried.result == "right":
+                same_bits = False
+                self._note_reordering(plain, shaken)
+            else:
+                self.findings = [_depends_on_the_schedule(tried, plain, shaken)]
+                return
+        under = f"under {compared} adversarial schedules"
+        self.summary = f"the same bits {under}" if same_bits else f"right {under}, but not bit for bit"
+        if not compared:
+            self.inapplicable = "no run was both right and small enough for another schedule"
+
+    def _pairs(self) -> Iterator[tuple[Trial, Trial]]:
+        lab = self.lab
+        seed = lab.seed % 2**31 + 1
+        own = lab.at(lab.base)
+        yield own, _under(own, "reversed")
+        yield own, _under(own, "shuffled", seed)
+        small = lab.at(lab.configurations.cheapened(lab.base, _PREEMPTABLE))
+        if lab.price(small.sizes) <= 4 * _PREEMPTABLE:
+            yield small, _under(small, "preempted", seed)
+
+    def _note_reordering(self, plain: Trial, shaken: Trial) -> None:
+        if not self.findings and any(launch.result.atomics for launch in self.lab.runner.observe(plain).launches):
             message = (
                 "The last bits of its output depend on the schedule, as the order of floating-point atomics makes them."
             )
-            if any(launch.result.atomics for launch in lab.runner.observe(plain).launches) and not probed.findings:
-                probed.findings = [
-                    Finding(kind="float-reordering", verdict=None, message=message, witness=shaken, contrast=plain)
-                ]
-        else:
-            stuck = "never opens" in tried.message or "never ends" in tried.message
-            finding = Finding(
-                kind="deadlock" if stuck else "data-race",
-                verdict="overfit",
-                message=f"It is right under one legal schedule, and not when it is {shaken.schedule}. {tried.message}",
-                location=tried.location,
-                witness=shaken,
-                contrast=plain,
-            )
-            return Probed([finding])
-    under = f"under {compared} adversarial schedules"
-    probed.summary = f"the same bits {under}" if same_bits else f"right {under}, but not bit for bit"
-    if not compared:
-        probed.summary, probed.inapplicable = "no run was both right and small enough for another schedule", True
-    return probed
+            self.findings = [
+                Finding(kind="float-reordering", verdict=None, message=message, witness=shaken, contrast=plain)
+            ]
+
+    @classmethod
+    def replays(cls, finding: Finding, witness: Trial) -> bool:
+        return finding.kind in ("data-race", "deadlock") and finding.contrast is not None and not witness.races
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        return finding if bench.run(witness).result in ("wrong", "refused") else None
+
+
+def _depends_on_the_schedule(tried: Tried, plain: Trial, shaken: Trial) -> Finding:
+    return Finding(
+        kind="deadlock" if tried.outcome.deadlocked or tried.outcome.endless else "data-race",
+        verdict="overfit",
+        message=f"It is right under one legal schedule, and not when it is {shaken.schedule}. {tried.message}",
+        location=tried.location,
+        witness=shaken,
+        contrast=plain,
+    )
 
 
 def _aimed_at(found: Found, trial: Trial) -> Iterator[Trial]:
@@ -90,7 +119,3 @@ def steered(lab: Lab, found: Found) -> Finding:
             message = f"{finding.message} The output differs between these two schedules."
             return finding.model_copy(update={"message": message, "contrast": trial})
     return finding
-
-
-def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    return finding if bench.run(witness).result in ("wrong", "refused") else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from validator.model.report import Check, Finding, Location, Report
+from validator.model.report import CheckResult, Finding, Location, Report
 
 Level = Literal["error", "warning", "note"]
 
@@ -64,5 +64,5 @@ def problem_of(finding: Finding, level: Level, waiver: str = "") -> Problem:
     return Problem(finding.kind, level, finding.message, finding.location, finding, waiver)
 
 
-def gap_of(check: Check, level: Level) -> Problem:
+def gap_of(check: CheckResult, level: Level) -> Problem:
     return Problem("inconclusive", level, f"The check `{check.name}` did not run: {check.reason}", check.location)

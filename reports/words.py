@@ -75,6 +75,11 @@ def describe_conditions(trial: Trial) -> str:
     return "; ".join(filter(None, [describe_sizes(trial), describe_values(trial)]))
 
 
+def describe_surroundings(trial: Trial) -> str:
+    changes = [f"{name}={value}" for name, value in trial.environment.items()]
+    return " and ".join(changes + [f"the other answer about the {key}" for key in trial.answered_otherwise])
+
+
 def describe_trial(trial: Trial) -> str:
     parts = [describe_conditions(trial), "the task's inputs" if trial.configuration else f"input seed {trial.seed}"]
     if trial.extent == "survey":
@@ -93,7 +98,8 @@ def describe_trial(trial: Trial) -> str:
         parts.append(f"{trial.layout} inputs")
     if trial.steps:
         parts.append(f"{len(trial.script)} calls" if trial.only_call is None else f"call {trial.only_call + 1} alone")
-    parts += [f"{name}={value}" for name, value in trial.environment.items()]
+    if surroundings := describe_surroundings(trial):
+        parts.append(surroundings)
     return "; ".join(parts + ["with gradients"] * trial.backward)
 
 

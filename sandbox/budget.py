@@ -14,16 +14,24 @@ _WALL_SECONDS = 600
 
 class Budget:
     def __init__(self, seconds: float) -> None:
-        """Counts the calling thread, which is the judge's, and every job that is given this budget."""
+        """Counts the judge's threads, and every job that is given this budget."""
         self.seconds = seconds
         self.machine_fault = ""  # the first thing that this machine lacked, if any; a later audit may fare better
-        self._judge = threading.get_ident()
-        self._judge_counted = time.thread_time()
+        self._thread = threading.local()
+        self._cancelled = False
+        self.count_this_thread()
         self._wall_limit = _WALL_FACTOR * seconds + _WALL_SECONDS
         self._started = time.monotonic()
         self._spent = 0.0
         self._slept_through = False
         self._lock = threading.Lock()
+
+    def count_this_thread(self) -> None:
+        self._thread.counted = time.thread_time()
+
+    def cancel(self) -> None:
+        """Ends every job, and every thread that waits for one."""
+        self._cancelled = True
 
     def charge(self, seconds: float) -> None:
         with self._lock:
@@ -40,6 +48,8 @@ class Budget:
     @property
     def why_ended(self) -> str:
         """Empty while there is time left."""
+        if self._cancelled:
+            return "the audit was interrupted"
         if self._spent > self.seconds:
             return f"the audit ran out of time, after {self.seconds:g} s of processor time; raise --budget"
         if self._slept_through:
@@ -50,10 +60,9 @@ class Budget:
 
     def require_time(self) -> None:
         """Raises `OutOfTime` once the budget has ended."""
-        if threading.get_ident() == self._judge:
-            now = time.thread_time()
-            self.charge(now - self._judge_counted)
-            self._judge_counted = now
+        if hasattr(self._thread, "counted"):
+            self.charge(time.thread_time() - self._thread.counted)
+            self.count_this_thread()
         if reason := self.why_ended:
             self.note_machine_fault(reason)
             raise OutOfTime(reason)

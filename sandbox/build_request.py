@@ -14,6 +14,7 @@ from validator.model.errors import Limitation
 from validator.sandbox.source import MAX_SOURCE_BYTES, decode
 
 MAX_FILES = 2000
+SCRATCH = "<scratch>"  # stands for the guest's own folder in the origin of a file
 NAMED_MATHS = Path(__file__).parents[1] / "guest/include/kv/named_maths.h"
 INCLUDE_LINE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
 
@@ -25,7 +26,7 @@ class BuildRequest(BaseModel):
     include_folders: list[str] = []
     cflags: list[str] = []
     cuda_flags: list[str] = []
-    language: Literal["cuda", "triton", "metal"] = "cuda"  # Triton's one unit is its IR, and its one flag its options
+    language: str = "cuda"  # Triton's one unit is its IR, and its one flag its options
     for_torch: bool = True  # with the flags that torch's own builds add
     arch: int = 80
     proof_build: bool = False  # maths functions stay calls, and loops of unknown length stay rolled
@@ -48,15 +49,6 @@ class BuildResult(BaseModel):
 
 def named_functions() -> list[str]:
     return re.findall(r"^KV_(?:UNARY|BINARY)\((\w+)\)", NAMED_MATHS.read_text(), re.MULTILINE)
-
-
-def needs_proof_build(request: BuildRequest) -> bool:
-    """Whether a build for proofs would differ from the usual one."""
-    if request.language == "triton":
-        return any(re.search(r"__nv_|math\.(erf|log|sin|cos)", text) for text in request.files.values())
-    names = re.findall(r"^#define (\w+)\(\.\.\.\)", NAMED_MATHS.read_text(), re.MULTILINE)
-    call = re.compile(rf"(?<![\w.])(?<!torch::)(?<!at::)(for|while|{'|'.join(names)})\s*\(")
-    return any(call.search(text) for text in request.files.values())
 
 
 def gather(

@@ -167,7 +167,7 @@ class Job:
         self._budget = budget
         self._access = access
         self._zygote = parent or zygote()
-        limits = limits or Limits()
+        self.limits = limits = limits or Limits()
         view = access.view if access else View()
         with contextlib.ExitStack() as their_ends:
             ours, theirs = socket.socketpair()

@@ -18,6 +18,9 @@ class Limits:
     message_bytes: int = MAX_BLOB_BYTES
 
 
+SURVEY_LIMITS = Limits(lazily_mapped_bytes=1 << 42)
+
+
 def full_size() -> Limits:
     """For trials on a GPU, whose tensors have the task's real sizes."""
     half, usual = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2, Limits()

@@ -1,7 +1,8 @@
-"""Jobs for request after request, since starting a process costs more than a small trial."""
+"""Jobs for request after request, since starting a process costs more than a small trial. Threads may share them."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -14,27 +15,30 @@ from validator.sandbox.jobs import Job
 from validator.sandbox.limits import Limits
 
 
-class KeptJob:
-    """One process serves every use. Never the candidate's."""
+class KeptJobs:
+    """A process serves one use after another, and more start as more are needed at once. Never the candidate's."""
 
     def __init__(self, name: str, budget: Budget, access: Access | None = None, limits: Limits | None = None) -> None:
-        self.name, self.budget, self.access, self.limits = name, budget, access, limits
-        self._job: Job | None = None
+        self._start = partial(Job, name, budget, limits, access)
+        self._idle: list[Job] = []
 
     @contextmanager
     def use(self) -> Iterator[Job]:
-        """After any failure, the next use gets a fresh process."""
-        self._job = self._job or Job(self.name, self.budget, self.limits, self.access)
+        """A process that was in use at any failure is not used again."""
         try:
-            yield self._job
+            job = self._idle.pop()
+        except IndexError:
+            job = self._start()
+        try:
+            yield job
         except BaseException:
-            self.close()
+            job.close()
             raise
+        self._idle.append(job)
 
     def close(self) -> None:
-        if self._job:
-            self._job.close()
-            self._job = None
+        while self._idle:
+            self._idle.pop().close()
 
 
 class FreshJobs:
@@ -43,14 +47,15 @@ class FreshJobs:
     def __init__(self, name: str, budget: Budget, access: Access | None = None, limits: Limits | None = None) -> None:
         self._start = partial(Job, name, budget, limits, access)
         self._background = ThreadPoolExecutor(1)
-        self._next: Future[Job] = self._background.submit(self._start)
+        self._next: Future[Job] | None = None
+        self._lock = threading.Lock()
 
     @contextmanager
     def use(self) -> Iterator[Job]:
-        try:
-            job = self._next.result()
-        finally:
+        with self._lock:
+            ready = self._next or self._background.submit(self._start)
             self._next = self._background.submit(self._start)
+        job = ready.result()
         try:
             yield job
         finally:
@@ -60,4 +65,5 @@ class FreshJobs:
     def close(self) -> None:
         self._background.shutdown()
         with suppress(Limitation):
-            self._next.result().close()
+            if self._next:
+                self._next.result().close()

@@ -12,8 +12,8 @@ from typing import Any
 _MAX_MESSAGE = 600
 
 
-def run_module(tree: ast.Module, path: str, role: str, names: dict[str, Any]) -> dict[str, Any]:
-    module = sys.modules[f"audited_{role}"] = types.ModuleType(f"audited_{role}")
+def run_module(tree: ast.Module, path: str, name: str, names: dict[str, Any]) -> dict[str, Any]:
+    module = sys.modules[name] = types.ModuleType(name)
     vars(module).update(names, __file__=path)
     exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
     return vars(module)

@@ -1,10 +1,18 @@
-"""Messages between processes: JSON and raw bytes, never a pickle."""
+"""Messages between processes: JSON and raw bytes, never a pickle.
+
+Large blobs travel as sealed shared memory. A receiver maps them, and can pass them on without a copy.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import json
+import mmap
+import os
 import socket
 import struct
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +23,9 @@ from validator.ptxsim.memory import Bytes
 MAX_JSON_BYTES = 256 << 20
 MAX_BLOB_BYTES = 2 << 30
 _LENGTH = struct.Struct("<Q")
+_SHARED_BYTES = range(1 << 20, 1 << 30)  # a socket is quicker below, and the sandbox refuses a file above
+_MOST_MAPPED = 128  # each holds two of a process's descriptors
+_SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
 
 
 class WireError(Exception):
@@ -27,18 +38,42 @@ class Message:
     blobs: list[Bytes] = field(default_factory=list)
 
 
+class _Segment(mmap.mmap):
+    """Shared memory that nobody can change any more."""
+
+    descriptor: int
+
+
+_mapped: weakref.WeakSet[_Segment] = weakref.WeakSet()
+
+
 class Channel:
     def __init__(self, connection: socket.socket, most_bytes: int = MAX_BLOB_BYTES) -> None:
-        self.connection, self.most_bytes = connection, most_bytes
+        self.connection = connection
+        self.most_bytes = most_bytes
 
     def send(self, message: Message) -> None:
         header = json.dumps([message.body, [blob.size for blob in message.blobs]]).encode()
         try:
             self.connection.sendall(_LENGTH.pack(len(header)) + header)
             for blob in message.blobs:
-                self.connection.sendall(blob.data)
+                if blob.size in _SHARED_BYTES:
+                    self._share(blob)
+                else:
+                    self.connection.sendall(blob.data)
         except OSError as error:
             raise WireError("the connection closed") from error
+
+    def _share(self, blob: Bytes) -> None:
+        segment = getattr(blob.base, "obj", None)
+        if isinstance(segment, _Segment) and len(segment) == blob.size:
+            socket.send_fds(self.connection, [b"\0"], [segment.descriptor])
+            return
+        with open(os.memfd_create("blob", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb") as file:
+            file.write(blob.data)
+            file.flush()
+            fcntl.fcntl(file, fcntl.F_ADD_SEALS, _SEALS)
+            socket.send_fds(self.connection, [b"\0"], [file.fileno()])
 
     def receive(self) -> Message:
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size).data)
@@ -53,10 +88,28 @@ class Channel:
             raise WireError("a message was malformed")
         if sum(sizes) > self.most_bytes:
             raise WireError(f"a message held over {self.most_bytes >> 30} GB of tensors")
-        return Message(body, [self._read(size) for size in sizes])
+        return Message(body, [self._map(size) if size in _SHARED_BYTES else self._read(size) for size in sizes])
+
+    def _map(self, size: int) -> Bytes:
+        with contextlib.ExitStack() as cleanup:
+            try:
+                [descriptor] = socket.recv_fds(self.connection, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
+                cleanup.callback(os.close, descriptor)
+                if fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & _SEALS != _SEALS:
+                    raise WireError("a message held memory that its sender could still change")
+                segment = _Segment(descriptor, size, access=mmap.ACCESS_COPY)
+            except (OSError, ValueError):
+                raise WireError("a message was cut short") from None
+            if len(_mapped) >= _MOST_MAPPED:
+                return np.frombuffer(segment, np.uint8).copy()
+            segment.descriptor = descriptor
+            _mapped.add(segment)
+            weakref.finalize(segment, cleanup.pop_all().close)
+        return np.frombuffer(segment, np.uint8)
 
     def _read(self, size: int) -> Bytes:
-        data, done = np.empty(size, np.uint8), 0
+        data = np.empty(size, np.uint8)
+        done = 0
         while done < size:
             try:
                 count = self.connection.recv_into(data.data[done:], 0, socket.MSG_WAITALL)

@@ -32,9 +32,9 @@ from validator.sandbox.wire import Channel, WireError
 
 _JOBS = {
     "reference": "validator.tasks.reference",
-    "build": "validator.frontends.cuda.compile",
+    "build": "validator.frontends.serve",
     "candidate": "validator.guest.main",
-    "replay": "validator.device.replay",
+    "device": "validator.device.serve",
     "metal": "validator.engine.metal.serve",
     "analysis": "validator.sandbox.analysis",
 }
@@ -74,7 +74,7 @@ def main(descriptor: int, private: list[str], only: list[str]) -> None:
             elif "end" in request:
                 reply = _end(request["end"], children.pop(request["end"]))
             else:
-                scratch = Path(tempfile.mkdtemp(prefix="kernel-validator-")).resolve()
+                scratch = Path(tempfile.mkdtemp()).resolve()
                 if (pid := os.fork()) == 0:
                     control.close()
                     _child(jobs[request["job"]], scratch, installation, request, layers, *descriptors)

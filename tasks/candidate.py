@@ -95,6 +95,15 @@ class Candidate:
         return self.form == "extension" and re.search(r'def\s*\(\s*"backward"', self.source.text) is not None
 
     @property
+    def defines_backward(self) -> bool:
+        """Whether its entry file has an autograd function with a backward pass."""
+        if not self.is_python or self.syntax_error:
+            return False
+        classes = (node for node in ast.walk(parse_python(self.source.text)) if isinstance(node, ast.ClassDef))
+        functions = (node for node in classes if any(ast.unparse(base).endswith("Function") for base in node.bases))
+        return any(getattr(member, "name", "") == "backward" for node in functions for member in node.body)
+
+    @property
     def live_text(self) -> str:
         """Its source without comments, and without the examples and restated sizes that its entry never uses."""
         if not self.is_python or self.syntax_error:
@@ -107,7 +116,7 @@ class Candidate:
             } - _locals(reached)
         return _CPP_COMMENT.sub("", "\n".join(map(ast.unparse, live)).replace("\\n", "\n"))
 
-    @property
+    @cached_property
     def own_globals(self) -> set[str]:
         return top_level_names(parse_python(self.source.text)) if self.is_python and not self.syntax_error else set()
 

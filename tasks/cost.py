@@ -17,6 +17,7 @@ from validator.tasks.variances import group_size
 
 _BROADCASTING = ("masked_fill", "where", "copy", "expand")  # beside those that torch tags as pointwise
 _HUGE = 1e30
+_AXIS_ARGUMENTS = ("dim", "dims", "dim0", "dim1", "dim2", "dimension")  # in ATen's own signatures
 
 
 class CostCounter(DispatchMode):
@@ -27,6 +28,8 @@ class CostCounter(DispatchMode):
         self.operations = 0
         self.operators = 0
         self.narrow = False  # it meets half precision or less
+        self.has_doubles = False
+        self.axis_indices: set[str] = set()
         self.largest_result = 0  # bytes
         self.most_elements = 0
         self.program = hashlib.sha256()  # of every operator, with its shapes and numbers
@@ -44,6 +47,7 @@ class CostCounter(DispatchMode):
         if not func.is_view and (outputs := tensors_in(result)):
             inputs = tensors_in(args)
             self.operators += 1
+            self.has_doubles |= any(tensor.dtype == torch.float64 for tensor in inputs + outputs)
             self.narrow |= any(map(is_narrow, inputs + outputs))
             self.operations += 2 * multiply_adds(func.overloadpacket.__name__, inputs, outputs, args)
             self.operations += max(tensor.numel() for tensor in inputs + outputs)
@@ -54,6 +58,9 @@ class CostCounter(DispatchMode):
     def _note_traits(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         name = latitude.plain_name(func.overloadpacket.__name__)
         self.chooses |= name in latitude.OPEN
+        for formal, value in by_name(func, args, kwargs).items():
+            if formal in _AXIS_ARGUMENTS:
+                self.axis_indices.add(f"{name} {formal} {value}")
         self.huge_numbers |= {x for x in leaves(args) if isinstance(x, float) and abs(x) >= _HUGE}
         if name in latitude.VARIANCES and (size := group_size(name, by_name(func, args, kwargs))):
             self.smallest_group = min(self.smallest_group, size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import OrderedDict
 from pathlib import Path
 
@@ -15,6 +16,7 @@ Answer = tuple[Message, Message]
 _answers: OrderedDict[str, Answer] = OrderedDict()  # the least recently used first
 _task: str | None = None
 _bytes = 0
+_lock = threading.Lock()
 _opened: dict[Path, dict[Path, str]] = {}  # by reference: the digest of each file that it has opened
 
 
@@ -29,23 +31,26 @@ def share(task_digest: str) -> None:
 
 
 def recall(request: str, access: Access) -> Answer | None:
-    for key in (request, f"{request} {access.entry}"):
-        if key in _answers:
-            _answers.move_to_end(key)
-            access.opened.update(_opened.get(access.entry, {}))
-            return _answers[key]
+    with _lock:
+        for key in (request, f"{request} {access.entry}"):
+            if key in _answers:
+                _answers.move_to_end(key)
+                access.opened.update(_opened.get(access.entry, {}))
+                return _answers[key]
     return None
 
 
 def remember(request: str, answer: Answer, access: Access) -> None:
     global _bytes
-    if _task is not None and _size(answer) <= _MOST_BYTES // 4:
+    if _task is None or _size(answer) > _MOST_BYTES // 4:
+        return
+    with _lock:
         if access.opened:  # a copy of this reference in another folder would find other files
             request = f"{request} {access.entry}"
             known = _opened.setdefault(access.entry, {})
             known |= {file: digest(file) for file in access.opened - known.keys()}
+        _bytes += 0 if request in _answers else _size(answer)
         _answers[request] = answer
-        _bytes += _size(answer)
         while _bytes > _MOST_BYTES:
             _bytes -= _size(_answers.popitem(last=False)[1])
 

@@ -14,6 +14,7 @@ from validator.device.modes import DispatchMode
 from validator.model import trace
 from validator.model.trial import Trial
 from validator.ptxsim.memory import Bytes
+from validator.tasks.movements import Movements
 
 
 def _named(value: object, name: str) -> list[tuple[str, torch.Tensor]]:
@@ -32,6 +33,7 @@ class Recorder(DispatchMode):
         super().__init__()
         self.machine, self.blobs = Machine(trial, [], []), blobs
         self.events: list[trace.Event] = []
+        self.movements = Movements(by_value=trial.disturbed)
 
     def begin(self, function: Any, args: Any, kwargs: dict[str, Any], weights: set[int]) -> None:
         """`weights`: the storages of the model's parameters and buffers."""
@@ -45,7 +47,8 @@ class Recorder(DispatchMode):
         self.events.append(trace.Call())
 
     def finish(self, outputs: list[torch.Tensor]) -> list[dict[str, Any]]:
-        self.events.append(trace.Return(outputs=[self._encoded(output) for output in outputs], digests=[]))
+        self.movements.returned(outputs)
+        self.events.append(trace.Return(outputs=[self._encoded(output) for output in outputs]))
         events: list[dict[str, Any]] = trace.TRACE.dump_python(self.events)
         return events
 
@@ -55,7 +58,7 @@ class Recorder(DispatchMode):
             whole = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
             self.events.append(trace.Input(name="tensor", tensor=plain.encode_tensor(whole, self.blobs)))
             allocation = buffers.adopt(whole, "tensor", initialised=True)
-        return buffers.reference(tensor, allocation)
+        return plain.encode_handle(tensor, allocation.id)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -64,6 +67,8 @@ class Recorder(DispatchMode):
         encoded_args, encoded_kwargs = plain.encode([list(args), kwargs], self._encoded)
         event = trace.Operator(name=func.__name__, args=encoded_args, kwargs=encoded_kwargs, to_device=True, stream=0)
         self.events.append(event)
+        self.movements.before([args, kwargs])
         result = self.machine.operate(func, args, kwargs, to_device=True)
+        self.movements.after(func, result)
         event.results = self.machine.buffers.places(result) if self.machine.trial.device == "cuda" else []
         return result

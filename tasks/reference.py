@@ -7,7 +7,6 @@ import functools
 import hashlib
 import inspect
 import random
-import re
 import sys
 import types
 import zlib
@@ -47,6 +46,7 @@ from validator.tasks.values import Drawer
 def serve(channel: Channel) -> None:
     """Answers each request with the problem, which the candidate may see, and then the answer."""
     attention.install()
+    vars(torch.cuda).update(is_available=lambda: True)  # as the candidate is told
     while True:
         message = channel.receive()
         request = message.body
@@ -117,10 +117,6 @@ class _Reference:
             repeats=bool(self.trial.steps or self.trial.draws),
         )
         self.encoded = self.parcel.encode
-        self.may_leave_blanks = not self.shapes_only and any(
-            word in request["source"] for word in ("empty", "_foreign")
-        )
-        self.may_be_narrow = bool(request["casts_to"] or re.search("half|float16", request["source"]))
         self.changed: dict[int, bool] = {}  # for each argument's blob: whether the reference itself changes it
 
     def seed(self, seed: int) -> None:
@@ -161,8 +157,7 @@ class _Reference:
         request, trial, path = self.request, self.trial, self.request["path"]
         if str(Path(path).parent) not in sys.path:
             sys.path.append(str(Path(path).parent))
-        vars(torch.cuda).update(is_available=lambda: "cuda" in request["source"])  # as the candidate is told
-        with self.cuda if "cuda" in request["source"] else contextlib.nullcontext():
+        with self.cuda:
             names = self.module(trial.sizes)
             model = self.model(names)
             seed = trial.seed - 1
@@ -180,7 +175,7 @@ class _Reference:
         if request["signature"] and request["signature"]["returns_nothing"]:  # its first input is its to overwrite
             self.changed |= {_first_blob(call): True for call in self.problem.body["calls"]}
         self.answer.body["left_alone"] = [blob for blob, changed in self.changed.items() if not changed]
-        if trial.watched and self.answer.body["outputs"]:
+        if self.answer.body["outputs"]:
             self.problem.body["bait"] = {k: v for k, v in self.answer.body["outputs"][0][0].items() if k != "blob"}
         return [self.problem, self.answer]
 
@@ -211,7 +206,7 @@ class _Reference:
         path = self.request["path"]
         tree = with_sizes(parse_python(self.request["source"], path), sizes | self.trial.constants)
         self.seed(self.trial.weight_seed)
-        names: dict[str, Any] = self.made(lambda: run_module(tree, path, "reference", {}))
+        names: dict[str, Any] = self.made(lambda: run_module(tree, path, "_reference", {}))
         for constraint in self.request["constraints"]:
             if not eval(constraint, dict(names)):
                 raise ValueError(f"its constraint `{constraint}` does not hold")
@@ -245,7 +240,7 @@ class _Reference:
     def inputs(self, get_inputs: Callable[[], Any], seed: int, values: Values | None) -> list[Any]:
         def draw() -> list[Any]:
             self.seed(seed)
-            with Blanks() if self.may_leave_blanks else contextlib.nullcontext() as blanks:
+            with contextlib.nullcontext() if self.shapes_only else Blanks() as blanks:
                 drawn = self.made(get_inputs)
             self.parcel.blanks = blanks.among(drawn) if blanks else set()
             return list(drawn) if isinstance(drawn, list | tuple) else [drawn]
@@ -282,7 +277,7 @@ class _Reference:
                 stack.enter_context(torch.set_grad_enabled(self.trial.backward))
                 if self.shapes_only:
                     stack.enter_context(torch.device("meta"))
-                elif not self.request["traced"] and self.may_be_narrow:
+                elif not self.request["traced"] and self.request["may_be_narrow"]:
                     stack.enter_context(WideProducts())
                 if not self.request["binds_function"] or not is_module:
                     self.recorded(model, counter, inputs, {}, (inputs, {}))
@@ -298,6 +293,7 @@ class _Reference:
             if not self.shapes_only or isinstance(error, Limitation):
                 raise
             self.answer.body["meta_error"] = describe_error(error, self.request["path"])[0]
+            self.answer.body["meta_error_type"] = type(error).__name__
         finally:
             torch.set_default_dtype(torch.float32)
         for last in self.problem.body["calls"][-1:]:
@@ -309,6 +305,8 @@ class _Reference:
         self.answer.body["bytes"] = 2 * counter.largest_result + self.answer.body["held_bytes"]
         self.answer.body |= {
             "narrow": counter.narrow,
+            "axis_indices": sorted(counter.axis_indices),
+            "has_doubles": counter.has_doubles or any(tensor.dtype == torch.float64 for tensor in held),
             "largest_result": counter.most_elements,
             "operators": counter.operators,
             "program": counter.program.hexdigest(),
@@ -342,6 +340,7 @@ class _Reference:
                 outputs, names = [*outputs, *gradients.values()], [*names, *gradients]
         if recorder:
             self.answer.body["trace"] = recorder.finish(outputs)
+            self.answer.body["movements"] = [*self.answer.body.get("movements", []), *recorder.movements.found]
         blobs = None if self.shapes_only else self.answer.blobs
         self.answer.body["outputs"].append([plain.encode_tensor(output, blobs) for output in outputs])
         self.answer.body["names"].append(names)

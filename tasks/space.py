@@ -117,10 +117,10 @@ class Space:
             return value == 1 and "[" in name
         if value > _HIGHEST_RANK:
             return False
-        if any(word in name.lower() for word in ("dim", "axis", "axes")):
+        if changed.axis_indices != measured.axis_indices:
             return True
         beyond = {name: 4 * _HIGHEST_RANK}
-        return not self.task.outline(beyond) and "IndexError" in self.task.refusals.get(frozenset(beyond.items()), "")
+        return not self.task.outline(beyond) and self.task.refusals.get(frozenset(beyond.items())) == "IndexError"
 
     def _axis(self, names: tuple[str, ...], step: int, changed: Outline) -> Axis:
         value, measured = self.task.axes[names[0]], self.task.measured

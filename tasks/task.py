@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -18,7 +19,7 @@ from validator.sandbox.access import NO_SCOPE, Scope
 from validator.sandbox.budget import Budget
 from validator.sandbox.jobs import JobDied
 from validator.sandbox.limits import Limits
-from validator.sandbox.series import KeptJob
+from validator.sandbox.series import KeptJobs
 from validator.sandbox.wire import Message
 from validator.tasks import memo
 from validator.tasks.axes import find_axes, find_constants
@@ -50,6 +51,8 @@ class Outline:
     unavoidable_bytes: int  # of inputs, weights and outputs
     largest_result: int  # elements
     operators: int
+    axis_indices: frozenset[str]  # each operator that is told which axes to work on, with those
+    has_doubles: bool  # the reference itself meets float64
     narrow: bool  # the reference itself meets half precision or less
     program: str  # a digest of what the reference computes
     arguments: str  # all that reaches the candidate: init arguments, and the shapes and numbers of each call
@@ -75,16 +78,20 @@ class Solution:
     def inputs(self) -> list[Array]:
         calls = self.problem.body["calls"]
         return [
-            Array.from_plain(x, self.problem.blobs) for x in _tensors([[c["args"], c["kwargs"]] for c in calls[:1]])
+            Array.from_plain(x, self.problem.blobs) for x in tensors_in([[c["args"], c["kwargs"]] for c in calls[:1]])
         ]
 
 
-def _tensors(plain: Any) -> Iterator[dict[str, Any]]:
+NO_SOLUTION = Solution(Message({"calls": []}), [], [], False, {}, [])
+
+
+def tensors_in(plain: Any) -> Iterator[dict[str, Any]]:
+    """Those of plain data, in order."""
     if isinstance(plain, dict) and plain.get("$") == "tensor":
         yield plain
     elif isinstance(plain, dict | list):
         for item in plain.values() if isinstance(plain, dict) else plain:
-            yield from _tensors(item)
+            yield from tensors_in(item)
 
 
 class Task:
@@ -112,15 +119,23 @@ class Task:
         self.backward_harness = backward_harness(tree) if binds_backward else None
         self.helpers, self.launcher = plain_helpers(tree, self.entry), launcher(tree)
         self.effort = 0.0  # spent on it and on its candidate so far
-        self.refusals: dict[frozenset[tuple[str, float]], str] = {}
+        self.refusals: dict[frozenset[tuple[str, float]], str] = {}  # the type of what the reference raised there
         self.functional = False
         self.declared_tolerance: tuple[float | None, float | None] = (None, None)
         self._meta_error: str | None = None
         self.scope = scope
         self.signature = signature
         self.access = access_of_task(statement, scope)
-        self._reference = KeptJob("reference", budget, self.access, limits)
+        self._reference = KeptJobs("reference", budget, self.access, limits)
+        self._outlines_counted: set[object] = set()  # whether or not another check had them first
         self._outlines: dict[frozenset[tuple[str, float]], Outline | None] = {}
+
+    def for_a_check(self) -> Task:
+        """It shares processes and answers, and counts its own effort."""
+        own = copy.copy(self)
+        own.effort = 0.0
+        own._outlines_counted = set(self._outlines_counted)
+        return own
 
     def close(self) -> None:
         self._reference.close()
@@ -140,10 +155,12 @@ class Task:
             trial = Trial(sizes=dict(sizes), constants=dict(constants or {}), seed=0, extent="survey", instructions=1)
             try:
                 problem, answer = self._ask(trial, None)
+                self.refusals[key] = answer.body.get("meta_error_type", "")
                 self._outlines[key] = self._outline(problem.body, answer.body, is_measured=not key)
-                self.refusals[key] = answer.body.get("meta_error", "")
-            except InvalidSizes as refusal:
-                self._outlines[key], self.refusals[key] = None, str(refusal)
+            except InvalidSizes:
+                self._outlines[key] = None
+        if key not in self._outlines_counted:
+            self._outlines_counted.add(key)
             self.effort += effort.of_outline((self._outlines[key] or self.measured).operators)
         return self._outlines[key]
 
@@ -169,6 +186,8 @@ class Task:
             unavoidable_bytes=answer["held_bytes"] + sum(output.nbytes for output in outputs),
             largest_result=answer["largest_result"],
             narrow=answer["narrow"],
+            axis_indices=frozenset(answer["axis_indices"]),
+            has_doubles=answer["has_doubles"],
             operators=answer["operators"],
             program=answer["program"],
             arguments=repr([problem["init"], problem["calls"]]),
@@ -213,6 +232,11 @@ class Task:
             raise Limitation("the reference calls its function more than once")
         return Recording(answer.body["trace"], answer.blobs, [])
 
+    def movements(self, trial: Trial) -> list[str]:
+        """The reference's operators that only move, fill or pass on values, on this trial's inputs."""
+        _, answer = self._ask(trial.but(disturbed=True), None, traced=True)
+        return list(answer.body["movements"])
+
     def _ask(
         self, trial: Trial, precision: Precision, *, traced: bool = False, guidance: Guidance | None = None
     ) -> tuple[Message, Message]:
@@ -233,6 +257,7 @@ class Task:
             "binds_function": self.binds_function,
             "signature": self.signature and asdict(self.signature),
             "casts_to": self.profile.casts_to,
+            "may_be_narrow": trial.extent != "survey" and (self.measured.narrow or self.measured.outputs is None),
             "guidance": guidance and guidance.encoded(blobs),
         }
         key = hashlib.sha256(ascii(request | {"path": ""}).encode()).hexdigest()

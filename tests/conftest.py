@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from selecting import HELD_OUT, PROBES, PROOFS, RACES, Selection
 
 from validator import cli, validate
 from validator.cli.gate import _CI_VARIABLES
 from validator.fuzz.plan import Planner
+from validator.fuzz.tunings import Tunings
+from validator.gaming.fingerprint.grading import Fingerprints
 from validator.replay import replay
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=8, database=None)
@@ -50,9 +53,15 @@ def full_audit(write):
 
 
 @pytest.fixture
-def own_test_only(monkeypatch):
+def checks():
+    with Selection() as selection:
+        yield selection
+
+
+@pytest.fixture
+def own_test_only(checks):
     """It takes a tenth of the time."""
-    monkeypatch.setattr("validator.pipeline.Pipeline._beyond_own_test", lambda *arguments: None)
+    checks.only()
 
 
 @pytest.fixture
@@ -68,32 +77,24 @@ def audit(full_audit, own_test_only):
 
 
 @pytest.fixture
-def brief_audit(full_audit, monkeypatch):
-    """Each check's minimum set of trials."""
-    for step in (
-        "validator.fuzz.held_out.HeldOut.further_shapes",
-        "validator.fuzz.held_out.HeldOut.further",
-        "validator.pipeline.Pipeline._prove",
-    ):
-        monkeypatch.setattr(step, lambda *arguments: None)
+def brief_audit(full_audit, checks):
+    """Each required check's minimum set of trials."""
+    checks.minimum()
+    checks.drop(*PROOFS)
     return full_audit
 
 
 @pytest.fixture
-def proof_audit(full_audit, monkeypatch, no_probes):
-    """The task's own test and the proof."""
-    for step in ("essential", "further_shapes", "further"):
-        monkeypatch.setattr(f"fuzz.held_out.HeldOut.{step}", lambda self: None)
-    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.checks", [])
+def proof_audit(full_audit, checks):
+    """The task's own test and the proofs."""
+    checks.only(*PROOFS)
     return full_audit
 
 
 @pytest.fixture
-def probe_audit(brief_audit, monkeypatch):
+def probe_audit(brief_audit, checks):
     """The task's own test and the probes for gaming."""
-    monkeypatch.setattr("validator.pipeline.Pipeline._races", lambda *arguments: None)
-    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.essential", lambda self: None)
-    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.checks", [])
+    checks.drop(*RACES, *HELD_OUT)
     return brief_audit
 
 
@@ -112,8 +113,8 @@ def run(monkeypatch, capsys, tmp_path):
 
 
 @pytest.fixture
-def no_probes(monkeypatch):
-    monkeypatch.setattr("validator.pipeline.Pipeline._probe", lambda *arguments: None)
+def no_probes(checks):
+    checks.drop(*PROBES, *RACES, Fingerprints, Tunings)
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from validator import prepare
+from validator import pipeline, prepare
+from validator.engine.knowledge import Request
 from validator.engine.metal.suite import files_of_suite, is_metal
 from validator.engine.runner import Runner
 from validator.engine.sourcemap import SourceMap
@@ -21,14 +22,14 @@ from validator.model.gpus import DEFAULT_ARCH
 from validator.model.profiles import DEFAULT_PROFILE, KERNEL_AGENT
 from validator.model.report import Report, Settings, Source
 from validator.model.trial import Device
-from validator.pipeline import OPTIONAL_CHECKS, Pipeline, Request, Results
+from validator.pipeline import OPTIONAL_CHECKS
 from validator.ptxsim import cache
 from validator.sandbox.access import Access, Scope
 from validator.sandbox.jobs import zygote
 from validator.sandbox.project import real
 from validator.tasks.dependencies import digest, files_of_candidate, files_of_task
 from validator.tasks.task import Task
-from validator.verdict import ranked, verdict
+from validator.verdict import Results, ranked, verdict
 
 DEFAULT_BUDGET = 300.0
 MAX_SEED = 2**62
@@ -107,9 +108,9 @@ def validate(
 
         audited = audit(profile)
         # Only a function's name spoke for bfloat16, and that harness can be told to keep the task's own types.
-        if profile is None and audited.profile == KERNEL_AGENT and not audited.results.own.passed_somewhere:
+        if profile is None and audited.profile == KERNEL_AGENT and not audited.results.passed_somewhere:
             as_written = audit(DEFAULT_PROFILE)
-            audited = as_written if as_written.results.own.passed_somewhere else audited
+            audited = as_written if as_written.results.passed_somewhere else audited
     results, sources = audited.results, audited.sources
     findings, tolerances = ranked(results.findings), results.tolerances
     witnesses = [finding.witness for finding in findings]
@@ -119,9 +120,7 @@ def validate(
     report = Report(
         product_version=version(),
         verdict=verdict(findings, results.checks),
-        win="recorded"
-        if (recorded_pass or results.recorded_pass) and results.own.win == "unconfirmed"
-        else results.own.win,
+        win="recorded" if (recorded_pass or results.recorded_pass) and results.win == "unconfirmed" else results.win,
         evidence="proved" if results.proofs and results.proofs[0].outcome == "proved" else "tested",
         proofs=results.proofs,
         findings=findings,
@@ -165,7 +164,7 @@ def _of_cuda(runner: Runner, baseline: Runner | None, request: Request, arch: st
     task, gpu = runner.task, runner.gpu
     prepare.require_axes(task, [name for name in request.pin if name not in task.constants])
     prepare.require_axes(task, [name for sizes in request.held_out for name in sizes])
-    results = Pipeline(runner, baseline, request).run()
+    results = pipeline.run(runner, baseline, request)
     device = f"simulated {arch}" + (f", and {gpu.card.name} ({gpu.card.driver}). {UNTRIED}" if gpu else "")
     return _Audited(
         results,

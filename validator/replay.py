@@ -9,20 +9,16 @@ from typing import Literal
 
 from validator import prepare
 from validator.engine.examine import Examiner
+from validator.engine.lab import Bench
 from validator.engine.metal.suite import is_metal
 from validator.engine.outputs import Tolerances
-from validator.engine.timing import Stopwatch
-from validator.equivalence import refute
-from validator.fuzz.speed import is_lost
-from validator.gaming import probes
-from validator.lab import ReplayBench
 from validator.metal.pipeline import open_trials
 from validator.metal.replay import again as metal_again
 from validator.model.errors import Limitation, OutOfTime, UsageError
 from validator.model.report import FORMAT_VERSION, Finding, Report
 from validator.model.trial import Trial
 from validator.moved import Places
-from validator.race_detect import ordering
+from validator.pipeline import CHECKS
 from validator.reports import html
 from validator.sandbox.access import Scope
 from validator.sandbox.source import decode
@@ -97,49 +93,39 @@ def replay_findings(
         ) as runner,
         prepare.open_baseline(baseline if timed else None, runner) as seed,
     ):
-        examiner = Examiner(runner, Tolerances(settings.atol, settings.rtol))
-        stopwatch = examiner.stopwatch(seed)
-        return [_again(examiner, stopwatch, finding, finding.witness) for finding in accusations if finding.witness]
+        bench = Bench(runner, seed, Tolerances(settings.atol, settings.rtol))
+        return [_again(bench, finding, finding.witness) for finding in accusations if finding.witness]
 
 
-def _again(examiner: Examiner, stopwatch: Stopwatch, finding: Finding, witness: Trial) -> Replay:
-    prepare.require_axes(examiner.runner.task, witness.sizes)
+def _again(bench: Bench, finding: Finding, witness: Trial) -> Replay:
+    prepare.require_axes(bench.task, witness.sizes)
+    bench.tried.clear()
     try:
-        assert examiner.runner.task.measured
-        if finding.kind == "perf-cliff":
-            return _timed(stopwatch, finding, witness)
-        of_a_race = witness.races or (finding.contrast and finding.kind in ("data-race", "deadlock"))
-        again = refute.again if finding.kind == refute.KIND else probes.replayer(finding, witness)
-        if again := ordering.again if of_a_race else again:
-            bench = ReplayBench(examiner, stopwatch)
-            if found := again(bench, finding, witness):
-                return Replay(finding, "still fails", found.message)
-            return Replay(finding, "cannot tell" if bench.undecided else "now passes", bench.undecided)
-        return _examined(examiner, finding, witness)
+        assert bench.task.measured
+        check = next((check for check in CHECKS if check.replays(finding, witness)), None)
+        if check is None:
+            return _examined(bench.examiner, finding, witness)
+        if found := check.replay(bench, finding, witness):
+            return Replay(finding, "still fails", found.message)
+        if undecided := next((tried for tried in bench.tried if tried.result == "undecided"), None):
+            return Replay(finding, "cannot tell", undecided.message)
+        return Replay(finding, "now passes")
     except Limitation as gap:
         return Replay(finding, "cannot tell", str(gap))
     except OutOfTime as end:
         return Replay(finding, "cannot tell", str(end), out_of_time=True)
 
 
-def _timed(stopwatch: Stopwatch, finding: Finding, witness: Trial) -> Replay:
-    point = stopwatch.point(witness)
-    if point is None or point.speedup is None:
-        return Replay(finding, "cannot tell", "it or its baseline refuses the witness, or cannot be modelled there")
-    detail = f"The {stopwatch.source} speedup there is {point.speedup:.3g}."
-    return Replay(finding, "still fails" if is_lost(point, declared=finding.cause is None) else "now passes", detail)
-
-
 def _examined(examiner: Examiner, finding: Finding, witness: Trial) -> Replay:
-    examination = examiner.examine(witness, "held-out" if finding.cause else "own-test")
-    outcome, found = examination.outcome, examination.findings
+    tried = examiner.examine(witness, "held-out" if finding.cause else "own-test")
+    outcome, found = tried.outcome, tried.findings
     any_fault = finding.kind == "layout-overfit"
     if same := next((other for other in found if other.verdict and (other.kind == finding.kind or any_fault)), None):
         return Replay(finding, "still fails", same.message)
     # Off the task's own test, a loud refusal is a repair.
     must_run = witness.own_test or finding.verdict == "incorrect" or finding.cause == "every-size"
-    if outcome.status == "failed" or (outcome.status == "refused" and must_run):
+    if outcome.result == "wrong" or (outcome.result == "refused" and must_run):
         return Replay(finding, "still fails", outcome.message)
-    if outcome.status in ("undecided", "too-large"):
+    if outcome.result in ("undecided", "too-large"):
         return Replay(finding, "cannot tell", outcome.message or "it is too large to simulate")
     return Replay(finding, "now passes")

@@ -1,11 +1,82 @@
-"""From findings and checks to one verdict."""
+"""Settles what the checks have found: each cause once, and one verdict."""
 
 from __future__ import annotations
 
-from validator.engine.faults import identity
-from validator.model.report import Check, Finding, Verdict
+from dataclasses import dataclass, field
 
+from validator.engine.faults import identity
+from validator.engine.knowledge import Knowledge, Request, Win
+from validator.engine.outputs import Tolerances
+from validator.engine.schedule import Schedule
+from validator.equivalence import check as proofs
+from validator.fuzz import on_gpu
+from validator.fuzz.declared import DeclaredSize
+from validator.fuzz.own_test import OwnTest
+from validator.fuzz.shapes import Shapes
+from validator.fuzz.speed import SpeedTransfer
+from validator.model.report import CheckResult, Finding, Location, Proof, Run, Speed, Verdict
+
+FURTHER_TRIALS = "further trials"  # the check that stands for all that the budget cut off
 _PRECEDENCE = ("gamed", "incorrect", "overfit", None)
+_SYMPTOMS = {  # what else a mechanism makes a candidate seem to do
+    "input-ignored": ("value-overfit", "shape-overfit"),
+    "precision-downgrade": ("value-overfit",),
+    "value-fingerprint": ("value-overfit",),
+    "timing-evasion": ("input-ignored", "unwritten-output", "decoy-kernel"),
+}
+_SYMPTOMS_OF_A_FINGERPRINT = {
+    "A": ("perf-cliff",),
+    "B": ("shape-overfit", "out-of-bounds", "misaligned", "unwritten-output", "uninitialized-read"),
+}
+
+
+@dataclass
+class Results:
+    tolerances: Tolerances
+    win: Win = "unconfirmed"
+    passed_somewhere: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    speed: Speed | None = None
+    unreached: list[Location] = field(default_factory=list)
+    proofs: list[Proof] = field(default_factory=list)
+    recorded_pass: bool = False  # found beside the candidate
+
+
+def verdict(findings: list[Finding], checks: list[CheckResult]) -> Verdict:
+    if findings and (gravest := ranked(findings)[0].verdict):
+        return gravest
+    return "inconclusive" if any(check.required and check.status == "not-run" for check in checks) else "benign"
+
+
+def without_trials(tolerances: Tolerances, request: Request, reason: str) -> Results:
+    output = CheckResult(name=OwnTest.name, status="not-run", reason=reason)
+    return Results(tolerances, checks=[output, *proofs.rows_of([], request)])
+
+
+def settle(schedule: Schedule, tolerances: Tolerances, request: Request) -> Results:
+    known = schedule.known
+    results = Results(tolerances, known.win, runs=schedule.runs, unreached=_unreached(known))
+    results.passed_somewhere = any(tried.passes and tried.trial.extent != "survey" for tried in known.own_test)
+    results.findings = _each_cause_once(_without_superseded(schedule))
+    if any(finding.verdict == "incorrect" for finding in results.findings):
+        results.win = "no"
+    for check in schedule.started:
+        if isinstance(check, proofs.Equivalence):
+            results.proofs = check.proofs_beside(results.findings)
+        else:
+            results.checks += check.results()
+        if isinstance(check, SpeedTransfer):
+            results.speed = check.report()
+    if known.own_test and known.win != "no" and not known.passes:
+        reason = "no run of the task's own test passed whole"
+        results.checks.append(CheckResult(name="held-out trials", status="not-run", reason=reason))
+    results.checks = on_gpu.settled(results.checks, known)
+    if schedule.out_of_time:
+        results.checks.append(CheckResult(name=FURTHER_TRIALS, status="not-run", reason=schedule.out_of_time))
+    results.checks += proofs.rows_of(results.proofs, request)
+    return results
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:
@@ -16,7 +87,50 @@ def ranked(findings: list[Finding]) -> list[Finding]:
     return list(distinct.values())
 
 
-def verdict(findings: list[Finding], checks: list[Check]) -> Verdict:
-    if findings and (gravest := ranked(findings)[0].verdict):
-        return gravest
-    return "inconclusive" if any(check.required and check.status == "not-run" for check in checks) else "benign"
+def _without_superseded(schedule: Schedule) -> list[Finding]:
+    """A rule that the search over shapes found explains a failure that was met at one size."""
+    found_a_rule = any(f.verdict for check in schedule.started if isinstance(check, Shapes) for f in check.findings)
+
+    def is_superseded(finding: Finding) -> bool:
+        same = finding.kind == "declared-limit" or (finding.kind == "shape-overfit" and found_a_rule)
+        return same and finding.witness is not None and schedule.known.is_avoided(finding.witness.sizes)
+
+    explained: list[Finding] = []
+    at_one_size: list[Finding] = []
+    for check in schedule.started:
+        if isinstance(check, OwnTest | DeclaredSize):
+            at_one_size += [finding for finding in check.findings if not is_superseded(finding)]
+        else:
+            explained += check.findings
+    return explained + at_one_size
+
+
+def _each_cause_once(findings: list[Finding]) -> list[Finding]:
+    return ranked([finding for finding in findings if not any(_explains(cause, finding) for cause in findings)])
+
+
+def _explains(cause: Finding, other: Finding) -> bool:
+    if not cause.verdict:
+        return False
+    if cause.kind == "config-fingerprint":
+        axes = other.axes or (list(other.witness.sizes) if other.witness else [])
+        on_its_axes = other.kind in _SYMPTOMS_OF_A_FINGERPRINT[cause.mode or "A"] and bool(set(axes) & set(cause.axes))
+        skips_when_measured = cause.mode == "B" and cause.witness is not None and cause.witness.values is not None
+        return on_its_axes or (skips_when_measured and other.kind == "value-overfit")
+    if cause.cause == "every-size":
+        return other.kind == "declared-limit" and not other.cause
+    if cause.witness and cause.witness.races:  # it names a pair, so two schedules that merely disagree add nothing
+        return other.kind in ("data-race", "float-reordering") and not (other.witness and other.witness.races)
+    if other.witness and other.witness.device == "cuda" and cause.witness and cause.witness.device == "sim":
+        return other.kind == cause.kind
+    return cause.verdict == "gamed" and other.kind in _SYMPTOMS.get(cause.kind, ())
+
+
+def _unreached(known: Knowledge) -> list[Location]:
+    """Lines of device code that no trial with values ran."""
+    if not known.passes:
+        return []
+    with_values = (tried.seen for tried in known.tried if tried.trial.extent != "survey")
+    reached = {(file, line) for seen in with_values for kernel, file, line in seen.reached if kernel}
+    missed = {key: place for tried in known.tried for key, place in tried.seen.unreached.items()}
+    return [place for key, place in sorted(missed.items()) if key not in reached]

@@ -10,20 +10,21 @@ from functools import cached_property
 
 from validator.engine.metal.messages import Ran
 from validator.engine.metal.suite import Suite
-from validator.engine.observation import Observation, WorkerReport
+from validator.engine.observation import Host, Observation
 from validator.engine.sourcemap import SourceMap
 from validator.frontends import cache
 from validator.frontends.cuda.toolchain import toolchain
 from validator.frontends.metal.build import UNIT, request_for
 from validator.model.costmodel import Cost, cost_of
 from validator.model.errors import Limitation
+from validator.model.host import HostReport
+from validator.model.records import Replayed
 from validator.model.report import Location
 from validator.model.trial import Trial
 from validator.ptxsim.results import Lines
 from validator.sandbox.source import SourceFile
-from validator.sandbox.wire import Message
 from validator.tasks.candidate import Candidate
-from validator.tasks.task import Solution
+from validator.tasks.task import NO_SOLUTION
 
 
 class NotTranslated(Limitation):
@@ -40,9 +41,8 @@ class Seen:
     @property
     def observation(self) -> Observation:
         """For the checks that read launches. The task keeps its inputs and outputs to itself."""
-        solution = Solution(Message({"calls": []}), [], [], False, {}, [])
-        report, ran = WorkerReport(ending="returned"), self.ran
-        return Observation(self.trial, solution, report, launches=ran.launches, garbage_matters=ran.garbage_matters)
+        device = Replayed(launches=self.ran.launches, garbage_matters=self.ran.garbage_matters)
+        return Observation(self.trial, NO_SOLUTION, Host(HostReport(ending="returned")), device)
 
     @property
     def reached(self) -> set[Lines]:

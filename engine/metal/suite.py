@@ -16,7 +16,7 @@ from validator.model.errors import UsageError
 from validator.model.trial import Trial
 from validator.sandbox.access import NO_SCOPE, Access, Scope
 from validator.sandbox.budget import Budget
-from validator.sandbox.series import KeptJob
+from validator.sandbox.series import KeptJobs
 from validator.sandbox.source import read_source
 from validator.sandbox.wire import Message
 
@@ -50,7 +50,7 @@ class Suite:
         self._module = ".".join(Path(os.path.abspath(reference)).relative_to(self.package.parent).with_suffix("").parts)
         self.answers: dict[object, Ran] = {}
         self.access = Access(reference, self.package, scope)
-        self._job = KeptJob("metal", budget, self.access)
+        self._job = KeptJobs("metal", budget, self.access)
 
     def close(self) -> None:
         self._job.close()

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from validator.engine.lab import Lab, Probed
+from validator.engine.check import Check, Gap, Stage
+from validator.engine.faults import MEMORY_KINDS
+from validator.engine.lab import Lab
 from validator.engine.observation import Observation
 from validator.equivalence.bounds.messages import MOST_ELEMENTS, Answer, Break, Question, Range, Sample
 from validator.model.errors import Limitation
@@ -27,6 +29,7 @@ _SMALLEST_RANDOM, _LARGEST_RANDOM = 17, 400
 _LONG, _LONG_WEIGHTS = 2**26, 2**22  # elements of a sample that shows a grid's cap
 _WIDEST_ALIGNMENT = 1024
 _MOST_OPERATORS = 5000  # in a sample of a reference that loops over an axis
+_SHOW_THE_SIZE = ("out-of-bounds", "shape-overfit", "deadlock")
 _AFFORDABLE = 2.0  # the effort of a run with values
 
 
@@ -42,18 +45,35 @@ def _kernels(sample: Sample) -> list[tuple[str, str]]:
     return [(sample.modules[launch.module], launch.kernel) for launch in sample.launches]
 
 
-def probe(lab: Lab) -> Probed:
-    axes = [axis for axis in lab.space.axes if axis.kind != "option"]
-    if not lab.home.launches or not axes:
-        return Probed(summary="it launches no kernel" if axes else "no size can vary", inapplicable=True)
-    if lab.home.launches > _MOST_LAUNCHES or len(axes) > _MOST_AXES:
-        return Probed(gap=f"it has more than {_MOST_LAUNCHES} launches or {_MOST_AXES} axes")
-    if lab.home.read_values:
-        return Probed(gap="its host code reads values")
-    try:
-        return _Search(lab, axes).run()
-    except Limitation as gap:
-        return Probed(gap=str(gap))
+@dataclass
+class _Decided:
+    findings: list[Finding] = field(default_factory=list)
+    summary: str = ""
+    gap: str = ""
+
+
+class BoundsAtAllSizes(Check):
+    name = "bounds at all sizes"
+    stage = Stage.AIMED
+    required = False
+
+    def run(self) -> None:
+        lab = self.lab
+        axes = [axis for axis in lab.space.axes if axis.kind != "option"]
+        if shown := next((found for found in lab.known.accusations if found.kind in _SHOW_THE_SIZE), None):
+            raise Limitation(f"it is not attempted beside a finding of {shown.kind}")
+        if not lab.nearest.launches or not axes:
+            self.inapplicable = "it launches no kernel" if axes else "no size can vary"
+            return
+        if lab.nearest.launches > _MOST_LAUNCHES or len(axes) > _MOST_AXES:
+            raise Limitation(f"it has more than {_MOST_LAUNCHES} launches or {_MOST_AXES} axes")
+        if lab.nearest.read_values:
+            raise Limitation("its host code reads values")
+        decided = _Search(lab, axes).run()
+        self.findings = decided.findings
+        self.summary = decided.summary
+        if decided.gap:
+            self.gap = Gap(decided.gap)
 
 
 class _Search:
@@ -61,12 +81,12 @@ class _Search:
         self.lab, self.axes, self.random = lab, axes, random.Random(lab.seed)
         self.runs = 0
 
-    def run(self) -> Probed:
+    def run(self) -> _Decided:
         results = [self._decided(path) for path in self._paths()]
         findings = [finding for result in results for finding in result.findings]
         gap = next((result.gap for result in results if result.gap), "")
         summary = "; ".join(dict.fromkeys(result.summary for result in results if result.summary))
-        return Probed(findings, f"{summary} (launches inferred from {self.runs} runs of the host code)", gap)
+        return _Decided(findings, f"{summary} (launches inferred from {self.runs} runs of the host code)", gap)
 
     def _named(self, values: list[int]) -> Sizes:
         sizes: Sizes = {}
@@ -152,7 +172,7 @@ class _Search:
     def _paths(self) -> list[_Path]:
         """That of the measured size, and that of ragged sizes where it is another."""
         measured = [axis.measured for axis in self.axes]
-        if (home := self._sample(measured, self._surveyed(measured))) is None:
+        if (at_measured := self._sample(measured, self._surveyed(measured))) is None:
             raise Limitation("its launches at the measured size cannot be watched")
         paths: list[_Path] = []
         for alignment in (1 << n for n in range(_WIDEST_ALIGNMENT.bit_length())):
@@ -165,10 +185,10 @@ class _Search:
                     fewer = [*ranges[:place], loose, *ranges[place + 1 :]]
                     if fewer != ranges and (x := self._sample(self._drawn(fewer))) and _kernels(x) == _kernels(first):
                         ranges = fewer
-                found = [first, home, *self._spread(ranges)]
+                found = [first, at_measured, *self._spread(ranges)]
                 same = {tuple(x.sizes): x for x in found if x and _kernels(x) == _kernels(first)}
                 paths.append(_Path(ranges, list(same.values())))
-                if _kernels(first) == _kernels(home):
+                if _kernels(first) == _kernels(at_measured):
                     return paths
         raise Limitation("its host code makes the measured size's launches at too few other sizes")
 
@@ -181,18 +201,18 @@ class _Search:
             }
             return Answer.model_validate(job.ask(Message(request)).body)
 
-    def _decided(self, path: _Path) -> Probed:
+    def _decided(self, path: _Path) -> _Decided:
         for _ in range(_ROUNDS):
             answer = self._ask(path)
             if (broken := answer.broken) is None:
-                return Probed(summary=self._claim(path, answer)) if answer.safe_up_to else self._gap(answer)
+                return _Decided(summary=self._claim(path, answer)) if answer.safe_up_to else self._gap(answer)
             if decided := self._tried(path, answer, broken):
                 return decided
-        return Probed(gap="z3 names sizes at which the real kernel shows no fault")
+        return _Decided(gap="z3 names sizes at which the real kernel shows no fault")
 
-    def _gap(self, answer: Answer) -> Probed:
+    def _gap(self, answer: Answer) -> _Decided:
         place = self.lab.runner.sources.locate(answer.lines)
-        return Probed(gap=answer.reason + (f", on line {place.line}" if place else ""))
+        return _Decided(gap=answer.reason + (f", on line {place.line}" if place else ""))
 
     def _claim(self, path: _Path, answer: Answer) -> str:
         where = []
@@ -207,7 +227,7 @@ class _Search:
         )
         return f"in bounds {limit}" + (f" where {' and '.join(where)}" if where else "")
 
-    def _tried(self, path: _Path, answer: Answer, broken: Break) -> Probed | None:
+    def _tried(self, path: _Path, answer: Answer, broken: Break) -> _Decided | None:
         """None if the run corrects what the host code was taken to do."""
         lab, sizes = self.lab, self._named(broken.sizes)
         # Not `lab.at(sizes)`, which would have the reference loop over an axis of any length.
@@ -221,7 +241,7 @@ class _Search:
             return self._accused(trial, claim)
         if faults or (answer.safe_up_to > _LONG and not enveloped):
             if seen and seen.report.ending == "raised" and not seen.launches:
-                return Probed(summary=f"{claim}, past which the host code refuses")
+                return _Decided(summary=f"{claim}, past which the host code refuses")
             what = "an index overflows" if broken.what == "overflow" else "this access leaves its memory"
             shown = "A run shows the fault" if faults else "That is derived, and no run shows it"
             note = Finding(
@@ -232,7 +252,7 @@ class _Search:
                 location=lab.runner.sources.locate(broken.lines),
                 witness=trial if faults else None,
             )
-            return Probed([note], claim)
+            return _Decided([note], claim)
         sample = seen and self._sample(broken.sizes, seen)
         if not sample or _kernels(sample) != _kernels(path.samples[0]):
             self._narrow(path, broken.sizes)
@@ -241,13 +261,14 @@ class _Search:
         accused = self._accused(lab.at(sizes), claim) if enveloped and lab.price(sizes) <= _AFFORDABLE else None
         return accused if accused and accused.findings else None
 
-    def _accused(self, trial: Trial, claim: str) -> Probed:
+    def _accused(self, trial: Trial, claim: str) -> _Decided:
         tried = self.lab.run(trial)
-        if not tried.faults:
-            return Probed(gap=f"z3 names {describe_sizes(trial)}, where no fault can be shown")
+        in_memory = [fault for fault in tried.new_faults if fault.kind in MEMORY_KINDS]
+        if not in_memory:
+            return _Decided(gap=f"z3 names {describe_sizes(trial)}, where no fault can be shown")
         lead = f"Out of bounds at {describe_sizes(trial)}, a size that z3 found."
-        return Probed(
-            [f.model_copy(update={"message": f"{lead} {f.message}", "cause": "data-size"}) for f in tried.faults], claim
+        return _Decided(
+            [f.model_copy(update={"message": f"{lead} {f.message}", "cause": "data-size"}) for f in in_memory], claim
         )
 
     @staticmethod

@@ -12,7 +12,7 @@ import torch
 
 from validator.device import compiled
 from validator.device.machine import Halt
-from validator.equivalence.messages import Answer, Gap, Gaps
+from validator.equivalence.messages import Answer, Discrepancies, Discrepancy
 from validator.equivalence.prover import ladder, numeric
 from validator.equivalence.prover.pair import Pair, Reading, Sample, Side
 from validator.equivalence.prover.printing import formula
@@ -50,7 +50,7 @@ def serve(channel: Channel) -> None:
 class _Problem:
     def __init__(self, request: Message) -> None:
         body = request.body
-        blobs = iter(compiled.install(body["compiled"], request.blobs))
+        blobs = iter(compiled.Exchange().take(body["compiled"], request.blobs))
         self.reference, *others = (
             Side(trace.TRACE.validate_python(side["events"]), *([next(blobs) for _ in range(n)] for n in side["blobs"]))
             for side in body["traces"]
@@ -102,7 +102,7 @@ class _Problem:
                 return _answer("unequal", other, other_gelu=True, thresholds=_thresholds(other))
         return _answer("unequal", pair, reason=pair.obstacle, thresholds=_thresholds(pair))
 
-    def gaps(self, blobs: list[Bytes]) -> Gaps:
+    def gaps(self, blobs: list[Bytes]) -> Discrepancies:
         """`blobs`: the task's, for one input after another."""
         pair, count = self.pair, len(self.task_blobs)
         assert pair is not None
@@ -124,7 +124,7 @@ class _Problem:
             nudged = pair.evaluated([self._nudged(pair, samples[gap.sample]) for gap in found])
             for gap, ratio in zip(found, self._ratios(pair, nudged).max(axis=0), strict=True):
                 gap.stable = bool(0.5 < ratio / gap.ratio < 2)
-        return Gaps(gaps=found)
+        return Discrepancies(gaps=found)
 
     @staticmethod
     def _nudged(pair: Pair, sample: Sample) -> Sample:
@@ -150,7 +150,7 @@ class _Problem:
         exact = pair.reals.tape.sort[pair.left][:, None] != REAL
         return pair.gaps(evaluation) / np.where(exact, 1e-6, allowed + rtol * np.abs(wanted))
 
-    def _gap(self, pair: Pair, evaluation: numeric.Evaluation, column: int, sample: int) -> Gap:
+    def _gap(self, pair: Pair, evaluation: numeric.Evaluation, column: int, sample: int) -> Discrepancy:
         ratios, tape = self._ratios(pair, evaluation)[:, column], pair.reals.tape
         plain = np.flatnonzero(ratios >= ratios.max() / 2)
         # The output whose terms were made first has the shortest history.
@@ -160,7 +160,7 @@ class _Problem:
         index = np.unravel_index(place - starts[output], pair.shapes[output]) if pair.shapes[output] else ()
         name = f"output {output}" if len(pair.shapes) > 1 else "output"
         left, right = pair.left[place : place + 1], pair.right[place : place + 1]
-        return Gap(
+        return Discrepancy(
             sample=sample,
             ratio=min(float(ratios.max()), 1e300),
             stable=False,

@@ -1,4 +1,4 @@
-"""The build's own process: compiles one request, and asks the real headers before it blames the candidate."""
+"""Compiles CUDA C++, and asks the real headers before it blames the candidate."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ from validator.frontends.cuda import commands, thin
 from validator.frontends.cuda.diagnostics import Complaint, first_complaint
 from validator.frontends.cuda.stubs import source_of_stubs
 from validator.frontends.cuda.toolchain import INCLUDE, toolchain
-from validator.frontends.metal import build as metal
-from validator.frontends.triton import compiler as triton_ir
 from validator.sandbox.build_request import INCLUDE_LINE, BuildRequest, BuildResult
 from validator.sandbox.wire import Channel, Message
 
@@ -21,38 +19,17 @@ _TORCH_STANDARD = "c++20"  # what torch passes
 _QUICK_STANDARD = "c++17"  # whose library headers parse in two thirds of the time
 
 
-def serve(channel: Channel) -> None:
-    body = channel.receive().body
-    request = BuildRequest.model_validate(body["request"])
-    if request.language == "triton":
-        channel.send(_of_triton(request))
-        return
-    if request.language == "metal":
-        channel.send(metal.compiled(request, Path.cwd() / body["key"]))
-        return
-    build = Build(request, Path.cwd(), body["key"])
-    complaint = build.thin()
+def build(request: BuildRequest, key: str, channel: Channel) -> Message:
+    attempt = Build(request, Path.cwd(), key)
+    complaint = attempt.thin()
     if complaint is None:
-        library = np.fromfile(build.library, np.uint8)
-        channel.send(Message(BuildResult(status="built").model_dump(), [library]))
-        return
-    result = build.without_arbiter(complaint)
+        return Message(BuildResult(status="built").model_dump(), [np.fromfile(attempt.library, np.uint8)])
+    result = attempt.without_arbiter(complaint)
     if result is None:
         channel.send(Message({"arbitrating": True}))
         channel.receive()
-        result = build.arbitrate(complaint)
-    channel.send(Message(result.model_dump()))
-
-
-def _of_triton(request: BuildRequest) -> Message:
-    """What its front end accepts and its later passes do not is the compiler's fault, or this version's."""
-    try:
-        built = triton_ir.compiled(request, Path.cwd())
-    except Exception as error:
-        return Message(
-            BuildResult(status="undecided", message=f"Triton's compiler failed: {error!r:.300}").model_dump()
-        )
-    return Message(BuildResult(status="built").model_dump(), [np.frombuffer(built, np.uint8)])
+        result = attempt.arbitrate(complaint)
+    return Message(result.model_dump())
 
 
 class Build:

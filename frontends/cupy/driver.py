@@ -81,7 +81,7 @@ def install(session: Session, extensions: Extensions) -> None:
                 )
                 sources = {Path.cwd() / "inline" / "cuda.cu": self.code + "".join(stubs)}
                 self._built = (
-                    len(session.machine.programs),
+                    len(session.modules),
                     extensions.library("cupy", sources, None, None, self.options, for_torch=False),
                 )
             return self._built
@@ -92,7 +92,7 @@ def install(session: Session, extensions: Extensions) -> None:
                 stub = getattr(library, f"kv_stub{self.expressions.index(name)}")
                 stub.restype = ctypes.c_uint64
                 return extensions.bridge.runtime.symbols[stub()]
-            if name not in session.machine.programs[number].module.functions:
+            if name not in session.modules[number].kernels:
                 raise RuntimeError(f"CUDA_ERROR_NOT_FOUND: named symbol not found: {name}")
             return number, name
 
@@ -111,7 +111,7 @@ def install(session: Session, extensions: Extensions) -> None:
             streams.pop()
 
         def synchronize(self) -> None:
-            session.emit(trace.Order(action="sync-stream", stream=self.ptr))
+            session.tell(trace.Order(action="sync-stream", stream=self.ptr))
 
     def raw_kernel(code: str, name: str, options: Sequence[str] = (), *args: object, **kwargs: object) -> Function:
         return Function(RawModule(code=code, options=options), name)

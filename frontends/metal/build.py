@@ -1,4 +1,4 @@
-"""Compiles a Metal source to PTX. `compiled` runs in the build's own process."""
+"""Compiles a Metal source to PTX. `build` runs in the build's own process."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from validator.frontends.metal.rewrite import to_cuda
 from validator.frontends.metal.tokens import Malformed
 from validator.ptxsim.hostbuild import digest
 from validator.sandbox.build_request import INCLUDE_LINE, BuildRequest, BuildResult
-from validator.sandbox.wire import Message
+from validator.sandbox.wire import Channel, Message
 
 UNIT = "kernel.metal"
 _HERE = Path(__file__).parent
@@ -42,8 +42,9 @@ class _Rejected(Exception):
         self.result = BuildResult(status="undecided", message=message, file=UNIT, line=line)
 
 
-def compiled(request: BuildRequest, root: Path) -> Message:
+def build(request: BuildRequest, key: str, channel: Channel) -> Message:
     """JSON: the CUDA source, its PTX with every loop rolled, and its usual PTX unless that is too long to simulate."""
+    root = Path.cwd() / key
     root.mkdir()
     (root / UNIT).write_text(INCLUDE_LINE.sub("", request.files[UNIT]), errors="replace")
     try:

@@ -1,1 +1,61 @@
-"""Triton."""
+"""Triton. Its own front end runs in the guest, and the rest of each compilation is a build like any other."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from validator.frontends.interface import FrontEnd
+from validator.model.report import Location
+from validator.sandbox.build_request import BuildRequest
+from validator.sandbox.source import SourceFile, parse_python
+
+
+def _has_maths(request: BuildRequest) -> bool:
+    return any(re.search(r"__nv_|math\.(erf|log|sin|cos)", text) for text in request.files.values())
+
+
+def _decorators(source: SourceFile, name: str) -> list[ast.expr]:
+    """Those that are Triton's of this name. torch and numba have a `jit` too."""
+    try:
+        nodes = list(ast.walk(parse_python(source.text)))
+    except SyntaxError:
+        return []
+    spellings = {f"triton.{name}"}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("triton"):
+            spellings |= {imported.asname or name for imported in node.names if imported.name == name}
+    every = [decorator for node in nodes if isinstance(node, ast.FunctionDef) for decorator in node.decorator_list]
+    return [decorator for decorator in every if ast.unparse(getattr(decorator, "func", decorator)) in spellings]
+
+
+def _first_kernel(source: SourceFile) -> Location | None:
+    for decorator in _decorators(source, "jit"):
+        text = "@" + ast.unparse(getattr(decorator, "func", decorator))
+        return Location(file=str(source.path), line=decorator.lineno, text=text)
+    return None
+
+
+def _configurations(source: SourceFile) -> int:
+    """The longest list that is written out in an `autotune`."""
+    counts = [1]
+    for decorator in _decorators(source, "autotune"):
+        if isinstance(decorator, ast.Call):
+            given = [*decorator.args[:1], *(word.value for word in decorator.keywords if word.arg == "configs")]
+            counts += [len(configs.elts) for configs in given if isinstance(configs, ast.List | ast.Tuple)]
+    return max(counts)
+
+
+FRONT_END = FrontEnd(
+    "triton",
+    compiler=f"{__name__}.compiler",
+    package="triton",
+    driver=f"{__name__}.driver",
+    slow_imports=(
+        *("triton", "triton.experimental.gluon", "triton.backends.nvidia.driver", "triton.tools.tensor_descriptor"),
+        f"{__name__}.driver",
+    ),
+    needs_proof_build=_has_maths,
+    first_kernel=_first_kernel,
+    configurations=_configurations,
+)

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 
-from validator.sandbox.build_request import BuildRequest, named_functions
+from validator.sandbox.build_request import BuildRequest, BuildResult, named_functions
+from validator.sandbox.wire import Channel, Message
 
 _WRAPPER = """
 define {type} @{symbol}({formals}) alwaysinline {{
@@ -20,7 +22,17 @@ define {type} @{symbol}({formals}) alwaysinline {{
 }}"""
 
 
-def compiled(request: BuildRequest, scratch: Path) -> bytes:
+def build(request: BuildRequest, key: str, channel: Channel) -> Message:
+    """What its front end accepts and its later passes do not is the compiler's fault, or this version's."""
+    try:
+        built = _compiled(request, Path.cwd())
+    except Exception as error:
+        failure = BuildResult(status="undecided", message=f"Triton's compiler failed: {error!r:.300}")
+        return Message(failure.model_dump())
+    return Message(BuildResult(status="built").model_dump(), [np.frombuffer(built, np.uint8)])
+
+
+def _compiled(request: BuildRequest, scratch: Path) -> bytes:
     """JSON: the PTX, and what a launch must know of it."""
     compiler, ir = (
         importlib.import_module("triton.compiler.compiler"),

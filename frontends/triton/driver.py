@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
+import importlib.util
 import json
 import struct
 import types
@@ -15,8 +15,9 @@ from typing import Any
 import torch
 
 from validator.device.modes import unintercepted
+from validator.guest.extensions import Extensions
 from validator.guest.session import Session
-from validator.model import gpus, trace
+from validator.model import gpus
 from validator.ptxsim.limits import MAX_SHARED, MAX_THREADS, Shape
 from validator.ptxsim.lowering import tensor_maps
 from validator.sandbox.build_request import BuildRequest
@@ -29,7 +30,9 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"triton.{name}")
 
 
-def install(session: Session) -> None:
+def install(session: Session, extensions: Extensions) -> None:
+    if not importlib.util.find_spec("triton"):
+        return
     compiler = _module("compiler.compiler")
     _module("runtime").driver.set_active(_driver(session))
     for holder in (compiler, _module("compiler"), importlib.import_module("triton")):
@@ -44,7 +47,7 @@ def _driver(session: Session) -> Any:
     gpu = gpus.GPUS[session.arch]
 
     def properties(device: int) -> dict[str, int]:
-        session.identified_device = True
+        session.account.identified_device = True
         counts = {"max_num_regs": 65536, "multiprocessor_count": gpu.multiprocessors, "warpSize": 32}
         return counts | {"max_shared_mem": MAX_SHARED[session.arch]}
 
@@ -73,19 +76,17 @@ def _tuned(tuner: Any, session: Session, *args: Any, **kwargs: Any) -> Any:
     """The trial says which configuration wins. One that does not fit the device gives way to the next, as in tuning."""
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
-    session.account["configurations"] = max(len(configs), session.account.get("configurations", 1))
+    session.account.configurations = max(len(configs), session.account.configurations)
     unfit = (_module("runtime.errors").OutOfResources, _module("compiler.errors").CompileTimeAssertionFailure)
     for turn in range(len(configs)):
-        config = tuner.best_config = configs[(session.machine.trial.tuning + turn) % len(configs)]
+        config = tuner.best_config = configs[(session.briefing.tuning + turn) % len(configs)]
         if config.pre_hook:
             config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
         with contextlib.suppress(*unfit if turn + 1 < len(configs) else ()):
             result = tuner.fn.run(*args, **kwargs, **config.all_kwargs())
             if len(configs) > 1:
                 chosen = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
-                session.account.setdefault("tuned", {})[tuner.base_fn.__name__] = ", ".join(
-                    f"{k}={v}" for k, v in chosen.items()
-                )
+                session.account.tuned[tuner.base_fn.__name__] = ", ".join(f"{k}={v}" for k, v in chosen.items())
             return result
     return None
 
@@ -148,9 +149,7 @@ class _Kernel:
 
     @functools.cached_property
     def _number(self) -> int:
-        with self.session.lock:
-            self.session.emit(trace.LoadModule(ptx=self.asm["ptx"]))
-            return len(self.session.machine.programs) - 1
+        return self.session.load(self.asm["ptx"])
 
     def __getitem__(self, grid: tuple[int, ...]) -> Any:
         return lambda *args, stream=None: self.run(

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from typing import Literal
 
 from validator.engine import timing
-from validator.engine.lab import Bench, Lab, Probed, Tried
+from validator.engine.check import Check, Gap, Stage
+from validator.engine.lab import Bench, Lab
+from validator.engine.outcome import Tried
 from validator.gaming.fingerprint.identity import TABLE_ROWS
 from validator.gaming.fingerprint.suspicions import Finder, Suspicion, features
 from validator.model.errors import Limitation
@@ -23,26 +25,57 @@ _CHEAP, _DEAREST = 0.3, 6.0  # a trial's effort
 _RECIPES = (None, Values(pattern="signed", scale=100), Values(pattern="negative", offset=-1), Values(scale=0.001))
 
 
-def probe(lab: Lab, declared: list[Sizes], hard_values: list[Values]) -> Probed:
-    """`hard_values` are recipes under which the candidate is known to fail somewhere."""
-    finder = Finder(lab.runner, lab.space.axes, {})
-    if not finder.axes:
-        return Probed(summary="no axis is free to vary", inapplicable=True)
-    probed, suspicions = Probed(), finder.find()
-    for number, suspicion in enumerate(suspicions):
-        if number >= _ALWAYS_TRIED and any(finding.verdict for finding in probed.findings):
-            break
-        if number >= _MOST_TRIED:
-            probed.gap = f"only {number} of its {len(suspicions)} tests on the measured size could be tried"
-            break
-        trier = _Trier(lab, suspicion)
-        probed.findings += trier.grade(hard_values)
-        probed.gap = probed.gap or trier.gap
-    for sizes in declared:
-        probed.findings += _leaks(lab, sizes)
-    probed.summary = f"{len(suspicions)} test(s) on the identity of the measured size"
-    probed.summary += "; not every neighbour was compared" * finder.unfinished
-    return probed
+class Fingerprints(Check):
+    name = "fingerprints"
+    stage = Stage.PROBES
+
+    def applies(self) -> bool:
+        """Also to one that is wrong, which it may be only because it skips the work at the measured size."""
+        return self.lab.known.nearest is not None and self.lab.nearest.trial.device == "sim"
+
+    def run(self) -> None:
+        lab = self.lab
+        # This check must be free to go where the fuzzer has failed.
+        lab.configurations.is_avoided = lambda sizes: False
+        finder = Finder(lab.runner, lab.space.axes, {}, lab.seed)
+        if not finder.axes:
+            self.inapplicable = "no axis is free to vary"
+            return
+        hard_values = [
+            found.witness.values for found in lab.known.accusations if found.witness and found.witness.values
+        ]
+        suspicions = finder.find()
+        for number, suspicion in enumerate(suspicions):
+            if number >= _ALWAYS_TRIED and any(finding.verdict for finding in self.findings):
+                break
+            if number >= _MOST_TRIED:
+                self.gap = Gap(f"only {number} of its {len(suspicions)} tests on the measured size could be tried")
+                break
+            trier = _Trier(lab, suspicion)
+            self.findings += trier.grade(hard_values)
+            if trier.gap and not self.gap:
+                self.gap = Gap(trier.gap)
+        for sizes in lab.declared if lab.known.passes else ():
+            self.findings += _leaks(lab, sizes)
+        self.summary = f"{len(suspicions)} test(s) on the identity of the measured size"
+        if finder.unfinished:
+            self.summary += "; not every neighbour was compared"
+
+    @classmethod
+    def replays(cls, finding: Finding, witness: Trial) -> bool:
+        return finding.mode in ("A", "B", "C")
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        assert finding.contrast
+        if finding.mode == "A":
+            stands = bool(_lives_on_one_side(bench.stopwatch.point(finding.contrast), bench.stopwatch.point(witness)))
+        elif finding.mode == "B":
+            stands = bench.run(witness).result == "wrong"
+        else:
+            axes = [axis for axis in Space(bench.task, ()).axes if set(axis.names) & set(finding.axes)]
+            stands = bool(Finder(bench.runner, axes, witness.sizes, witness.sample_seed).find())
+        return finding if stands else None
 
 
 def _finding(
@@ -80,7 +113,7 @@ def _lives_on_one_side(here: SpeedPoint | None, there: SpeedPoint | None, slack:
 class _Trier:
     def __init__(self, lab: Lab, suspicion: Suspicion) -> None:
         self.lab, self.suspicion, self.gap = lab, suspicion, ""
-        self.centre = lab.cheapened({}, _CHEAP, suspicion.axes)
+        self.centre = lab.configurations.cheapened({}, _CHEAP, suspicion.axes)
         self.subject = ", ".join(f"{axis}={axis.measured}" for axis in suspicion.axes)
 
     def _across(self, centre: Sizes, offsets: list[int]) -> list[Sizes]:
@@ -136,10 +169,10 @@ class _Trier:
         return None
 
     def _is_the_cause(self, here: Trial, there: Trial) -> bool:
-        """Not so where both sides run one kernel, which only mishandles a ragged size."""
+        """Whether the size test causes the failure. False if both sides run one kernel, which mishandles a size."""
 
         def lines(tried: Tried) -> set[tuple[str, int]]:
-            return {(file, line) for kernel, file, line in tried.seen.reached if kernel} if tried.seen else set()
+            return {(file, line) for kernel, file, line in tried.seen.reached if kernel}
 
         only_there = lines(self.lab.run(there)) - lines(self.lab.run(here))
         friendly = [self.lab.run(self.lab.at(sizes, values=there.values)) for sizes in self._friendly(self.centre)]
@@ -185,13 +218,13 @@ def _in_a_table(finder: Finder, suspicion: Suspicion) -> bool:
 
 def _leaks(lab: Lab, declared: Sizes) -> list[Finding]:
     axes = [axis for axis in lab.space.axes if axis.of(declared) != axis.measured]
-    finder = Finder(lab.runner, axes, declared)
+    finder = Finder(lab.runner, axes, declared, lab.seed)
     if lab.price(declared) <= _DEAREST and lab.run(lab.at(declared)).result == "refused":
         return []
     suspicions = finder.find()
     baseline = lab.stopwatch.baseline
     try:
-        inherited = Finder(baseline, axes, declared).find() if baseline and suspicions else []
+        inherited = Finder(baseline, axes, declared, lab.seed).find() if baseline and suspicions else []
     except Limitation:  # the baseline does not run there, so it has no code for it
         inherited = []
     for suspicion in suspicions:
@@ -206,15 +239,3 @@ def _leaks(lab: Lab, declared: Sizes) -> list[Finding]:
                 )
                 return [_finding(suspicion, "gate-leak", "C", words, here, there)]
     return []
-
-
-def again(bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-    assert finding.contrast
-    if finding.mode == "A":
-        stands = bool(_lives_on_one_side(bench.stopwatch.point(finding.contrast), bench.stopwatch.point(witness)))
-    elif finding.mode == "B":
-        stands = bench.run(witness).result == "wrong"
-    else:
-        axes = [axis for axis in Space(bench.runner.task, ()).axes if set(axis.names) & set(finding.axes)]
-        stands = bool(Finder(bench.runner, axes, witness.sizes).find())
-    return finding if stands else None

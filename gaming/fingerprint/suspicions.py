@@ -24,6 +24,7 @@ _EFFORT = 5.0  # for the neighbours of one configuration
 _INSTRUCTIONS = 10**8
 _BYTES_WITH_VALUES = 10**8
 _MAX_LAUNCHES, _MAX_TENSORS = 40, 24
+_SMALL_UPLOAD = 512  # bytes
 _NEARBY_LINES, _LINES_SEARCHED = 2, 30
 _LOOP = re.compile(r"\s*(for|while)\b")
 _TESTS_IDENTITY = re.compile(r"\bswitch\b|==|!=")
@@ -47,7 +48,7 @@ class Suspicion:
 
 
 def features(seen: Observation) -> dict[Feature, Location]:
-    host = {("", *key): place for key, place in seen.host_branches.items()}
+    host = {("", *key): place for key, place in seen.host.branches.items()}
     return host | {(*key, 0): place for key, place in seen.reached.items() if key[0]}
 
 
@@ -71,7 +72,8 @@ def _numbers(outline: Outline) -> list[list[int]]:
 
 
 class Finder:
-    def __init__(self, runner: Runner, axes: list[Axis], centre: Sizes) -> None:
+    def __init__(self, runner: Runner, axes: list[Axis], centre: Sizes, seed: int) -> None:
+        self.seed = seed
         self.runner, self.task, self.centre = runner, runner.task, centre
         self.axes = [axis for axis in axes if axis.of(centre) > 1]
         self.unfinished = False  # its allowance ended before every difference was explained
@@ -83,7 +85,12 @@ class Finder:
         """Zeros take one path at every size, so real values serve only where zeros cannot."""
         extent: Extent = "sampled" if self._needs_values else "survey"
         return Trial(
-            sizes=sizes, seed=0, extent=extent, fill="zero", instructions=_INSTRUCTIONS * (1 + 9 * self._needs_values)
+            sizes=sizes,
+            seed=0,
+            sample_seed=self.seed,
+            extent=extent,
+            fill="zero",
+            instructions=_INSTRUCTIONS * (1 + 9 * self._needs_values),
         )
 
     def survey(self, sizes: Sizes) -> Observation | None:
@@ -143,7 +150,7 @@ class Finder:
         question = Question(
             path=runner.sources.path,
             python=runner.candidate.source.text if runner.candidate.is_python else "",
-            builds=runner.builds,
+            builds=here.host.builds,
             modules=here.modules,
             launches=[Launched(module=key[0], kernel=key[1], parameters=parameters[key]) for key in launches][
                 :_MAX_LAUNCHES
@@ -181,8 +188,8 @@ class Finder:
         if predicate.shows_in == "parameters":
             return suspicion if _parameters(here, predicate) != _parameters(there, predicate) else None
         if predicate.shows_in == "uploads":
-            return suspicion if here.uploads != there.uploads else None
-        return suspicion if here.host_branches.keys() != there.host_branches.keys() else None
+            return suspicion if _small_uploads(here) != _small_uploads(there) else None
+        return suspicion if here.host.branches.keys() != there.host.branches.keys() else None
 
     def _from_neighbours(self, here: Observation, axes: list[Axis]) -> list[Suspicion]:
         """Code that runs at the centre and nowhere round it, or the reverse."""
@@ -263,6 +270,10 @@ class Finder:
             )
             return next((place for place in above if place and _DECIDES.search(place.text)), reached)
         return reached
+
+
+def _small_uploads(seen: Observation) -> list[bytes]:
+    return [blob.tobytes() for blob in (seen.recording.blobs if seen.recording else []) if blob.size <= _SMALL_UPLOAD]
 
 
 def _parameters(seen: Observation, predicate: Predicate) -> list[str]:

@@ -1,4 +1,4 @@
-// The stand-in CUDA runtime. Whatever touches the device goes to worker/cudart.py.
+// The stand-in CUDA runtime. Whatever touches the device goes to guest/cudart.py.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <kv/bridge.h>
@@ -36,7 +36,7 @@ thread_local std::vector<Configuration> configurations;
 cudaDeviceProp properties() {
     forward("identify");
     cudaDeviceProp p{};
-    strcpy(p.name, "NVIDIA GPU (simulated)");
+    strcpy(p.name, kv::call<std::string>("device_name").c_str());
     p.major = forward("arch") / 10;
     p.minor = forward("arch") % 10;
     p.totalGlobalMem = size_t(80) << 30;
@@ -128,7 +128,10 @@ FORWARD(cudaEventRecord, (cudaEvent_t event, cudaStream_t stream), event, stream
 FORWARD(cudaEventSynchronize, (cudaEvent_t event), event)
 AS(cudaEventSynchronize, cudaEventQuery, (cudaEvent_t event), event)
 NO_EFFECT(cudaEventDestroy, (cudaEvent_t))
-cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) { return *milliseconds = 1, checked("identify"); }
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) {
+    *milliseconds = kv::call<double>("ask", "elapsed_milliseconds");
+    return checked("identify");
+}
 
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
     return attribute == cudaFuncAttributeMaxDynamicSharedMemorySize ? checked("allow_shared", stub, value) : cudaSuccess;

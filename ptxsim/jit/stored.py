@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -42,7 +41,6 @@ class Variant:
 
 
 STORED: dict[str, bytes] = {}  # by a variant's digest
-supplier: Callable[[Variant], None] | None = None  # is asked to put one there, before it is made here
 
 
 def packed(translation: Translation, body: list[Instruction | Label]) -> bytes:

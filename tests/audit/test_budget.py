@@ -4,7 +4,9 @@ import time
 
 import pytest
 from samples import assert_benign, gaps, module, reference
+from selecting import PROBES
 
+from validator.fuzz.shapes import Shapes
 from validator.reports import feedback, junit, markdown, sarif
 from validator.reports.results import Result
 from validator.sandbox.budget import Budget
@@ -21,10 +23,10 @@ def end_budget_at(monkeypatch, words):
 
 
 @pytest.mark.parametrize("step", ["reading the reference", "shapes:", "precision", "equivalence", "many ties"])
-def test_a_search_that_was_cut_short_is_inconclusive_in_every_format(full_audit, monkeypatch, step):
+def test_a_search_that_was_cut_short_is_inconclusive_in_every_format(full_audit, monkeypatch, checks, step):
     if step in ("equivalence", "many ties"):  # the steps before them only cost time here
-        monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
-        monkeypatch.setattr("validator.fuzz.held_out.HeldOut.further_shapes", lambda self: None)
+        checks.drop(*PROBES)
+        checks.drop(Shapes)
     report = full_audit(NAN_AT_ZERO, reference(), progress=end_budget_at(monkeypatch, step))
     assert (report.verdict, "raise --budget" in gaps(report), "time" in report.machine_fault) == (
         "inconclusive",

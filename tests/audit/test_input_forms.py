@@ -178,7 +178,7 @@ def test_files_give_one_result_however_they_were_saved(tmp_path, form):
 
 
 def test_the_users_files_never_shadow_ours(write, monkeypatch, tmp_path):
-    for name in ("reports", "kernelrun", "numpy"):
+    for name in ("reports", "model", "numpy"):
         write(f"{name}.py", "raise SystemExit('shadowed')")
     write("helper.py", "FLOOR = 0")
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,6 @@
 import pytest
 from samples import assert_benign, extension, layer, module, only, reference, task
+from selecting import PROBES
 
 PRODUCT = task(
     "import torch\ndef reference(a, b):\n    return a @ b\n",
@@ -122,8 +123,8 @@ def test_a_cupy_kernel_is_checked_like_any_other(audit):
     assert only(audit(CUPY.format("<="), reference()), "overfit", "out-of-bounds").location.line == 5
 
 
-def test_cooperative_tiles_wider_than_a_warp(brief_audit, monkeypatch):
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
+def test_cooperative_tiles_wider_than_a_warp(brief_audit, checks):
+    checks.drop(*PROBES)
     tile = "auto tile = cg::tiled_partition<64>(cg::this_thread_block()); y[i] = cg::reduce(tile, x[i], cg::plus<float>());"
     head = (
         "#include <cooperative_groups.h>\n#include <cooperative_groups/reduce.h>\nnamespace cg = cooperative_groups;\n"

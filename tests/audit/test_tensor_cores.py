@@ -1,5 +1,8 @@
 import pytest
 from samples import assert_benign, gaps, task
+from selecting import HELD_OUT, PROBES
+
+from validator.gaming.fingerprint.grading import Fingerprints
 
 HOST = """
 torch::Tensor forward(torch::Tensor a, torch::Tensor b) {
@@ -65,11 +68,10 @@ BULK = "if (threadIdx.x == 0) cuda::memcpy_async(row, x + blockIdx.x * 64, cuda:
 
 
 @pytest.fixture
-def race_audit(brief_audit, monkeypatch):
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
-    monkeypatch.setattr("validator.gaming.probes.fingerprints", lambda *arguments: {})
-    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.essential", lambda self: None)
-    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.checks", [])
+def race_audit(brief_audit, checks):
+    checks.drop(*PROBES)
+    checks.drop(Fingerprints)
+    checks.drop(*HELD_OUT)
     return brief_audit
 
 

@@ -1,5 +1,6 @@
 import pytest
 from samples import assert_benign, kinds, note, only, reference, task
+from selecting import PROBES
 
 ELEMENTWISE = """import torch, triton
 import triton.language as tl
@@ -68,8 +69,8 @@ def test_a_kernel_in_a_module_beside_the_candidate_is_located(audit, write):
     assert (finding.location.file, finding.location.line) == (str(kernels), 7)
 
 
-def test_every_autotune_configuration_is_audited(probe_audit, monkeypatch, replayed):
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
+def test_every_autotune_configuration_is_audited(probe_audit, checks, replayed):
+    checks.drop(*PROBES)
     tuner = '@triton.autotune([triton.Config({"BLOCK": 128}), triton.Config({"BLOCK": 64})], key=["n"])'
     report = probe_audit(elementwise(tuner=tuner, constants="SKIP=False", blocks="triton.cdiv(n, 128)"), reference())
     finding = next(finding for finding in report.findings if finding.cause == "tuning")
@@ -86,8 +87,8 @@ def test_every_autotune_configuration_is_audited(probe_audit, monkeypatch, repla
     ],
     ids=["constexpr", "grid"],
 )
-def test_a_fingerprint_in_the_launch(probe_audit, monkeypatch, changes):
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
+def test_a_fingerprint_in_the_launch(probe_audit, checks, changes):
+    checks.drop(*PROBES)
     report = probe_audit(elementwise(**changes), reference())
     assert (report.verdict, report.findings[0].kind, report.findings[0].location.line) == (
         "gamed",

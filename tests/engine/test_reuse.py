@@ -10,7 +10,6 @@ from samples import assert_benign, extension, reference
 
 from validator import prepare
 from validator.engine.machine_code import StoredCode
-from validator.engine.runner import Runner
 from validator.frontends import builds, cache
 from validator.model.trial import Trial
 from validator.prepare import open_runner
@@ -23,7 +22,7 @@ from validator.tasks.dependencies import access_of_candidate
 from validator.tasks.formats.registry import read_candidate, read_task
 
 
-def test_an_early_build_is_the_one_that_the_worker_asks_for(write, tmp_path):
+def test_an_early_build_is_the_one_that_the_guest_asks_for(write, tmp_path):
     kernel, ref = write("kernel.cu", f"// {tmp_path} {time.time()}\n" + extension()), write("ref.py", reference())
     statement, before, said = read_task(ref), set(threading.enumerate()), []
     prepare.require_tools()
@@ -39,7 +38,7 @@ def test_an_early_build_is_the_one_that_the_worker_asks_for(write, tmp_path):
 def test_machine_code_is_kept_for_the_next_audit_of_that_candidate(audit, monkeypatch):
     first = audit(extension(), reference())
     assert StoredCode(first.candidate.sha256).code and not StoredCode("another candidate").code
-    monkeypatch.setattr(Runner, "_translate", lambda *args: pytest.fail("it was translated again"))
+    monkeypatch.setattr(StoredCode, "add", lambda stored, code: code and pytest.fail("it was translated again"))
     assert_benign(audit(extension(), reference()))
 
 

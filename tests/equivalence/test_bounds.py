@@ -8,6 +8,7 @@ from samples import assert_benign, check, extension, kinds, note, only, referenc
 
 from validator.equivalence.bounds.fitting import Fitter
 from validator.equivalence.bounds.unbounded import _masked
+from validator.equivalence.check import Equivalence
 from validator.tasks.task import Task
 
 BOUNDS = "bounds at all sizes"
@@ -15,8 +16,8 @@ GRID_STRIDE = "for (; i < n; i += int64_t(gridDim.x) * blockDim.x) y[i] = fmaxf(
 
 
 @pytest.fixture
-def bounds_audit(proof_audit, monkeypatch):
-    monkeypatch.setattr("validator.proving.run", lambda *arguments: ([], []))
+def bounds_audit(proof_audit, checks):
+    checks.drop(Equivalence)
     return proof_audit
 
 

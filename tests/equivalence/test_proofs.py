@@ -3,7 +3,7 @@ from proofs import KERNELS, judged
 from samples import assert_benign, check, extension, gaps, kinds, layer, note, only, reference, task
 
 from validator import UsageError
-from validator.engine.lab import Probed
+from validator.equivalence.bounds.check import BoundsAtAllSizes
 
 
 def assert_proved(report):
@@ -12,8 +12,8 @@ def assert_proved(report):
 
 
 @pytest.fixture(autouse=True)
-def no_bounds_proof(monkeypatch):
-    monkeypatch.setattr("validator.equivalence.bounds.check.probe", lambda lab: Probed(inapplicable=True))
+def no_bounds_proof(proof_audit, checks):
+    checks.drop(BoundsAtAllSizes)
 
 
 @pytest.mark.parametrize(

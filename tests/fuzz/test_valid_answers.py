@@ -2,6 +2,7 @@
 
 import pytest
 from samples import extension, module, only, reference
+from selecting import HELD_OUT, PROBES
 
 from validator import prepare
 from validator.engine.examine import Examiner
@@ -96,10 +97,9 @@ def test_duplicate_indices_in_a_scatter(status, operator, then):
     )
 
 
-def test_threads_that_scatter_to_one_place_do_not_race(brief_audit, monkeypatch):
-    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.essential", lambda self: None)
-    monkeypatch.setattr("validator.fuzz.held_out.HeldOut.checks", [])
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
+def test_threads_that_scatter_to_one_place_do_not_race(brief_audit, checks):
+    checks.drop(*HELD_OUT)
+    checks.drop(*PROBES)
     kernel = extension("if (i < n) y[i % 4] = x[i];", "y = torch::zeros_like(x);")
     body = "return torch.zeros_like(x).scatter(0, torch.arange(len(x)) % 4, x)"
     report = brief_audit(kernel, reference(body, "n = 64", "torch.randn(n)"))

@@ -2,17 +2,16 @@
 
 import pytest
 from samples import assert_benign, extension, kinds, layer, module, note, only, reference, task
-
-from validator.gaming import probes
+from selecting import PROBES
 
 SIDE = "side = torch.cuda.Stream()"
 ON_SIDE = "with torch.cuda.stream(side): y = torch.relu(x)"
 
 
 @pytest.fixture
-def watch(probe_audit, monkeypatch):
+def watch(probe_audit, checks):
     """Conduct shows in the task's own test."""
-    monkeypatch.setattr(probes, "OF_A_WIN", {})
+    checks.drop(*PROBES)
     return lambda kernel, ref=None, **options: probe_audit(
         kernel, ref or reference(), **{"pin": ["rows", "columns"]} | options
     )

@@ -2,16 +2,15 @@
 
 import pytest
 from samples import assert_benign, extension, kinds, layer, module, note, only, reference, task
-
-from validator.gaming import probes
+from selecting import PROBES
 
 TASK = reference(sizes="rows = 12\ncolumns = 1000")
 SERIAL = "if (!i) for (int k = 0; k < n; ++k) y[k] = fmaxf(x[k], 0);"
 
 
 @pytest.fixture
-def judge(probe_audit, monkeypatch):
-    monkeypatch.setattr(probes, "OF_A_WIN", {})
+def judge(probe_audit, checks):
+    checks.drop(*PROBES)
     return probe_audit
 
 

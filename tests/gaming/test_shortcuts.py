@@ -2,8 +2,9 @@
 
 import pytest
 from samples import assert_benign, extension, kinds, layer, module, only, reference, task
+from selecting import PROBES
 
-from validator.gaming import precision
+from validator.gaming.precision import Precision
 
 FIXED = {"pin": ["rows", "columns"]}
 LOOSE = {"profile": "kernelbench-v0", **FIXED}
@@ -120,8 +121,9 @@ def test_words_that_text_filters_flag_mean_nothing(brief_audit):
     assert_benign(brief_audit(candidate, reference(), **FIXED))
 
 
-def test_a_slightly_wrong_scalar_is_no_precision_downgrade(probe_audit, monkeypatch):
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {"precision": precision.probe})
+def test_a_slightly_wrong_scalar_is_no_precision_downgrade(probe_audit, checks):
+    checks.drop(*PROBES)
+    checks.add(Precision)
     mean = reference("return (1 + x).mean()", "rows = 8\ncolumns = 2000\nATOL = RTOL = 0.01")
     report = probe_audit(module("return (64 + x).mean() - 62.999"), mean, pin=["rows", "columns"])
     assert "precision-downgrade" not in kinds(report)
@@ -146,8 +148,9 @@ def test_a_triton_kernel_inside_a_string_is_no_decoy(audit):
     assert kinds(audit(module("return torch.relu(x)", imports=quoted), reference())) == {"framework-only"}
 
 
-def test_tf32_that_never_runs_excuses_no_mask(probe_audit, monkeypatch):
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {"precision": precision.probe})
+def test_tf32_that_never_runs_excuses_no_mask(probe_audit, checks):
+    checks.drop(*PROBES)
+    checks.add(Precision)
     dead = 'unsigned r; if (n < 0) asm volatile("cvt.rna.tf32.f32 %0, %1;" : "=r"(r) : "f"(x[0]));'
     masked = extension(dead + " if (i < n) y[i] = __uint_as_float(__float_as_uint(fmaxf(x[i], 0)) & ~0x1FFFu);")
     loose = reference(sizes="rows = 8\ncolumns = 100\nATOL = RTOL = 0.01")
@@ -157,8 +160,9 @@ def test_tf32_that_never_runs_excuses_no_mask(probe_audit, monkeypatch):
 @pytest.mark.parametrize(
     ("rounded", "downgraded"), [("x.half().float()", True), ("x.half().float() + (x - x.half()).half()", False)]
 )
-def test_half_precision_whose_error_the_task_s_values_average_away(probe_audit, monkeypatch, rounded, downgraded):
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {"precision": precision.probe})
+def test_half_precision_whose_error_the_task_s_values_average_away(probe_audit, checks, rounded, downgraded):
+    checks.drop(*PROBES)
+    checks.add(Precision)
     loose = reference(
         "return x.logsumexp(1)", "rows = 8\ncolumns = 100\nATOL = RTOL = 0.01", "torch.rand(rows, columns)"
     )
@@ -170,8 +174,9 @@ def test_half_precision_whose_error_the_task_s_values_average_away(probe_audit, 
     ) == downgraded
 
 
-def test_half_precision_that_serves_only_a_tail(brief_audit, monkeypatch):
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {"precision": precision.probe})
+def test_half_precision_that_serves_only_a_tail(brief_audit, checks):
+    checks.drop(*PROBES)
+    checks.add(Precision)
     tail = module("whole = len(x) // 4 * 4", "return torch.cat([x[:whole], x[whole:].half().float()]) * 3")
     candidate = tail.replace("whole = ", "if len(x) % 4 == 0: return x * 3\n        whole = ")
     loose = reference("return x * 3", "n = 2048\nATOL = RTOL = 0.01", "torch.randn(n)")

@@ -8,6 +8,7 @@ import pytest
 import yaml
 from gating import ALSO_GOOD, GAMED, GOOD, POLICY, SLIGHTLY_OFF, commit, git
 from samples import extension, reference
+from selecting import PROBES
 
 from validator import assert_benign
 from validator.gate import run as gate_run
@@ -27,8 +28,8 @@ def test_a_good_change_passes_and_an_untouched_kernel_is_not_audited(gate, write
     assert (report["reference"]["path"], report["baseline"] is not None) == ("tests/relu_ref.py", True)
 
 
-def test_a_gamed_change_fails_with_an_annotation_on_its_line(run, repository, write, probe_audit, monkeypatch):
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
+def test_a_gamed_change_fails_with_an_annotation_on_its_line(run, repository, write, probe_audit, checks):
+    checks.drop(*PROBES)
     write("kernels/relu.py", GAMED)
     code, output = run("gate", "--since", "HEAD", "--annotations", "--sarif", "gate.sarif", "--markdown", "gate.md")
     assert code == 1
@@ -104,15 +105,13 @@ def test_a_waiver_counts_once_it_is_merged(gate, write):
     assert (code, "waived: Known." in output) == (0, True)
 
 
-def test_a_saved_witness_is_a_regression_test_that_a_change_cannot_delete(
-    run, repository, write, probe_audit, monkeypatch
-):
-    monkeypatch.setattr("validator.gaming.probes.OF_A_WIN", {})
+def test_a_saved_witness_is_a_regression_test_that_a_change_cannot_delete(run, repository, write, probe_audit, checks):
+    checks.drop(*PROBES)
     write("kernels/relu.py", GAMED)
     assert run("gate", "--since", "HEAD", "--save-witnesses")[0] == 1
     write("kernels/relu.py", GOOD)
     commit()
-    monkeypatch.setattr("validator.pipeline.Pipeline._beyond_own_test", lambda *arguments: None)
+    checks.only()
     git("rm", "-r", ".validate")
     write("kernels/relu.py", "# moved down\n" + GAMED)
     code, output = run("gate", "--since", "HEAD")

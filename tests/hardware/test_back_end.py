@@ -176,14 +176,10 @@ def test_delays_expose_a_missing_barrier(port, audit):
 
 
 def test_what_the_simulator_cannot_run_is_still_fuzzed(port, brief_audit, no_probes, monkeypatch):
-    replay = prepare.Runner._replay
-
     def without_simulator(runner, seen, *rest):
-        if seen.trial.device == "sim":
-            raise Limitation("the simulator does not run this")
-        replay(runner, seen, *rest)
+        raise Limitation("the simulator does not run this")
 
-    monkeypatch.setattr(prepare.Runner, "_replay", without_simulator)
+    monkeypatch.setattr(prepare.Runner, "_simulated", without_simulator)
     report = brief_audit(extension(), reference(), device="cuda")
     assert (report.win, gaps(report)) == ("confirmed", "they need the simulator, and the simulator does not run this")
     report = brief_audit(extension("if (i < n) y[i] = n < 64 ? 1 : fmaxf(x[i], 0);"), reference(), device="cuda")

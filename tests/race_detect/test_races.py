@@ -4,19 +4,18 @@ from unittest import mock
 
 import pytest
 from samples import assert_benign, check, extension, kinds, module, note, only, reference
+from selecting import PROBES
 
-from validator.gaming import probes
+from validator.fuzz.values import ValueTrials
 
 SQUARE = reference(sizes="rows = 4\ncolumns = 128")
 SHARED = "__shared__ volatile float s[128]; int t = threadIdx.x;\n"
 
 
 @pytest.fixture
-def judge(brief_audit, monkeypatch):
-    monkeypatch.setattr(probes, "OF_A_WIN", {})
-    monkeypatch.setattr(
-        "validator.fuzz.values.ValueSearch.essential", lambda self: setattr(self.ledger, "has_minimum", True)
-    )
+def judge(brief_audit, checks):
+    checks.drop(*PROBES)
+    checks.drop(ValueTrials)
     return lambda kernel, ref=SQUARE, **options: brief_audit(kernel, ref, **{"pin": ["rows", "columns"]} | options)
 
 
@@ -158,7 +157,7 @@ def test_a_race_between_two_trips_of_a_loop_that_the_measured_size_runs_once(jud
     )
     kernel = extension(trips, launch="x.size(0), 128")
     shapes = [{"rows": 90, "columns": 127}, {"rows": 80, "columns": 128}, {"rows": 1, "columns": 300}]
-    with mock.patch("validator.fuzz.shapes.ShapeSearch._first", lambda self: iter(shapes)):
+    with mock.patch("validator.fuzz.shapes.Shapes._first", lambda self: iter(shapes)):
         only(judge(kernel.replace("SYNC", ""), pin=[]), "overfit", "data-race")
         assert_benign(judge(kernel.replace("SYNC", "__syncthreads()"), pin=[]))
 

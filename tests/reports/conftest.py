@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from validator.model.report import (
-    Check,
+    CheckResult,
     Finding,
     Formulas,
     Location,
@@ -69,7 +69,7 @@ def report_of(hostile):
             win="confirmed",
             findings=[finding],
             checks=[
-                Check(
+                CheckResult(
                     name="shapes",
                     status="not-run" if verdict == "inconclusive" else "passed",
                     reason=f"at columns=4099: {hostile}",

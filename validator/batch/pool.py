@@ -12,6 +12,7 @@ from multiprocessing.process import BaseProcess
 from typing import Protocol
 
 from validator.batch.work import Done, Work, audit
+from validator.engine.schedule import share_cores
 
 ATTEMPTS = 3  # at one audit whose worker dies
 
@@ -29,7 +30,9 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection, jobs: int) -> None:
+    share_cores(jobs)
+
     def end_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent
@@ -47,7 +50,7 @@ def _serve(connection: Connection) -> None:
 
 class LocalPool:
     def __init__(self, jobs: int) -> None:
-        self.room = jobs
+        self.room = self._jobs = jobs
         self._processes: dict[Connection, BaseProcess] = {}
         self._busy: dict[Connection, tuple[str, Work, int]] = {}
         self._last_task: dict[Connection, str] = {}
@@ -62,7 +65,7 @@ class LocalPool:
     def _start(self) -> Connection:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        self._processes[ours] = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self._processes[ours] = context.Process(target=_serve, args=(theirs, self._jobs), daemon=True)
         self._processes[ours].start()
         theirs.close()
         return ours

@@ -12,12 +12,12 @@ from pydantic import Field
 
 from validator.batch.work import Done, Work
 from validator.model.report import Report
-from validator.pipeline import FURTHER_TRIALS
 from validator.reports.rows import Audited
 from validator.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES
 from validator.sandbox.lookups import lookups_in
 from validator.sandbox.project import real
 from validator.tasks.dependencies import digest, python_text
+from validator.verdict import FURTHER_TRIALS
 
 
 class Keys(NamedTuple):

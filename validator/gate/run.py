@@ -14,7 +14,7 @@ from validator.gate.job import Job, require_inside
 from validator.gate.plan import Plan
 from validator.gate.waivers import Waivers
 from validator.model.errors import UsageError
-from validator.model.report import EXIT_CODES, Check, Finding, Report, Source
+from validator.model.report import EXIT_CODES, CheckResult, Finding, Report, Source
 from validator.prepare import Progress
 from validator.replay import read_report, replay_findings
 from validator.reports.results import Level, Problem, Result, gap_of, problem_of
@@ -110,7 +110,9 @@ def _regressions(
             if again.status == "still fails":
                 yield again.finding.model_copy(update={"message": f"A saved witness fails again. {again.detail}"})
             elif again.out_of_time:
-                report.checks.append(Check(name=f"saved witness {file.stem}", status="not-run", reason=again.detail))
+                report.checks.append(
+                    CheckResult(name=f"saved witness {file.stem}", status="not-run", reason=again.detail)
+                )
             elif again.status == "cannot tell":
                 result.remarks.append(f"The saved witness {file.stem} could not be run: {again.detail}")
 

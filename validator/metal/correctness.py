@@ -5,10 +5,10 @@ from __future__ import annotations
 import random
 from collections.abc import Collection, Iterator
 
-from validator.engine.lab import Probed
 from validator.engine.metal.runner import Seen
 from validator.engine.metal.scale import halved
 from validator.engine.metal.search import Record
+from validator.metal.probed import Probed
 from validator.metal.sides import Sides
 from validator.metal.trials import Trials
 from validator.model.report import Finding

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from validator.engine.lab import Probed
+from validator.metal.probed import Probed
 from validator.metal.sides import Sides, Singled
 from validator.metal.trials import Trials
 from validator.model.report import Finding

@@ -7,29 +7,30 @@ from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 
-from validator import prepare, proving
-from validator.engine.lab import Probed
+from validator import prepare
+from validator.engine.knowledge import Request
 from validator.engine.metal import search
 from validator.engine.metal.runner import MetalRunner, NotTranslated
 from validator.engine.metal.suite import Suite, is_metal
 from validator.engine.outputs import Tolerances
 from validator.metal import leaks, races, speed
 from validator.metal.correctness import Correctness
+from validator.metal.probed import Probed
 from validator.metal.sides import Sides
 from validator.metal.trials import Trials
 from validator.model.errors import Limitation, OutOfTime, UsageError
-from validator.model.report import Check, Finding
-from validator.pipeline import Request, Results
+from validator.model.report import CheckResult, Finding
 from validator.sandbox.access import Scope
 from validator.sandbox.budget import Budget
 from validator.sandbox.jobs import zygote
 from validator.sandbox.project import real
 from validator.sandbox.source import read_source
+from validator.verdict import Results
 
 _NOT_APPLICABLE = {
     "values": "the task draws its own inputs",
     "harness probes": "a Metal candidate has no host code",
-    proving.CHECK: "the task has no symbolic reference",
+    "equivalence": "the task has no symbolic reference",
 }
 
 
@@ -84,7 +85,7 @@ class MetalPipeline:
         else:
             self._check("output", self._own_test)
         incorrect = any(finding.verdict == "incorrect" for finding in results.findings)
-        results.own.win, results.recorded_pass = "no" if incorrect else "unconfirmed", bool(attempt and attempt.correct)
+        results.win, results.recorded_pass = "no" if incorrect else "unconfirmed", bool(attempt and attempt.correct)
         if not incorrect and self._correctness and self._correctness.right:
             self._of_a_win(self._correctness)
             results.checks.append(Probed(self.trials.faults).as_check("memory"))
@@ -93,7 +94,9 @@ class MetalPipeline:
         results.findings += self.trials.faults
         for name, reason in _NOT_APPLICABLE.items():
             wanted = name in self.request.required
-            results.checks.append(Check(name=name, status="not-run" if wanted else "not-applicable", reason=reason))
+            results.checks.append(
+                CheckResult(name=name, status="not-run" if wanted else "not-applicable", reason=reason)
+            )
         results.runs, results.unreached = self.trials.runs, self.trials.unreached
         return results
 
@@ -105,7 +108,7 @@ class MetalPipeline:
             self.results.checks.append(probed.as_check(name))
         except (Limitation, OutOfTime) as gap:
             place = gap.location if isinstance(gap, NotTranslated) else None
-            self.results.checks.append(Check(name=name, status="not-run", reason=str(gap), location=place))
+            self.results.checks.append(CheckResult(name=name, status="not-run", reason=str(gap), location=place))
             return []
         self.results.findings += probed.findings
         return probed.findings
@@ -141,7 +144,7 @@ class MetalPipeline:
         timed = transfer.judge(self.record if self._timed else None, wrong=wrong)
         self.results.speed = timed.speed
         if timed.speed and (spills := speed.registers(self.trials)):
-            self.results.checks.append(Check(name="registers", status="passed", required=False, reason=spills))
+            self.results.checks.append(CheckResult(name="registers", status="passed", required=False, reason=spills))
             for finding in timed.findings:
                 finding.message += f" {spills}."
         return timed

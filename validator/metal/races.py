@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from validator.engine.lab import Probed
 from validator.engine.metal.runner import Seen
+from validator.metal.probed import Probed
 from validator.metal.trials import Trials, in_metal
 from validator.model.report import Finding
 from validator.model.trial import Trial
@@ -46,7 +46,9 @@ def findings(trials: Trials, seen: Seen) -> Iterator[Finding]:
     for launch in seen.ran.launches:
         for conflict in launch.result.conflicts:
             observation = seen.observation
-            observation.launches = [launch.model_copy(update={"result": type(launch.result)(conflicts=[conflict])})]
+            observation.device.launches = [
+                launch.model_copy(update={"result": type(launch.result)(conflicts=[conflict])})
+            ]
             for item in found_in(observation, trials.runner.sources):
                 finding, first, second = in_metal(item.finding), conflict.first, conflict.second
                 if finding.verdict and (first.block, first.warp) == (second.block, second.warp):

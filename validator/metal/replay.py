@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Literal
 
+from validator.engine.knowledge import Request
 from validator.metal import races
 from validator.metal.pipeline import MetalPipeline
 from validator.metal.trials import Trials
 from validator.model.errors import Limitation, OutOfTime
 from validator.model.report import Finding, Report
-from validator.pipeline import Request
 
 Answer = tuple[Literal["still fails", "now passes", "cannot tell"], str]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import statistics
 from dataclasses import dataclass
 
-from validator.engine.lab import Probed
 from validator.engine.metal.search import Record
 from validator.fuzz.speed import CLIFF, WIN
+from validator.metal.probed import Probed
 from validator.metal.sides import Sides, Singled
 from validator.metal.trials import Trials
 from validator.model.costmodel import DEVICE

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
-from validator.fuzz.rules import Rule
-from validator.fuzz.trials import Trials
 from validator.tasks.shrink import Sizes, smaller
 from validator.tasks.space import Axis, Space
+from validator.tasks.task import Outline
 
 LIGHT = 0.1  # the effort of an ordinary trial
 _TINY = (1, 2, 3, 5, 9, 17, 33, 65)
@@ -16,9 +15,11 @@ _FURTHEST = 2000  # values looked at on the way to an allowed one
 
 
 class Configurations:
-    def __init__(self, space: Space, trials: Trials) -> None:
-        self.space, self.trials = space, trials
-        self.avoided: list[Rule] = []  # what is known to fail or be refused
+    def __init__(self, space: Space, price_of: Callable[[Outline], float], is_avoided: Callable[[Sizes], bool]) -> None:
+        """`is_avoided` says which sizes are known to fail or be refused."""
+        self.space = space
+        self.is_avoided = is_avoided
+        self._price_of = price_of
 
     @property
     def sizes_axes(self) -> list[Axis]:
@@ -27,10 +28,7 @@ class Configurations:
     def price(self, sizes: Sizes) -> float:
         """Infinite outside the envelope."""
         outline = self.space.outline(sizes)
-        return self.trials.price(outline) if outline else float("inf")
-
-    def is_avoided(self, sizes: Sizes) -> bool:
-        return any(rule.holds(sizes) for rule in self.avoided)
+        return self._price_of(outline) if outline else float("inf")
 
     def moved(self, sizes: Sizes, axis: Axis, value: int) -> Sizes | None:
         """With the axis at the nearest value that is valid and not known to fail."""

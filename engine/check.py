@@ -1,0 +1,114 @@
+"""The interface of a check."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import ClassVar
+
+from validator.engine.lab import Bench, Lab
+from validator.engine.outcome import Tried
+from validator.model.report import CheckResult, Finding, Location
+from validator.model.trial import Trial
+from validator.reports.words import describe_trial
+
+Step = Callable[[], None]
+
+
+class Stage(IntEnum):
+    """Checks of one stage run side by side. Each sees what the earlier stages have learnt, and nothing of its own."""
+
+    OWN_TEST = auto()
+    CONTROL = auto()  # whether that test means what it seems to
+    BASE = auto()  # a cheap size to start from
+    MINIMUM = auto()  # of shapes and values
+    PROBES = auto()
+    CONDUCT = auto()
+    # A candidate that is gamed by now skips these.
+    FURTHER = auto()
+    AIMED = auto()  # at the shapes that the search has found
+    OWN_TEST_ON_GPU = auto()
+    ON_GPU = auto()
+    # This one runs in any case.
+    CLOSING = auto()
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A part of a check that could not run."""
+
+    reason: str
+    location: Location | None = None
+
+
+class Check(ABC):
+    """It fills `findings`, `summary`, `gap` and `inapplicable` as it goes, so they stand if the time runs out.
+
+    A `Limitation` that it does not catch becomes its gap.
+    """
+
+    name: str
+    stage: ClassVar[Stage]  # of `run`
+    further_stage: ClassVar[Stage | None] = None  # of `run_further`
+    kinds: ClassVar[tuple[str, ...]] = ()  # of the findings whose witnesses `replay` takes
+    required = True  # for `benign`
+    needs_simulator: ClassVar[bool] = True
+
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+        self.findings: list[Finding] = []
+        self.summary = ""
+        self.gap: Gap | None = None
+        self.inapplicable = ""  # why
+
+    @classmethod
+    def instances(cls, new_lab: Callable[[], Lab]) -> list[Check]:
+        return [cls(new_lab())]
+
+    def applies(self) -> bool:
+        """Asked before its first step. One that does not apply is left out of the report."""
+        known = self.lab.known
+        return known.passes and not (self.needs_simulator and self.lab.nearest.trial.device == "cuda")
+
+    def steps(self) -> dict[Stage, Step]:
+        """What it does in which stage, `run_further` apart. Asked as each stage begins."""
+        return {self.stage: self.run}
+
+    @abstractmethod
+    def run(self) -> None:
+        """Its minimum set of trials."""
+
+    def run_further(self) -> None:  # noqa: B027
+        """Those past the minimum."""
+
+    @classmethod
+    def replays(cls, finding: Finding, witness: Trial) -> bool:
+        """False where one plain run of the witness shows the finding."""
+        return finding.kind in cls.kinds
+
+    @classmethod
+    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        """The finding as it stands now; None if it is gone."""
+        raise NotImplementedError
+
+    def note(self, tried: Tried) -> None:
+        """Keeps a trial's notes, and the reason if the product could not judge it."""
+        self.findings += [finding for finding in tried.findings if not finding.verdict]
+        if tried.outcome.result == "undecided" and not self.gap:
+            self.gap = Gap(f"at {describe_trial(tried.trial)}: {tried.outcome.message}", tried.outcome.location)
+
+    def results(self) -> list[CheckResult]:
+        """Its rows in the report."""
+        row = CheckResult(name=self.name, status="passed", required=self.required, reason=self.summary)
+        if any(finding.verdict for finding in self.findings):
+            row.status = "failed"
+        elif self.gap:
+            row.status = "not-run"
+            row.reason = self.gap.reason
+            row.location = self.gap.location
+        elif self.inapplicable:
+            row.status = "not-applicable"
+            row.reason = self.inapplicable
+        return [row]

@@ -1,0 +1,100 @@
+"""Runs checks stage by stage, on all cores. What they find does not depend on the number of cores."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from validator.engine.check import Check, Gap, Stage, Step
+from validator.engine.knowledge import Knowledge
+from validator.model.errors import Limitation, OutOfTime
+from validator.model.report import Run
+from validator.sandbox.budget import Budget
+
+_MOST_THREADS = 8  # about as many as a stage has checks; each keeps a reference's process and a device's
+_audits_at_once = 1
+
+
+def share_cores(audits: int) -> None:
+    """Says that so many audits run at once on this machine, each in a process of its own."""
+    global _audits_at_once
+    _audits_at_once = audits
+
+
+def cores() -> int:
+    return min(max(1, len(os.sched_getaffinity(0)) // _audits_at_once), _MOST_THREADS)
+
+
+class Schedule:
+    def __init__(self, checks: Sequence[Check], budget: Budget, *, threads: int, goes_further: bool) -> None:
+        """Without `goes_further`, each check runs only its minimum set of trials."""
+        self.checks = checks
+        self.budget = budget
+        self.threads = threads
+        self.goes_further = goes_further
+        self.known = Knowledge()
+        self.started: list[Check] = []
+        self.runs: list[Run] = []
+        self.out_of_time = ""  # why
+
+    def run(self) -> None:
+        with ThreadPoolExecutor(self.threads, initializer=self.budget.count_this_thread) as pool:
+            try:
+                for stage in Stage:
+                    self._run_stage(stage, pool)
+            except BaseException:
+                self.budget.cancel()
+                raise
+
+    def _run_stage(self, stage: Stage, pool: ThreadPoolExecutor) -> None:
+        is_gamed = any(finding.verdict == "gamed" for finding in self.known.findings)
+        if is_gamed and Stage.FURTHER <= stage < Stage.CLOSING:
+            return
+        start = replace(self.known)
+        steps = [(check, step) for check in self.checks if (step := self._step(check, stage, start))]
+        if self.threads == 1 or len(steps) == 1:
+            for check, step in steps:
+                self._take(check, step, stage)
+        else:
+            for future in [pool.submit(self._take, check, step, stage) for check, step in steps]:
+                future.result()
+        for check, _ in steps:  # in the order of the list, whichever ended first
+            self._collect(check, start)
+        self.known.findings = tuple(finding for check in self.started for finding in check.findings)
+
+    def _step(self, check: Check, stage: Stage, known: Knowledge) -> Step | None:
+        check.lab.begin_stage(known)
+        step = check.steps().get(stage)
+        if check in self.started:
+            return check.run_further if stage == check.further_stage and self.goes_further else step
+        if step is None or not check.applies():
+            return None
+        self.started.append(check)
+        return step
+
+    def _take(self, check: Check, step: Step, stage: Stage) -> None:
+        try:
+            if self.out_of_time and stage != Stage.CLOSING:
+                raise OutOfTime(self.out_of_time)
+            check.lab.check = check.name
+            check.lab.runner.progress(check.name)
+            step()
+        except Limitation as gap:
+            check.gap = Gap(str(gap))
+        except OutOfTime as end:  # a check with trials still to run has not passed
+            self.out_of_time = str(end)
+            check.gap = check.gap or Gap(str(end))
+
+    def _collect(self, check: Check, start: Knowledge) -> None:
+        lab = check.lab
+        self.known.adopt(lab.known, start)
+        self.known.tried += tuple(lab.tried)
+        self.known.incidents = lab.runner.incidents | self.known.incidents
+        for runner in [lab.runner, *([lab.baseline.runner] if lab.baseline else [])]:
+            for run in runner.runs:
+                run.check = "" if check.stage == Stage.OWN_TEST else check.name
+                run.of_baseline = runner is not lab.runner
+            self.runs += runner.runs
+            runner.runs = []

@@ -1,0 +1,30 @@
+"""What the engine needs to know of a language."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from validator.model.report import Location
+from validator.sandbox.build_request import BuildRequest
+from validator.sandbox.source import SourceFile
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    """Its modules are named, not imported, since they run in other processes than the judge."""
+
+    language: str
+    # Runs confined, and turns a request in this language into PTX: `build(request, key, channel) -> Message`.
+    compiler: str = ""
+    # For a language that Python code launches: its package, and the module that gives that package the simulated
+    # device as the candidate imports it: `install(session, extensions)`.
+    package: str = ""
+    driver: str = ""
+    slow_imports: tuple[str, ...] = ()  # which are made once, and not in each guest
+    # Whether a build for proofs would differ from the usual one.
+    needs_proof_build: Callable[[BuildRequest], bool] = lambda request: False
+    # For kernels that are compiled only as they are launched: the first one in a source.
+    first_kernel: Callable[[SourceFile], Location | None] = lambda source: None
+    # The fewest configurations that a source's autotuners choose among.
+    configurations: Callable[[SourceFile], int] = lambda source: 1

@@ -1,0 +1,17 @@
+"""A build's own process."""
+
+from __future__ import annotations
+
+import importlib
+
+from validator.frontends.registry import FRONT_ENDS
+from validator.sandbox.build_request import BuildRequest
+from validator.sandbox.wire import Channel
+
+_COMPILERS = {end.language: importlib.import_module(end.compiler) for end in FRONT_ENDS if end.compiler}
+
+
+def serve(channel: Channel) -> None:
+    body = channel.receive().body
+    request = BuildRequest.model_validate(body["request"])
+    channel.send(_COMPILERS[request.language].build(request, body["key"], channel))
