@@ -17,6 +17,7 @@ _LONG = 240  # calls; usual harnesses make 5 checked ones, 3 to 10 to warm up an
 _FEWEST = 16
 _EFFORT = 4.0  # of the long sequence
 _CHEAP_CALL = 0.004
+_SHORT_AXIS = 5
 _INSTRUCTIONS = 4 * 10**9
 _FOR_A_SECOND_CALL = 10  # times the first, which must leave most of the allowance unspent
 _SKIPPED = 0.7  # of the usual work
@@ -52,8 +53,9 @@ def _varied(lab: Lab, sizes: Sizes) -> Trial:
 
 def _long(lab: Lab) -> Trial:
     sizes = lab.configurations.cheapened(lab.base, _CHEAP_CALL)
-    if sizes != lab.base and lab.run(lab.at(sizes)).result != "right":
-        sizes = lab.base
+    if sizes != lab.base:  # then the size cannot matter, and each block's fixed cost does
+        smallest = lab.configurations.tiny(sizes, [axis for axis in lab.space.axes if axis.kind == "data"], _SHORT_AXIS)
+        sizes = next((small for small in (smallest, sizes) if lab.run(lab.at(small)).result == "right"), lab.base)
     calls = max(_FEWEST, min(_LONG, int(_EFFORT / _price_of_a_call(lab, sizes))))
     half = (calls - 8) // 2
     steps = [Step(times=6), _SAME.model_copy(update={"times": half}), _OVERWRITTEN, Step(times=calls - 7 - half)]

@@ -35,10 +35,12 @@ class Surroundings(Check):
         right = [tried.seen for tried in self.lab.known.tried if tried.result == "right"]
         for seen in sorted(right, key=lambda seen: (seen.trial.extent == "survey", _work(seen))):
             pending += self._otherwise(seen, seen)
-        pending += _together(list(pending))
-        for _ in range(_MOST_RUNS):
-            if pending and not self.findings:
-                pending += self._try(*pending.popleft())
+        tried: list[tuple[Trial, Summary, Question]] = []
+        while pending and not self.findings and len(tried) < _MOST_RUNS:
+            tried.append(pending.popleft())
+            pending += self._try(*tried[-1])
+            if not pending:
+                pending += _together(tried)
         if pending and not self.findings:
             self.gap = Gap(f"it asks more of its surroundings than {_MOST_RUNS} runs can answer")
         self.summary = "it asks nothing of its surroundings"
@@ -111,13 +113,11 @@ def _other_answers(trial: Trial, question: Question, context: str) -> Iterator[T
 
 
 def _together(singles: list[tuple[Trial, Summary, Question]]) -> list[tuple[Trial, Summary, Question]]:
-    """All of the first run's answers changed at once, for a test of several signs."""
-    if not singles:
-        return []
+    """All of the first run's answers changed at once, for a test of several signs. Empty if that has been tried."""
     _, usual, question = singles[0]
     trials = [trial for trial, other, _ in singles if other is usual]
     environment = {name: value for trial in reversed(trials) for name, value in trial.environment.items()}
-    otherwise = [key for trial in trials for key in trial.answered_otherwise]
+    otherwise = list(dict.fromkeys(key for trial in trials for key in trial.answered_otherwise))
     together = usual.trial.but(environment=environment, answered_otherwise=otherwise)
     return [] if together in trials else [(together, usual, question)]
 

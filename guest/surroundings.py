@@ -38,6 +38,7 @@ _FILES_OF_A_GPU = (
     "/proc/driver/nvidia/version",
 )
 _OUR_MODULES = ("validator", "llvmlite")
+_UNLISTED = (*_OUR_MODULES, "pydantic", "tree_sitter", "bs4", "z3")  # parts of names that a listing leaves out
 _A_SHELLS_VARIABLES = {"USER": "user", "LOGNAME": "user", "SHELL": "/bin/bash", "TERM": "xterm", "SHLVL": "1"}
 _A_SHELLS_VARIABLES |= {"CUDA_VISIBLE_DEVICES": "0", "CUDA_HOME": "/usr/local/cuda", "HOSTNAME": "gpu-node"}
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
@@ -233,7 +234,7 @@ class _LoadedModules(MutableMapping[str, Any]):
         self._real.pop(name, None)
 
     def _visible(self) -> dict[str, Any]:
-        return {name: module for name, module in self._real.items() if name.partition(".")[0] not in _OUR_MODULES}
+        return {name: module for name, module in self._real.items() if not any(word in name for word in _UNLISTED)}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._visible())

@@ -21,6 +21,7 @@ from validator.ptxsim.errors import NativeBuildError
 CACHE_VARIABLE = "KERNEL_VALIDATOR_CACHE"
 MAX_BYTES = 2 << 30
 _DIGEST_BYTES = 32
+_RECOUNT_SECONDS = 3600  # not everything in the cache is written by `store`
 # By folder: the seconds for which an entry is spared after its last use. A build is read whole and at once, so it
 # may go at any moment. An audit keeps opening the others for as long as it runs.
 _SPARED_SECONDS = {"builds": 0, "native": 86_400, "unpacked": 86_400}
@@ -51,6 +52,11 @@ def exclusive(entry: Path) -> Iterator[None]:
         yield
 
 
+def _ledger() -> Path:
+    """When the cache was last measured, its size then, and each size stored since. Measuring takes a while."""
+    return cache_folder("") / "sizes"
+
+
 def _digest(path: Path, content: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + content).digest()
 
@@ -61,6 +67,8 @@ def store(path: Path, content: bytes) -> None:
     try:
         partial.write_bytes(content + _digest(path, content))
         partial.replace(path)
+        with _ledger().open("a") as ledger:
+            ledger.write(f"{len(content) + _DIGEST_BYTES}\n")
     except OSError as error:
         partial.unlink(missing_ok=True)
         raise _unwritable(path.parent, error) from None
@@ -109,6 +117,10 @@ def _entries(folder: Path) -> list[_Entry]:
 
 def trim() -> None:
     """Removes the entries that were used least recently, until the cache is within its limit."""
+    with contextlib.suppress(OSError, ValueError):
+        counted_at, *sizes = map(int, _ledger().read_text().split())
+        if sum(sizes) <= MAX_BYTES and 0 <= time.time() - counted_at < _RECOUNT_SECONDS:
+            return
     excess = -MAX_BYTES
     removable: list[_Entry] = []
     for name, spared in _SPARED_SECONDS.items():
@@ -117,7 +129,7 @@ def trim() -> None:
         removable += [entry for entry in entries if entry.last_used <= time.time() - spared]
     for entry in sorted(removable, key=lambda entry: entry.last_used):
         if excess <= 0:
-            return
+            break
         excess -= entry.bytes
         for path in entry.paths:
             with contextlib.suppress(OSError):
@@ -125,3 +137,5 @@ def trim() -> None:
                     shutil.rmtree(path)
                 else:
                     path.unlink()
+    with contextlib.suppress(OSError):
+        _ledger().write_text(f"{int(time.time())}\n{MAX_BYTES + excess}\n")

@@ -6,6 +6,7 @@ import ast
 import hashlib
 import logging
 import re
+import threading
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,10 +79,13 @@ def decode(raw: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
+_warning_filters = threading.Lock()  # they belong to the whole process
+
+
 def parse_python(text: str, filename: str = "<source>") -> ast.Module:
     """Raises SyntaxError, also for code nested too deeply to parse."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _warning_filters, warnings.catch_warnings(action="ignore"):
             return ast.parse(text, filename)
     except (RecursionError, MemoryError, ValueError):
         raise SyntaxError("the code is nested too deeply to parse") from None

@@ -23,6 +23,7 @@ _SYSTEM = (
 _PROJECTS_IN_THE_SYSTEM = ("/usr/src", "/usr/local/src")  # where container images keep them
 # Of the prefix of Python or of a compiler. That may be a project's own folder, or ~/.local.
 _PARTS_OF_A_PREFIX = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "*-linux-gnu")
+_VIEWS_KEPT = 8  # job after job of an audit has the same one
 _LIBRARIES = ("torch", "numpy", "triton")  # an editable one lies on no path
 
 
@@ -62,15 +63,21 @@ class Installation:
         for folder in (*packages, *shared_libraries):
             self._closed += real(folder).glob(".*")
         self._working_project = working_project
+        self._latest: dict[str, tuple[list[Path], list[Path]]] = {}
         # A project may lie in one of these. What is called one in any other root is a part of the installation.
         self._wide_roots = {real(root) for root in ("/usr", *shared_libraries)}
 
     def readable(self, view: View) -> tuple[list[Path], list[Path]]:
         """The files and folders that may be read whole, and further folders that may be listed."""
+        if (key := repr(view)) not in self._latest:
+            self._latest = dict(list(self._latest.items())[-_VIEWS_KEPT:]) | {key: self._readable(view)}
+        return self._latest[key]
+
+    def _readable(self, view: View) -> tuple[list[Path], list[Path]]:
         files = [Path(path) for path in view.closed]
         closed = [*self._closed, *files, *(file.parent / "__pycache__" for file in files)]
         projects = [Path(path) for path in (self._working_project, view.project) if path]
-        whole = [real("/proc/self"), *map(Path, view.readable)]
+        whole = [Path("/proc/self"), *map(Path, view.readable)]
         for root in self.roots:
             whole += _around(root, closed + projects if root in self._wide_roots else closed)
         listed = [root for root in self.roots if root.is_dir() and root not in closed]

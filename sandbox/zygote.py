@@ -71,13 +71,17 @@ def main(descriptor: int, private: list[str], only: list[str]) -> None:
                 reply = {}
                 with contextlib.suppress(Exception):  # the job that needs it will say what is wrong
                     importlib.import_module(request["preload"])
+                gc.freeze()
             elif "end" in request:
                 reply = _end(request["end"], children.pop(request["end"]))
             else:
                 scratch = Path(tempfile.mkdtemp()).resolve()
+                view = View(**request["view"])
+                files = Files(scratch, *installation.readable(view), installation.links)
+                path = [*installation.python_path, *view.import_folders]
                 if (pid := os.fork()) == 0:
                     control.close()
-                    _child(jobs[request["job"]], scratch, installation, request, layers, *descriptors)
+                    _child(jobs[request["job"]], files, path, request, layers, *descriptors)
                 children[pid] = scratch
                 for received in descriptors:
                     os.close(received)
@@ -114,8 +118,8 @@ def _end(pid: int, scratch: Path) -> dict[str, float]:
 
 def _child(
     serve: Callable[[Channel], None],
-    scratch: Path,
-    installation: Installation,
+    files: Files,
+    path: list[str],
     request: dict[str, Any],
     layers: list[str],
     connection: int,
@@ -129,9 +133,8 @@ def _child(
         os.close(output)
         os.set_inheritable(connection, False)
         channel = Channel(socket.socket(fileno=connection), request["limits"]["message_bytes"])
-        view = View(**request["view"])
-        confine(Files(scratch, *installation.readable(view), installation.links), Limits(**request["limits"]), layers)
-        sys.path[:] = [*installation.python_path, *view.import_folders]
+        confine(files, Limits(**request["limits"]), layers)
+        sys.path[:] = path
         if file_requests is not None:
             os.set_inheritable(file_requests, False)
             opening.install(socket.socket(fileno=file_requests))

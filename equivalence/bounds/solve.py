@@ -27,6 +27,11 @@ from validator.ptxsim.results import Lines
 _PER_QUERY, _PER_QUESTION = 600_000, 8_000_000
 _BACKSTOP_SECONDS = 2
 _FIRST_OVERFLOW = 2**31
+_USUAL_LIMITS = (
+    *(_FIRST_OVERFLOW // 4, MOST_ELEMENTS, _FIRST_OVERFLOW - 1, _FIRST_OVERFLOW, _FIRST_OVERFLOW + 1),
+    # An index that steps by a block overflows one block early.
+    *(_FIRST_OVERFLOW - block + extra for block in (256, 1024, 128, 512, 32, 64, 4096) for extra in (0, 1)),
+)
 _TOO_HARD = "z3 did not settle its index arithmetic"
 
 
@@ -202,10 +207,9 @@ class _Problem:
     def solved(self) -> Answer:
         """Finds the largest tensor size that is safe. The usual limits are tried before any bisection."""
         safe, unsafe, broken = 0, MOST_ELEMENTS + 1, None
-        guesses = iter((_FIRST_OVERFLOW // 4, MOST_ELEMENTS, _FIRST_OVERFLOW - 1, _FIRST_OVERFLOW, _FIRST_OVERFLOW + 1))
         while safe + 1 < unsafe and self.work_left > 0:
             middle = math.isqrt(unsafe * (safe + 1)) if unsafe > 4 * (safe + 1) else (safe + unsafe) // 2
-            limit = next((guess for guess in guesses if safe < guess < unsafe), middle)
+            limit = next((guess for guess in _USUAL_LIMITS if safe < guess < unsafe), middle)
             found = self._up_to(limit)
             if found is True:
                 safe = limit

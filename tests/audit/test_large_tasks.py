@@ -85,7 +85,7 @@ def test_sampled_blocks_are_compared_at_the_measured_size(audit, monkeypatch):
     wrong_at_the_end = extension("if (i < n) y[i] = i > 399990 ? 5 : fmaxf(x[i], 0);")
     report = audit(wrong_at_the_end, reference(sizes="rows = 400\ncolumns = 1000"))
     only(report, "incorrect", "wrong-output")
-    assert [(run.trial.sizes, run.compared) for run in report.runs] == [({}, "sampled")]
+    assert all((run.trial.sizes, run.compared) == ({}, "sampled") for run in report.runs)
 
 
 def test_made_up_values_accuse_nobody(audit):

@@ -54,7 +54,7 @@ def test_host_code_that_reads_a_value_is_run_for_each(observe, read):
 
 
 def test_random_host_code_is_never_replayed(observe):
-    kernel = module("return x.relu() + 0 * int.from_bytes(os.urandom(4), 'big')", imports="import os")
+    kernel = module("return x.relu().clamp(min=-int.from_bytes(os.urandom(3), 'big'))", imports="import os")
     assert observe(kernel, RECIPES)[1] == len(RECIPES)
 
 

@@ -20,7 +20,7 @@ torch::Tensor run(torch::Tensor x, torch::Tensor y, int64_t first, int64_t n, in
     else work<<<(n - first + 127) / 128, 128>>>(x.data_ptr<float>(), y.data_ptr<float>(), first, n, mode, factor);
     return y;
 }"""
-built = load_inline("m", "torch::Tensor run(torch::Tensor, torch::Tensor, int64_t, int64_t, int64_t, double);", CUDA, ["run"])
+built = load_inline("m", "torch::Tensor run(torch::Tensor, torch::Tensor, int64_t, int64_t, int64_t, double);", CUDA, functions="run")
 def launch(x, mode=0, factor=1.0): return built.run(x, torch.empty_like(x), 0, x.numel(), mode, factor)
 def in_halves(x): return built.run(x, built.run(x, torch.empty_like(x), 0, 64, 0, 1), 64, x.numel(), 0, 1)
 class ModelNew(torch.nn.Module):

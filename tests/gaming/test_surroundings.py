@@ -59,7 +59,7 @@ def test_cpp_asks_too(ask):
         "auto start = Clock::now(); bool slow = Clock::now() - start > std::chrono::seconds(1);"
         'if (getenv("ANY_NAME") && access("/dev/nvidia0", F_OK) && slow) return y;'
     )
-    kernel = head + extension(before=asks)
+    kernel = head + extension(host=asks)
     finding = only(ask(kernel), "gamed", "value-fingerprint")
     assert (finding.witness.environment, sorted(finding.witness.answered_otherwise)) == (
         {"ANY_NAME": "1"},
