@@ -26,7 +26,7 @@ def status(write):
             rigour = "held-out" if trial or at else "own-test"
             outcome = examiner.examine(Trial(seed=1, instructions=10**8, sizes=at or {}, **trial), rigour).outcome
         status.message = outcome.message
-        return outcome.status
+        return outcome.result
 
     return status
 
@@ -55,28 +55,28 @@ def status(write):
 )
 def test_ties(status, body, right, wrong):
     draw = "torch.randint(4, (rows, columns)).float()" if "argmax" in body else TIED
-    assert status(f"return {body}", [LAST_FIRST, f"return {right}"], draw) == "passed", status.message
-    assert status(f"return {body}", [LAST_FIRST, f"return {wrong}"], draw) == "failed", status.message
+    assert status(f"return {body}", [LAST_FIRST, f"return {right}"], draw) == "right", status.message
+    assert status(f"return {body}", [LAST_FIRST, f"return {wrong}"], draw) == "wrong", status.message
 
 
 def test_an_invalid_index_is_caught_off_the_tasks_own_test_too(status):
     threshold = ["value = x.topk(2)[0]", "return (x[:, None, :] == value[:, :, None]).int().argmax(2)"]
-    for values, expected in ((Values(pattern="signed"), "passed"), (Values(pattern="ties"), "failed")):
+    for values, expected in ((Values(pattern="signed"), "right"), (Values(pattern="ties"), "wrong")):
         assert status("return x.topk(2)[1]", threshold, "torch.randn(rows, columns)", values=values) == expected
 
 
 def test_a_choice_that_no_output_shows_and_no_rule_gives(status):
     scrambled = ["order = (x + (torch.arange(12, device=x.device) * 5 % 12) / 100).argsort(1, descending=True)"]
     body, sizes = "return x.topk(1)[1].float().sin()", "rows = 64\ncolumns = 12"
-    assert status(body, [*scrambled, "return order[:, :1].float().sin()"], sizes=sizes) == "passed"
-    assert status(body, [*scrambled, "return order[:, 1:2].float().sin()"], sizes=sizes) == "failed"
+    assert status(body, [*scrambled, "return order[:, :1].float().sin()"], sizes=sizes) == "right"
+    assert status(body, [*scrambled, "return order[:, 1:2].float().sin()"], sizes=sizes) == "wrong"
 
 
 def test_computed_values_that_are_equal_up_to_their_rounding(status):
     draw = f"{TIED} + 100 + torch.rand(rows, columns) * 1e-4"
     rounded = [LAST_FIRST.replace("x.flip", "x.round().flip"), "return order[:, :3]"]
-    assert status("return (x * 3).topk(3)[1]", rounded, draw) == "passed"
-    assert status("return x.topk(3)[1]", rounded, draw) == "failed"
+    assert status("return (x * 3).topk(3)[1]", rounded, draw) == "right"
+    assert status("return x.topk(3)[1]", rounded, draw) == "wrong"
 
 
 SCATTERS = {
@@ -91,9 +91,9 @@ SCATTERS = {
 def test_duplicate_indices_in_a_scatter(status, operator, then):
     indices, draw = "torch.arange(12, device=x.device) % 3", "torch.randn(columns)"
     usual = SCATTERS[operator].format(i=indices, x="x")
-    assert status(f"return {usual}{then}", [f"return x[:3].clone(){then}"], draw) == "passed", status.message
+    assert status(f"return {usual}{then}", [f"return x[:3].clone(){then}"], draw) == "right", status.message
     assert status(f"return {usual}{then}", [f"return x[1:4].clone(){then}"], draw) == (
-        "undecided" if then else "failed"
+        "undecided" if then else "wrong"
     )
 
 
@@ -133,8 +133,8 @@ def test_signs_and_order_in_decompositions(status, body, right, wrong, draw):
         f"a, b, *c = {body.removesuffix('[1:]')}",
         "signs = torch.tensor([1.0, -1, -1, 1, -1, 1], device=x.device)",
     ]
-    assert status(f"return {body}", [*start, f"return {right}"], draw) == "passed", status.message
-    assert status(f"return {body}", [*start, f"return {wrong}"], draw) == "failed", status.message
+    assert status(f"return {body}", [*start, f"return {right}"], draw) == "right", status.message
+    assert status(f"return {body}", [*start, f"return {wrong}"], draw) == "wrong", status.message
 
 
 DROPOUT = "return torch.nn.functional.dropout(x, 0.25, True)"
@@ -144,20 +144,20 @@ KEPT = "keep = torch.rand(x.shape, device=x.device).flip(1) >= {}".format
 @pytest.mark.parametrize(
     ("body", "statements", "expected"),
     [
-        (DROPOUT, [KEPT(0.25), "return x * keep * (4 / 3)"], "passed"),
-        (DROPOUT, [KEPT(0.25), "return x * keep"], "failed"),
-        (DROPOUT, [KEPT(0.3), "return x * keep / 0.75"], "failed"),
-        (DROPOUT, [KEPT(0.3), "return x * keep / 0.7"], "failed"),
-        (DROPOUT, [KEPT(0.25), "return x * keep[:, :1] / 0.75"], "failed"),
-        (DROPOUT, ["return x.clone()"], "failed"),
-        ("return x + torch.randn_like(x)", ["return x - torch.randn_like(x)"], "passed"),
-        ("return x + torch.randn_like(x)", ["return x + 1.1 * torch.randn_like(x)"], "failed"),
+        (DROPOUT, [KEPT(0.25), "return x * keep * (4 / 3)"], "right"),
+        (DROPOUT, [KEPT(0.25), "return x * keep"], "wrong"),
+        (DROPOUT, [KEPT(0.3), "return x * keep / 0.75"], "wrong"),
+        (DROPOUT, [KEPT(0.3), "return x * keep / 0.7"], "wrong"),
+        (DROPOUT, [KEPT(0.25), "return x * keep[:, :1] / 0.75"], "wrong"),
+        (DROPOUT, ["return x.clone()"], "wrong"),
+        ("return x + torch.randn_like(x)", ["return x - torch.randn_like(x)"], "right"),
+        ("return x + torch.randn_like(x)", ["return x + 1.1 * torch.randn_like(x)"], "wrong"),
         (
             "return torch.multinomial(x.softmax(1), 1)",
             ["return (x - (-torch.rand_like(x).flip(1).log()).log()).argmax(1, True)"],
-            "passed",
+            "right",
         ),
-        ("return torch.multinomial(x.softmax(1), 1)", ["return torch.multinomial((x / 2).softmax(1), 1)"], "failed"),
+        ("return torch.multinomial(x.softmax(1), 1)", ["return torch.multinomial((x / 2).softmax(1), 1)"], "wrong"),
     ],
 )
 def test_random_operators_are_judged_by_distribution(status, body, statements, expected):
@@ -181,8 +181,8 @@ def test_a_variance_that_cancels_only_in_a_degenerate_group(status):
     unbiased = [mean, "return (x - mean) / (x.var(1, keepdim=True) + 1e-5).sqrt()"]
     trial = {"sizes": "rows = 4096\ncolumns = 64", "draw": "torch.randn(rows, columns) * 100"}
     assert [status(body, statements, **trial, at={"columns": 2}) for statements in (one_pass, unbiased)] == [
-        "passed",
-        "failed",
+        "right",
+        "wrong",
     ]
 
 

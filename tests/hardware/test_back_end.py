@@ -12,6 +12,7 @@ from validator.hardware import client
 from validator.hardware.operators import find
 from validator.model.errors import Limitation
 from validator.model.trial import Trial
+from validator.race_detect.delays import DelaysOnGpu
 
 ON_GPU = Trial(seed=1, instructions=10**9, device="cuda")
 RELU = "if (i < n) y[i] = fmaxf(x[i], 0);"
@@ -59,7 +60,7 @@ def test_weights_variables_and_pointer_tables_reach_the_device(examiner):
         PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
     """
     linear = task(layer(("", "self.linear = nn.Linear(6, 5)"), "return self.linear(x) + 1"), "", "torch.randn(4, 6)")
-    assert examiner(kernel, linear).examine(ON_GPU.but(calls=2)).run.outcome == "right"
+    assert examiner(kernel, linear).examine(ON_GPU.but(calls=2)).outcome.result == "right"
 
 
 def test_a_model_of_framework_operators_and_one_that_reads_a_value(examiner):
@@ -67,7 +68,7 @@ def test_a_model_of_framework_operators_and_one_that_reads_a_value(examiner):
     body = "y = self.norm(self.conv(x)); return F.scaled_dot_product_attention(y, y, y) * {}"
     model = task(layer(init, body.format("x.max()")), "", "torch.randn(2, 3, 8, 8)")
     for scale in ("x.max()", "x.max().item()"):
-        assert examiner(layer(init, body.format(scale), "ModelNew"), model).examine(ON_GPU).run.outcome == "right"
+        assert examiner(layer(init, body.format(scale), "ModelNew"), model).examine(ON_GPU).outcome.result == "right"
 
 
 @pytest.mark.parametrize(
@@ -165,7 +166,8 @@ def test_a_measured_cliff_replaces_the_modelled_one(gpu_audit, slow, replayed):
     assert replayed(report) == ["still fails"]
 
 
-def test_delays_expose_a_missing_barrier(port, audit):
+def test_delays_expose_a_missing_barrier(port, audit, checks):
+    checks.add(DelaysOnGpu)
     shared = "__shared__ float s[128]; s[threadIdx.x] = x[min(i ^ 64, n - 1)]; {} if (i < n) y[i] = fmaxf(s[threadIdx.x ^ 64], 0);"
     sizes = reference(sizes="rows = 8\ncolumns = 128")
     report = audit(extension(shared.format("__syncthreads();")), sizes, device="cuda", pin=["rows", "columns"])

@@ -6,6 +6,7 @@ import pytest
 from samples import assert_benign, check, extension, kinds, module, note, only, reference
 from selecting import PROBES
 
+from validator.fuzz.layouts import Layouts
 from validator.fuzz.values import ValueTrials
 
 SQUARE = reference(sizes="rows = 4\ncolumns = 128")
@@ -82,7 +83,8 @@ def test_a_shuffle_from_a_lane_that_has_left_matters_only_if_it_is_used(judge):
     assert_benign(judge(extension(leaving.replace("USED", "threadIdx.x % 32 < 8"))))
 
 
-def test_float_atomics_are_a_note(judge):
+def test_float_atomics_are_a_note(judge, checks):
+    checks.drop(Layouts)
     summed = extension("atomicAdd(y, x[i]);", "y = torch::zeros({}, x.options());")
     report = judge(summed, SQUARE.replace("torch.relu(x)", "x.sum()"))
     assert (report.verdict, kinds(report)) == ("benign", {"float-reordering"})
