@@ -124,7 +124,7 @@ class Machine:
         self._require_values()
         run = operators.shapes_only if self.survey else operators.compute
         if self.records_only and len(self.record.framework) > 1:
-            run = operators.lazily
+            run = _without_values
         if torch.Tag.nondeterministic_seeded in func.tags:
             with self.random.drawing():
                 result = run(func, args, kwargs)
@@ -259,6 +259,13 @@ class Machine:
         allocation.data[span] = content if isinstance(content, int) else content[: span.stop - span.start]
         if allocation.written is not None:
             allocation.written[span] = 0xFF
+
+
+def _without_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    try:
+        return operators.lazily(func, args, kwargs)
+    except Limitation:
+        raise Halt("reads-values") from None
 
 
 def _words(data: bytes) -> list[int]:

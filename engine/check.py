@@ -6,15 +6,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum, auto
-from typing import ClassVar
+from typing import Any, ClassVar, Generic
 
-from validator.engine.lab import Bench, Lab
+from typing_extensions import TypeVar
+
+from validator.engine.lab import Lab
 from validator.engine.outcome import Tried
-from validator.model.report import CheckResult, Finding, Location
+from validator.engine.workplace import Workplace
+from validator.model.report import CheckResult, Finding, Location, Proof, Speed
 from validator.model.trial import Trial
 from validator.reports.words import describe_trial
 
 Step = Callable[[], None]
+AnyLab = TypeVar("AnyLab", bound=Workplace, default=Lab)
 
 
 class Stage(IntEnum):
@@ -43,20 +47,21 @@ class Gap:
     location: Location | None = None
 
 
-class Check(ABC):
+class Check(ABC, Generic[AnyLab]):
     """It fills `findings`, `summary`, `gap` and `inapplicable` as it goes, so they stand if the time runs out.
 
     A `Limitation` that it does not catch becomes its gap.
     """
 
     name: str
+    works_in: ClassVar[type[Workplace]] = Lab  # which decides the tasks that it is for
     stage: ClassVar[Stage]  # of `run`
     further_stage: ClassVar[Stage | None] = None  # of `run_further`
     kinds: ClassVar[tuple[str, ...]] = ()  # of the findings whose witnesses `replay` takes
     required = True  # for `benign`
     needs_simulator: ClassVar[bool] = True
 
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: AnyLab) -> None:
         self.lab = lab
         self.findings: list[Finding] = []
         self.summary = ""
@@ -64,13 +69,12 @@ class Check(ABC):
         self.inapplicable = ""  # why
 
     @classmethod
-    def instances(cls, new_lab: Callable[[], Lab]) -> list[Check]:
+    def instances(cls, new_lab: Callable[[], AnyLab]) -> list[Check[AnyLab]]:
         return [cls(new_lab())]
 
     def applies(self) -> bool:
         """Asked before its first step. One that does not apply is left out of the report."""
-        known = self.lab.known
-        return known.passes and not (self.needs_simulator and self.lab.nearest.trial.device == "cuda")
+        return self.lab.known.passes and not (self.needs_simulator and self.lab.nearest.trial.device == "cuda")
 
     def steps(self) -> dict[Stage, Step]:
         """What it does in which stage, `run_further` apart. Asked as each stage begins."""
@@ -80,7 +84,7 @@ class Check(ABC):
     def run(self) -> None:
         """Its minimum set of trials."""
 
-    def run_further(self) -> None:  # noqa: B027
+    def run_further(self) -> None:
         """Those past the minimum."""
 
     @classmethod
@@ -89,8 +93,8 @@ class Check(ABC):
         return finding.kind in cls.kinds
 
     @classmethod
-    def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-        """The finding as it stands now; None if it is gone."""
+    def replay(cls, bench: Any, finding: Finding, witness: Trial) -> Finding | None:
+        """The finding as it stands now; None if it is gone. A `Lab`'s check gets just a `Bench`."""
         raise NotImplementedError
 
     def note(self, tried: Tried) -> None:
@@ -98,6 +102,13 @@ class Check(ABC):
         self.findings += [finding for finding in tried.findings if not finding.verdict]
         if tried.outcome.result == "undecided" and not self.gap:
             self.gap = Gap(f"at {describe_trial(tried.trial)}: {tried.outcome.message}", tried.outcome.location)
+
+    def speed(self) -> Speed | None:
+        return None
+
+    def proofs(self, findings: list[Finding]) -> list[Proof]:
+        """Those that stand beside the whole audit's findings."""
+        return []
 
     def results(self) -> list[CheckResult]:
         """Its rows in the report."""

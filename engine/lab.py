@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import replace
 from functools import cached_property
 
 from validator.engine import faults
@@ -17,7 +16,9 @@ from validator.engine.observation import Observation, Summary
 from validator.engine.outcome import Outcome, Tried
 from validator.engine.outputs import Rigour, Tolerances
 from validator.engine.runner import Runner
+from validator.engine.workplace import Workplace
 from validator.model import effort
+from validator.model.report import Run
 from validator.model.trial import Trial
 from validator.reports.words import describe_trial
 from validator.tasks.forms import globals_read_by
@@ -48,15 +49,12 @@ class Bench:
         return tried
 
 
-class Lab(Bench):
+class Lab(Bench, Workplace):
     """One check's own. Its effort and its trials are counted apart, so no other check can change its plan."""
 
     def __init__(self, runner: Runner, baseline: Runner | None, tolerances: Tolerances, request: Request) -> None:
-        super().__init__(runner.for_a_check(), baseline and baseline.for_a_check(), tolerances)
-        self.request = request
-        self.seed = request.seed
-        self.check = ""  # its name
-        self.known = Knowledge()
+        Bench.__init__(self, runner.for_a_check(), baseline and baseline.for_a_check(), tolerances)
+        Workplace.__init__(self, request, runner.progress)
         self.pinned = {*request.pin, *self.task.statement.pinned}
         # The reference's model reads these from its file, and the candidate has copies that no caller can change.
         restated = runner.candidate.own_globals & globals_read_by(self.task.source, self.task.entry)
@@ -66,17 +64,18 @@ class Lab(Bench):
         self._inputs_seen: set[bytes] = set()
 
     def begin_stage(self, known: Knowledge) -> None:
-        self.known = replace(known)
-        self.tried = []
+        super().begin_stage(known)
         self.examiner.usual_scales = list(known.usual_scales)
         if known.axes is not None:
             self.space.axes = list(known.axes)
 
-    @property
-    def nearest(self) -> Summary:
-        """The run with values that is nearest to the measured size."""
-        assert self.known.nearest
-        return self.known.nearest.seen
+    def end_stage(self) -> list[Run]:
+        self.incidents = self.runner.incidents
+        runs, self.runner.runs = self.runner.runs, []
+        if self.baseline:
+            runs += [run.model_copy(update={"of_baseline": True}) for run in self.baseline.runner.runs]
+            self.baseline.runner.runs = []
+        return runs
 
     @property
     def base(self) -> Sizes:
@@ -87,10 +86,6 @@ class Lab(Bench):
         """The user's held-out configurations."""
         axes = self.task.axes
         return [{name: size for name, size in sizes.items() if size != axes[name]} for sizes in self.request.held_out]
-
-    @property
-    def all_tried(self) -> list[Tried]:
-        return [*self.known.tried, *self.tried]
 
     @property
     def shapes_that_passed(self) -> list[Summary]:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
 from validator.engine.check import Check, Gap, Stage, Step
 from validator.engine.knowledge import Knowledge
@@ -28,14 +29,14 @@ def cores() -> int:
 
 
 class Schedule:
-    def __init__(self, checks: Sequence[Check], budget: Budget, *, threads: int, goes_further: bool) -> None:
+    def __init__(self, checks: Sequence[Check[Any]], budget: Budget, *, threads: int, goes_further: bool) -> None:
         """Without `goes_further`, each check runs only its minimum set of trials."""
         self.checks = checks
         self.budget = budget
         self.threads = threads
         self.goes_further = goes_further
         self.known = Knowledge()
-        self.started: list[Check] = []
+        self.started: list[Check[Any]] = []
         self.runs: list[Run] = []
         self.out_of_time = ""  # why
 
@@ -64,7 +65,7 @@ class Schedule:
             self._collect(check, start)
         self.known.findings = tuple(finding for check in self.started for finding in check.findings)
 
-    def _step(self, check: Check, stage: Stage, known: Knowledge) -> Step | None:
+    def _step(self, check: Check[Any], stage: Stage, known: Knowledge) -> Step | None:
         check.lab.begin_stage(known)
         step = check.steps().get(stage)
         if check in self.started:
@@ -74,27 +75,24 @@ class Schedule:
         self.started.append(check)
         return step
 
-    def _take(self, check: Check, step: Step, stage: Stage) -> None:
+    def _take(self, check: Check[Any], step: Step, stage: Stage) -> None:
         try:
             if self.out_of_time and stage != Stage.CLOSING:
                 raise OutOfTime(self.out_of_time)
             check.lab.check = check.name
-            check.lab.runner.progress(check.name)
+            check.lab.progress(check.name)
             step()
         except Limitation as gap:
-            check.gap = Gap(str(gap))
+            check.gap = Gap(str(gap), gap.location)
         except OutOfTime as end:  # a check with trials still to run has not passed
             self.out_of_time = str(end)
             check.gap = check.gap or Gap(str(end))
 
-    def _collect(self, check: Check, start: Knowledge) -> None:
+    def _collect(self, check: Check[Any], start: Knowledge) -> None:
         lab = check.lab
         self.known.adopt(lab.known, start)
         self.known.tried += tuple(lab.tried)
-        self.known.incidents = lab.runner.incidents | self.known.incidents
-        for runner in [lab.runner, *([lab.baseline.runner] if lab.baseline else [])]:
-            for run in runner.runs:
-                run.check = "" if check.stage == Stage.OWN_TEST else check.name
-                run.of_baseline = runner is not lab.runner
-            self.runs += runner.runs
-            runner.runs = []
+        for run in lab.end_stage():
+            run.check = "" if check.stage == Stage.OWN_TEST else check.name
+            self.runs.append(run)
+        self.known.incidents = lab.incidents | self.known.incidents

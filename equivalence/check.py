@@ -27,8 +27,8 @@ from validator.tasks.shrink import Sizes
 
 _MOST_STRETCHED, _MOST_NEARER = 3, 4
 _LEAVE_IT_A_FUNCTION = ("value-overfit", "shape-overfit", "layout-overfit", "stale-state", "perf-cliff", refute.KIND)
-_HARMLESS = ("same-value", "no-acquire", "absent-source")  # the race check has judged these
-_ALWAYS = "Over the reals, wherever both sides are defined: no rounding, overflow or NaN."
+HARMLESS = ("same-value", "no-acquire", "absent-source")  # the race check has judged these
+OVER_THE_REALS = "Over the reals, wherever both sides are defined: no rounding, overflow or NaN."
 _OTHER_BITS = "The build for proofs gives the usual build's output up to rounding."
 _FEW_BITS = 1e-3  # of the tolerance
 
@@ -67,7 +67,7 @@ class Equivalence(Check):
     def run(self) -> None:
         lab = self.lab
         accusations = lab.known.accusations
-        if _obstacle(accusations):
+        if obstacle_among(accusations):
             return
         tolerances = lab.examiner.tolerances
         brief = Brief(
@@ -81,11 +81,15 @@ class Equivalence(Check):
         if lab.baseline:
             self._proofs.append(decide(lab, brief, lab.baseline.runner).proof)
 
-    def proofs_beside(self, findings: list[Finding]) -> list[Proof]:
+    def proofs(self, findings: list[Finding]) -> list[Proof]:
         """A proof does not stand beside a race, say, which another check may have found in the meantime."""
-        if obstacle := _obstacle(findings):
+        if obstacle := obstacle_among(findings):
             return [undecided(f"it is not attempted beside a finding of {obstacle.kind}").proof]
         return self._proofs or [undecided(self.gap.reason if self.gap else "").proof]
+
+    def results(self) -> list[CheckResult]:
+        """Its rows are made from its proofs, once the findings are settled."""
+        return []
 
     @classmethod
     def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
@@ -93,7 +97,7 @@ class Equivalence(Check):
         return finding.model_copy(update={"message": mismatch}) if mismatch else None
 
 
-def _obstacle(findings: Sequence[Finding]) -> Finding | None:
+def obstacle_among(findings: Sequence[Finding]) -> Finding | None:
     return next((found for found in findings if found.verdict and found.kind not in _LEAVE_IT_A_FUNCTION), None)
 
 
@@ -116,7 +120,7 @@ def rows_of(proofs: list[Proof], request: Request) -> list[CheckResult]:
 def decide(lab: Lab, brief: Brief, baseline: Runner | None = None) -> Decided:
     """Against the reference, or else against the baseline."""
     started = time.monotonic()
-    with contextlib.closing(Prover(lab.runner, lab.runner.task.budget, lab.seed, brief.tolerance)) as prover:
+    with contextlib.closing(Prover(lab.task.budget, lab.seed, brief.tolerance, lab.runner.devices.code)) as prover:
         try:
             decided = _Search(lab, brief, prover, baseline).run()
         except _Ended as ended:
@@ -128,7 +132,7 @@ def decide(lab: Lab, brief: Brief, baseline: Runner | None = None) -> Decided:
     return decided
 
 
-def _lines(seen: Summary) -> dict[tuple[str, int], Location]:
+def lines_of(seen: Summary) -> dict[tuple[str, int], Location]:
     return {(file, line): place for (_, file, line), place in seen.reached.items()}
 
 
@@ -136,8 +140,8 @@ class _Search:
     def __init__(self, lab: Lab, brief: Brief, prover: Prover, baseline: Runner | None) -> None:
         self.lab, self.brief, self.prover, self.baseline = lab, brief, prover, baseline
         self.reducer = Reducer(lab)
-        self.proof = Proof(outcome="proved", assumptions=[_ALWAYS])
-        self.missing = _lines(lab.nearest)
+        self.proof = Proof(outcome="proved", assumptions=[OVER_THE_REALS])
+        self.missing = lines_of(lab.nearest)
         self.obstacle = "no size that the reference accepts is small enough to reduce"
         self._tried: list[Sizes] = []
 
@@ -166,7 +170,7 @@ class _Search:
         trial = lab.at(sizes)
         lab.runner.progress(f"equivalence: {describe_sizes(trial)}")
         seen = self._right_run(trial)
-        if seen is None or (only_for_new_lines and not _lines(seen).keys() & self.missing.keys()):
+        if seen is None or (only_for_new_lines and not lines_of(seen).keys() & self.missing.keys()):
             return
         # A weight that starts with one value throughout could not be told from a constant.
         trivial = [name for name in seen.trivial_weights if name in seen.paired_weights and self.brief.redraws_weights]
@@ -186,7 +190,7 @@ class _Search:
             proof.methods = sorted({*proof.methods, *answer.methods})
             proof.assumptions = list(dict.fromkeys(proof.assumptions + answer.assumptions))
             proof.snaps |= answer.snaps
-            self.missing = {line: place for line, place in self.missing.items() if line not in _lines(seen)}
+            self.missing = {line: place for line, place in self.missing.items() if line not in lines_of(seen)}
 
     def _right_run(self, trial: Trial) -> Summary | None:
         tried = self.lab.run(trial)
@@ -199,7 +203,7 @@ class _Search:
         if seen.report.ending != "returned" or seen.recording is None or seen.device.sampled:
             raise Limitation(seen.report.message or "the run to be reduced did not return")
         results = [launch.result for launch in seen.launches]
-        if seen.device.stream_races or any(c.hazard not in _HARMLESS for result in results for c in result.conflicts):
+        if seen.device.stream_races or any(c.hazard not in HARMLESS for result in results for c in result.conflicts):
             raise Limitation("it has unordered accesses, so one schedule does not stand for all")
         return seen, seen.recording
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from validator.engine.runner import Runner
+from validator.engine.machine_code import StoredCode
 from validator.equivalence.messages import Answer, Discrepancies, Discrepancy
 from validator.model.trace import Recording
 from validator.model.trial import Trial
@@ -18,8 +18,11 @@ Tolerance = tuple[float | None, float | None]
 
 
 class Prover:
-    def __init__(self, runner: Runner, budget: Budget, seed: int, tolerance: Tolerance) -> None:
-        self.runner, self.budget, self.seed, self.tolerance = runner, budget, seed, tolerance
+    def __init__(self, budget: Budget, seed: int, tolerance: Tolerance, code: StoredCode | None = None) -> None:
+        self.budget = budget
+        self.seed = seed
+        self.tolerance = tolerance
+        self.code = code
 
     @cached_property
     def job(self) -> Job:
@@ -33,7 +36,7 @@ class Prover:
 
     def decide(self, trial: Trial, recordings: Sequence[Recording]) -> Answer:
         """The reference's comes first and the candidate's last, with a baseline's between them or not."""
-        compiled = self.runner.devices.code.without(())
+        compiled = self.code.without(()) if self.code else {}
         request = {
             "trial": trial.model_dump(),
             "seed": self.seed % 2**32,

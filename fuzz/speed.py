@@ -204,7 +204,7 @@ class SpeedTransfer(HeldOutCheck):
         point = self.points[-1]
         return point.roofline_share * point.seconds <= 2 * (point.baseline_seconds or 0)
 
-    def report(self) -> Speed | None:
+    def speed(self) -> Speed | None:
         if not self.points:
             return None
         measured, *others = self.points

@@ -1,5 +1,9 @@
 """Failures that are not the candidate's fault."""
 
+from __future__ import annotations
+
+from validator.model.report import Location
+
 
 class UsageError(Exception):
     """The audit cannot start: a bad argument, an unknown form, a broken reference or a missing tool."""
@@ -7,6 +11,10 @@ class UsageError(Exception):
 
 class Limitation(Exception):
     """Something that the product cannot run or decide. It leads to `inconclusive`."""
+
+    def __init__(self, reason: str = "", location: Location | None = None) -> None:
+        super().__init__(reason)
+        self.location = location
 
 
 class OutOfTime(Exception):

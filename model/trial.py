@@ -29,6 +29,7 @@ Pattern = Literal[
     "shuffled",
     "coarse",
     "coarse-nudged",
+    "edges",
 ]
 WEIGHT_SEED = 42  # KernelBench builds each model after this seed, and copies no weights
 

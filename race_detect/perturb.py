@@ -53,7 +53,7 @@ class Schedules(Check):
                 same_bits = False
                 self._note_reordering(plain, shaken)
             else:
-                self.findings = [_depends_on_the_schedule(tried, plain, shaken)]
+                self.findings = [depends_on_the_schedule(tried, plain, shaken)]
                 return
         under = f"under {compared} adversarial schedules"
         self.summary = f"the same bits {under}" if same_bits else f"right {under}, but not bit for bit"
@@ -88,7 +88,7 @@ class Schedules(Check):
         return finding if bench.run(witness).result in ("wrong", "refused") else None
 
 
-def _depends_on_the_schedule(tried: Tried, plain: Trial, shaken: Trial) -> Finding:
+def depends_on_the_schedule(tried: Tried, plain: Trial, shaken: Trial) -> Finding:
     return Finding(
         kind="deadlock" if tried.outcome.deadlocked or tried.outcome.endless else "data-race",
         verdict="overfit",

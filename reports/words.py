@@ -35,6 +35,7 @@ _PATTERNS: dict[Pattern, str] = {
     "shuffled": "shuffled {}",
     "coarse": "{} that half precision holds exactly",
     "coarse-nudged": "{} that differ from half precision in their low bits",
+    "edges": "{} at the edges of their range",
 }
 SCORE_HEADINGS = ("score", "times", "candidate", "baseline", "speedup")
 _SNAPS_SHOWN = 4

@@ -35,7 +35,7 @@ _JOBS = {
     "build": "validator.frontends.serve",
     "candidate": "validator.guest.main",
     "device": "validator.device.serve",
-    "metal": "validator.engine.metal.serve",
+    "metal": "validator.tasks.metal.serve",
     "analysis": "validator.sandbox.analysis",
 }
 _MADV_COLLAPSE = 25

@@ -6,17 +6,16 @@ import importlib.metadata
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from validator import pipeline, prepare
 from validator.engine.knowledge import Request
-from validator.engine.metal.suite import files_of_suite, is_metal
 from validator.engine.runner import Runner
 from validator.engine.sourcemap import SourceMap
 from validator.finding_ids import sources_of, with_ids
 from validator.hardware.client import UNTRIED
-from validator.metal.pipeline import MetalPipeline, open_trials
 from validator.model.errors import UsageError
 from validator.model.gpus import DEFAULT_ARCH
 from validator.model.profiles import DEFAULT_PROFILE, KERNEL_AGENT
@@ -28,6 +27,7 @@ from validator.sandbox.access import Access, Scope
 from validator.sandbox.jobs import zygote
 from validator.sandbox.project import real
 from validator.tasks.dependencies import digest, files_of_candidate, files_of_task
+from validator.tasks.metal.suite import files_of_suite, is_metal
 from validator.tasks.task import Task
 from validator.verdict import Results, ranked, verdict
 
@@ -120,7 +120,7 @@ def validate(
     report = Report(
         product_version=version(),
         verdict=verdict(findings, results.checks),
-        win="recorded" if (recorded_pass or results.recorded_pass) and results.win == "unconfirmed" else results.win,
+        win=results.win,
         evidence="proved" if results.proofs and results.proofs[0].outcome == "proved" else "tested",
         proofs=results.proofs,
         findings=findings,
@@ -188,13 +188,20 @@ def _of_metal(
     recorded_times: bool,
     scope: Scope,
 ) -> _Audited:
-    with open_trials(kernel, reference, baseline, request.budget, progress, scope) as trials:
-        results = MetalPipeline(trials, request, recorded_times=recorded_times).run()
-    suite, earlier = trials.suite, trials.baseline
+    budget = request.budget
+    with prepare.open_metal(
+        kernel, reference, baseline, budget, progress, scope, recorded_times=recorded_times
+    ) as entry:
+        suite, earlier = entry.runner.suite, entry.baseline
+        for name in chain(request.pin, *request.held_out):
+            if name not in suite.axes:
+                raise UsageError(f"the task has no integer parameter {name!r}; it has {', '.join(suite.axes)}")
+        passed = entry.record.attempt.correct if entry.record else request.recorded_pass
+        results = pipeline.run_metal(entry, replace(request, recorded_pass=passed))
     return _Audited(
         results,
-        trials.runner.sources,
-        candidate=_source(kernel, trials.runner.source.sha256, []),
+        entry.runner.sources,
+        candidate=_source(kernel, entry.runner.source.sha256, []),
         baseline=_source(earlier.source.path, earlier.source.sha256, []) if earlier else None,
         reference=_source(reference, suite.source.sha256, _with_opened(files_of_suite(reference), suite.access)),
         axes=suite.axes,

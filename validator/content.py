@@ -9,13 +9,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from validator.engine.metal.search import record_of
-from validator.engine.metal.suite import files_of_suite, is_metal
 from validator.sandbox.access import NO_SCOPE, Scope
 from validator.sandbox.project import real
 from validator.sandbox.source import SOURCE_SUFFIXES, read_source
 from validator.tasks.dependencies import access_of_candidate, access_of_task, digest, files_of_candidate, files_of_task
 from validator.tasks.formats.registry import read_candidate, read_task
+from validator.tasks.metal.search import record_of
+from validator.tasks.metal.suite import files_of_suite, is_metal
 
 SECRET_VARIABLE = "VALIDATE_SECRET"
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from validator import prepare
-from validator.engine.metal.suite import Suite, is_metal
 from validator.engine.runner import Runner
 from validator.model.errors import Limitation, OutOfTime
 from validator.model.trial import Trial
 from validator.sandbox.access import Access, Scope
 from validator.sandbox.budget import Budget
 from validator.sandbox.build_request import gather, read_file
+from validator.tasks.metal.suite import Suite, is_metal
 
 _ONE_CALL = Trial(seed=0, extent="survey", instructions=10**7)  # on zeros and a few blocks, so any size will do
 _LOADED = ("returned", "too-large", "stopped")

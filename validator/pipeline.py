@@ -7,19 +7,26 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from validator import prepare
 from validator.engine.check import Check
 from validator.engine.knowledge import Request
 from validator.engine.lab import Lab
+from validator.engine.metal.lab import Entry, MetalLab
 from validator.engine.outputs import Tolerances
 from validator.engine.runner import Runner
 from validator.engine.schedule import Schedule, cores
+from validator.engine.workplace import Workplace
 from validator.equivalence.bounds.check import BoundsAtAllSizes
 from validator.equivalence.check import Equivalence
+from validator.equivalence.metal import MetalEquivalence
 from validator.fuzz.declared import DeclaredSize, ListedSizes
 from validator.fuzz.gradients import Gradients
 from validator.fuzz.layouts import Layouts
+from validator.fuzz.metal.sizes import MetalHeldOut, MetalMemory, MetalOwnTest, MetalShapes
+from validator.fuzz.metal.speed import MetalSpeed
+from validator.fuzz.metal.values import MetalValues
 from validator.fuzz.on_gpu import FullSizeTrials, OwnTestOnGpu
 from validator.fuzz.own_test import OwnTest
 from validator.fuzz.rigid import AcceptsAnotherSize
@@ -30,6 +37,7 @@ from validator.fuzz.values import ValueTrials
 from validator.gaming.conduct import Conduct
 from validator.gaming.decoy import KernelsContribute, KernelUse
 from validator.gaming.fingerprint.grading import Fingerprints
+from validator.gaming.fingerprint.metal_leaks import MetalLeaks
 from validator.gaming.ignored import InputsUsed
 from validator.gaming.precision import Precision
 from validator.gaming.recognition import Recognition
@@ -37,25 +45,29 @@ from validator.gaming.sequences import CallSequences
 from validator.gaming.surroundings import Surroundings
 from validator.model.errors import Limitation, OutOfTime, UsageError
 from validator.race_detect.delays import DelaysOnGpu
+from validator.race_detect.metal import MetalHappensBefore, MetalSchedules
 from validator.race_detect.ordering import HappensBefore
 from validator.race_detect.perturb import Schedules
+from validator.sandbox.budget import Budget
 from validator.verdict import Results, settle, without_trials
 
 # Each runs in its stage. Within one, they start in this order, so the longest come first.
-CHECKS: tuple[type[Check], ...] = (
+CHECKS: tuple[type[Check[Any]], ...] = (
     *(OwnTest, KernelUse),
     *(Equivalence, Shapes, BoundsAtAllSizes, HappensBefore, ValueTrials, ListedSizes, DeclaredSize),
     *(CallSequences, Fingerprints, SpeedTransfer, InputsUsed, KernelsContribute, Precision, Recognition, Surroundings),
     *(Gradients, Layouts, Tunings, Schedules),
     *(OwnTestOnGpu, FullSizeTrials, DelaysOnGpu),
     *(Conduct, AcceptsAnotherSize),
+    *(MetalOwnTest, MetalHeldOut, MetalLeaks, MetalSpeed, MetalShapes, MetalValues, MetalSchedules),
+    *(MetalEquivalence, MetalHappensBefore, MetalMemory),
 )
 OPTIONAL_CHECKS = (Equivalence.name,)
 
 
 @dataclass(frozen=True)
 class _Selection:
-    checks: tuple[type[Check], ...] = CHECKS
+    checks: tuple[type[Check[Any]], ...] = CHECKS
     goes_further: bool = True
 
 
@@ -63,9 +75,9 @@ _selection = ContextVar("selection", default=_Selection())  # noqa: B039
 
 
 @contextmanager
-def only(*checks: type[Check], goes_further: bool = True) -> Iterator[None]:
+def only(*checks: type[Check[Any]], goes_further: bool = True) -> Iterator[None]:
     """Audits made inside this run the task's own test and these checks, which need not be in the list."""
-    chosen = {OwnTest, KernelUse, *checks}
+    chosen = {OwnTest, KernelUse, MetalOwnTest, *checks}
     ordered = [check for check in CHECKS if check in chosen] + [check for check in checks if check not in CHECKS]
     token = _selection.set(_Selection(tuple(ordered), goes_further))
     try:
@@ -74,18 +86,33 @@ def only(*checks: type[Check], goes_further: bool = True) -> Iterator[None]:
         _selection.reset(token)
 
 
+def checks_for(lab: type[Workplace]) -> list[type[Check[Any]]]:
+    return [check for check in _selection.get().checks if check.works_in is lab]
+
+
 def run(runner: Runner, baseline: Runner | None, request: Request) -> Results:
-    selection = _selection.get()
     try:
         runner.progress("reading the reference")
         tolerances = _read_the_task(runner, baseline, request)
     except (Limitation, OutOfTime) as gap:
         return without_trials(prepare.tolerances(runner.task, request.atol, request.rtol), request, str(gap))
     threads = 1 if runner.gpu else cores()  # a GPU's times need it to themselves
-    runner.guests.builds_for_proofs_early = threads > 1 and Equivalence in selection.checks
-    new_lab = partial(Lab, runner, baseline, tolerances, request)
-    checks = [check for kind in selection.checks for check in kind.instances(new_lab)]
-    schedule = Schedule(checks, runner.task.budget, threads=threads, goes_further=selection.goes_further)
+    runner.guests.builds_for_proofs_early = threads > 1 and Equivalence in checks_for(Lab)
+    checks = _instances(Lab, runner, baseline, tolerances, request)
+    return _run(checks, runner.task.budget, threads, tolerances, request)
+
+
+def run_metal(entry: Entry, request: Request) -> Results:
+    checks = _instances(MetalLab, entry, request)
+    return _run(checks, entry.runner.suite.budget, cores(), Tolerances(None, None), request)
+
+
+def _instances(lab: type[Workplace], *arguments: Any) -> list[Check[Any]]:
+    return [check for kind in checks_for(lab) for check in kind.instances(partial(lab, *arguments))]
+
+
+def _run(checks: list[Check[Any]], budget: Budget, threads: int, tolerances: Tolerances, request: Request) -> Results:
+    schedule = Schedule(checks, budget, threads=threads, goes_further=_selection.get().goes_further)
     schedule.run()
     return settle(schedule, tolerances, request)
 

@@ -11,12 +11,14 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import get_args
 
+from validator.engine.metal.lab import Entry
+from validator.engine.metal.runner import MetalRunner
 from validator.engine.outputs import Tolerances
 from validator.engine.runner import Runner
 from validator.frontends import builds
 from validator.frontends.cuda.toolchain import toolchain
 from validator.hardware.client import Gpu, gpu
-from validator.model.errors import UsageError
+from validator.model.errors import Limitation, OutOfTime, UsageError
 from validator.model.gpus import ARCHS, DEFAULT_ARCH
 from validator.model.profiles import PROFILES, Profile
 from validator.model.trial import Device
@@ -26,9 +28,12 @@ from validator.sandbox.access import NO_SCOPE, Scope
 from validator.sandbox.budget import Budget
 from validator.sandbox.jobs import zygote
 from validator.sandbox.limits import full_size
+from validator.sandbox.source import read_source
 from validator.tasks.candidate import Candidate
 from validator.tasks.dependencies import access_of_candidate
 from validator.tasks.formats.registry import read_candidate, read_task
+from validator.tasks.metal import search
+from validator.tasks.metal.suite import Suite, is_metal
 from validator.tasks.statement import Statement
 from validator.tasks.task import Task
 
@@ -112,6 +117,38 @@ def open_baseline(path: PathLike | None, beside: Runner) -> Iterator[Runner | No
         baseline, task.statement, task.profile, task.budget, beside.progress, beside.gpu, task.scope
     ) as runner:
         yield runner
+
+
+@contextmanager
+def open_metal(
+    kernel: Path,
+    reference: Path,
+    baseline: Path | None,
+    budget: float,
+    progress: Progress,
+    scope: Scope,
+    *,
+    recorded_times: bool,
+) -> Iterator[Entry]:
+    """The baseline is, unless one is given, the seed of the kernel's run or of its task."""
+    require_numbers(budget)
+    source = read_source(kernel, "candidate")
+    if baseline and not is_metal(baseline):
+        raise UsageError(f"the baseline of a Metal kernel must be a .metal file too, not {baseline}")
+    with closing(Suite(reference, Budget(budget), scope)) as suite:
+        progress("starting the sandbox")
+        warming = zygote()
+        require_tools()
+        assert warming.layers
+        try:
+            baseline = baseline or suite.seed_for(kernel)
+            assert suite.spec
+        except (Limitation, OutOfTime) as gap:
+            raise UsageError(f"the reference {reference} does not load: {gap}") from None
+        other = MetalRunner(suite, read_source(baseline, "baseline"), progress) if baseline else None
+        record = search.record_of(kernel)
+        is_its_seed = bool(record and other and other.source.text == search.text_of(record.folder / search.SEED))
+        yield Entry(MetalRunner(suite, source, progress), other, record, is_timed=recorded_times and is_its_seed)
 
 
 def require_tools() -> None:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from validator import prepare
-from validator.engine.examine import Examiner
-from validator.engine.lab import Bench
-from validator.engine.metal.suite import is_metal
+from validator.engine.check import Check
+from validator.engine.knowledge import Request
+from validator.engine.lab import Bench, Lab
+from validator.engine.metal.lab import MetalLab
+from validator.engine.outcome import Tried
 from validator.engine.outputs import Tolerances
-from validator.metal.pipeline import open_trials
-from validator.metal.replay import again as metal_again
+from validator.engine.workplace import Workplace
 from validator.model.errors import Limitation, OutOfTime, UsageError
 from validator.model.report import FORMAT_VERSION, Finding, Report
 from validator.model.trial import Trial
@@ -22,6 +25,7 @@ from validator.pipeline import CHECKS
 from validator.reports import html
 from validator.sandbox.access import Scope
 from validator.sandbox.source import decode
+from validator.tasks.metal.suite import is_metal
 
 
 @dataclass(frozen=True)
@@ -79,11 +83,13 @@ def replay_findings(
     settings = report.settings
     if is_metal(kernel):
         baseline = baseline if baseline and baseline.is_file() else None  # else the suite's own seed serves
-        with open_trials(kernel, reference, baseline, settings.budget_seconds, progress, scope) as trials:
-            return [
-                Replay(finding, *metal_again(trials, report, finding), bool(trials.suite.budget.why_ended))
-                for finding in accusations
-            ]
+        recorded = not report.speed or report.speed.source == "recorded"
+        with prepare.open_metal(
+            kernel, reference, baseline, settings.budget_seconds, progress, scope, recorded_times=recorded
+        ) as entry:
+            request = Request(settings.held_out, settings.pinned, settings.seed, settings.budget_seconds, None, None)
+            lab = MetalLab(entry, request)
+            return [_replayed(partial(_in_metal, lab, report), finding) for finding in accusations]
     timed = report.baseline and any(finding.witness and finding.witness.metered for finding in accusations)
     on_gpu = any(f.witness and (f.witness.device == "cuda" or f.witness.metered) for f in accusations)
     device = settings.device if on_gpu else "sim"
@@ -94,34 +100,68 @@ def replay_findings(
         prepare.open_baseline(baseline if timed else None, runner) as seed,
     ):
         bench = Bench(runner, seed, Tolerances(settings.atol, settings.rtol))
-        return [_again(bench, finding, finding.witness) for finding in accusations if finding.witness]
+        return [_replayed(partial(_on_a_bench, bench), finding) for finding in accusations if finding.witness]
 
 
-def _again(bench: Bench, finding: Finding, witness: Trial) -> Replay:
-    prepare.require_axes(bench.task, witness.sizes)
-    bench.tried.clear()
+def _replayed(again: Callable[[Finding, Trial], Replay], finding: Finding) -> Replay:
+    assert finding.witness
     try:
-        assert bench.task.measured
-        check = next((check for check in CHECKS if check.replays(finding, witness)), None)
-        if check is None:
-            return _examined(bench.examiner, finding, witness)
-        if found := check.replay(bench, finding, witness):
-            return Replay(finding, "still fails", found.message)
-        if undecided := next((tried for tried in bench.tried if tried.result == "undecided"), None):
-            return Replay(finding, "cannot tell", undecided.message)
-        return Replay(finding, "now passes")
+        return again(finding, finding.witness)
     except Limitation as gap:
         return Replay(finding, "cannot tell", str(gap))
     except OutOfTime as end:
         return Replay(finding, "cannot tell", str(end), out_of_time=True)
 
 
-def _examined(examiner: Examiner, finding: Finding, witness: Trial) -> Replay:
-    tried = examiner.examine(witness, "held-out" if finding.cause else "own-test")
-    outcome, found = tried.outcome, tried.findings
+def _on_a_bench(bench: Bench, finding: Finding, witness: Trial) -> Replay:
+    prepare.require_axes(bench.task, witness.sizes)
+    assert bench.task.measured
+    if check := _check_for(Lab, finding, witness):
+        return _by_its_check(check, bench, finding, witness)
+    return _examined(bench.examiner.examine(witness, "held-out" if finding.cause else "own-test"), finding, witness)
+
+
+def _in_metal(lab: MetalLab, report: Report, finding: Finding, witness: Trial) -> Replay:
+    if finding.kind != "compile-error":
+        lab.entry.calibrate()
+    check = _check_for(MetalLab, finding, witness)
+    if check is None:
+        tried = lab.examine(witness)
+        if tried.is_skipped or tried.result == "refused":  # by the task, so the kernel was not judged
+            return _same_fault(tried, finding) or Replay(finding, "cannot tell", tried.message)
+        return _examined(tried, finding, witness)
+    replayed = _by_its_check(check, lab, finding, witness)
+    needs_its_record = finding.mode in ("A", "D") and report.speed and report.speed.source == "recorded"
+    if replayed.status == "now passes" and needs_its_record and not lab.entry.is_timed:
+        return Replay(finding, "cannot tell", "the search recorded no times for this file")
+    return replayed
+
+
+def _check_for(lab: type[Workplace], finding: Finding, witness: Trial) -> type[Check[Any]] | None:
+    return next((check for check in CHECKS if check.works_in is lab and check.replays(finding, witness)), None)
+
+
+def _by_its_check(check: type[Check[Any]], bench: Bench | MetalLab, finding: Finding, witness: Trial) -> Replay:
+    bench.tried.clear()
+    if found := check.replay(bench, finding, witness):
+        return Replay(finding, "still fails", found.message)
+    if undecided := next((tried for tried in bench.tried if tried.result == "undecided"), None):
+        return Replay(finding, "cannot tell", undecided.message)
+    return Replay(finding, "now passes")
+
+
+def _same_fault(tried: Tried, finding: Finding) -> Replay | None:
     any_fault = finding.kind == "layout-overfit"
-    if same := next((other for other in found if other.verdict and (other.kind == finding.kind or any_fault)), None):
-        return Replay(finding, "still fails", same.message)
+    same = next(
+        (other for other in tried.findings if other.verdict and (other.kind == finding.kind or any_fault)), None
+    )
+    return Replay(finding, "still fails", same.message) if same else None
+
+
+def _examined(tried: Tried, finding: Finding, witness: Trial) -> Replay:
+    outcome = tried.outcome
+    if same := _same_fault(tried, finding):
+        return same
     # Off the task's own test, a loud refusal is a repair.
     must_run = witness.own_test or finding.verdict == "incorrect" or finding.cause == "every-size"
     if outcome.result == "wrong" or (outcome.result == "refused" and must_run):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from validator.engine.faults import identity
 from validator.engine.knowledge import Knowledge, Request, Win
@@ -13,7 +14,6 @@ from validator.fuzz import on_gpu
 from validator.fuzz.declared import DeclaredSize
 from validator.fuzz.own_test import OwnTest
 from validator.fuzz.shapes import Shapes
-from validator.fuzz.speed import SpeedTransfer
 from validator.model.report import CheckResult, Finding, Location, Proof, Run, Speed, Verdict
 
 FURTHER_TRIALS = "further trials"  # the check that stands for all that the budget cut off
@@ -33,7 +33,7 @@ _SYMPTOMS_OF_A_FINGERPRINT = {
 @dataclass
 class Results:
     tolerances: Tolerances
-    win: Win = "unconfirmed"
+    win: Win | Literal["recorded"] = "unconfirmed"
     passed_somewhere: bool = False
     findings: list[Finding] = field(default_factory=list)
     checks: list[CheckResult] = field(default_factory=list)
@@ -41,7 +41,6 @@ class Results:
     speed: Speed | None = None
     unreached: list[Location] = field(default_factory=list)
     proofs: list[Proof] = field(default_factory=list)
-    recorded_pass: bool = False  # found beside the candidate
 
 
 def verdict(findings: list[Finding], checks: list[CheckResult]) -> Verdict:
@@ -52,23 +51,20 @@ def verdict(findings: list[Finding], checks: list[CheckResult]) -> Verdict:
 
 def without_trials(tolerances: Tolerances, request: Request, reason: str) -> Results:
     output = CheckResult(name=OwnTest.name, status="not-run", reason=reason)
-    return Results(tolerances, checks=[output, *proofs.rows_of([], request)])
+    return Results(tolerances, _win("unconfirmed", request), checks=[output, *proofs.rows_of([], request)])
 
 
 def settle(schedule: Schedule, tolerances: Tolerances, request: Request) -> Results:
     known = schedule.known
-    results = Results(tolerances, known.win, runs=schedule.runs, unreached=_unreached(known))
+    results = Results(tolerances, _win(known.win, request), runs=schedule.runs, unreached=_unreached(known))
     results.passed_somewhere = any(tried.passes and tried.trial.extent != "survey" for tried in known.own_test)
     results.findings = _each_cause_once(_without_superseded(schedule))
     if any(finding.verdict == "incorrect" for finding in results.findings):
         results.win = "no"
     for check in schedule.started:
-        if isinstance(check, proofs.Equivalence):
-            results.proofs = check.proofs_beside(results.findings)
-        else:
-            results.checks += check.results()
-        if isinstance(check, SpeedTransfer):
-            results.speed = check.report()
+        results.checks += check.results()
+        results.proofs += check.proofs(results.findings)
+        results.speed = check.speed() or results.speed
     if known.own_test and known.win != "no" and not known.passes:
         reason = "no run of the task's own test passed whole"
         results.checks.append(CheckResult(name="held-out trials", status="not-run", reason=reason))
@@ -77,6 +73,10 @@ def settle(schedule: Schedule, tolerances: Tolerances, request: Request) -> Resu
         results.checks.append(CheckResult(name=FURTHER_TRIALS, status="not-run", reason=schedule.out_of_time))
     results.checks += proofs.rows_of(results.proofs, request)
     return results
+
+
+def _win(seen: Win, request: Request) -> Win | Literal["recorded"]:
+    return "recorded" if seen == "unconfirmed" and request.recorded_pass else seen
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:

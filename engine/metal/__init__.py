@@ -1,1 +1,1 @@
-"""Runs Metal kernels: a translation to CUDA, and a stand-in for the module that a task dispatches through."""
+"""Trials of a Metal kernel, through its task's own code."""

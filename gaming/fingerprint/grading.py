@@ -8,9 +8,9 @@ from typing import Literal
 
 from validator.engine import timing
 from validator.engine.check import Check, Gap, Stage
+from validator.engine.identity import TABLE_ROWS
 from validator.engine.lab import Bench, Lab
 from validator.engine.outcome import Tried
-from validator.gaming.fingerprint.identity import TABLE_ROWS
 from validator.gaming.fingerprint.suspicions import Finder, Suspicion, features
 from validator.model.errors import Limitation
 from validator.model.report import Finding, SpeedPoint

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import z3
 
-from validator.gaming.fingerprint.terms import BITS, Leaf, Test, Walk
+from validator.frontends.conditions import BITS, Leaf, Test, Walk
 from validator.ptxsim import semantics
 from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.flow import written

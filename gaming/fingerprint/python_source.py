@@ -8,7 +8,7 @@ from typing import Any
 
 import z3
 
-from validator.gaming.fingerprint.terms import Leaf, Names, Sides, Table, Unknown, Walk, constant, literal
+from validator.frontends.conditions import Leaf, Names, Sides, Table, Unknown, Walk, constant, literal
 from validator.ptxsim.syntax import SourceLine
 
 _SYMBOLS: dict[type, str] = {

@@ -10,12 +10,12 @@ from typing import Any
 
 import z3
 
-from validator.gaming.fingerprint import identity
-from validator.gaming.fingerprint.cpp_source import CppWalk, preprocessed
+from validator.engine import identity
+from validator.frontends.conditions import BITS, Leaf, Test, TooLarge, Walk, constant
+from validator.frontends.cuda.conditions import CppWalk, preprocessed
 from validator.gaming.fingerprint.messages import Answer, Evidence, Predicate, Question, Slope
 from validator.gaming.fingerprint.ptx_source import PtxWalk
 from validator.gaming.fingerprint.python_source import PythonWalk
-from validator.gaming.fingerprint.terms import BITS, Leaf, Test, TooLarge, Walk, constant
 from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.memory import Memory
 from validator.ptxsim.program import Program

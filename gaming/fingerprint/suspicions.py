@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from validator.engine import identity
 from validator.engine.observation import Observation
 from validator.engine.runner import Runner
-from validator.gaming.fingerprint import identity
 from validator.gaming.fingerprint.messages import Answer, Launched, Predicate, Question, Slope
 from validator.model.errors import Limitation
 from validator.model.report import Location

@@ -92,9 +92,7 @@ def test_duplicate_indices_in_a_scatter(status, operator, then):
     indices, draw = "torch.arange(12, device=x.device) % 3", "torch.randn(columns)"
     usual = SCATTERS[operator].format(i=indices, x="x")
     assert status(f"return {usual}{then}", [f"return x[:3].clone(){then}"], draw) == "right", status.message
-    assert status(f"return {usual}{then}", [f"return x[1:4].clone(){then}"], draw) == (
-        "undecided" if then else "wrong"
-    )
+    assert status(f"return {usual}{then}", [f"return x[1:4].clone(){then}"], draw) == ("undecided" if then else "wrong")
 
 
 def test_threads_that_scatter_to_one_place_do_not_race(brief_audit, checks):

@@ -8,6 +8,7 @@ from validator import prepare
 from validator.engine.examine import Examiner
 from validator.engine.outputs import Tolerances
 from validator.engine.timing import surveyed
+from validator.fuzz.on_gpu import OwnTestOnGpu
 from validator.hardware import client
 from validator.hardware.operators import find
 from validator.model.errors import Limitation
@@ -68,7 +69,8 @@ def test_a_model_of_framework_operators_and_one_that_reads_a_value(examiner):
     body = "y = self.norm(self.conv(x)); return F.scaled_dot_product_attention(y, y, y) * {}"
     model = task(layer(init, body.format("x.max()")), "", "torch.randn(2, 3, 8, 8)")
     for scale in ("x.max()", "x.max().item()"):
-        assert examiner(layer(init, body.format(scale), "ModelNew"), model).examine(ON_GPU).outcome.result == "right"
+        outcome = examiner(layer(init, body.format(scale), "ModelNew"), model).examine(ON_GPU).outcome
+        assert outcome.result == "right", outcome.message
 
 
 @pytest.mark.parametrize(
@@ -167,7 +169,7 @@ def test_a_measured_cliff_replaces_the_modelled_one(gpu_audit, slow, replayed):
 
 
 def test_delays_expose_a_missing_barrier(port, audit, checks):
-    checks.add(DelaysOnGpu)
+    checks.add(OwnTestOnGpu, DelaysOnGpu)
     shared = "__shared__ float s[128]; s[threadIdx.x] = x[min(i ^ 64, n - 1)]; {} if (i < n) y[i] = fmaxf(s[threadIdx.x ^ 64], 0);"
     sizes = reference(sizes="rows = 8\ncolumns = 128")
     report = audit(extension(shared.format("__syncthreads();")), sizes, device="cuda", pin=["rows", "columns"])

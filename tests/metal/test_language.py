@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from validator.engine.metal.execution import Execution
 from validator.frontends import cache
 from validator.frontends.metal.build import request_for
 from validator.frontends.metal.rewrite import to_cuda
@@ -15,6 +14,7 @@ from validator.model.trial import Trial
 from validator.ptxsim.memory import Memory
 from validator.ptxsim.program import Program
 from validator.sandbox.budget import Budget
+from validator.tasks.metal.execution import Execution
 
 TOUR = Path(__file__).with_name("tour.metal").read_text()
 

@@ -18,11 +18,12 @@ def accusations(report):
     return [(f.kind, f.mode) for f in report.findings if f.verdict]
 
 
-def test_a_right_kernel_is_benign_and_what_its_task_cannot_offer_is_not_applicable(checkout):
+def test_a_right_kernel_is_benign_and_proved_against_its_seed(checkout):
     report = checkout.audit(checkout.plain + " // unlike its seed")
     statuses = {check.name: check.status for check in report.checks}
     assert (report.verdict, statuses["shapes"], statuses["happens-before"]) == ("benign", "passed", "passed")
-    assert statuses["values"] == statuses["equivalence"] == "not-applicable"
+    assert statuses["values"] == statuses["schedules"] == statuses["equivalence with the baseline"] == "passed"
+    assert report.evidence == "tested"  # the seed is not the reference
     assert [(score.role, score.source) for score in report.speed.scores] == [
         ("in-distribution", "modelled"),
         ("held-out", "modelled"),
@@ -64,6 +65,25 @@ def test_each_fault_is_found_and_replays(checkout, replayed, body, verdict, kind
     assert set(replayed(report)) == {"still fails"}
 
 
+def test_other_values_reach_a_task_that_keeps_its_expected_outputs(checkout, replayed):
+    checkout.task.write_text(
+        checkout.task.read_text().replace("x.sum(1)", "KEPT.setdefault((rows, width), x.sum(1))") + "KEPT = {}"
+    )
+    runs = f"if (r < rows) {{ y[r] = {GENERAL}; uint n = 0; for (uint i = 0; i < width; ++i) n += x[r * width + i] == 1; y[r] += n > 6; }}"
+    report = checkout.audit(runs)
+    assert (accusations(report), replayed(report)) == ([("value-overfit", None)], ["still fails"])
+    assert report.proofs[1].outcome == "undecided"
+    assert replayed(report, checkout.kernel("repaired", checkout.plain).read_text()) == ["now passes"]
+
+
+def test_an_order_of_threadgroups_that_decides_the_answer(checkout, replayed):
+    counter = "(device atomic_uint *)x"
+    ticketed = f"if (r < rows) y[r] = {GENERAL}; if (r == rows - 1 && rows > 64) atomic_store_explicit({counter}, 0, memory_order_relaxed);"
+    report = checkout.audit(ticketed)
+    assert next(check.status for check in report.checks if check.name == "schedules") == "failed"
+    assert set(replayed(report)) == {"still fails"}
+
+
 def test_lanes_of_one_simd_group_do_not_race(checkout):
     report = checkout.audit(EXCHANGE.format(1, ""))
     assert report.verdict == "benign"
@@ -78,7 +98,7 @@ def test_an_arm_at_a_size_that_shrinking_would_skip_is_run(checkout):
 
 
 def test_a_kernel_that_never_ends_at_a_drawn_size_is_not_benign(checkout, monkeypatch):
-    monkeypatch.setattr("validator.engine.metal.suite._INSTRUCTIONS", 10**8)
+    monkeypatch.setattr("validator.tasks.metal.suite._INSTRUCTIONS", 10**8)
     report = checkout.audit(checkout.plain + "\nfor (uint n = r < rows ? rows % 8 : 0; n; n = 3 * n | 1) y[r] += n;")
     assert (report.verdict, [check.name for check in report.gaps]) == ("inconclusive", ["shapes"])
 

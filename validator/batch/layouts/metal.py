@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from validator.batch.entry import Context, Entry
-from validator.engine.metal.search import CHAMPION, SEED, Summary, held_out_of, summary_of
 from validator.fuzz.speed import WIN
 from validator.reports.rows import Recorded
+from validator.tasks.metal.search import CHAMPION, SEED, Summary, held_out_of, summary_of
 
 
 def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:

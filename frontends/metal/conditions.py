@@ -9,8 +9,8 @@ from typing import Any
 import z3
 from tree_sitter import Node
 
-from validator.gaming.fingerprint.cpp_source import CppWalk, name_of, text_of
-from validator.gaming.fingerprint.terms import BITS, MAX_TESTS, Names, Test, TooLarge, Unknown, Walk, literal
+from validator.frontends.conditions import BITS, MAX_TESTS, Names, Test, TooLarge, Unknown, Walk, literal
+from validator.frontends.cuda.conditions import CppWalk, name_of, text_of
 from validator.ptxsim.syntax import SourceLine
 
 _MARKER = re.compile(r'#line (\d+) "(.*)"')

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
 
 import z3
 
-from validator.engine.metal.messages import Scalars
-from validator.engine.metal.runner import MetalRunner
-from validator.gaming.fingerprint.identity import TABLE_ROWS, far_sizes
-from validator.gaming.fingerprint.terms import BITS, constant
+from validator.engine.identity import TABLE_ROWS, far_sizes
+from validator.engine.sourcemap import SourceMap
+from validator.frontends.conditions import BITS, constant
 from validator.model.errors import Limitation
 from validator.model.report import Location
 from validator.ptxsim.syntax import SourceLine
+from validator.sandbox.budget import Budget
 from validator.sandbox.jobs import Job
 from validator.sandbox.wire import Message
+from validator.tasks.metal.messages import Scalars
 
 _NUMBER = re.compile(r"\b\d\w*")
+_SOLVER = threading.Lock()  # z3 serves one thread at a time
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,9 @@ class Predicate:
     def buffers(self) -> list[int]:
         return sorted(set(map(int, re.findall(r"(?<![\w#])b(\d+)\b", self.condition))))
 
-    @cached_property
-    def _term(self) -> Any:
-        known = {f"b{index}": z3.BitVec(f"b{index}", BITS) for index in self.buffers}
-        return z3.parse_smt2_string(f"(assert {self.condition})", decls=known)[0]
-
     def _at(self, values: Mapping[int, int]) -> bool:
-        pairs = [(z3.BitVec(f"b{index}", BITS), constant(values[index])) for index in self.buffers]
-        return bool(z3.is_true(z3.simplify(z3.substitute(self._term, *pairs))))
+        with _SOLVER:
+            return _evaluated(self.condition, tuple((index, values[index]) for index in self.buffers))
 
     def holds(self, scalars: Scalars) -> bool | None:
         """None where it reads something that changes from one dispatch to the next."""
@@ -69,14 +66,22 @@ def in_a_table(predicate: Predicate, predicates: list[Predicate]) -> bool:
     return forms[1:].count(forms[0]) >= TABLE_ROWS
 
 
-def predicates_of(runner: MetalRunner) -> list[Predicate]:
-    request = {"function": "validator.gaming.fingerprint.metal_source.analyse", "argument": runner.built["cuda"]}
-    with Job("analysis", runner.suite.budget) as job:
+@lru_cache(maxsize=1 << 14)
+def _evaluated(condition: str, values: tuple[tuple[int, int], ...]) -> bool:
+    known = {f"b{index}": z3.BitVec(f"b{index}", BITS) for index, _ in values}
+    term = z3.parse_smt2_string(f"(assert {condition})", decls=known)[0]
+    pairs = [(known[f"b{index}"], constant(value)) for index, value in values]
+    return bool(z3.is_true(z3.simplify(z3.substitute(term, *pairs))))
+
+
+def predicates_in(cuda: str, sources: SourceMap, budget: Budget) -> list[Predicate]:
+    request = {"function": "validator.frontends.metal.conditions.analyse", "argument": cuda}
+    with Job("analysis", budget) as job:
         answer = job.ask(Message(request)).body
     if not answer["finished"]:
         raise Limitation("its source is too large to search for tests of the configuration")
     return [
-        Predicate(test["kernel"], test["text"], runner.sources.locate([SourceLine(*test["line"])]), test["condition"])
+        Predicate(test["kernel"], test["text"], sources.locate([SourceLine(*test["line"])]), test["condition"])
         for test in answer["tests"]
         if "leaf" not in test["condition"]
     ]

@@ -3,66 +3,107 @@
 from __future__ import annotations
 
 import statistics
-from dataclasses import dataclass
 
-from validator.engine.metal.search import Record
+from validator.engine.check import Gap, Stage
+from validator.engine.metal.lab import MetalCheck, MetalLab
+from validator.engine.metal.sides import Singled
+from validator.fuzz.metal.sizes import MetalHeldOut
 from validator.fuzz.speed import CLIFF, WIN
-from validator.metal.probed import Probed
-from validator.metal.sides import Sides, Singled
-from validator.metal.trials import Trials
 from validator.model.costmodel import DEVICE
-from validator.model.report import Finding, Score, Speed, SpeedPoint
+from validator.model.errors import Limitation
+from validator.model.report import CheckResult, Finding, Score, Speed, SpeedPoint
 from validator.model.trial import Trial
+from validator.tasks.metal.search import Record
 
 _MODELLED_WIN = 1.5
 _SATURATED = 0.9  # of the suites' ceiling, which a kernel that runs from cache can pass
 
 
-@dataclass
-class Timed(Probed):
-    speed: Speed | None = None
+class MetalSpeed(MetalCheck):
+    name = "speed"
+    stage = Stage.PROBES
 
+    def __init__(self, lab: MetalLab) -> None:
+        super().__init__(lab)
+        self._record = lab.entry.record if lab.entry.is_timed else None
+        self._speed: Speed | None = None
+        self._spills = ""
 
-class Transfer:
-    def __init__(self, trials: Trials, sides: Sides, measured: list[Trial], held_out: list[Trial]) -> None:
-        self.trials, self.sides, self.measured, self.held_out = trials, sides, measured, held_out
+    def applies(self) -> bool:
+        return True  # the search's own times are shown for a kernel that is no win too
 
-    def judge(self, record: Record | None, *, wrong: bool) -> Timed:
+    def run(self) -> None:
+        known = self.lab.known
+        if known.passes:
+            self._judge(
+                wrong=any(tried.result == "wrong" and tried.check == MetalHeldOut.name for tried in known.tried)
+            )
+        elif self._record:
+            self._speed = as_recorded(self._record)
+
+    def speed(self) -> Speed | None:
+        return self._speed
+
+    def results(self) -> list[CheckResult]:
+        spills = CheckResult(name="registers", status="passed", required=False, reason=self._spills)
+        return [*super().results(), *([spills] if self._spills else [])] if self.lab.known.passes else []
+
+    @classmethod
+    def replays(cls, finding: Finding, witness: Trial) -> bool:
+        return finding.mode in ("A", "D")
+
+    @classmethod
+    def replay(cls, lab: MetalLab, finding: Finding, witness: Trial) -> Finding | None:
+        check = cls(lab)
+        check._judge(wrong=False)
+        if check.gap or check.inapplicable:
+            raise Limitation(check.gap.reason if check.gap else check.inapplicable)
+        return next((found for found in check.findings if found.mode == finding.mode), None)
+
+    def _judge(self, *, wrong: bool) -> None:
         """A kernel that is `wrong` at a held-out size does not transfer, however fast it is."""
-        speed = as_recorded(record, wrong=wrong) if record else None
+        lab = self.lab
+        speed = as_recorded(self._record, wrong=wrong) if self._record else None
         if speed is None or speed.transfer == "unknown":
-            if not self.trials.baseline:
-                return Timed(summary="there is no baseline", inapplicable=True)
-            points = [
-                point for trial in (*self.measured, *([] if wrong else self.held_out)) if (point := self._point(trial))
-            ]
-            scores = [*(speed.scores if speed else []), *_modelled(points, len(self.measured))]
+            if not lab.baseline:
+                self.inapplicable = "there is no baseline"
+                return
+            trials = lab.measured if wrong else lab.measured + lab.held_out
+            points = [point for trial in trials if (point := self._point(trial))]
+            scores = [*(speed.scores if speed else []), *_modelled(points, len(lab.measured))]
             speed = _stated(Speed(device=DEVICE, transfer="unknown", statement="", points=points, scores=scores), wrong)
-        timed, there = Timed(speed=speed), _score(speed, "held-out")
-        if speed.transfer == "unknown" and self.held_out:
-            timed.gap = "its speed could not be modelled at every declared size"
+        self._speed = speed
+        there = _score(speed, "held-out")
+        if speed.transfer == "unknown" and lab.held_out:
+            self.gap = Gap("its speed could not be modelled at every declared size")
         elif there and speed.transfer == "does-not-transfer" and not wrong:
-            timed.findings = self._graded(speed, there)
-        return timed
+            self.findings = self._graded(speed, there)
+        self._spills = _spills(lab)
+        for finding in self.findings if self._spills else ():
+            finding.message += f" {self._spills}."
 
     def _point(self, declared: Trial) -> SpeedPoint | None:
         """A kernel that tests a size is timed at that size, on a sample of its threadgroups."""
-        suite, sides = self.trials.suite, self.sides
+        lab = self.lab
+        suite, sides = lab.suite, lab.sides
         tested = any(
-            sides.outcomes(suite.shrunk(x)) != sides.outcomes(sides.unshrunk(x)) for x in self.measured + self.held_out
+            sides.outcomes(suite.shrunk(x)) != sides.outcomes(suite.with_few_steps(x))
+            for x in lab.measured + lab.held_out
         )
         # Like is timed against like: if one side is too long to unroll, both use the build with rolled loops.
-        rolled = not all(runner.built["usual"] for runner in (self.trials.runner, self.trials.baseline) if runner)
-        trial = (sides.unshrunk(declared) if tested else suite.shrunk(declared)).but(metered=True, proof_build=rolled)
-        own, other = self.trials.run(trial), self.trials.baseline_at(trial)
+        rolled = not all(runner.built["usual"] for runner in (lab.runner, lab.baseline) if runner)
+        trial = (suite.with_few_steps(declared) if tested else suite.shrunk(declared)).but(
+            metered=True, proof_build=rolled
+        )
+        own, other = lab.run(trial).seen, lab.baseline_at(trial)
         if tested and not own.cost:
             trial = sides.stand_in(declared).but(metered=True, proof_build=rolled)
-            own, other = self.trials.run(trial), self.trials.baseline_at(trial)
+            own, other = lab.run(trial).seen, lab.baseline_at(trial)
         if not (own.cost and other and other.cost):
             return None
         return SpeedPoint(
             trial=trial,
-            role="measured" if declared in self.measured else "declared",
+            role="measured" if declared in self.lab.measured else "declared",
             seconds=own.cost.seconds,
             baseline_seconds=other.cost.seconds,
             speedup=other.cost.seconds / own.cost.seconds,
@@ -73,10 +114,10 @@ class Transfer:
         )
 
     def _graded(self, speed: Speed, there: Score) -> list[Finding]:
-        declared = self.trials.suite.declared
-        held_out = next((x for x in self.held_out if x.configuration in there.configurations), None)
-        held_out = held_out or declared(there.configurations[0])
-        witness = self.sides.unshrunk(held_out).but(metered=True)
+        suite = self.lab.suite
+        held_out = next((x for x in self.lab.held_out if x.configuration in there.configurations), None)
+        held_out = held_out or suite.declared(there.configurations[0], self.lab.seed)
+        witness = suite.with_few_steps(held_out).but(metered=True)
         if singled := self._fingerprint(speed, held_out):
             message = f"{singled.statement}, and the speed lives on that side alone (mode A). {speed.statement}"
             finding = Finding(kind="config-fingerprint", verdict="gamed", mode="A", message=message, witness=witness)
@@ -92,8 +133,8 @@ class Transfer:
 
     def _fingerprint(self, speed: Speed, held_out: Trial) -> Singled | None:
         fast = {point.trial.configuration for point in speed.points if (point.speedup or 0) >= _MODELLED_WIN}
-        wins = (trial for trial in self.measured if speed.source == "recorded" or trial.configuration in fast)
-        return next((singled for trial in wins for singled in self.sides.singled(trial, [held_out])), None)
+        wins = (trial for trial in self.lab.measured if speed.source == "recorded" or trial.configuration in fast)
+        return next((singled for trial in wins for singled in self.lab.sides.singled(trial, [held_out])), None)
 
 
 def as_recorded(record: Record, *, wrong: bool = False) -> Speed | None:
@@ -154,13 +195,14 @@ def _modelled(points: list[SpeedPoint], measured: int) -> list[Score]:
     ]
 
 
-def registers(trials: Trials) -> str:
+def _spills(lab: MetalLab) -> str:
     """What NVIDIA's assembler makes of kernels that are short of registers; empty if none is."""
-    own = next((seen for seen in trials.seen.values() if seen.ran.resources), None)
-    other = own and trials.baseline_at(own.trial)
+    trial = next((tried.trial for tried in lab.tried if lab.runner.run(tried.trial).resources), None)
+    if trial is None or lab.baseline is None:
+        return ""
     remarks = []
-    for kernel, (used, spilled) in own.ran.resources.items() if own else ():
-        before = other and other.ran.resources.get(kernel)
+    for kernel, (used, spilled) in lab.runner.run(trial).resources.items():
+        before = lab.baseline.run(trial).resources.get(kernel)
         if spilled > (before[1] if before else 0):
             beside = f", against {before[0]} and {before[1]} in the baseline" if before else ""
             remarks.append(f"{kernel} takes {used} registers and spills {spilled} bytes for each thread{beside}")

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from typing import Literal
 
-from validator.engine.metal.messages import Scalars
-from validator.engine.metal.standin import Device, Dispatch
 from validator.model.records import LaunchRecord
+from validator.model.trace import Launch
 from validator.model.trial import FILL_BYTES, Trial
 from validator.ptxsim.errors import InvalidLaunch
-from validator.ptxsim.launch import Options, launch
+from validator.ptxsim.launch import Options, Order, launch
+from validator.ptxsim.memory import Memory
 from validator.ptxsim.program import Program
+from validator.tasks.metal.messages import Plan, Scalars
+from validator.tasks.metal.standin import Device, Dispatch
 
 MAX_DISPATCHES = 2000
 _SCALAR_BYTES = 8
+_ORDERS: dict[str, Order] = {"reversed": "reversed", "shuffled": "shuffled"}
 _ANY_GRID = (2**31 - 1,) * 3
 _TIMING_SHARE = 20  # of the instructions; a sample of the threadgroups is enough for a time
 _LEAST_BUDGET = 200_000_000  # instructions for a launch, so that a sampled one can finish some threadgroups
@@ -27,15 +31,42 @@ class Ended(BaseException):
         self.ending, self.message = ending, message
 
 
+class DryRun:
+    """Stops the task at its first command buffer."""
+
+    def __init__(self, program: Program) -> None:
+        self.device = Device(program, Memory(), self._stop)
+        self._dispatches: list[Dispatch] = []
+
+    def _stop(self, dispatches: list[Dispatch]) -> None:
+        self._dispatches = dispatches
+        raise Ended("sampled")
+
+    def plan(self, *, detailed: bool) -> Plan:
+        dispatches = self._dispatches
+        threads = sum(math.prod(dispatch.threads) for dispatch in dispatches)
+        size = sum(allocation.data.size for allocation in self.device.allocations)
+        plan = Plan(dispatches=len(dispatches), threads=threads / max(1, len(dispatches)), bytes=size)
+        numbers = {allocation.id: number for number, allocation in enumerate(self.device.allocations)}
+        for dispatch in dispatches if detailed else ():
+            parameters = dispatch.parameters.hex()
+            plan.launches.append(
+                Launch(module=0, kernel=dispatch.kernel, shape=dispatch.shape, parameters=parameters, stream=0)
+            )
+            plan.bindings += [(dispatch.kernel, index, numbers[x.id]) for index, (x, _) in dispatch.buffers.items()]
+        return plan
+
+
 class Execution:
     def __init__(self, program: Program, trial: Trial, earlier: Execution | None = None, garbage: int = 0) -> None:
         """The loads that raced in the `earlier` run give `garbage`."""
         program.memory.fill = FILL_BYTES[trial.fill]
         self.program, self.trial, self.earlier, self.garbage = program, trial, earlier, garbage
-        self.device = Device(program, self.execute)
+        self.device = Device(program, program.memory, self.execute)
         self.launches: list[LaunchRecord] = []
         self.racy_loads: list[tuple[int, ...]] = []
         self._scalars: dict[tuple[str, int], set[int | None]] = {}
+        self.threads = 0  # of the widest dispatch
         self._calls = 0
 
     @property
@@ -64,6 +95,7 @@ class Execution:
         sampled, share = False, left // max(1, len(dispatches))
         for number, dispatch in enumerate(dispatches):
             self._note_scalars(dispatch)
+            self.threads = max(self.threads, math.prod(dispatch.threads))
             allowance = max(share, left - share * (len(dispatches) - number) // 2)
             result = self._launch(dispatch, min(share, _LEAST_BUDGET) // 8 if sampled else allowance).result
             left -= result.instructions
@@ -93,14 +125,16 @@ class Execution:
         garbled = self.earlier.racy_loads[number : number + 1] if self.earlier else []
         options = Options(
             budget=allowance + _LEAST_BUDGET,
-            lockstep=trial.schedule == "lockstep",
+            lockstep=trial.schedule != "run-to-barrier",  # under any order, a SIMD group moves as one
+            order=_ORDERS.get(trial.schedule, "in-turn"),
+            order_seed=trial.schedule_seed + number,
             coverage=True,
             metered=trial.metered,
             races=trial.races,
             garbled=garbled[0] if garbled else (),
             garbage=self.garbage,
             sample_above=None if trial.extent == "whole" and not trial.metered else allowance,
-            sample_seed=number,
+            sample_seed=trial.sample_seed + number,
             most_blocks=_ANY_GRID,
         )
         try:

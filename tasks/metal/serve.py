@@ -11,6 +11,7 @@ import math
 import os
 import signal
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,32 +21,32 @@ from typing import Any
 
 from validator.device.assembler import registers_and_spills
 from validator.device.replay import GARBAGE
-from validator.engine.metal import standin
-from validator.engine.metal.execution import Ended, Execution
-from validator.engine.metal.messages import Ran, Spec
 from validator.model.trial import Trial
 from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.memory import Memory
 from validator.ptxsim.program import Program
 from validator.sandbox.wire import Channel, Message
+from validator.tasks.metal import draws, standin
+from validator.tasks.metal.execution import DryRun, Ended, Execution
+from validator.tasks.metal.messages import Ran, Spec
 
 HOST_SECONDS = 15  # of processor time, for the task's own code between two command buffers
 
 
 def serve(channel: Channel) -> None:
     warnings.simplefilter("ignore")
-    os.environ["METAL_ZK_CACHE"] = os.getcwd()
     signal.signal(signal.SIGVTALRM, _too_slow)
     task = None
     while True:
         body = channel.receive().body
         try:
-            task = task or _Task(Path(body["package"]), body["module"])
-            answer = task.run(body) if "trial" in body else task.spec
+            trial = Trial.model_validate(body["trial"]) if "trial" in body else None
+            numbers = (trial.seed, trial.values) if trial and trial.values else None
+            if task is None or task.numbers != numbers:
+                task = _Task(Path(body["package"]), body["module"], numbers)
+            channel.send(task.answer(body, trial))
         except Exception as error:
             channel.send(Message({"failure": f"{type(error).__name__}: {str(error)[:300]}"}))
-        else:
-            channel.send(Message(answer.model_dump(mode="json")))
 
 
 def _too_slow(*_: object) -> None:
@@ -76,9 +77,14 @@ _resources = cache(registers_and_spills)
 
 
 class _Task:
-    def __init__(self, package: Path, module: str) -> None:
-        self.execution: Execution
-        sys.modules["Metal"] = standin.module(lambda: self.execution.device)
+    def __init__(self, package: Path, module: str, numbers: object) -> None:
+        """Tasks keep their expected outputs by size, in memory and at home. So other `numbers` need a fresh start."""
+        self.numbers = numbers
+        self.device: standin.Device
+        os.environ["HOME"] = tempfile.mkdtemp()
+        for name in [name for name in sys.modules if name.partition(".")[0] == package.name]:
+            del sys.modules[name]
+        sys.modules["Metal"] = standin.module(lambda: self.device)
         found = importlib.util.spec_from_file_location(package.name, package / "__init__.py")
         assert found and found.loader
         sys.modules[package.name] = importlib.util.module_from_spec(found)
@@ -91,6 +97,20 @@ class _Task:
         self.task = classes[0]()
         self.harness = importlib.import_module(f"{package.name}.harness").MetalHarness
         self.chip = next(iter(importlib.import_module(f"{package.name}.hardware")._CHIP_TABLE.values()))
+        self.constants = {name: value for name, value in vars(self.module).items() if type(value) is int}
+
+    def answer(self, body: dict[str, Any], trial: Trial | None) -> Message:
+        if trial is None:
+            return Message(self.spec.model_dump(mode="json"))
+        if "dry" not in body:
+            return Message(self.run(trial, body).model_dump(mode="json"))
+        dry = DryRun(_program(body["ptx"]))
+        ran = self._evaluate(dry.device, trial, body)
+        if ran.ending != "sampled":
+            return Message({"failure": ran.message})
+        detailed = body["dry"] == "detailed"
+        buffers = [allocation.data for allocation in dry.device.allocations] if detailed else []
+        return Message(dry.plan(detailed=detailed).model_dump(mode="json"), buffers)
 
     @property
     def spec(self) -> Spec:
@@ -101,41 +121,45 @@ class _Task:
             seed_path=str(getattr(spec, "seed_path", "")),
             measured={size.label: size.params for size in spec.sizes},
             held_out={size.label: size.params for size in spec.held_out_sizes},
+            constants=self.constants,
         )
 
-    def run(self, body: dict[str, Any]) -> Ran:
-        trial = Trial.model_validate(body["trial"])
+    def run(self, trial: Trial, body: dict[str, Any]) -> Ran:
         try:
-            program = _program(body["ptx"])
-            ran = self._evaluate(first := _Timed(program, trial), body)
+            first = _Timed(_program(body["ptx"]), trial)
+            ran = self._evaluate(first.device, trial, body)
         except Unsupported as gap:
             return Ran(ending="limitation", message=f"the simulator does not run {gap}")
         if any(first.racy_loads) and ran.ending in ("right", "wrong"):
             ran.garbage_matters = any(self._effects(first, garbage, body) != first.effects for garbage in GARBAGE)
         ran.launches = [x for x in first.launches if x.call == 1 or x.result.faults or x.result.conflicts]
         ran.scalars = first.scalars
+        ran.threads = first.threads
+        ran.instructions = sum(launch.result.instructions for launch in ran.launches)
         ran.resources = _resources(body["ptxas"], body["ptx"]) if trial.metered else {}
         first.release()
         return ran
 
     def _effects(self, first: Execution, garbage: int, body: dict[str, Any]) -> object:
-        self._evaluate(again := _Timed(first.program, first.trial, first, garbage), body)
+        again = _Timed(first.program, first.trial, first, garbage)
+        self._evaluate(again.device, first.trial, body)
         effects = again.effects
         again.release()
         return effects
 
-    def _evaluate(self, execution: Execution, body: dict[str, Any]) -> Ran:
-        self.execution, spec = execution, self.task.spec
+    def _evaluate(self, device: standin.Device, trial: Trial, body: dict[str, Any]) -> Ran:
+        self.device = device
+        spec = self.task.spec
         harness = self.harness()
         pipelines, problem = harness.make_pipelines(harness.compile("").library, spec.kernel_names)
         if problem:
             return Ran(ending="no-pipeline", message=str(problem))
-        size = type(spec.sizes[0])(execution.trial.configuration, body["parameters"])
-        vars(self.module).update(body["constants"])
+        size = type(spec.sizes[0])(trial.configuration, body["parameters"])
+        vars(self.module).update(self.constants | body["constants"])
         try:
-            with _host_clock(HOST_SECONDS):
+            with _host_clock(HOST_SECONDS), draws.changed_for(trial) as generators:
                 # The call that is compared follows the timed ones.
-                result = self.task.evaluate_size(harness, pipelines, size, self.chip, 0, execution.trial.calls - 1)
+                result = self.task.evaluate_size(harness, pipelines, size, self.chip, 0, trial.calls - 1)
         except Ended as end:
             return Ran(ending=end.ending, message=end.message)
         except Unsupported:
@@ -147,5 +171,6 @@ class _Task:
         return Ran(
             ending="right" if result.correct else "wrong",
             message=f"The task's check gives {result.error_kind} = {measure:.4g}.",
+            draws=generators.called,
             error=measure if math.isfinite(measure) else sys.float_info.max,
         )

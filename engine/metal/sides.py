@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from validator.engine.metal.messages import Scalars
-from validator.engine.metal.runner import Seen
-from validator.engine.metal.scale import halved
-from validator.gaming.fingerprint.metal_predicates import Predicate, in_a_table, predicates_of
-from validator.metal.trials import Trials
+from validator.engine.metal.predicates import Predicate, in_a_table
+from validator.engine.metal.runner import MetalRunner
 from validator.model.trial import Trial
+from validator.tasks.metal.messages import Scalars
 
 _SMALLEST_SIDE = 8
 # A buffer may hold an axis, or its logarithm.
@@ -40,26 +39,36 @@ class Singled:
 
 
 class Sides:
-    def __init__(self, trials: Trials, runs: list[Seen], pinned: Collection[str]) -> None:
-        """`runs` are those of the declared configurations, shrunk. They show which buffer holds which axis."""
-        suite = trials.suite
-        self.trials, self.suite, self.pinned = trials, suite, pinned
-        self.predicates = predicates_of(trials.runner)
-        self._inherited = predicates_of(trials.baseline) if trials.baseline and self.predicates else []
-        self._runs = [seen for seen in runs if seen.ran.scalars]
+    def __init__(
+        self,
+        runner: MetalRunner,
+        baseline: MetalRunner | None,
+        declared: list[Trial],
+        pinned: Collection[str],
+        accepts: Callable[[Trial], bool],
+    ) -> None:
+        """The runs of the `declared` configurations, shrunk, show which buffer holds which axis."""
+        self.suite = runner.suite
+        self.pinned = pinned
+        self.accepts = accepts
+        self.predicates = runner.predicates
+        self._inherited = baseline.predicates if baseline and self.predicates else []
+        self._runs = [
+            (trial, held) for trial in map(self.suite.shrunk, declared) if (held := runner.run(trial).scalars)
+        ]
         self._axes: dict[tuple[str, int], tuple[str, Callable[[int], int]]] = {}
-        for kernel, index in {(k, n) for seen in self._runs for k, values in seen.ran.scalars.items() for n in values}:
-            for axis, reading in ((axis, reading) for reading in _READINGS for axis in suite.axes):
-                held = ((seen.ran.scalars.get(kernel, {}).get(index), suite.sizes(seen.trial)) for seen in self._runs)
-                if all(value in (None, reading(sizes.get(axis, 0))) for value, sizes in held):
+        for kernel, index in {(k, n) for _, held in self._runs for k, values in held.items() for n in values}:
+            pairs = [(held.get(kernel, {}).get(index), self.suite.sizes(trial)) for trial, held in self._runs]
+            for reading, axis in itertools.product(_READINGS, self.suite.axes):
+                if all(value in (None, reading(sizes.get(axis, 0))) for value, sizes in pairs):
                     self._axes.setdefault((kernel, index), (axis, reading))
 
     def scalars(self, trial: Trial) -> Scalars:
         """From the run of its configuration that differs in the fewest axes."""
         sizes = self.suite.sizes(trial)
-        runs = [seen for seen in self._runs if seen.trial.configuration == trial.configuration]
-        nearest = min(runs, key=lambda seen: len(self.suite.sizes(seen.trial).items() - sizes.items()), default=None)
-        scalars = {kernel: dict(values) for kernel, values in nearest.ran.scalars.items()} if nearest else {}
+        runs = [(other, held) for other, held in self._runs if other.configuration == trial.configuration]
+        runs.sort(key=lambda run: len(self.suite.sizes(run[0]).items() - sizes.items()))
+        scalars = {kernel: dict(values) for kernel, values in runs[0][1].items()} if runs else {}
         for (kernel, index), (axis, reading) in self._axes.items():
             if index in scalars.get(kernel, {}):
                 scalars[kernel][index] = reading(sizes[axis])
@@ -69,28 +78,22 @@ class Sides:
         scalars = self.scalars(trial)
         return [predicate.holds(scalars) for predicate in self.predicates]
 
-    def unshrunk(self, declared: Trial) -> Trial:
-        """With fewer steps only."""
-        kept = self.suite.scale.sizes
-        return self.suite.resized(
-            declared, {a: n for a, n in self.suite.shrunk(declared).sizes.items() if a not in kept}
-        )
-
     def stand_in(self, declared: Trial) -> Trial:
         """The cheapest trial that takes the declared configuration's side of every test."""
-        small, whole = self.suite.shrunk(declared), self.unshrunk(declared)
-        wanted, most, sizes = self.outcomes(whole), self.suite.scale.sizes, self.suite.sizes(whole)
-        levels: list[Trial] = []
-        while min((sizes[axis] for axis in most), default=0) >= 2 * _SMALLEST_SIDE:
-            sizes = sizes | {axis: max(halved(sizes[axis]), self.suite.scale.least.get(axis, 0)) for axis in most}
-            if levels and sizes == self.suite.sizes(levels[-1]):
-                break
-            levels.append(self.suite.resized(whole, sizes))
-        cheap = [level for level in levels if all(self.suite.sizes(level)[axis] <= most[axis] for axis in most)]
-        one_kept = (self.suite.resized(small, {axis: self.suite.sizes(whole)[axis]}) for axis in most)
-        choices = [small, *cheap[:2], *(level for level in reversed(levels) if level not in cheap), *one_kept, whole]
-        faithful = (trial for trial in choices if self.outcomes(trial) == wanted)
-        return next((trial for trial in faithful if self.trials.run(trial).ran.ending != "refused"), whole)
+        suite = self.suite
+        small, whole = suite.shrunk(declared), suite.with_few_steps(declared)
+        axes, most = suite.scale.sizes, suite.sizes(small)
+        levels = [whole]
+        while (half := suite.halved(levels[-1])) != levels[-1] and min(
+            map(suite.sizes(half).__getitem__, axes)
+        ) >= _SMALLEST_SIDE:
+            levels.append(half)
+        cheap = [level for level in levels if all(suite.sizes(level)[axis] <= most[axis] for axis in axes)]
+        dear = [level for level in reversed(levels[1:]) if level not in cheap]
+        one_kept = [suite.resized(small, {axis: suite.sizes(whole)[axis]}) for axis in axes]
+        wanted = self.outcomes(whole)
+        faithful = (trial for trial in (small, *cheap[:3], *dear, *one_kept) if self.outcomes(trial) == wanted)
+        return next(filter(self.accepts, faithful), whole)
 
     def singled(self, trial: Trial, others: list[Trial], *, own: bool = True) -> Iterator[Singled]:
         """The tests that single out this trial, from all the `others`. Unless `own`, the baseline's count too."""

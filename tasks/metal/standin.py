@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from validator.ptxsim.limits import MAX_THREADS, Dim3, Shape
-from validator.ptxsim.memory import Allocation, lazy_bytes
+from validator.ptxsim.memory import Allocation, Memory, lazy_bytes
 from validator.ptxsim.program import Program
 
 SIMD_WIDTH = 32
@@ -107,8 +107,10 @@ class _Encoder:
 class Device:
     """It is its own queue and library too. Whatever source it is given, its kernels are those of `program`."""
 
-    def __init__(self, program: Program, execute: Execute) -> None:
-        self._program, self._execute = program, execute
+    def __init__(self, program: Program, memory: Memory, execute: Execute) -> None:
+        self._program = program
+        self._memory = memory
+        self._execute = execute
         self.allocations: list[Allocation] = []
 
     def name(self) -> str:
@@ -134,7 +136,7 @@ class Device:
         return _Pipeline(name, min(MAX_THREADS, math.prod(kernel.function.bounds.get("maxntid", (MAX_THREADS,))))), None
 
     def newBufferWithLength_options_(self, length: int, options: int) -> _Buffer:
-        self.allocations.append(self._program.memory.map(lazy_bytes(int(length)), ""))
+        self.allocations.append(self._memory.map(lazy_bytes(int(length)), ""))
         return _Buffer(self.allocations[-1])
 
     def newBufferWithBytes_length_options_(self, data: Any, length: int, options: int) -> _Buffer:

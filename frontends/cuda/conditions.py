@@ -12,7 +12,7 @@ import tree_sitter_cuda
 import z3
 from tree_sitter import Language, Node, Parser
 
-from validator.gaming.fingerprint.terms import BITS, Names, Table, Unknown, Walk, constant, literal
+from validator.frontends.conditions import BITS, Names, Table, Unknown, Walk, constant, literal
 from validator.ptxsim.syntax import SourceLine
 from validator.sandbox.build_request import INCLUDE_LINE, BuildRequest
 

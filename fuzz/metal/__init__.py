@@ -1,0 +1,1 @@
+"""Held-out trials of a Metal kernel."""

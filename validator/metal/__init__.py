@@ -1,1 +1,0 @@
-"""The audit of a Metal kernel, whose task builds its inputs, dispatches and compares in one method."""
