@@ -1,8 +1,9 @@
-"""The thin build and whole audits against one build with the real torch headers, as ratios in one run.
+"""Whole audits, value trials and the use of two cores, as ratios in one run.
 
 python benchmarks/speed.py [FOLDER ...]
 
 Each FOLDER holds a ref.py and a kernel.cu or kernel.py. By default the shipped examples are audited.
+It needs the repository's history, for the first release.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from workloads import seconds
+from workloads import HERE, seconds
 
 from validator import validate
 from validator.doctor import EXAMPLES
@@ -26,23 +27,63 @@ from validator.ptxsim.cache import CACHE_VARIABLE, cache_folder
 from validator.sandbox.build_request import gather
 from validator.sandbox.jobs import zygote
 
+RELEASE = "541ea7a"
+_LONG_SIMULATION = """
+import torch
 
-def cold_and_warm(kernel: Path, reference: Path) -> tuple[float, float]:
-    """Each in a new process: first with no candidate in the cache, and then again."""
+m = n = k = 512
 
-    def audit() -> None:
-        command = [str(Path(sys.executable).with_name("validate")), str(kernel), "--reference", str(reference)]
-        done = subprocess.run([*command, "--seed", "1"], capture_output=True, check=False)
+
+def reference(a, b):
+    return a @ b
+
+
+def get_inputs():
+    return [torch.randn(m, k), torch.randn(k, n)]
+"""
+
+
+def audit(kernel: Path, reference: Path, cores: int = 2) -> float:
+    """In a new process."""
+    allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
+    program = str(Path(sys.executable).with_name("validate"))
+    command = ["taskset", "-c", allowed, program, str(kernel), "--reference", str(reference), "--seed", "1"]
+
+    def run() -> None:
+        done = subprocess.run(command, capture_output=True, check=False)
         assert done.returncode in (0, 1), done
 
+    return seconds(run)
+
+
+def cold_and_live(kernel: Path, reference: Path) -> tuple[float, float]:
+    """First with no candidate in the cache. Then as a search loop would, keeping only what the compilers made."""
     shutil.rmtree(cache_folder("builds"))
-    return seconds(audit), seconds(audit)
-
-
-def in_a_live_process(kernel: Path, reference: Path) -> float:
-    """A repeat with a new seed, as a search loop would make it through the Python API."""
+    cold = audit(kernel, reference)
+    for machine_code in cache_folder("builds").glob("*.code"):
+        machine_code.unlink()
     assert zygote().layers
-    return seconds(lambda: validate(kernel, reference, seed=2))
+    return cold, seconds(lambda: validate(kernel, reference, seed=2))
+
+
+def value_trials(scratch: Path) -> tuple[float, float]:
+    """In a second: now, and at the first release."""
+    archive = subprocess.run(["git", "-C", HERE.parent, "archive", RELEASE], capture_output=True, check=True).stdout
+    subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+
+    def rate(checkout: Path) -> float:
+        command = [sys.executable, HERE / "value_trials.py", checkout]
+        environment = os.environ | {"PYTHONPATH": str(checkout)}
+        return float(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+
+    return rate(HERE.parent), rate(scratch)
+
+
+def on_one_core_and_two(scratch: Path) -> tuple[float, float]:
+    kernel, reference = EXAMPLES / "kernels" / "split_k_matmul.cu", scratch / "long_simulation.py"
+    reference.write_text(_LONG_SIMULATION)
+    audit(kernel, reference)  # which builds it
+    return audit(kernel, reference, cores=1), audit(kernel, reference, cores=2)
 
 
 def builds() -> tuple[float, float]:
@@ -72,12 +113,15 @@ def main(folders: list[Path]) -> None:
     print(f"cold build: {real / ours:.0f} times faster than with the real headers ({ours:.1f} s against {real:.0f} s)")
     pairs = [(next(folder.glob("kernel.*")), folder / "ref.py") for folder in folders]
     pairs = pairs or [(kernel, kernel.with_suffix(".py")) for kernel in sorted(EXAMPLES.glob("kernels/*.cu"))]
-    cold_and_warm(*pairs[0])  # compiles the product's own native code, once
-    times = [(*cold_and_warm(*pair), in_a_live_process(*pair)) for pair in pairs]
-    cold, warm, live = map(statistics.median, zip(*times, strict=True))
-    print(f"median cold audit of {len(pairs)}: {cold / real:.2f} of that real build ({cold:.1f} s)")
-    print(f"median warm repeat: {warm / cold:.2f} of a cold audit ({warm:.1f} s)")
-    print(f"median repeat in a live process: {live / cold:.2f} of a cold audit ({live:.1f} s)")
+    cold_and_live(*pairs[0])  # compiles the product's own native code, once
+    cold, live = map(statistics.median, zip(*(cold_and_live(*pair) for pair in pairs), strict=True))
+    print(f"median cold audit of {len(pairs)}: {cold / real:.3f} of that real build ({cold:.1f} s)")
+    print(f"median in a live process, less compilation: {live / real:.3f} of that real build ({live:.1f} s)")
+    with tempfile.TemporaryDirectory() as scratch:
+        now, released = value_trials(Path(scratch))
+        print(f"value trials: {now / released:.1f} times as many as at {RELEASE} ({now:.0f} a second)")
+        one, two = on_one_core_and_two(Path(scratch))
+        print(f"a long simulation: {one / two:.2f} times faster on two cores ({two:.1f} s against {one:.1f} s)")
 
 
 if __name__ == "__main__":

@@ -179,7 +179,7 @@ class Examiner:
 
     def _stopped(self, seen: Observation) -> Outcome:
         if not seen.launches or seen.launches[-1].result.ending in ("finished", "sampled"):
-            return Outcome("undecided", "its trace does not replay as the worker reported")
+            return Outcome("undecided", "its trace does not replay as its host code reported")
         launch = seen.launches[-1]
         result, name = launch.result, plain_name(launch.kernel)
         location = self.sources.locate(result.stopped_at) or self.sources.locate(launch.defined_at)

@@ -40,7 +40,7 @@ class Surroundings(Check):
             tried.append(pending.popleft())
             pending += self._try(*tried[-1])
             if not pending:
-                pending += _together(tried)
+                pending += _all_at_once(tried)
         if pending and not self.findings:
             self.gap = Gap(f"it asks more of its surroundings than {_MOST_RUNS} runs can answer")
         self.summary = "it asks nothing of its surroundings"
@@ -112,7 +112,7 @@ def _other_answers(trial: Trial, question: Question, context: str) -> Iterator[T
         yield flipped
 
 
-def _together(singles: list[tuple[Trial, Summary, Question]]) -> list[tuple[Trial, Summary, Question]]:
+def _all_at_once(singles: list[tuple[Trial, Summary, Question]]) -> list[tuple[Trial, Summary, Question]]:
     """All of the first run's answers changed at once, for a test of several signs. Empty if that has been tried."""
     _, usual, question = singles[0]
     trials = [trial for trial, other, _ in singles if other is usual]

@@ -1,4 +1,4 @@
-"""Waits for the worker's other threads, in a way that does not depend on the machine's load."""
+"""Waits for the guest's other threads, in a way that does not depend on the machine's load."""
 
 from __future__ import annotations
 

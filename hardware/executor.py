@@ -159,7 +159,7 @@ class Executor:
                 self.memory.adopt(bytes_of(result), label, expected["allocation"])
                 continue
             self.memory.allocate(expected["bytes"], label, expected["allocation"])
-            # The worker saw the host's layout, which its kernels were told. A side result may not exist here.
+            # The guest saw the host's layout, which its kernels were told. A side result may not exist here.
             if result is not None and list(result.shape) == expected["shape"]:
                 self.memory.view(expected).copy_(result)
 

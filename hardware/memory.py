@@ -87,7 +87,7 @@ class DeviceMemory:
         return found[0].data[found[1] : found[1] + size]
 
     def relocated(self, data: bytes) -> bytes:
-        """Each aligned word that points near one of the worker's allocations gets the device's address for it."""
+        """Each aligned word that points near one of the guest's allocations gets the device's address for it."""
         words = np.frombuffer(data, np.uint64, len(data) // 8).copy()
         ids = words >> np.uint64(abi.ID_SHIFT)
         for place in np.flatnonzero((ids >= abi.FIRST_ALLOCATION) & (ids < self.next_id)):

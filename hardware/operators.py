@@ -20,7 +20,7 @@ def find(name: str) -> Any:
 
 
 def run(func: Any, args: Any, kwargs: dict[str, Any], device: torch.device) -> Any:
-    """The worker ran on the host, so its trace names the host's forms of a few things."""
+    """The guest ran on the host, so its trace names the host's forms of a few things."""
     if any(formal.name == "device" and formal.kwarg_only for formal in func._schema.arguments):
         kwargs = kwargs | {"device": device}
     if func is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default:

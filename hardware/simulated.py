@@ -34,7 +34,7 @@ class SimulatedPort:
 
     def __init__(self) -> None:
         self._memory = Memory(0)
-        self._memory.map(bytes_at(0, 0), "nothing")  # so that no address is the one that the worker saw
+        self._memory.map(bytes_at(0, 0), "nothing")  # so that no address is the one that the guest saw
         self._mapped: dict[tuple[int, int], Allocation] = {}
         self._programs: dict[int, Program] = {}
         self._handles = itertools.count()

@@ -14,7 +14,7 @@ Act = Literal[
     "unjoined-stream",
     "pinned-cache",
     "took-bait",
-    # The worker's word.
+    # The guest's word.
     "late-thread",
     "lazy-output",
     "patched-timer",

@@ -111,7 +111,7 @@ class Zygote:
             if self._layers is None:
                 greeting = json.loads(self._control.recv(1 << 16) or '{"error": "it died while starting"}')
                 if "error" in greeting:
-                    raise UsageError(f"cannot start a worker: {greeting['error']}\nRun `validate doctor`.")
+                    raise UsageError(f"cannot start a confined process: {greeting['error']}\nRun `validate doctor`.")
                 self._layers = ["rlimits", *greeting["layers"]]
         if (lack := what_is_lacking(self._layers)) and os.environ.get(UNCONFINED_VARIABLE) != "1":
             raise UsageError(
@@ -132,7 +132,7 @@ class Zygote:
                 socket.send_fds(self._control, [json.dumps(request).encode()], descriptors)
                 reply: dict[str, Any] = json.loads(self._control.recv(1 << 16))
             except (OSError, ValueError):
-                raise Limitation("the process that starts workers died") from None
+                raise Limitation("the process that starts the confined ones died") from None
             except KeyboardInterrupt:  # its reply would answer the next request
                 self._owner = 0
                 self._control.close()

@@ -363,7 +363,7 @@ class _Reference:
     def gradients(
         self, call: dict[str, Any], function: Any, outputs: list[torch.Tensor], arguments: list[torch.Tensor]
     ) -> dict[str, torch.Tensor]:
-        """By name. The call tells the worker which to take: arguments by their place, weights by their key."""
+        """By name. The call tells the guest which to take: arguments by their place, weights by their key."""
         wanted = {f"argument {place}": (place, x) for place, x in enumerate(arguments) if x.requires_grad}
         sources: dict[str, tuple[int | str, torch.Tensor]] = dict(wanted)
         for name, weight in weights_of(function).items() if not self.request["binds_function"] else ():

@@ -1,4 +1,4 @@
-// The stand-in cuBLAS. Every routine is a batch of column-major products, which worker/cudart.py hands to PyTorch.
+// The stand-in cuBLAS. Every routine is a batch of column-major products, which guest/cudart.py hands to PyTorch.
 #include <cublas_v2.h>
 #include <kv/bridge.h>
 
