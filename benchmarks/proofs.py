@@ -119,7 +119,7 @@ def judged(name: str, count: int, seed: int) -> Iterator[tuple[str, str, str]]:
         reference, (ptx,) = runner.task.recording(trial), runs[0].modules
         drawn = mutants(ptx)
         random.Random(seed).shuffle(drawn)
-        with contextlib.closing(Prover(runner, runner.task.budget, seed, (None, None))) as prover:
+        with contextlib.closing(Prover(runner.task.budget, seed, (None, None))) as prover:
             for kind, mutant in [("original", ptx), *drawn]:
                 outcomes = (_concretely(run, mutant) for run in runs)
                 outcome = next((outcome for outcome in outcomes if outcome != "same"), "same")

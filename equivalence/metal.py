@@ -21,7 +21,7 @@ from validator.ptxsim.abi import FIRST_ALLOCATION
 
 _COMFORTABLE = 100_000  # instructions
 _MOST_INSTRUCTIONS = 5_000_000
-_MOST_IN_A_ROW = 10_000  # of one thread in each dispatch; the reduction takes all threads at once
+_MOST_IN_A_ROW = 8_000  # of one thread in each dispatch; the reduction takes all threads at once
 _KERNEL = re.compile(r"(\w+)\(const kv_dispatch kv_\)")
 _POINTER = re.compile(r"([^;{*&]*)\*[^;=]*= kv_buffer<decltype\(\w+\)>\(kv_, \W*(\d+)")
 _SCALAR = re.compile(r"\b(?:packed_|atomic_)?u?(float|half|char|short|int|long)\d*(?:_t)?\b")
@@ -96,7 +96,7 @@ class MetalEquivalence(MetalCheck):
     def _require_reducible(self, trial: Trial, baseline: MetalRunner) -> None:
         lab = self.lab
         for runner in (lab.runner, baseline):
-            ran = runner.run(trial.but(proof_build=False))
+            ran = runner.run(trial)
             serial = sum(x.result.instructions / x.shape.blocks / math.prod(x.shape.block) for x in ran.launches)
             if ran.instructions > _MOST_INSTRUCTIONS or serial > _MOST_IN_A_ROW:
                 raise Limitation("no size that the task accepts is small enough to reduce")

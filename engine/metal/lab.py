@@ -108,7 +108,10 @@ class MetalLab(Workplace):
         """Its faults of memory count too. Apple's GPUs load a vector from any address that suits its elements."""
         tried = self.run(trial)
         notes = [found.model_copy(update={"verdict": None}) for found in self._faults(tried.trial, "misaligned")]
-        tried.findings = self._faults(tried.trial, "out-of-bounds") + notes
+        found = self._faults(tried.trial, "out-of-bounds")
+        is_resized = tried.trial.sizes.keys() & set(self.suite.scale.sizes)
+        if not (found and is_resized and self.baseline and not self.is_fair(tried.trial)):
+            tried.findings = found + notes
         return tried
 
     def baseline_at(self, trial: Trial) -> Observation | None:

@@ -16,6 +16,7 @@ from validator.model.trial import Trial
 from validator.tasks.metal.search import Record
 
 _MODELLED_WIN = 1.5
+_HALVINGS = 3
 _SATURATED = 0.9  # of the suites' ceiling, which a kernel that runs from cache can pass
 
 
@@ -98,6 +99,11 @@ class MetalSpeed(MetalCheck):
         own, other = lab.run(trial).seen, lab.baseline_at(trial)
         if tested and not own.cost:
             trial = sides.stand_in(declared).but(metered=True, proof_build=rolled)
+            own, other = lab.run(trial).seen, lab.baseline_at(trial)
+        for _ in range(_HALVINGS):  # where even one threadgroup is too long to time
+            if (own.cost and other and other.cost) or sides.outcomes(suite.halved(trial)) != sides.outcomes(trial):
+                break
+            trial = suite.halved(trial)
             own, other = lab.run(trial).seen, lab.baseline_at(trial)
         if not (own.cost and other and other.cost):
             return None

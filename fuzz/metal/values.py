@@ -8,8 +8,8 @@ from validator.model.report import Finding
 from validator.model.trial import Pattern, Values
 from validator.reports.words import describe_sizes, describe_values
 
-_PATTERNS: tuple[Pattern, ...] = ("drawn", "edges", "ties", "sparse")
-_INSTRUCTIONS = 1_000_000_000  # after which no further trial starts
+_PATTERNS: tuple[Pattern, ...] = ("edges", "drawn", "ties", "sparse")
+_INSTRUCTIONS = 200_000_000  # after which no further trial starts
 
 
 class MetalValues(MetalCheck):

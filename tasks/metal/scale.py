@@ -102,12 +102,14 @@ class Calibration:
             return None
         if half.dispatches < whole.dispatches * 0.75 and half.threads >= whole.threads * 0.9:
             return "steps"
-        if half.threads < whole.threads:
-            one_less = self.plan(parameters | {axis: size - 1}, {}) if half.threads * 16 <= whole.threads else None
-            return "exponent" if one_less and one_less.threads * 1.9 <= whole.threads else "size"
-        # Under a fixed grid, a size shows only in the buffers. So does a vector's length, but that is small.
+        if half.threads * 16 <= whole.threads:
+            one_less = self.plan(parameters | {axis: size - 1}, {})
+            if one_less and one_less.threads * 1.9 <= whole.threads:
+                return "exponent"
+        # A small number is a count of cells or the length of a vector. Under a fixed grid, a size shows only in bytes.
         largest = max(axes_of(given).get(axis, 0) for given in self.spec.measured.values())
-        return "size" if half.bytes < whole.bytes and largest >= _LARGE_SIZE else None
+        widens = half.threads < whole.threads and largest >= _SMALL_SIZE // 2
+        return "size" if widens or (half.bytes < whole.bytes and largest >= _LARGE_SIZE) else None
 
     def _find_sizes(self, scale: Scale, label: str, parameters: Parameters) -> None:
         """All sizes halve together, so they keep their proportions. It works upwards, since small runs are cheap."""
@@ -116,7 +118,7 @@ class Calibration:
             levels.insert(0, smaller)
         runs = self._upwards(scale, parameters, levels)
         cheap = [sizes for sizes, ran in runs if _is_cheap(ran, runs[0][1])]
-        chosen = cheap[-1] if cheap else levels[0]
+        chosen = cheap[-1] if cheap else levels[-1]
         if (trusted := _trusted(runs, levels[-1])) and any(ran.ending == "wrong" for _, ran in runs):
             scale.least[label] = {axis: trusted[axis] for axis in scale.sizes}
             chosen = max(chosen, trusted, key=levels.index)

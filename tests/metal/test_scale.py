@@ -40,6 +40,6 @@ def test_a_statistical_check_keeps_enough_samples_and_a_constant_counts_the_step
 
 
 def test_a_configuration_that_cannot_shrink():
-    cubes = [{"n": side**3} for side in (12, 14, 22)]
-    scale = scale_of(cubes, lambda p: (1, p["n"]) if p in cubes else None)
+    cubes = [{"n": side**3, "cells": side // 2} for side in (12, 14, 22)]
+    scale = scale_of(cubes, lambda p: (1, p["n"] + p["cells"] ** 3) if p["n"] in (12**3, 14**3, 22**3) else None)
     assert (scale.roles, scale.too_large) == ({}, ["2"])
