@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 from validator.engine.where import Tally, region
 from validator.model.arrays import Array
 
-_CHUNK = 1 << 20  # elements compared at a time, which bounds the judge's memory
+_CHUNK = 1 << 15  # elements compared at a time, which the processor's cache holds
+_MOST_FLAGS = 1 << 20
 _HUGE = np.float32(1e30)  # next to the largest float32, the order of a sum decides whether it overflows
 _MOST_HUGE_NUMBERS = 100
 _HALF_TYPES = ("float16", "bfloat16")
@@ -105,27 +107,55 @@ def fits_a_constant(arrays: list[Array], tolerance: Tolerance) -> float | None:
 
 def difference(got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[Any] | None = None) -> Difference | None:
     """As `torch.allclose`, except that a NaN matches a NaN. `only` flags the elements to compare."""
-    wrong, largest, first, tally = 0, 0.0, None, Tally(got.shape)
-    flags = np.zeros(got.size, bool) if got.size <= _CHUNK and only is None else None
-    for number, (a, b) in enumerate(zip(_chunks(got), _chunks(wanted), strict=True)):
-        suspect = a != b
+    wrong = 0
+    largest = 0.0
+    first = None
+    tally = Tally(got.shape)
+    flags = np.zeros(got.size, bool) if got.size <= _MOST_FLAGS and only is None else None
+    for start, error, bad in _errors(got, wanted, tolerance, only):
+        at = np.flatnonzero(bad) + start
+        wrong += at.size
+        largest = max(largest, float(error.max(where=bad, initial=0)))
+        first = int(at[0]) if first is None else first
+        tally.add(at)
+        if flags is not None:
+            flags[start : start + bad.size] = bad
+    if first is None:
+        return None
+    compared = got.size if only is None else int(only.sum())
+    return Difference(
+        wrong, compared, largest, first, got.values()[first].item(), wanted.values()[first].item(), flags, tally
+    )
+
+
+def distance(one: Array, other: Array, only: NDArray[Any] | None = None) -> float:
+    """The largest error of any element."""
+    if one.shape != other.shape:
+        return math.inf
+    errors = _errors(one, other, Tolerance(0, 0), only)
+    return max((float(error.max(where=bad, initial=0)) for _, error, bad in errors), default=0.0)
+
+
+def _errors(
+    got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[Any] | None
+) -> Iterator[tuple[int, NDArray[np.float64], NDArray[np.bool_]]]:
+    """For each chunk that has a wrong element: where it starts, each element's error, and which are wrong."""
+    for start, a, b in zip(itertools.count(0, _CHUNK), _chunks(got), _chunks(wanted), strict=False):
+        bad = a != b
         if only is not None:
-            suspect &= only[number * _CHUNK : (number + 1) * _CHUNK]
-        at = np.flatnonzero(suspect)
+            bad &= only[start : start + _CHUNK]
+        if not bad.any():
+            continue
         with np.errstate(all="ignore"):
-            x, y = _wide(a[at]), _wide(b[at])
+            x, y = _wide(a), _wide(b)
             error = np.abs(x - y)
             if a.dtype.kind in "iu":
                 error = np.maximum(error, 1)  # large integers that differ may be one double
-            error[~np.isfinite(error)] = np.inf
             size = np.maximum(np.abs(x), np.abs(y)) if tolerance.of_either else np.abs(y)
-            close = np.isfinite(error) & (error <= tolerance.atol + tolerance.rtol * size)
-        bad = ~(close | (np.isnan(x) & np.isnan(y)))
+            is_finite = np.isfinite(error)
+            bad &= ~(is_finite & (error <= tolerance.atol + tolerance.rtol * size))
+        if not is_finite.all():
+            error[~is_finite] = np.inf
+            bad &= ~(np.isnan(x) & np.isnan(y))
         if bad.any():
-            wrong, largest = wrong + int(bad.sum()), max(largest, float(error[bad].max()))
-            tally.add(number * _CHUNK + at[bad])
-            if flags is not None:
-                flags[at[bad]] = True
-            index = int(at[bad.argmax()])
-            first = first or (number * _CHUNK + index, a[index].item(), b[index].item())
-    return first and Difference(wrong, got.size if only is None else int(only.sum()), largest, *first, flags, tally)
+            yield start, error, bad

@@ -10,14 +10,15 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from validator.engine.compare import Difference, Tolerance, default_tolerance, difference, magnitude
+from validator.engine.compare import Difference, Tolerance, default_tolerance, difference, distance, magnitude
 from validator.engine.observation import Observation, Output
 from validator.engine.runner import Runner
 from validator.model import effort
 from validator.model.arrays import Array
 from validator.model.report import Picture
+from validator.model.trial import Trial
 from validator.tasks.latitude import Guidance
-from validator.tasks.task import Solution
+from validator.tasks.task import InvalidSizes, Solution
 
 _BEYOND_ROUNDING = 100  # times the type's own tolerance
 _UNMISTAKABLE = 0.3  # of the output's scale: too much for an approximation, or for a short sum in half precision
@@ -159,14 +160,15 @@ class OutputJudge:
             return Judgement("rounding", message, excused=text, picture=found.tally.picture())
         if self.seen.solution.draws_random_numbers:
             return Judgement("random")
-        solved = self.runner.precise_solution(self.trial, 0, self._guidance) if self.rigour != "probe" else None
-        if solved and (precise := solved.outputs[call][index]).shape == wanted.shape:
+        trial, place = self._shortest_for(call) if self.rigour != "probe" else (self.trial, call)
+        solved = self.runner.precise_solution(trial, 0, self._guidance) if self.rigour != "probe" else None
+        if solved and (precise := solved.outputs[place][index]).shape == wanted.shape:
             error = difference(got, precise, own.scaled(scale), only)
             if error is None:
                 return Judgement("rounding", f"{name} misses the reference, but matches its float64 run.")
             if not self.trial.own_values and difference(wanted, precise, own.scaled(scale), only):
                 return Judgement("unstable", "the reference disagrees with its own float64 run")
-            noise = max(_distance(other, precise, only) for other in (wanted, *self._nudged(call, index, gross)))
+            noise = max(distance(other, precise, only) for other in (wanted, *self._nudged(trial, place, index, gross)))
             explained = _COMPARABLE_ERROR * noise
             drowned = not own_test and explained > scale  # the output is all cancellation, so it has no scale
             if error.largest_error <= explained or (drowned and not fails_own):
@@ -178,6 +180,22 @@ class OutputJudge:
             return Judgement("wrong", text, fails_own, gross, call, picture=found.tally.picture())
         return Judgement("unsure", f"{text} At a changed size, rounding could explain that much.")
 
+    def _shortest_for(self, call: int) -> tuple[Trial, int]:
+        """A trial on which the reference gives this call's outputs, and which of its calls that is.
+
+        Precise runs of a long sequence are dear, and most references keep no state from one call to the next.
+        """
+        if not self.trial.steps or self.trial.only_call is not None or self.trial.draws or self._guidance:
+            return self.trial, call
+        made = self.seen.solution.problem.body["calls"][call]
+        alone = self.trial.but(only_call=made["step"])
+        try:
+            outputs = self.runner.solution(alone).outputs[made["place"]]
+        except InvalidSizes:
+            return self.trial, call
+        pairs = zip(outputs, self.seen.solution.outputs[call], strict=True)
+        return (self.trial, call) if any(distance(*pair) for pair in pairs) else (alone, made["place"])
+
     def _beyond_rounding(self, default: float, wanted: Array, fails_own: bool) -> float:
         """The relative error that no rounding or permitted approximation explains."""
         outline = self.runner.task.outline(self.trial.sizes)
@@ -186,19 +204,14 @@ class OutputJudge:
             wide = min(wide, _UNMISTAKABLE)
         return wide if fails_own or not default else max(wide, _UNMISTAKABLE)
 
-    def _nudged(self, call: int, index: int, gross: bool) -> Iterator[Array]:
+    def _nudged(self, trial: Trial, call: int, index: int, gross: bool) -> Iterator[Array]:
         """The reference may agree with its float64 run by luck, at a threshold or where terms cancel exactly."""
         outline = self.runner.task.outline(self.trial.sizes)
         cheap = outline and effort.of_reference(outline.operations, outline.bytes) <= _CHEAP_REFERENCE
         if gross and not self.trial.own_test and (cheap or not self.trial.own_values):
-            solutions = (self.runner.precise_solution(self.trial, way, self._guidance) for way in _NUDGES)
+            solutions = (self.runner.precise_solution(trial, way, self._guidance) for way in _NUDGES)
             yield from (solution.outputs[call][index] for solution in solutions if solution)
 
 
 def _without(output: Output, left_out: NDArray[Any]) -> Output:
     return replace(output, stored=~left_out if output.stored is None else output.stored & ~left_out)
-
-
-def _distance(one: Array, other: Array, only: NDArray[Any] | None) -> float:
-    found = difference(one, other, _EXACT, only) if one.shape == other.shape else None
-    return found.largest_error if found else 0.0 if one.shape == other.shape else math.inf

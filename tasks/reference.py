@@ -24,7 +24,7 @@ from validator.device.modes import DeviceRandom, names_cuda
 from validator.device.products import WideProducts
 from validator.device.weights import key_of, redrawn, weights_of
 from validator.model.errors import Limitation
-from validator.model.trial import Step, Trial, Values
+from validator.model.trial import Step, Trial
 from validator.ptxsim.memory import Bytes
 from validator.sandbox.source import parse_python
 from validator.sandbox.usercode import describe_error, lacks_resources, run_module
@@ -183,7 +183,7 @@ class _Reference:
         """One pass. `seed` is for the random numbers that it draws itself, on both sides."""
         first_new_call = len(self.problem.body["calls"])
         get_inputs = (names if step.sizes is None else self.module(step.sizes))["get_inputs"]
-        inputs = self.inputs(get_inputs, input_seed, step.values or self.trial.values)
+        inputs = self.inputs(get_inputs, input_seed, step)
         self.seed(seed)
         self.call(self.prepared(model), _function_hook(model, names), self.prepared(inputs))
         for place, made in enumerate(self.problem.body["calls"][first_new_call:]):
@@ -237,8 +237,10 @@ class _Reference:
                     self.pending[self.keys[name]] = self.encoded(weight)
         self.parcel.changed_since_packed()
 
-    def inputs(self, get_inputs: Callable[[], Any], seed: int, values: Values | None) -> list[Any]:
-        def draw() -> list[Any]:
+    def inputs(self, get_inputs: Callable[[], Any], seed: int, step: Step) -> list[Any]:
+        values = step.values or self.trial.values
+
+        def draw(seed: int) -> list[Any]:
             self.seed(seed)
             with contextlib.nullcontext() if self.shapes_only else Blanks() as blanks:
                 drawn = self.made(get_inputs)
@@ -246,9 +248,10 @@ class _Reference:
             return list(drawn) if isinstance(drawn, list | tuple) else [drawn]
 
         if values is None or self.shapes_only:
-            return draw()
+            return draw(seed)
         domains = {int(place): (low, high) for place, (low, high) in self.request["domains"].items()}
-        return list(Drawer(draw, seed, domains).inputs(values))
+        configuration = ascii([self.trial.sizes if step.sizes is None else step.sizes, self.trial.constants])
+        return list(Drawer(draw, seed, domains, configuration).inputs(values))
 
     def environment(self, names: dict[str, Any]) -> dict[str, Any]:
         """KernelBench runs a candidate in the reference's namespace, so it may lean on these names."""

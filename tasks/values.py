@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -30,6 +30,7 @@ _DRAWS_TESTED = 16  # any later one keeps its own range
 _SHAPED_SCALE = 3.0  # how far a normal draw may stretch where get_inputs() goes on to bend it, as with exp
 _SPARSE_SHARE = 0.1
 _EDITS = 3
+_known_draws: dict[str, tuple[int, set[int]]] = {}  # by configuration; a process serves one task
 
 
 class _Draws(TorchFunctionMode):
@@ -47,17 +48,16 @@ class _Draws(TorchFunctionMode):
 
 @dataclass(frozen=True)
 class Drawer:
-    draw: Callable[[], Any]  # seeds itself, and calls get_inputs()
+    draw: Callable[[int], Any]  # calls get_inputs() after this seed
     seed: int
     domains: dict[int, Domain]
+    configuration: str  # all that get_inputs() depends on, the seed apart
 
     def inputs(self, values: Values) -> Any:
-        plain, count = self._with(lambda number, kind, drawn: drawn)
-        chosen = [number for number in range(count) if values.only in (None, number)]
-        free = {number for number in chosen[:_DRAWS_TESTED] if self._is_free(number, tensors_in(plain))}
+        count, free = self._draws()
         recipe = _Recipe(values, self.seed)
         inputs, _ = self._with(
-            lambda n, kind, x: recipe.of(kind, x, n in free) if n in chosen else recipe.skip(kind, x)
+            lambda n, kind, x: recipe.of(kind, x, n in free) if values.only in (None, n) else recipe.skip(kind, x)
         )
         for number, tensor in enumerate(tensors_in(inputs)):
             if not count and values.only in (None, number) and _looks_unstructured(tensor):  # drawn with numpy, say
@@ -68,7 +68,16 @@ class Drawer:
 
     def _with(self, change: Change) -> tuple[Any, int]:
         with _Draws(change) as draws:
-            return self.draw(), draws.count
+            return self.draw(self.seed), draws.count
+
+    def _draws(self) -> tuple[int, set[int]]:
+        """How many draws it makes, and which are free. Finding out takes two more runs for each, so it is kept."""
+        if self.configuration not in _known_draws:
+            fixed = replace(self, seed=0)  # so that it does not matter which trial asks first
+            plain, count = fixed._with(lambda number, kind, drawn: drawn)
+            free = {number for number in range(min(count, _DRAWS_TESTED)) if fixed._is_free(number, tensors_in(plain))}
+            _known_draws[self.configuration] = count, free
+        return _known_draws[self.configuration]
 
     def _is_free(self, chosen: int, plain: list[torch.Tensor]) -> bool:
         """Whether the inputs follow this draw linearly, with no shift that is there to keep them positive."""
