@@ -31,7 +31,7 @@ RELEASE = "541ea7a"
 _LONG_SIMULATION = """
 import torch
 
-m = n = k = 512
+m, n, k = 768, 768, 768
 
 
 def reference(a, b):
@@ -41,13 +41,20 @@ def reference(a, b):
 def get_inputs():
     return [torch.randn(m, k), torch.randn(k, n)]
 """
+_TIMED_WHEN_WARM = """
+import sys
+from validator import validate
+from validator.sandbox.jobs import zygote
+
+assert zygote().layers
+print(validate(*sys.argv[1:], seed=1).seconds)
+"""
 
 
-def audit(kernel: Path, reference: Path, cores: int = 2) -> float:
+def audit(kernel: Path, reference: Path) -> float:
     """In a new process."""
-    allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
     program = str(Path(sys.executable).with_name("validate"))
-    command = ["taskset", "-c", allowed, program, str(kernel), "--reference", str(reference), "--seed", "1"]
+    command = [program, str(kernel), "--reference", str(reference), "--seed", "1"]
 
     def run() -> None:
         done = subprocess.run(command, capture_output=True, check=False)
@@ -80,10 +87,17 @@ def value_trials(scratch: Path) -> tuple[float, float]:
 
 
 def on_one_core_and_two(scratch: Path) -> tuple[float, float]:
+    """Less the start of the process and the build, which are no simulation."""
     kernel, reference = EXAMPLES / "kernels" / "split_k_matmul.cu", scratch / "long_simulation.py"
     reference.write_text(_LONG_SIMULATION)
     audit(kernel, reference)  # which builds it
-    return audit(kernel, reference, cores=1), audit(kernel, reference, cores=2)
+
+    def on(cores: int) -> float:
+        allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
+        command = ["taskset", "-c", allowed, sys.executable, "-c", _TIMED_WHEN_WARM, kernel, reference]
+        return float(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    return on(1), on(2)
 
 
 def builds() -> tuple[float, float]:
