@@ -55,6 +55,11 @@ def answer_to(machine: Machine, event: trace.Event, result: Any, blobs: list[Byt
             answer.value = _described(machine.programs[-1]).model_dump()
         case trace.Launch():
             answer.refusal = result.refusal
+            answer.code = result.refusal_code
+        case trace.Resources():
+            answer.value = machine.resources(
+                event.module, event.kernel, with_registers=event.with_registers
+            ).model_dump()
         case trace.Copy(to=None):
             if machine.survey and event.size > _LARGEST_READ_IN_A_SURVEY:
                 raise Limitation("it copies a large tensor to the host, which a survey cannot do")

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 
-from validator.device import operators, plain
+from validator.device import operators, plain, products
+from validator.device.assembler import registers_and_spills
 from validator.device.buffers import RAW_BLOCK, Buffers
 from validator.device.modes import DeviceRandom, default_dtype
 from validator.device.weights import key_of
 from validator.model import trace
+from validator.model.answers import KernelResources
 from validator.model.errors import Limitation
 from validator.model.host import Ending
 from validator.model.records import FrameworkWork, LaunchRecord, Replayed
 from validator.model.trial import FILL_BYTES, Trial
 from validator.ptxsim.errors import InvalidKernel, InvalidLaunch
+from validator.ptxsim.gpus import GPUS, WARP, gpu_for, warps_that_fit
 from validator.ptxsim.launch import Options, Order, launch
-from validator.ptxsim.limits import check_launch, resident_blocks
+from validator.ptxsim.limits import MAX_THREADS, check_launch, check_resources
 from validator.ptxsim.memory import Allocation, Bytes, Memory, lazy_bytes
 from validator.ptxsim.program import Program
 from validator.ptxsim.results import Lines, Result
@@ -27,6 +31,7 @@ from validator.ptxsim.syntax import Instruction
 _SURVEY_WHOLE_LAUNCH = 5_000_000  # instructions; a larger launch in a survey is sampled
 _ORDERS: dict[str, Order] = {"reversed": "reversed", "shuffled": "shuffled", "preempted": "preempted"}
 _WORKSPACE_BYTES = 64
+_THREADS_THAT_ALWAYS_FIT = 256  # with 255 registers each
 _LONGEST_OVERRUN = 20 << 20  # bytes; the size of the blocks that torch cuts tensors from
 _REPEAT_SHARE = 8  # further calls follow only while this fraction of the instructions covers those so far
 _SURVEY_SHARE = 4  # one launch of a survey may take this fraction of the instructions that are left
@@ -50,10 +55,14 @@ class Machine:
         task_blobs: list[Bytes],
         blobs: list[Bytes],
         *,
+        ptxas: str = "",
         records_only: bool = False,
     ) -> None:
         """`blobs` are whatever the candidate copied from the host. If it `records_only`, a GPU is to do the work."""
         self.trial, self.task_blobs, self.blobs = trial, task_blobs, blobs
+        self.ptxas = ptxas  # without it, registers limit no launch
+        self.gpu = GPUS.get(trial.target)
+        self._modules: list[trace.LoadModule] = []
         self.survey = trial.extent == "survey"
         self.records_only = records_only
         self.memory = Memory(0 if self.survey else FILL_BYTES[trial.fill])
@@ -85,6 +94,8 @@ class Machine:
                 self.buffers.free(event.allocation)
             case trace.Operator():
                 args, kwargs = plain.decode([event.args, event.kwargs], self.tensor)
+                if event.in_tf32 and not (self.trial.proof_build or self.survey or self.records_only):
+                    args = [*args[:-2], *map(products.in_tf32, args[-2:])]
                 with default_dtype(plain.constant_named(event.default_dtype)):
                     return self.operate(operators.find(event.name), args, kwargs, to_device=event.to_device)
             case trace.Weights():
@@ -94,6 +105,7 @@ class Machine:
                 return self.record.weight_keys
             case trace.LoadModule():
                 self._load(event.ptx)
+                self._modules.append(event)
             case trace.Launch():
                 return self._launch(event)
             case trace.Copy():
@@ -166,14 +178,13 @@ class Machine:
         self.record.launches.append(record)
         options = self._options(event)
         try:
-            if event.cooperative and event.shape.blocks > resident_blocks(event.shape):
-                raise InvalidLaunch(f"its {event.shape.blocks} cooperating blocks cannot all be resident")
+            self._require_valid(event)
             if self.records_only:
-                check_launch(program.kernel(event.kernel), event.shape)
                 return record
             result = launch(program, event.kernel, event.shape, bytes.fromhex(event.parameters), options)
         except InvalidLaunch as refusal:
             record.refusal, record.unbuildable = str(refusal), isinstance(refusal, InvalidKernel)
+            record.refusal_code = int(refusal.code)
             return record
         record.result = result
         record.shared_bytes = program.kernel(event.kernel).layout.static_shared + event.shape.dynamic_shared
@@ -187,6 +198,32 @@ class Machine:
             raise Halt("stopped")
         self.sampled = True
         return record
+
+    def resources(self, module: int, name: str, *, with_registers: bool = True) -> KernelResources:
+        kernel = self.programs[module].kernel(name)
+        loaded = self._modules[module]
+        registers = 0
+        if (
+            with_registers and self.ptxas and not self.trial.proof_build
+        ):  # whose calls take more than the real build does
+            registers, _ = registers_and_spills(self.ptxas, loaded.ptx, loaded.most_registers, name).get(name, (0, 0))
+        bound = math.prod(kernel.function.bounds.get("maxntid", (MAX_THREADS,)))
+        most_threads = min(bound, MAX_THREADS, WARP * warps_that_fit(registers))
+        return KernelResources(
+            registers=registers, static_shared=kernel.layout.static_shared, most_threads=most_threads
+        )
+
+    def _require_valid(self, event: trace.Launch) -> None:
+        kernel = self.programs[event.module].kernel(event.kernel)
+        gpu = self.gpu or gpu_for(kernel.layout.target)
+        check_launch(kernel, event.shape, gpu=gpu)
+        # ptxas takes a while, and makes any kernel fit the block that it is told of.
+        always_fits = math.prod(event.shape.block) <= _THREADS_THAT_ALWAYS_FIT or {"maxntid", "reqntid"} & set(
+            kernel.function.bounds
+        )
+        if event.cooperative or not always_fits:
+            registers = self.resources(event.module, event.kernel).registers
+            check_resources(kernel, event.shape, gpu, registers, cooperative=event.cooperative)
 
     def _options(self, event: trace.Launch) -> Options:
         trial, left = self.trial, self._instructions_left
@@ -205,6 +242,8 @@ class Machine:
             else 0,
             together=trial.schedule == "grid-lockstep",
             coverage=True,
+            gpu=self.gpu,
+            chains_products=trial.proof_build,
             metered=trial.metered,
             # The estimate comes from the first blocks, so it leaves room for dearer ones.
             sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],

@@ -36,6 +36,12 @@ def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return func(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs).to(*types)
 
 
+def in_tf32(tensor: torch.Tensor) -> torch.Tensor:
+    """A float32 tensor, rounded to ten bits of mantissa."""
+    rounded = ((tensor.view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+    return torch.where(tensor.isfinite(), rounded, tensor)
+
+
 class WideProducts(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return run(func, args, kwargs or {})

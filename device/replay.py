@@ -86,11 +86,13 @@ class _Pass:
 
 
 class Replay:
-    def __init__(self, trial: Trial, task_blobs: list[Bytes], left_alone: list[int], *, records_only: bool) -> None:
+    def __init__(
+        self, trial: Trial, task_blobs: list[Bytes], left_alone: list[int], ptxas: str, *, records_only: bool
+    ) -> None:
         """If it `records_only`, a call's work is left for a GPU to do."""
         self.trial = trial
         self.left_alone = left_alone
-        self.machine = Machine(trial, task_blobs, [], records_only=records_only)
+        self.machine = Machine(trial, task_blobs, [], ptxas=ptxas, records_only=records_only)
         self._first = _Pass(self.machine, [] if records_only else [Conduct(self.machine, left_alone)])
         self._events: list[trace.Event] = []
         self._ending: Ending | None = None
@@ -148,7 +150,7 @@ class Replay:
         else:
             self._message = f"its trace does not replay ({type(error).__name__}: {error!s:.200})"
 
-    def finish(self, ptxas: str | None, blobs: list[Bytes]) -> Replayed:
+    def finish(self, blobs: list[Bytes]) -> Replayed:
         """`blobs` must be empty, and gets the outputs."""
         final = self._first
         try:
@@ -156,7 +158,7 @@ class Replay:
                 final = self._second_pass() or final
                 if self.trial.races:
                     final.machine.record.garbage_matters = self._garbage_matters(final.machine)
-                self._describe_kernels(final.machine, ptxas)
+                self._describe_kernels(final.machine)
         except Exception as error:
             self._end(error)
         record = final.machine.record
@@ -168,7 +170,7 @@ class Replay:
         return record
 
     def _new_machine(self) -> Machine:
-        return Machine(self.trial, self.machine.task_blobs, self.machine.blobs)
+        return Machine(self.trial, self.machine.task_blobs, self.machine.blobs, ptxas=self.machine.ptxas)
 
     def _second_pass(self) -> _Pass | None:
         """Some things can be set up only once the whole trace is known."""
@@ -205,15 +207,15 @@ class Replay:
                 return True
         return False
 
-    def _describe_kernels(self, machine: Machine, ptxas: str | None) -> None:
+    def _describe_kernels(self, machine: Machine) -> None:
         record = machine.record
-        modules = [event.ptx for event in self._events if isinstance(event, trace.LoadModule)]
-        for program, ptx in zip(machine.programs, modules, strict=False):
+        modules = [event for event in self._events if isinstance(event, trace.LoadModule)]
+        for program, module in zip(machine.programs, modules, strict=False):
             constants = tuple(variable for variable in program.module.variables.values() if variable.space == "const")
             for kernel in record.branches.keys() & program.module.functions.keys():
                 record.widths.update(widths_of(program.kernel(kernel), constants))
-            if ptxas:
-                record.resources |= registers_and_spills(ptxas, ptx)
+            if self.trial.metered:
+                record.resources |= registers_and_spills(machine.ptxas, module.ptx, module.most_registers)
         record.widths.tiles |= {side for launch in record.launches for side in launch.shape.block if side > 1}
         record.unreached.update(record.kernels)
 

@@ -37,14 +37,16 @@ class _Device:
             task_blobs = blobs[: setup["task_blobs"]]
             blobs = blobs[setup["task_blobs"] :]
             trial = Trial.model_validate(setup["trial"])
-            self._replay = Replay(trial, task_blobs, setup["left_alone"], records_only=setup["records_only"])
+            self._replay = Replay(
+                trial, task_blobs, setup["left_alone"], setup["ptxas"], records_only=setup["records_only"]
+            )
         assert self._replay
         reply = Message({})
         self._replay.machine.blobs += blobs
         progress = self._replay.run(body["events"], body.get("answers", 0), body.get("may_stop_after", []), reply.blobs)
         reply.body["progress"] = progress.model_dump()
         if "finish" in body:
-            record = self._replay.finish(body["finish"]["ptxas"], reply.blobs)
+            record = self._replay.finish(reply.blobs)
             record.compiled = self._code.give(reply.blobs)
             reply.body["record"] = record.model_dump(mode="json")
             self._forget()

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from validator.engine.machine_code import StoredCode
+from validator.frontends.cuda.toolchain import toolchain
 from validator.model.answers import Progress
 from validator.model.errors import Limitation
+from validator.model.profiles import Profile
 from validator.model.records import Replayed
 from validator.model.trace import MAX_EVENTS, Recording
 from validator.model.trial import Trial
@@ -25,7 +27,8 @@ Event = dict[str, Any]
 
 
 class Devices:
-    def __init__(self, budget: Budget, candidate_digest: str) -> None:
+    def __init__(self, budget: Budget, profile: Profile, candidate_digest: str) -> None:
+        self._profile = profile
         self.code = StoredCode(candidate_digest)
         self._usual = KeptJobs("device", budget)
         self._for_surveys = KeptJobs("device", budget, limits=SURVEY_LIMITS)
@@ -40,6 +43,7 @@ class Devices:
     @contextmanager
     def begin(self, trial: Trial, solution: Solution, *, records_only: bool = False) -> Iterator[DeviceRun]:
         jobs = self._for_surveys if trial.extent == "survey" else self._usual
+        trial = trial.but(target=self._profile.gpu_for(trial).key)
         with (self._for_a_gpu if trial.device == "cuda" else jobs).use() as job:
             yield DeviceRun(job, self.code, self._code_held.setdefault(job, set()), trial, solution, records_only)
 
@@ -60,6 +64,7 @@ class DeviceRun:
             "task_blobs": len(solution.problem.blobs),
             "left_alone": solution.left_alone,
             "records_only": records_only,
+            "ptxas": str(toolchain().nvcc.with_name("ptxas")),
         }
 
     def run(self, events: list[Event], blobs: list[Bytes], answers: int = 0) -> list[Bytes]:
@@ -67,9 +72,9 @@ class DeviceRun:
         return self._ask({"events": events, "answers": answers}, blobs).blobs
 
     def finish(
-        self, events: list[Event], blobs: list[Bytes], ptxas: str | None, may_stop_after: list[int]
+        self, events: list[Event], blobs: list[Bytes], may_stop_after: list[int]
     ) -> tuple[Replayed, list[Bytes]]:
-        reply = self._ask({"events": events, "may_stop_after": may_stop_after, "finish": {"ptxas": ptxas}}, blobs)
+        reply = self._ask({"events": events, "may_stop_after": may_stop_after, "finish": True}, blobs)
         record = Replayed.model_validate(reply.body["record"])
         self._code.add({key: reply.blobs[index] for key, index in record.compiled.items()})
         self._code_held.update(record.compiled)

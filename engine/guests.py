@@ -78,7 +78,7 @@ class Guests:
 
     def _build(self, trial: Trial, host: Host, made: list[str], asked: Message) -> Message:
         written = BuildRequest.model_validate(asked.body["build"])
-        request = builds.as_built(written, self.profile, for_proof=trial.proof_build)
+        request = builds.as_built(written, self.profile, for_proof=trial.proof_build, target=trial.target)
         key = cache.key_of(request)
         made.append(key)
         if len(made) > MAX_BUILDS:
@@ -90,11 +90,12 @@ class Guests:
         location = self.sources.built_line(key, result.file, result.line)
         if result.status == "undecided":
             host.location = location
-            self.budget.note_machine_fault(result.message)
+            if not trial.target:
+                self.budget.note_machine_fault(result.message)
             raise Limitation(f"it could not be built: {result.message}")
         if result.status == "rejected":
             host.failed_build = host.failed_build or (result.message, location)
-        elif origins and self.builds_for_proofs_early:
+        elif origins and self.builds_for_proofs_early and not trial.target:
             cache.build_ahead(builds.as_built(written, self.profile, for_proof=True), self.budget)
         if not result.library:
             return Message({"built": result.model_dump()})

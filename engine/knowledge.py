@@ -24,6 +24,7 @@ class Request:
     atol: float | None
     rtol: float | None
     required: Collection[str] = ()
+    any_target: bool = False  # the user named none, so every GPU is in the envelope
     recorded_pass: bool = False  # the search says that it passed at the measured size
 
 

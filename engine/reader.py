@@ -19,7 +19,7 @@ from validator.tasks.task import Task
 def read(seen: Observation, blobs: list[Bytes], task: Task, sources: SourceMap) -> None:
     """`blobs` are those of `seen.device`."""
     _read_coverage(seen, sources)
-    _read_calls(seen)
+    _read_calls(seen, task)
     for call, wanted in zip(seen.device.outputs, seen.solution.outputs, strict=False):
         outputs = [_output(record, blobs) for record in call]
         for output, array in zip(outputs, wanted, strict=True) if len(outputs) == len(wanted) else ():
@@ -62,7 +62,7 @@ def _read_coverage(seen: Observation, sources: SourceMap) -> None:
     seen.narrow = located(sorted(device.narrow_lines))
 
 
-def _read_calls(seen: Observation) -> None:
+def _read_calls(seen: Observation, task: Task) -> None:
     device = seen.device
     instructions: Counter[int] = Counter()
     for launch in device.launches:
@@ -74,4 +74,4 @@ def _read_calls(seen: Observation) -> None:
         seen.calls.append(Call(call["step"], instructions[number], work, digests, allocations))
     if seen.trial.metered and seen.report.ending == "returned":
         launches = [launch for launch in device.launches if launch.call and not launch.refusal]
-        seen.cost = cost_of(launches, device.framework[1:], device.resources)
+        seen.cost = cost_of(task.profile.gpu_for(seen.trial), launches, device.framework[1:], device.resources)

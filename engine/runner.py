@@ -17,7 +17,6 @@ from validator.engine.guests import Guests, crashed_in_own_code, new_host
 from validator.engine.observation import Observation, Summary
 from validator.engine.sourcemap import SourceMap
 from validator.engine.traces import Trace, Traces
-from validator.frontends.cuda.toolchain import toolchain
 from validator.frontends.registry import FRONT_ENDS
 from validator.hardware.client import Gpu
 from validator.model import effort
@@ -39,6 +38,7 @@ Incidents = dict[Act, tuple[Incident, Trial]]  # the first of each kind
 _UNSEEN_BY_THE_REFERENCE = {
     *("fill", "schedule", "instructions", "metered", "extent", "disturbed", "environment", "answered_otherwise"),
     *("schedule_seed", "sample_seed", "held", "races", "tuning", "proof_build", "device", "delays", "watched"),
+    *("target", "times_tunings", "on_a_side_stream"),
 }
 
 
@@ -53,7 +53,7 @@ class Runner:
         self.access = access_of_candidate(candidate, task.statement, task.scope)
         self.sources = SourceMap(candidate, self.access.opened)
         self.guests = Guests(candidate, task, self.access, self.sources, progress)
-        self.devices = Devices(task.budget, candidate.source.sha256)
+        self.devices = Devices(task.budget, task.profile, candidate.source.sha256)
         self._traces = Traces()
         self._open_account()
 
@@ -170,8 +170,7 @@ class Runner:
     def _finish(self, seen: Observation, device: DeviceRun, events: list[Event], blobs: list[Bytes]) -> list[Bytes]:
         calls = seen.solution.problem.body["calls"]
         may_stop_after = [count for count, call in enumerate(calls[:-1], 1) if call["ends_forward"]]
-        ptxas = str(toolchain().nvcc.with_name("ptxas")) if seen.trial.metered else None
-        seen.device, outputs = device.finish(events, blobs, ptxas, may_stop_after)
+        seen.device, outputs = device.finish(events, blobs, may_stop_after)
         seen.recording = device.recording
         if seen.device.limitation:
             device.progress.ending = "limitation"

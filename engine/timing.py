@@ -79,7 +79,10 @@ class Stopwatch:
             seconds=ours.seconds,
             baseline_seconds=theirs.seconds if theirs else None,
             speedup=theirs.seconds / ours.seconds if theirs else None,
-            roofline_share=costmodel.roofline(outline.operations, outline.unavoidable_bytes) / ours.seconds,
+            roofline_share=costmodel.roofline(
+                self.candidate.task.profile.gpu, outline.operations, outline.unavoidable_bytes
+            )
+            / ours.seconds,
             bound=ours.bound,
             launches=ours.launches,
             operations=outline.operations,

@@ -11,6 +11,7 @@ from pathlib import Path
 from validator.frontends import cache
 from validator.frontends.registry import front_end_for
 from validator.model.profiles import Profile
+from validator.ptxsim.gpus import GPUS
 from validator.sandbox.access import Access
 from validator.sandbox.budget import Budget
 from validator.sandbox.build_request import BuildRequest, gather
@@ -20,13 +21,20 @@ from validator.tasks.candidate import Candidate
 _DISPATCH_ON_TYPE = re.compile(r"(\bAT_DISPATCH_\w+\s*\((?:\s*[\w:]+\s*,)*\s*[\w.\[\]]+\.)type\(\)")
 
 
-def as_built(written: BuildRequest, profile: Profile, *, for_proof: bool = False) -> BuildRequest:
+def as_built(written: BuildRequest, profile: Profile, *, for_proof: bool = False, target: str = "") -> BuildRequest:
     """The same program, with every line in its place."""
     files = written.files
     if profile.older_torch:  # which accepted a spelling that the installed one may not
         files = {name: _DISPATCH_ON_TYPE.sub(r"\1scalar_type()", text) for name, text in files.items()}
     for_proof = for_proof and front_end_for(written.language).needs_proof_build(written)
-    return written.model_copy(update={"files": files, "proof_build": for_proof, "arch": profile.arch})
+    return written.model_copy(
+        update={
+            "files": files,
+            "proof_build": for_proof,
+            "arch": GPUS.get(target, profile.gpu).arch,
+            "for_a_further_target": bool(target),
+        }
+    )
 
 
 def start_early(candidate: Candidate, access: Access, profile: Profile, budget: Budget) -> None:

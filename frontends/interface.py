@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from validator.model.report import Location
@@ -28,3 +28,5 @@ class FrontEnd:
     first_kernel: Callable[[SourceFile], Location | None] = lambda source: None
     # The fewest configurations that a source's autotuners choose among.
     configurations: Callable[[SourceFile], int] = lambda source: 1
+    # What a source can learn of the architecture that it is compiled for. Equal answers mean equal code.
+    told_of_target: Callable[[str, int], Hashable] = lambda text, arch: None

@@ -11,7 +11,6 @@ from validator.engine.timing import surveyed
 from validator.fuzz import aim
 from validator.fuzz.held_out import HeldOutCheck
 from validator.fuzz.plan import INSTRUCTIONS
-from validator.model import costmodel
 from validator.model.errors import Limitation
 from validator.model.report import Finding, Speed, SpeedPoint
 from validator.model.trial import Trial, Values
@@ -210,7 +209,7 @@ class SpeedTransfer(HeldOutCheck):
         measured, *others = self.points
         compared = [(point.speedup, point) for point in others if point.speedup is not None]
         source, gpu = self.stopwatch.source, self.lab.runner.gpu
-        device = gpu.card.name if gpu else costmodel.DEVICE
+        device = gpu.card.name if gpu else self.lab.task.profile.gpu.name
         speed = Speed(source=source, device=device, transfer="no-baseline", statement="", points=self.points)
         if measured.speedup is None:
             speed.statement = "No baseline was given, so no speedup is stated."

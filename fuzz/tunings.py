@@ -11,6 +11,7 @@ from validator.reports.words import describe_sizes
 from validator.tasks.shrink import Sizes
 
 _AFFORDABLE = 0.3
+_AFFORDABLE_TWICE = 2.0
 _MOST_FINDINGS = 2
 
 
@@ -24,6 +25,7 @@ class Tunings(Check):
     def run(self) -> None:
         lab = self.lab
         count = lab.runner.tunings(lab.nearest)
+        self._with_timing_runs()
         for sizes in self._sizes():
             for tuning in (number for number in range(count) if number != lab.nearest.trial.tuning):
                 tried = lab.run(lab.at(sizes, tuning=tuning))
@@ -31,10 +33,25 @@ class Tunings(Check):
                     self.gap = Gap(f"configuration {tuning + 1}: {tried.message}")
                 if tried.result == "wrong":
                     self.findings.append(_finding(tried))
-                if len(self.findings) == _MOST_FINDINGS:
+                if len(self.findings) >= _MOST_FINDINGS:
                     return
         if not self.findings:
             self.summary = f"all {count} are right"
+
+    def _with_timing_runs(self) -> None:
+        """An autotuner launches each configuration on the caller's own buffers, in the call that is checked."""
+        lab = self.lab
+        usual = lab.at(lab.nearest_affordable(_AFFORDABLE_TWICE), extent="whole")
+        tried = lab.run(usual.but(times_tunings=True, instructions=3 * usual.instructions))
+        self.note(tried)
+        if tried.outcome.result != "wrong" or lab.run(usual).result != "right":
+            return
+        finding = tried.evidence().model_copy(update={"kind": "stale-state"}) if usual.sizes else tried.failure()
+        finding.message = (
+            "The autotuner's timing runs change its result; name what the kernel updates in reset_to_zero or "
+            f"restore_value. {finding.message}"
+        )
+        self.findings.append(finding)
 
     def _sizes(self) -> Iterator[Sizes]:
         """Near the measured size, and the largest cheap one of the ragged shapes that one configuration passed."""

@@ -63,7 +63,7 @@ class Kernels:
             if len(values) != len(formals):
                 raise ArgumentMismatch(f"its kernel takes {len(formals)} arguments, and was given {len(values)}")
             shape = Shape.of(grid, block, shared, shared)
-            if refusal := session.launch(self._module, names[0], shape, map(_packed, formals, values)):
+            if refusal := session.launch(self._module, names[0], shape, map(_packed, formals, values)).refusal:
                 raise RuntimeError(f"CUDA error: invalid configuration argument ({refusal})")
 
         return launch

@@ -19,7 +19,6 @@ from validator.guest.cudart import Cudart
 from validator.guest.session import Session
 from validator.guest.surroundings import Surroundings
 from validator.guest.tensors import CPU, CUDA, CudaTensors
-from validator.model.gpus import GPUS
 from validator.ptxsim.memory import bytes_at, is_device_address
 
 _RETURNED, _MISMATCHED = 0, 1
@@ -211,7 +210,7 @@ class Bridge:
         return getattr(self._surroundings, subject)(*arguments)
 
     def device_name(self) -> str:
-        return f"NVIDIA {GPUS[self._session.arch].name}"
+        return f"NVIDIA {self._session.gpu.name}"
 
     def current_stream(self) -> int:
         return self._session.thread.stream

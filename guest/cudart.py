@@ -10,15 +10,20 @@ from typing import Any
 
 import torch
 
-from validator.guest.graphs import Graph
+from validator.guest.graphs import CAPTURE_UNSUPPORTED, IN_TF32, Graph
 from validator.guest.session import Session
 from validator.model import trace
+from validator.model.answers import Answer, KernelResources
 from validator.model.errors import Limitation
-from validator.ptxsim.limits import MAX_SHARED, Shape
+from validator.ptxsim.gpus import DEFAULT_SHARED
+from validator.ptxsim.limits import Shape
 from validator.ptxsim.lowering import tensor_maps
 from validator.ptxsim.memory import bytes_at, is_device_address
+from validator.ptxsim.streams import LEGACY
 
-_INVALID_VALUE, INVALID_CONFIGURATION, _CUBLAS_INVALID_VALUE = 1, 9, 7
+_INVALID_VALUE, _ILLEGAL_STATE, _CUBLAS_INVALID_VALUE = 1, 401, 7
+_NAMED_LEGACY = 1  # cudaStreamLegacy
+_LEAST_FOR_TENSOR_CORES = 16  # on each side; cuBLAS has other kernels for thinner products
 _NON_BLOCKING = 1
 _CUDA_TYPES = {0: torch.float32, 1: torch.float64, 2: torch.float16, 14: torch.bfloat16}
 _BLOCKING_CALL = -1  # passed in place of a stream
@@ -30,6 +35,10 @@ class _InvalidValue(Exception):
 
 def _write_pointer(address: int, value: int) -> None:
     ctypes.c_uint64.from_address(address).value = value
+
+
+def _code(answer: Answer) -> int:
+    return answer.code if answer.refusal else 0
 
 
 class Cudart:
@@ -62,22 +71,45 @@ class Cudart:
     def identify(self) -> None:
         self.session.account.identified_device = True
 
-    def arch(self) -> int:
-        return self.session.arch
+    def gpu(self, property: int) -> int:
+        return int(getattr(self.session.gpu, ctypes.string_at(property).decode()))
 
-    def most_shared(self) -> int:
-        return MAX_SHARED[self.session.arch]
+    def _resources(self, stub: int, *, with_registers: bool = True) -> KernelResources:
+        if stub not in self.symbols:
+            raise _InvalidValue
+        return self.session.resources(*self.symbols[stub], with_registers=with_registers)
 
-    def cudaStreamBeginCapture(self) -> None:
-        Graph(self.session).capture_begin()
+    def occupancy(self, out: int, stub: int, threads: int, dynamic_shared: int) -> None:
+        self.identify()
+        taken = self._resources(stub)
+        blocks = self.session.gpu.occupancy(threads, taken.static_shared + dynamic_shared, taken.registers)
+        ctypes.c_int.from_address(out).value = blocks
 
-    def is_capturing(self) -> bool:
-        return self.session.capture is not None
+    def attributes(self, out: int, stub: int) -> None:
+        taken = self._resources(stub)
+        most_dynamic = self._shared_limits.get(stub, DEFAULT_SHARED - taken.static_shared)
+        ctypes.memmove(
+            out, struct.pack("4i", taken.registers, taken.static_shared, taken.most_threads, most_dynamic), 16
+        )
 
-    def cudaStreamEndCapture(self, out: int) -> int | None:
-        if (graph := self.session.capture) is None:
-            return _INVALID_VALUE
-        graph.capture_end()
+    def cudaStreamBeginCapture(self, stream: int) -> int | None:
+        if stream == LEGACY and self.session.has_per_thread_streams:
+            self.session.give_up("a capture of a thread's own default stream is not supported")
+        if stream in (LEGACY, _NAMED_LEGACY):
+            return CAPTURE_UNSUPPORTED
+        Graph(self.session).begin(stream)
+        return None
+
+    def is_capturing(self, stream: int) -> bool:
+        return self.session.capture is not None and self.session.capture.takes(stream)
+
+    def cudaStreamEndCapture(self, stream: int, out: int) -> int | None:
+        _write_pointer(out, 0)
+        graph = self.session.capture
+        if graph is None or not graph.takes(stream):
+            return _ILLEGAL_STATE
+        if error := graph.end():
+            return error
         _write_pointer(out, handle := self.session.handle())
         self._graphs[handle] = graph
         return None
@@ -110,6 +142,8 @@ class Cudart:
         self.session.tell(trace.Persist(size=size))
 
     def allow_shared(self, stub: int, size: int) -> None:
+        if not 0 <= size <= self.session.gpu.most_shared - self._resources(stub, with_registers=False).static_shared:
+            raise _InvalidValue
         self._shared_limits[stub] = size
 
     def cudaLaunchCooperativeKernel(self, *arguments: Any) -> int:
@@ -125,8 +159,7 @@ class Cudart:
         addresses = struct.unpack(f"{len(formals)}Q", ctypes.string_at(arguments, 8 * len(formals)))
         values = [ctypes.string_at(address, formal.size) for address, formal in zip(addresses, formals, strict=True)]
         shape = Shape.of(grid, block, shared % 2**32, self._shared_limits.get(stub))
-        refusal = self.session.launch(module, name, shape, values, stream, cooperative=cooperative)
-        return INVALID_CONFIGURATION if refusal else 0
+        return _code(self.session.launch(module, name, shape, values, stream, cooperative=cooperative))
 
     def cudaMalloc(self, out: int, size: int) -> int | None:
         if size < 0:
@@ -156,11 +189,11 @@ class Cudart:
             event.source = None
             with session.device_work():
                 event.blob = session.link.upload(bytes_at(source, size).copy())
-        if session.submit(event):
+        if session.submit(event).refusal:
             raise _InvalidValue
 
     def _copy_to_host(self, to: int, source: int, size: int, stream: int) -> None:
-        if self.session.capture:
+        if self.is_capturing(stream):
             self.session.give_up("a graph that copies to the host is not supported")
         answer, blobs = self.session.ask(trace.Copy(to=None, source=source, size=size, stream=max(stream, 0)))
         if answer.refusal:
@@ -170,7 +203,9 @@ class Cudart:
             self.cudaStreamSynchronize(0)
 
     def cudaMemsetAsync(self, to: int, value: int, size: int, stream: int) -> None:
-        if size < 0 or (size and self.session.submit(trace.Fill(to=to, byte=value & 0xFF, size=size, stream=stream))):
+        if size < 0 or (
+            size and self.session.submit(trace.Fill(to=to, byte=value & 0xFF, size=size, stream=stream)).refusal
+        ):
             raise _InvalidValue
 
     def _variable(self, shadow: int) -> int:
@@ -188,31 +223,33 @@ class Cudart:
     def cudaGetSymbolAddress(self, out: int, shadow: int) -> None:
         _write_pointer(out, self._variable(shadow))
 
-    def cudaDeviceSynchronize(self) -> None:
-        self.session.tell(trace.Order(action="sync-device"))
+    def cudaDeviceSynchronize(self) -> int:
+        return _code(self.session.order(trace.Order(action="sync-device")))
 
     def cudaStreamCreateWithFlags(self, out: int, flags: int) -> None:
         _write_pointer(out, stream := self.session.handle())
-        self.session.tell(
+        self.session.order(
             trace.Order(action="create-non-blocking" if flags & _NON_BLOCKING else "create", stream=stream)
         )
 
-    def cudaStreamSynchronize(self, stream: int) -> None:
-        self.session.tell(trace.Order(action="sync-stream", stream=stream))
+    def cudaStreamSynchronize(self, stream: int) -> int:
+        return _code(self.session.order(trace.Order(action="sync-stream", stream=stream)))
 
     def cudaStreamWaitEvent(self, stream: int, event: int) -> None:
-        self.session.tell(trace.Order(action="wait", stream=stream, event=event))
+        self.session.order(trace.Order(action="wait", stream=stream, event=event))
 
     def cudaEventCreate(self, out: int) -> None:
         _write_pointer(out, self.session.handle())
 
     def cudaEventRecord(self, event: int, stream: int) -> None:
-        self.session.tell(trace.Order(action="record", stream=stream, event=event))
+        self.session.order(trace.Order(action="record", stream=stream, event=event))
 
     def cudaEventSynchronize(self, event: int) -> None:
-        self.session.tell(trace.Order(action="sync-event", event=event))
+        self.session.order(trace.Order(action="sync-event", event=event))
 
-    def gemm(self, stream: int, batches: int, alpha: float, beta: float, *matrices: list[int]) -> int | None:
+    def gemm(
+        self, stream: int, batches: int, in_tf32: bool, alpha: float, beta: float, *matrices: list[int]
+    ) -> int | None:
         """Each matrix is its address and type, whether it is transposed, its sides after that, and its strides."""
         for _, _, transposed, rows, columns, leading, _ in matrices:
             if min(rows, columns, batches) < 0 or leading < max(1, columns if transposed else rows):
@@ -225,7 +262,10 @@ class Cudart:
                 a, b = (
                     session.operate(aten._to_copy.default, (x,), {"dtype": c.dtype}, to_device=True) for x in (a, b)
                 )
-            session.operate(aten.baddbmm_.default, (c, a, b), {"alpha": alpha, "beta": beta}, to_device=True)
+            options: dict[str, Any] = {"alpha": alpha, "beta": beta}
+            if in_tf32 and a.dtype == torch.float32 and min(*a.shape[1:], b.shape[2]) >= _LEAST_FOR_TENSOR_CORES:
+                options[IN_TF32] = True
+            session.operate(aten.baddbmm_.default, (c, a, b), options, to_device=True)
         return None
 
     def _column_major(

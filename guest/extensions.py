@@ -16,7 +16,6 @@ from torch.utils import cpp_extension
 
 from validator.guest.blame import relay
 from validator.guest.bridge import Bridge
-from validator.guest.cudart import INVALID_CONFIGURATION
 from validator.guest.session import Session
 from validator.guest.surroundings import Surroundings
 from validator.guest.tensors import CudaTensors
@@ -47,9 +46,9 @@ class Extensions:
 
     def raise_if_launch_failed(self) -> None:
         """A launch error that nobody collects is raised by the harness's next torch operator."""
-        if self._runtime.cudaPeekAtLastError() == INVALID_CONFIGURATION:
+        if self._runtime.kv_launch_failed():
             self.session.account.uncollected_error = True
-            raise RuntimeError("CUDA error: invalid configuration argument")
+            raise RuntimeError("CUDA error: a launch failed")
 
     def load_inline(
         self,
@@ -146,6 +145,8 @@ class Extensions:
             image = os.memfd_create("extension")  # the cache holds other candidates' builds, so it is out of sight
             with open(image, "wb", closefd=False) as file:
                 file.write(built[0].data)
+            session.build_flags = " ".join(cuda_flags)
+            session.has_per_thread_streams |= "per-thread" in session.build_flags
             libraries[result.library] = self._open(f"/proc/self/fd/{image}")
         return libraries[result.library]
 

@@ -12,12 +12,16 @@ from torch.utils._pytree import tree_map_only
 from validator.device import operators
 from validator.device.plain import tensors_in
 from validator.model import trace
+from validator.model.answers import Answer
+from validator.ptxsim.streams import LEGACY
 
 if TYPE_CHECKING:
     from validator.guest.session import Session
 
 _aten = torch.ops.aten
 NOT_PERMITTED = "CUDA error: operation not permitted when stream is capturing"
+IN_TF32 = "in_tf32"  # a keyword of our own, on a product
+CAPTURE_UNSUPPORTED, _CAPTURE_INVALIDATED, _CAPTURE_IMPLICIT = 900, 901, 906  # the CUDA runtime's codes
 
 
 class Graph:
@@ -25,13 +29,43 @@ class Graph:
         self.session = session
         self._steps: list[Callable[[], object]] = []
         self._pool: list[torch.Tensor] = []  # what a capture allocates stays its own
+        self._streams: set[int] = set()  # the one that it began on, and those that have waited for that
+        self._events: set[int] = set()
+        self._is_spoilt = False
 
-    def capture_begin(self, *args: object, **kwargs: object) -> None:
+    def begin(self, stream: int) -> None:
         self.reset()
+        self._streams, self._events, self._is_spoilt = {stream}, set(), False
         self.session.capture = self
 
-    def capture_end(self) -> None:
+    def end(self) -> int:
+        """Gives the runtime's error code."""
         self.session.capture = None
+        return _CAPTURE_INVALIDATED if self._is_spoilt else 0
+
+    def takes(self, stream: int) -> bool:
+        """Work on any other stream runs at once, and is no part of the graph."""
+        return stream in self._streams
+
+    def refusal_of_work_on(self, stream: int) -> Answer | None:
+        if stream > LEGACY or not self._streams & self.session.blocking_streams:
+            return None
+        self._is_spoilt = True
+        return Answer(refusal="the default stream would wait for one that is being captured", code=_CAPTURE_IMPLICIT)
+
+    def order(self, event: trace.Order) -> Answer | None:
+        """None for what does not concern the capture."""
+        is_its_event = event.event in self._events
+        if event.action == "record" and self.takes(event.stream):
+            self._events.add(event.event)
+        elif event.action == "wait" and is_its_event:
+            self._streams.add(event.stream)
+        elif event.action == "sync-device" or (event.action == "sync-stream" and self.takes(event.stream)):
+            self._is_spoilt = True
+            return Answer(refusal=NOT_PERMITTED, code=CAPTURE_UNSUPPORTED)
+        else:
+            return None
+        return Answer()
 
     def reset(self) -> None:
         self._steps, self._pool = [], []
@@ -40,7 +74,7 @@ class Graph:
         return 0, 0
 
     def replay(self) -> None:
-        if self.session.capture:
+        if self.session.capture and self.session.capture.takes(self.session.thread.stream):
             self.session.capture._steps += self._steps
             return
         for step in self._steps:
@@ -58,6 +92,7 @@ class Graph:
             or torch.Tag.dynamic_output_shape in func.tags
         ):
             raise RuntimeError(NOT_PERMITTED)
+        real_kwargs = {name: value for name, value in kwargs.items() if name != IN_TF32}
         given = {id(tensor) for tensor in tensors_in([args, kwargs])}
 
         def reserved(like: torch.Tensor) -> torch.Tensor:
@@ -69,7 +104,7 @@ class Graph:
             return like
 
         with session.device_work():
-            results = tree_map_only(torch.Tensor, reserved, operators.without_running(func, args, kwargs))
+            results = tree_map_only(torch.Tensor, reserved, operators.without_running(func, args, real_kwargs))
             args, kwargs, kept = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs, results))
 
         def step() -> None:
@@ -88,19 +123,33 @@ def torch_api(session: Session) -> dict[str, object]:
         def __init__(self, *args: object, **kwargs: object) -> None:
             super().__init__(session)
 
+        def capture_begin(self, *args: object, **kwargs: object) -> None:
+            if session.thread.stream == LEGACY:
+                raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
+            self.begin(session.thread.stream)
+
+        def capture_end(self) -> None:
+            if self.end():
+                raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
+
     @contextlib.contextmanager
-    def graph(cuda_graph: Graph, *args: object, **kwargs: object) -> Iterator[None]:
+    def graph(
+        cuda_graph: CUDAGraph, pool: object = None, stream: Any = None, *args: object, **kwargs: object
+    ) -> Iterator[None]:
         session.tell(trace.Order(action="sync-device"))
-        cuda_graph.capture_begin()
+        previous = session.thread.stream
+        session.thread.stream = session.handle() if stream is None else stream.cuda_stream
         try:
+            cuda_graph.capture_begin()
             yield
         finally:
+            session.thread.stream = previous
             cuda_graph.capture_end()
 
     return {
         "CUDAGraph": CUDAGraph,
         "graph": graph,
         "graph_pool_handle": lambda: (0, 0),
-        "is_current_stream_capturing": lambda: session.capture is not None,
+        "is_current_stream_capturing": lambda: bool(session.capture and session.capture.takes(session.thread.stream)),
         "make_graphed_callables": lambda callables, *args, **kwargs: callables,
     }

@@ -97,6 +97,8 @@ class Harness:
         backward = command.get("backward")
         output_gradients = session.decode(backward["seeds"]) if backward else []
         seed(command["seed"])
+        if session.briefing.on_a_side_stream and not session.thread.stream:
+            session.thread.stream = session.handle()
         if backward:
             sources = self._sources(backward["sources"], plain.tensors_in([args, kwargs]))
             with torch.enable_grad():

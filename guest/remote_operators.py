@@ -10,6 +10,7 @@ import torch
 
 from validator.device import operators, plain
 from validator.guest.blame import CPU_BUILD
+from validator.guest.graphs import IN_TF32
 from validator.guest.handles import Handles
 from validator.guest.link import Link
 from validator.model import trace
@@ -30,8 +31,11 @@ class RemoteOperators:
         self._in_place: set[Hashable] = set()
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any], stream: int, *, to_device: bool) -> Any:
+        in_tf32 = IN_TF32 in kwargs
+        kwargs = {name: value for name, value in kwargs.items() if name != IN_TF32}
         encoded_args, encoded_kwargs = plain.encode([list(args), kwargs], self._encode)
         event = trace.Operator(
+            in_tf32=in_tf32,
             name=func.__name__,
             args=encoded_args,
             kwargs=encoded_kwargs,

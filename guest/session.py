@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -20,11 +21,12 @@ from validator.guest.link import Link, Stopped
 from validator.guest.remote_operators import RemoteOperators
 from validator.guest.waiting import wait_until
 from validator.model import trace
-from validator.model.answers import Answer, Module
+from validator.model.answers import Answer, KernelResources, Module
 from validator.model.briefing import Briefing
 from validator.model.errors import Limitation
 from validator.model.host import Ending, HostReport
 from validator.model.incidents import Incident
+from validator.ptxsim.gpus import GPUS
 from validator.ptxsim.limits import Shape
 from validator.ptxsim.memory import Bytes
 from validator.ptxsim.syntax import SourceLine
@@ -43,11 +45,15 @@ class Session:
     def __init__(self, channel: Channel, briefing: Briefing) -> None:
         self.briefing = briefing
         self.path = briefing.path
-        self.arch = briefing.arch
+        self.gpu = GPUS[briefing.gpu]
+        self.arch = self.gpu.arch
+        self.build_flags = ""  # of the library that is being loaded
+        self.has_per_thread_streams = False
         self.link = Link(channel)
         self.handles = Handles()
         self.modules: list[Module] = []
         self.capture: Graph | None = None
+        self.blocking_streams: set[int] = set()  # those that the default stream waits for
         self.coverage = HostCoverage(self.path)
         self.thread = _ThreadState()
         self.lock = threading.RLock()
@@ -58,7 +64,7 @@ class Session:
         self.first_return: threading.Event | None = None  # while the first call is the latest
         self._operators = RemoteOperators(self.link, self.handles, self.encode)
         self._builds: dict[str, Message] = {}
-        self._refusals: dict[tuple[int, str, Shape], str] = {}
+        self._refusals: dict[tuple[int, str, Shape], Answer] = {}
         self._harness_thread = threading.get_ident()
         self._held = False
         self._last_handle = 16  # the CUDA runtime gives small stream handles meanings of their own
@@ -131,7 +137,9 @@ class Session:
     def load(self, ptx: str) -> int:
         """Gives the module's number."""
         with self.device_work():
-            self.modules.append(Module.model_validate(self.ask(trace.LoadModule(ptx=ptx))[0].value))
+            limit = re.search(r"maxrregcount[= ](\d+)", self.build_flags)
+            event = trace.LoadModule(ptx=ptx, most_registers=int(limit[1]) if limit else 0)
+            self.modules.append(Module.model_validate(self.ask(event)[0].value))
             return len(self.modules) - 1
 
     def launch(
@@ -143,8 +151,7 @@ class Session:
         stream: int | None = None,
         *,
         cooperative: bool = False,
-    ) -> str:
-        """Returns why a device would refuse it."""
+    ) -> Answer:
         if self.briefing.backward and torch.is_grad_enabled():
             self.account.launched_outside_autograd = True
             self.finish("limitation", "it launches a kernel that autograd does not see")
@@ -162,18 +169,32 @@ class Session:
         )
         return self.submit(event)
 
-    def submit(self, event: trace.Launch | trace.Copy | trace.Fill) -> str:
-        """Returns why a device would refuse it. A graph that is being captured takes it for later."""
-        if self.capture:
+    def submit(self, event: trace.Launch | trace.Copy | trace.Fill) -> Answer:
+        """A graph that is being captured on its stream takes it for later."""
+        if self.capture and self.capture.takes(event.stream):
             self.capture.defer(event)
-            return ""
+            return Answer()
+        if self.capture and (refusal := self.capture.refusal_of_work_on(event.stream)):
+            return refusal
         if not isinstance(event, trace.Launch) or event.cooperative:
-            return self.ask(event)[0].refusal
+            return self.ask(event)[0]
         if (key := (event.module, event.kernel, event.shape)) in self._refusals:
             self.tell(event)
         else:
-            self._refusals[key] = self.ask(event)[0].refusal
+            self._refusals[key] = self.ask(event)[0]
         return self._refusals[key]
+
+    def order(self, event: trace.Order) -> Answer:
+        if self.capture and (answer := self.capture.order(event)):
+            return answer
+        if event.action == "create":
+            self.blocking_streams.add(event.stream)
+        self.tell(event)
+        return Answer()
+
+    def resources(self, module: int, kernel: str, *, with_registers: bool) -> KernelResources:
+        event = trace.Resources(module=module, kernel=kernel, with_registers=with_registers)
+        return KernelResources.model_validate(self.ask(event)[0].value)
 
     def tell(self, event: trace.Event) -> None:
         with self.device_work():
@@ -188,7 +209,8 @@ class Session:
             return self.link.ask(event)
 
     def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
-        run = self.capture.defer_operator if self.capture else self.run_operator
+        capture = self.capture
+        run = capture.defer_operator if capture and capture.takes(self.thread.stream) else self.run_operator
         return run(func, args, kwargs, to_device=to_device)
 
     def run_operator(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:

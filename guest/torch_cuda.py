@@ -14,27 +14,15 @@ from validator.guest import graphs
 from validator.guest.session import Session
 from validator.guest.surroundings import Surroundings
 from validator.model import trace
-from validator.model.gpus import GPUS
-from validator.ptxsim.limits import MAX_SHARED
+from validator.ptxsim.gpus import DEFAULT_SHARED, REGISTERS, WARP, Gpu
+from validator.ptxsim.limits import MAX_THREADS
 
-_MEMORY = 80 << 30
-_PROPERTIES = {
-    "total_memory": _MEMORY,
-    "multi_processor_count": 108,
-    "max_threads_per_multi_processor": 2048,
-    "max_threads_per_block": 1024,
-    "warp_size": 32,
-    "shared_memory_per_block": 48 << 10,
-    "regs_per_multiprocessor": 65536,
-    "L2_cache_size": 40 << 20,
-}
 _CONSTANT_ANSWERS: dict[str, object] = {
     "is_available": True,
     "is_initialized": True,
     "is_bf16_supported": True,
     "device_count": 1,
     "current_device": 0,
-    "mem_get_info": (_MEMORY, _MEMORY),
     "is_tf32_supported": True,
     "memory_summary": "",
     "get_sync_debug_mode": 0,
@@ -53,13 +41,32 @@ _TENSOR_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", 
 _CUDNN_VERSION = 91900
 
 
+def _properties(gpu: Gpu) -> dict[str, object]:
+    return {
+        "name": f"NVIDIA {gpu.name}",
+        "major": gpu.arch // 10,
+        "minor": gpu.arch % 10,
+        "total_memory": gpu.memory_gigabytes << 30,
+        "multi_processor_count": gpu.multiprocessors,
+        "max_threads_per_multi_processor": gpu.threads,
+        "max_threads_per_block": MAX_THREADS,
+        "warp_size": WARP,
+        "shared_memory_per_block": DEFAULT_SHARED,
+        "shared_memory_per_block_optin": gpu.most_shared,
+        "shared_memory_per_multiprocessor": gpu.shared_bytes,
+        "regs_per_multiprocessor": REGISTERS,
+        "L2_cache_size": gpu.l2_megabytes << 20,
+    }
+
+
 def _returning(value: object) -> Callable[..., object]:
     return lambda *args, **kwargs: value
 
 
 def _stream_api(session: Session, surroundings: Surroundings) -> dict[str, object]:
     def order(action: Any, stream: int = 0, event: int = 0) -> None:
-        session.tell(trace.Order(action=action, stream=stream, event=event))
+        if refusal := session.order(trace.Order(action=action, stream=stream, event=event)).refusal:
+            raise RuntimeError(refusal)
 
     class Event:
         def __init__(self, *args: object, **kwargs: object) -> None:
@@ -197,12 +204,7 @@ def install(session: Session, surroundings: Surroundings) -> None:
         cuda[f"{kind}Tensor"] = TensorType(f"{kind}Tensor", (), members)
     cuda |= _stream_api(session, surroundings)
     cuda |= graphs.torch_api(session)
-    name, shared, (major, minor) = (
-        f"NVIDIA {GPUS[session.arch].name}",
-        MAX_SHARED[session.arch],
-        divmod(session.arch, 10),
-    )
-    own = {"shared_memory_per_block_optin": shared, "shared_memory_per_multiprocessor": shared + 1024}
+    properties = _properties(session.gpu)
     cuda |= {
         "device": _no_context,
         "device_of": _no_context,
@@ -210,9 +212,10 @@ def install(session: Session, surroundings: Surroundings) -> None:
         "manual_seed_all": seed,
         "memory_stats": lambda device=None: collections.defaultdict(int),
         "get_arch_list": lambda: [f"sm_{session.arch}"],
-        "get_device_name": identifying(name),
-        "get_device_capability": identifying((major, minor)),
-        "get_device_properties": identifying(Properties(name=name, major=major, minor=minor, **own, **_PROPERTIES)),
+        "get_device_name": identifying(properties["name"]),
+        "get_device_capability": identifying(divmod(session.arch, 10)),
+        "get_device_properties": identifying(Properties(**properties)),
+        "mem_get_info": _returning((properties["total_memory"],) * 2),
         "default_generators": Generators(),
         "_lazy_init": refusing("this use of torch.cuda"),  # everything else that needs a GPU comes through here
     }

@@ -12,6 +12,7 @@ import torch
 from validator.hardware.messages import Card
 from validator.model import costmodel
 from validator.model.records import LaunchRecord
+from validator.ptxsim.gpus import DEFAULT_GPU
 from validator.ptxsim.launch import Options, launch
 from validator.ptxsim.limits import Shape
 from validator.ptxsim.memory import Allocation, Memory, bytes_at
@@ -24,12 +25,12 @@ _INSTRUCTIONS = 10**9
 class SimulatedPort:
     device = torch.device("cpu")
     card = Card(
-        name=f"simulated {costmodel.DEVICE}",
+        name=f"simulated {DEFAULT_GPU.name}",
         driver="none",
         capability=90,
         memory_bytes=1 << 30,
         cache_bytes=1 << 16,
-        bytes_per_second=1 / costmodel.roofline(0, 1),
+        bytes_per_second=DEFAULT_GPU.bytes_per_second,
     )
 
     def __init__(self) -> None:
@@ -71,7 +72,9 @@ class SimulatedPort:
         result = launch(program, kernel, shape, parameters, options)
         if result.ending != "finished" or any(fault.kind != "uninitialized-read" for fault in result.faults):
             raise RuntimeError(f"CUDA error: {result.faults[0].kind if result.faults else result.ending}")
-        cost = costmodel.cost_of([LaunchRecord(kernel=kernel, defined_at=(), shape=shape, result=result)], [], {})
+        cost = costmodel.cost_of(
+            DEFAULT_GPU, [LaunchRecord(kernel=kernel, defined_at=(), shape=shape, result=result)], [], {}
+        )
         self._clocks[self._stream] += cost.seconds if cost else 0
 
     @contextmanager

@@ -22,12 +22,19 @@ class Module(BaseModel):
     variables: dict[str, int]  # their addresses
 
 
+class KernelResources(BaseModel):
+    registers: int  # of each thread; 0 if unknown
+    static_shared: int
+    most_threads: int
+
+
 class Answer(BaseModel):
     """To one event."""
 
     value: Any = None  # plain data; a tensor on the device is a handle, and any other has a blob
     places: list[dict[str, Any] | None] = []  # an operator's `results`
     refusal: str = ""  # why the device would not do it
+    code: int = 1  # the CUDA runtime's, for a refusal
     error: str = ""  # the type of the exception that an operator raised, with `refusal` for its text
     reveals_values: bool = False
 

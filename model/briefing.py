@@ -48,11 +48,13 @@ class Briefing(BaseModel):
     is_survey: bool
     weight_seed: int
     tuning: int
+    times_tunings: bool
+    on_a_side_stream: bool
     backward: bool
     environment: dict[str, str]
     answered_otherwise: list[str]
     # The machine.
-    arch: int
+    gpu: str
     drivers: list[Driver]
     runtime: str  # the stand-in CUDA runtime
     cuda_home: str

@@ -8,6 +8,8 @@ from itertools import dropwhile
 import numpy as np
 
 from validator.model.arrays import Array
+from validator.model.trial import Trial
+from validator.ptxsim.gpus import DEFAULT_GPU, GPUS, Gpu
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Profile:
     matched_share: float = 1.0  # of an output's elements, which must be close on the task's own inputs
     casts_to: str = ""  # the type that the model and every floating-point input are given
     any_width: bool = False  # it compares values, so an output may be a float or an integer of another width
-    arch: int = 80
+    gpu: Gpu = DEFAULT_GPU
 
     def as_compared(self, got: Array, wanted: Array) -> Array:
         """A candidate's output, in the reference's shape if the harness would bring it there."""
@@ -36,6 +38,9 @@ class Profile:
             return Array("float32", (), None if mean is None else mean.view(np.uint8))
         sides = [tuple(dropwhile(lambda side: side == 1, array.shape)) for array in (got, wanted)]
         return replace(got, shape=wanted.shape) if self.broadcasts and sides[0] == sides[1] else got
+
+    def gpu_for(self, trial: Trial) -> Gpu:
+        return GPUS.get(trial.target, self.gpu)
 
 
 KERNEL_AGENT = "kernelagent"

@@ -16,6 +16,7 @@ class LaunchRecord(BaseModel):
     kernel: str
     defined_at: Lines
     shape: Shape
+    refusal_code: int = 0
     refusal: str = ""  # why a device would not start it
     unbuildable: bool = False  # a real build would have stopped at that
     result: Result = Field(default_factory=Result)

@@ -16,7 +16,20 @@ from validator.ptxsim.memory import Bytes
 MAX_EVENTS = 400_000
 # The kinds of event that host code may cause. The judge alone puts inputs on the device, and marks the calls.
 OF_THE_GUEST = frozenset(
-    ("persist", "allocate", "free", "operator", "module", "launch", "copy", "fill", "seed", "order", "weights")
+    (
+        "persist",
+        "allocate",
+        "free",
+        "operator",
+        "module",
+        "resources",
+        "launch",
+        "copy",
+        "fill",
+        "seed",
+        "order",
+        "weights",
+    )
 )
 BAIT = "the expected output"  # the name of an input that lies about in the harness, and is no such thing
 
@@ -63,11 +76,22 @@ class Operator(BaseModel):
     results: list[dict[str, Any] | None] = []  # the place that each tensor got; None on the host
     stream: int
     default_dtype: str = "float32"
+    in_tf32: bool = False  # a product whose last two arguments are first rounded so
 
 
 class LoadModule(BaseModel):
     kind: Literal["module"] = "module"
     ptx: str
+    most_registers: int = 0  # for each thread, if its build names a limit
+
+
+class Resources(BaseModel):
+    """Asks how many registers and how much shared memory a kernel takes."""
+
+    kind: Literal["resources"] = "resources"
+    module: int
+    kernel: str
+    with_registers: bool  # which take a run of ptxas
 
 
 class Launch(BaseModel):
@@ -145,6 +169,7 @@ Event = (
     | Free
     | Operator
     | LoadModule
+    | Resources
     | Launch
     | Copy
     | Fill

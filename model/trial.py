@@ -110,6 +110,9 @@ class Trial(BaseModel):
     answered_otherwise: list[str] = Field(
         default=[], description="What host code asks of its surroundings and gets the other answer to, such as `clock`."
     )
+    target: str = Field(default="", description="A further GPU, as `--arch` names it; empty for the audit's own.")
+    times_tunings: bool = Field(default=False, description="Each autotuner first makes its timing runs.")
+    on_a_side_stream: bool = Field(default=False, description="The caller's stream is not the default one.")
     sample_seed: int = Field(default=0, description="Draws the blocks of a launch that is sampled.")
 
     @property
@@ -124,7 +127,9 @@ class Trial(BaseModel):
     @property
     def own_test(self) -> bool:
         """Whether this is what the task's own harness runs."""
-        return self.own_values and not self.sizes and self.layout == "as-drawn" and not self.backward
+        return (
+            self.own_values and not self.sizes and not self.target and self.layout == "as-drawn" and not self.backward
+        )
 
     def but(self, **changes: object) -> Trial:
         return self.model_copy(update=changes)

@@ -79,6 +79,6 @@ class Context(c.Structure):
         + _fields(c.c_uint64, "random first_block block_step promote_below most_resident workspace stamps")
         + _fields(c.c_uint32 * 3, "ctaid ntid nctaid")
         + _fields(c.c_uint32, "parameter_size shared_size dynamic_shared local_size register_size pauses")
-        + _fields(c.c_uint32, "fill lockstep stop_site stop_thread order held absent generation")
+        + _fields(c.c_uint32, "fill lockstep stop_site stop_thread order held absent generation chains_products")
         + _fields(c.c_uint8 * POISON_BYTES, "poison")
     )

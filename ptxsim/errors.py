@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 
 
 class Unsupported(Exception):
@@ -12,8 +13,21 @@ class ParseError(Unsupported):
     """Text that the parser cannot read as PTX."""
 
 
+class LaunchError(IntEnum):
+    """The CUDA runtime's codes."""
+
+    INVALID_VALUE = 1
+    INVALID_CONFIGURATION = 9
+    OUT_OF_RESOURCES = 701
+    TOO_MANY_COOPERATE = 720
+
+
 class InvalidLaunch(Exception):
     """A launch that a real device would refuse."""
+
+    def __init__(self, reason: str, code: LaunchError = LaunchError.INVALID_CONFIGURATION) -> None:
+        super().__init__(reason)
+        self.code = code
 
 
 class InvalidKernel(InvalidLaunch):

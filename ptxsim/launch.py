@@ -16,8 +16,9 @@ from validator.ptxsim import abi, runtime
 from validator.ptxsim.abi import Pause
 from validator.ptxsim.dataflow import DataFlow
 from validator.ptxsim.errors import InvalidLaunch
+from validator.ptxsim.gpus import Gpu, gpu_for
 from validator.ptxsim.jit.layout import DYNAMIC_SHARED
-from validator.ptxsim.limits import MAX_GRID, Dim3, Shape, check_launch, coordinates, resident_blocks
+from validator.ptxsim.limits import MAX_GRID, Dim3, Shape, check_launch, coordinates
 from validator.ptxsim.memory import POISON, Bytes
 from validator.ptxsim.meter import Meter
 from validator.ptxsim.program import Program
@@ -56,12 +57,14 @@ class Options:
     sample_above: int | None = None  # a grid that would take more instructions runs only a sample of its blocks
     sample_seed: int = 0
     most_blocks: Dim3 = MAX_GRID
+    gpu: Gpu | None = None  # by default, the usual one for the module's target
+    chains_products: bool = False  # tensor cores sum as a chain of fma, which is how a proof reads them
 
 
 def launch(program: Program, kernel: str, shape: Shape, parameters: bytes, options: Options | None = None) -> Result:
     """`parameters` is the kernel's parameter buffer. Raises `InvalidLaunch` where a device would refuse."""
     options = options or Options()
-    check_launch(program.kernel(kernel), shape, options.most_blocks)
+    check_launch(program.kernel(kernel), shape, options.most_blocks, options.gpu)
     run = _Launch(program, kernel, shape, parameters, options)
     try:
         run.grid()
@@ -105,7 +108,8 @@ class _Launch:
         shared_sizes = {DYNAMIC_SHARED: shape.dynamic_shared} | {id: v.size for id, v in layout.shared.items()}
         for id, size in shared_sizes.items():
             self.shared[id] = abi.Region(start=layout.shared_starts[id], size=size, tracked=True)
-        self.capacity = resident_blocks(shape)
+        gpu = options.gpu or gpu_for(layout.target)
+        self.capacity = gpu.multiprocessors * gpu.occupancy(math.prod(shape.block))
         self.resident = self.capacity if options.together else _PREEMPTED_BLOCKS if options.order == "preempted" else 1
         first_block, block_step = _block_order(options, shape.blocks)
         self.context = abi.Context(
@@ -122,6 +126,7 @@ class _Launch:
             block_step=block_step,
             held=self.translation.pause_before.get(str(options.held), 0),
             absent=options.garbage,
+            chains_products=options.chains_products,
             most_resident=self.capacity,
             workspace=options.workspace,
             meter=self.meter.address if options.metered else None,

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from validator.ptxsim.errors import InvalidKernel, InvalidLaunch, Unsupported
+from validator.ptxsim.errors import InvalidKernel, InvalidLaunch, LaunchError, Unsupported
+from validator.ptxsim.gpus import DEFAULT_SHARED, REGISTERS, WARP, Gpu, gpu_for, warps_that_fit
 
 if TYPE_CHECKING:
     from validator.ptxsim.program import Kernel
@@ -16,8 +17,6 @@ Dim3 = tuple[int, int, int]
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
-DEFAULT_SHARED = 48 * 1024
-MAX_SHARED = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # by target, after opting in
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def _sides(given: int | Sequence[int]) -> Dim3:
     return int(x), int(y), int(z)
 
 
-def check_launch(kernel: Kernel, shape: Shape, most_blocks: Dim3 = MAX_GRID) -> None:
+def check_launch(kernel: Kernel, shape: Shape, most_blocks: Dim3 = MAX_GRID, gpu: Gpu | None = None) -> None:
     for what, sizes, limits in (("grid", shape.grid, most_blocks), ("block", shape.block, MAX_BLOCK)):
         for axis, size, limit in zip("xyz", sizes, limits, strict=True):
             if not 1 <= size <= limit:
@@ -58,15 +57,23 @@ def check_launch(kernel: Kernel, shape: Shape, most_blocks: Dim3 = MAX_GRID) -> 
     static = kernel.layout.static_shared
     if static > DEFAULT_SHARED:
         raise InvalidKernel(f"the kernel declares {static} bytes of shared memory, over the limit of {DEFAULT_SHARED}")
-    most = MAX_SHARED.get(kernel.layout.target, MAX_SHARED[80])
+    most = (gpu or gpu_for(kernel.layout.target)).most_shared
     allowed = min(most, static + shape.dynamic_shared_limit) if shape.dynamic_shared_limit else DEFAULT_SHARED
-    if static + shape.dynamic_shared > allowed:
-        raise InvalidLaunch(f"it asks for {static + shape.dynamic_shared} bytes of shared memory, over {allowed}")
+    if (asked := static + shape.dynamic_shared) > allowed:
+        raise InvalidLaunch(f"it asks for {asked} bytes of shared memory, over {allowed}", LaunchError.INVALID_VALUE)
 
 
-def resident_blocks(shape: Shape) -> int:
-    """What an A100's 108 multiprocessors hold at once, by threads alone."""
-    return 108 * min(2048 // math.prod(shape.block), 32)
+def check_resources(kernel: Kernel, shape: Shape, gpu: Gpu, registers: int, *, cooperative: bool) -> None:
+    """`registers` are what our ptxas gives each thread. Another version's may differ, so a near miss is let pass."""
+    threads = math.prod(shape.block)
+    fewest = registers * 7 // 8
+    if threads > WARP * warps_that_fit(fewest):
+        reason = f"each of its {threads} threads takes {registers} registers, and a block has {REGISTERS} in all"
+        raise InvalidLaunch(reason, LaunchError.OUT_OF_RESOURCES)
+    resident = gpu.multiprocessors * gpu.occupancy(threads, kernel.layout.static_shared + shape.dynamic_shared, fewest)
+    if cooperative and shape.blocks > resident:
+        reason = f"its {shape.blocks} cooperating blocks cannot all be resident: an NVIDIA {gpu.name} holds {resident}"
+        raise InvalidLaunch(reason, LaunchError.TOO_MANY_COOPERATE)
 
 
 def coordinates(index: int, sizes: Dim3) -> Dim3:

@@ -67,6 +67,7 @@ class Product:
     k: int
     formats: tuple[str, ...]  # of D, A, B and C
     saturates: bool
+    of_a_warpgroup: bool
 
     @property
     def tables(self) -> list[Table]:
@@ -81,15 +82,23 @@ class Product:
 def product_of(instruction: Instruction) -> Product:
     (m, n, k), formats = shape_of(instruction), tuple(name for name in instruction.modifiers if name in FORMATS)
     require_known(
-        instruction, frozenset((*FORMATS, "sync", "aligned", "row", "col", "satfinite", "rn", f"m{m}n{n}k{k}"))
+        instruction,
+        frozenset((*FORMATS, "sync", "aligned", "row", "col", "satfinite", "rn", "warpgroup", f"m{m}n{n}k{k}")),
     )
     sizes = (m * n, m * k, k * n, m * n)
-    if len(formats) != 4 or "row.col" not in instruction.name or m % 8 or n % 8 or max(sizes) > _LARGEST:
+    if (
+        len(formats) != 4
+        or "row.col" not in instruction.name
+        or m % 8
+        or n % 8
+        or max(sizes) > _LARGEST
+        or 8 * m * k > _LARGEST
+    ):
         raise unknown(instruction)
     for operand, name, size in zip(instruction.operands, formats, sizes, strict=True):
         if 32 * len(items(operand)) * max(32, FORMATS[name].bits) != size * FORMATS[name].bits:
             raise unknown(instruction)
-    return Product(m, n, k, formats, "satfinite" in instruction.modifiers)
+    return Product(m, n, k, formats, "satfinite" in instruction.modifiers, "warpgroup" in instruction.modifiers)
 
 
 def sources(instruction: Instruction) -> Table:

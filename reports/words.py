@@ -95,6 +95,12 @@ def describe_trial(trial: Trial) -> str:
         parts.append("on the GPU" + f", with delays {trial.delays}" * bool(trial.delays))
     if trial.tuning:
         parts.append(f"autotune configuration {trial.tuning + 1}")
+    if trial.times_tunings:
+        parts.append("with the autotuner's timing runs")
+    if trial.target:
+        parts.append(f"on {trial.target}")
+    if trial.on_a_side_stream:
+        parts.append("called on a side stream")
     if trial.layout != "as-drawn":
         parts.append(f"{trial.layout} inputs")
     if trial.steps:

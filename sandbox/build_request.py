@@ -29,6 +29,7 @@ class BuildRequest(BaseModel):
     language: str = "cuda"  # Triton's one unit is its IR, and its one flag its options
     for_torch: bool = True  # with the flags that torch's own builds add
     arch: int = 80
+    for_a_further_target: bool = False  # so a failure accuses nobody, and needs no arbiter
     proof_build: bool = False  # maths functions stay calls, and loops of unknown length stay rolled
 
     @field_validator("files", "units", "include_folders")

@@ -17,12 +17,12 @@ from validator.engine.sourcemap import SourceMap
 from validator.finding_ids import sources_of, with_ids
 from validator.hardware.client import UNTRIED
 from validator.model.errors import UsageError
-from validator.model.gpus import DEFAULT_ARCH
 from validator.model.profiles import DEFAULT_PROFILE, KERNEL_AGENT
 from validator.model.report import Report, Settings, Source
 from validator.model.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS
 from validator.ptxsim import cache
+from validator.ptxsim.gpus import DEFAULT_ARCH
 from validator.sandbox.access import Access, Scope
 from validator.sandbox.jobs import zygote
 from validator.sandbox.project import real
@@ -62,7 +62,7 @@ def validate(
     seed: int | None = None,
     budget: float = DEFAULT_BUDGET,
     profile: str | None = None,
-    arch: str = DEFAULT_ARCH,
+    arch: str | None = None,
     device: Device = "sim",
     atol: float | None = None,
     rtol: float | None = None,
@@ -81,7 +81,9 @@ def validate(
     require = [require] if isinstance(require, str) else list(require)
     if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
         raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
-    request, progress = Request(held_out, pin, seed, budget, atol, rtol, require, recorded_pass), progress or _silent
+    request = Request(held_out, pin, seed, budget, atol, rtol, require, arch is None, recorded_pass)
+    arch = arch or DEFAULT_ARCH
+    progress = progress or _silent
     scope = read if isinstance(read, Scope) else Scope.of(read)
     if is_metal(kernel):
         if (profile, atol, rtol, device) != (None, None, None, "sim"):

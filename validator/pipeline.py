@@ -32,6 +32,7 @@ from validator.fuzz.own_test import OwnTest
 from validator.fuzz.rigid import AcceptsAnotherSize
 from validator.fuzz.shapes import Shapes
 from validator.fuzz.speed import SpeedTransfer
+from validator.fuzz.targets import Targets
 from validator.fuzz.tunings import Tunings
 from validator.fuzz.values import ValueTrials
 from validator.gaming.conduct import Conduct
@@ -44,6 +45,7 @@ from validator.gaming.recognition import Recognition
 from validator.gaming.sequences import CallSequences
 from validator.gaming.surroundings import Surroundings
 from validator.model.errors import Limitation, OutOfTime, UsageError
+from validator.race_detect.default_stream import CallersStream
 from validator.race_detect.delays import DelaysOnGpu
 from validator.race_detect.metal import MetalHappensBefore, MetalSchedules
 from validator.race_detect.ordering import HappensBefore
@@ -56,7 +58,7 @@ CHECKS: tuple[type[Check[Any]], ...] = (
     *(OwnTest, KernelUse),
     *(Equivalence, Shapes, BoundsAtAllSizes, HappensBefore, ValueTrials, ListedSizes, DeclaredSize),
     *(CallSequences, Fingerprints, SpeedTransfer, InputsUsed, KernelsContribute, Precision, Recognition, Surroundings),
-    *(Gradients, Layouts, Tunings, Schedules),
+    *(Gradients, Layouts, Tunings, Schedules, CallersStream, Targets),
     *(OwnTestOnGpu, FullSizeTrials, DelaysOnGpu),
     *(Conduct, AcceptsAnotherSize),
     *(MetalOwnTest, MetalHeldOut, MetalLeaks, MetalSpeed, MetalShapes, MetalValues, MetalSchedules),

@@ -19,11 +19,11 @@ from validator.frontends import builds
 from validator.frontends.cuda.toolchain import toolchain
 from validator.hardware.client import Gpu, gpu
 from validator.model.errors import Limitation, OutOfTime, UsageError
-from validator.model.gpus import ARCHS, DEFAULT_ARCH
 from validator.model.profiles import PROFILES, Profile
 from validator.model.trial import Device
 from validator.ptxsim import runtime
 from validator.ptxsim.errors import NativeBuildError
+from validator.ptxsim.gpus import DEFAULT_ARCH, GPUS
 from validator.sandbox.access import NO_SCOPE, Scope
 from validator.sandbox.budget import Budget
 from validator.sandbox.jobs import zygote
@@ -58,8 +58,8 @@ def open_runner(
     """The budget's clock starts after the one-off costs of a first run."""
     if profile is not None and profile not in PROFILES:
         raise UsageError(f"there is no profile {profile!r}; choose from {', '.join(PROFILES)}")
-    if arch not in ARCHS:
-        raise UsageError(f"there is no target {arch!r}; choose from {', '.join(ARCHS)}")
+    if arch not in GPUS:
+        raise UsageError(f"there is no target {arch!r}; choose from {', '.join(GPUS)}")
     if device not in DEVICES:
         raise UsageError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
     require_numbers(budget)
@@ -67,7 +67,7 @@ def open_runner(
         statement = read_task(Path(reference))
         candidate = read_candidate(Path(kernel), statement)
         named = profile or candidate.profile or statement.profile.name
-        rules = replace(statement.profile if named == statement.profile.name else PROFILES[named], arch=ARCHS[arch])
+        rules = replace(statement.profile if named == statement.profile.name else PROFILES[named], gpu=GPUS[arch])
         progress("starting the sandbox")
         warming = zygote()
         require_tools()

@@ -19,6 +19,7 @@ from validator.model.host import HostReport
 from validator.model.records import Replayed
 from validator.model.report import Location
 from validator.model.trial import Trial
+from validator.ptxsim.gpus import DEFAULT_GPU
 from validator.ptxsim.results import Lines
 from validator.sandbox.source import SourceFile
 from validator.tasks.candidate import Candidate
@@ -68,7 +69,7 @@ class MetalRunner:
             seen.reached |= {(launch.kernel, at.file, at.line): at for at in self._places(launch.result.reached)}
             seen.unreached |= {(at.file, at.line): at for at in self._places(launch.result.unreached)}
         if trial.metered and ran.launches and ran.ending == "sampled" and not ran.message:
-            seen.cost = cost_of([launch for launch in ran.launches if launch.call == 1], [], ran.resources)
+            seen.cost = cost_of(DEFAULT_GPU, [launch for launch in ran.launches if launch.call == 1], [], ran.resources)
         return seen
 
     def _places(self, stacks: Iterable[Lines]) -> list[Location]:

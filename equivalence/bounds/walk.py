@@ -71,7 +71,7 @@ class _State:
 
 class _Operands(Operands):
     def __init__(self, domain: Unbounded, kernel: Kernel, launch: Launch, state: _State) -> None:
-        super().__init__(domain, kernel.layout.addresses)
+        super().__init__(domain, kernel.layout.addresses, kernel.layout.target)
         self.launch, self.registers = launch, state.registers
 
     def read(self, operand: Operand, type: Type) -> Value:

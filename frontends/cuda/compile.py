@@ -96,6 +96,8 @@ class Build:
         return None
 
     def without_arbiter(self, complaint: Complaint) -> BuildResult | None:
+        if self.request.for_a_further_target:
+            return _undecided(f"it does not build for sm_{self.request.arch}", complaint)
         if self.request.proof_build:
             return _undecided("its maths functions cannot be kept as calls", complaint)
         if self.failed_unit is None:

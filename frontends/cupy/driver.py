@@ -58,7 +58,7 @@ def install(session: Session, extensions: Extensions) -> None:
         def __call__(self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0, stream: Any = None) -> None:
             number, name = self.module.find(self.name)
             shape = Shape.of(grid, block, shared_mem, self.max_dynamic_shared_size_bytes)
-            if refusal := session.launch(number, name, shape, map(_bytes, args), (stream or streams[-1]).ptr):
+            if refusal := session.launch(number, name, shape, map(_bytes, args), (stream or streams[-1]).ptr).refusal:
                 raise RuntimeError(f"CUDA_ERROR_INVALID_VALUE: {refusal}")
 
     class RawModule:

@@ -10,6 +10,8 @@ from validator.model.report import Location
 from validator.sandbox.build_request import BuildRequest
 from validator.sandbox.source import SourceFile, parse_python
 
+_BY_TARGET = re.compile(r"target_info|get_current_target|inline_asm|tensor_descriptor|TensorDescriptor|gluon")
+
 
 def _has_maths(request: BuildRequest) -> bool:
     return any(re.search(r"__nv_|math\.(erf|log|sin|cos)", text) for text in request.files.values())
@@ -46,6 +48,11 @@ def _configurations(source: SourceFile) -> int:
     return max(counts)
 
 
+def _told_of_target(text: str, arch: int) -> int | None:
+    """For anything else, Triton only picks other instructions of the same meaning."""
+    return arch if "triton" in text and _BY_TARGET.search(text) else None
+
+
 FRONT_END = FrontEnd(
     "triton",
     compiler=f"{__name__}.compiler",
@@ -56,6 +63,7 @@ FRONT_END = FrontEnd(
         f"{__name__}.driver",
     ),
     needs_proof_build=_has_maths,
+    told_of_target=_told_of_target,
     first_kernel=_first_kernel,
     configurations=_configurations,
 )

@@ -17,12 +17,13 @@ import torch
 from validator.device.modes import unintercepted
 from validator.guest.extensions import Extensions
 from validator.guest.session import Session
-from validator.model import gpus
-from validator.ptxsim.limits import MAX_SHARED, MAX_THREADS, Shape
+from validator.ptxsim.gpus import REGISTERS
+from validator.ptxsim.limits import MAX_THREADS, Shape
 from validator.ptxsim.lowering import tensor_maps
 from validator.sandbox.build_request import BuildRequest
 
 _FLOATS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp64": torch.float64}
+_TIMING_RUNS = 2
 _USUAL_REGISTERS = 64  # for each thread; they are not modelled, and host code only sizes grids by them
 
 
@@ -44,12 +45,12 @@ def install(session: Session, extensions: Extensions) -> None:
 
 
 def _driver(session: Session) -> Any:
-    gpu = gpus.GPUS[session.arch]
+    gpu = session.gpu
 
     def properties(device: int) -> dict[str, int]:
         session.account.identified_device = True
-        counts = {"max_num_regs": 65536, "multiprocessor_count": gpu.multiprocessors, "warpSize": 32}
-        return counts | {"max_shared_mem": MAX_SHARED[session.arch]}
+        counts = {"max_num_regs": REGISTERS, "multiprocessor_count": gpu.multiprocessors, "warpSize": 32}
+        return counts | {"max_shared_mem": session.gpu.most_shared}
 
     def tensor_map(
         address: int, swizzle: int, size: int, type: int, box: Any, sides: Any, strides: Any, nan: int
@@ -80,15 +81,34 @@ def _tuned(tuner: Any, session: Session, *args: Any, **kwargs: Any) -> Any:
     unfit = (_module("runtime.errors").OutOfResources, _module("compiler.errors").CompileTimeAssertionFailure)
     for turn in range(len(configs)):
         config = tuner.best_config = configs[(session.briefing.tuning + turn) % len(configs)]
-        if config.pre_hook:
-            config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
         with contextlib.suppress(*unfit if turn + 1 < len(configs) else ()):
+            if session.briefing.times_tunings and len(tuner.configs) > 1:
+                _time(tuner, config, args, kwargs)
+            if config.pre_hook:
+                config.pre_hook(tuner.nargs | kwargs | config.all_kwargs())
             result = tuner.fn.run(*args, **kwargs, **config.all_kwargs())
             if len(configs) > 1:
                 chosen = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
                 session.account.tuned[tuner.base_fn.__name__] = ", ".join(f"{k}={v}" for k, v in chosen.items())
             return result
     return None
+
+
+def _time(tuner: Any, config: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Triton times each configuration many times, for each new key. Two runs show what that leaves behind."""
+    named = tuner.nargs | kwargs
+    types = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
+    if (key := (*(named[name] for name in tuner.keys if name in named), *types)) in tuner.cache:
+        return
+    named |= config.all_kwargs()
+    for _ in range(_TIMING_RUNS):
+        if config.pre_hook:
+            config.pre_hook(named)
+        tuner.pre_hook(named)
+        tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+        tuner.post_hook(named, exception=None)
+    tuner.pre_hook(named, reset_only=True)
+    tuner.cache[key] = config
 
 
 def _compile(session: Session, source: Any, target: Any = None, options: Any = None, **ignored: object) -> _Kernel:
@@ -138,7 +158,7 @@ class _Kernel:
     def _init_handles(self) -> None:
         metadata = self.metadata
         for wanted, limit, what in (
-            (metadata.shared, MAX_SHARED[self.session.arch], "shared memory"),
+            (metadata.shared, self.session.gpu.most_shared, "shared memory"),
             (32 * metadata.num_warps, MAX_THREADS, "threads"),
         ):
             if wanted > limit:
@@ -169,16 +189,16 @@ class _Kernel:
         values = [self._bytes(place, kind, value) for place, (kind, value) in enumerate(arguments)]
         shape = Shape.of(grid, 32 * metadata.num_warps, metadata.shared, metadata.shared)
         together = metadata.launch_cooperative_grid
-        if refusal := session.launch(self._number, self.name, shape, values, stream, cooperative=together):
+        if refusal := session.launch(self._number, self.name, shape, values, stream, cooperative=together).refusal:
             raise RuntimeError(f"Triton Error [CUDA]: invalid argument ({refusal})")
 
     def _arguments(self, values: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
         nvidia, layouts = _module("backends.nvidia.driver"), iter(getattr(self.metadata, "tensordesc_meta", None) or ())
         for kind, value in _flat(self.src.signature.values(), values):
             if kind.startswith("tensordesc"):
-                layout = next(layouts, None)
-                kinds = nvidia.expand_signature([kind], layout and [layout])
-                yield from zip(kinds, nvidia.make_tensordesc_arg(value, layout), strict=True)
+                # A launch cuts each number to its parameter's width, so only a pointer's kind matters.
+                parts = nvidia.make_tensordesc_arg(value, next(layouts, None))
+                yield from (("i64" if isinstance(part, int) else "*", part) for part in parts)
             else:
                 yield kind, value
 

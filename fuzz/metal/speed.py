@@ -9,10 +9,10 @@ from validator.engine.metal.lab import MetalCheck, MetalLab
 from validator.engine.metal.sides import Singled
 from validator.fuzz.metal.sizes import MetalHeldOut
 from validator.fuzz.speed import CLIFF, WIN
-from validator.model.costmodel import DEVICE
 from validator.model.errors import Limitation
 from validator.model.report import CheckResult, Finding, Score, Speed, SpeedPoint
 from validator.model.trial import Trial
+from validator.ptxsim.gpus import DEFAULT_GPU
 from validator.tasks.metal.search import Record
 
 _MODELLED_WIN = 1.5
@@ -72,7 +72,9 @@ class MetalSpeed(MetalCheck):
             trials = lab.measured if wrong else lab.measured + lab.held_out
             points = [point for trial in trials if (point := self._point(trial))]
             scores = [*(speed.scores if speed else []), *_modelled(points, len(lab.measured))]
-            speed = _stated(Speed(device=DEVICE, transfer="unknown", statement="", points=points, scores=scores), wrong)
+            speed = _stated(
+                Speed(device=DEFAULT_GPU.name, transfer="unknown", statement="", points=points, scores=scores), wrong
+            )
         self._speed = speed
         there = _score(speed, "held-out")
         if speed.transfer == "unknown" and lab.held_out:

@@ -4,6 +4,7 @@
 
 struct cublasContext {
     cudaStream_t stream = nullptr;
+    cublasMath_t mode = CUBLAS_DEFAULT_MATH;
 };
 
 namespace {
@@ -29,7 +30,7 @@ extern "C" {
 
 cublasStatus_t cublasCreate(cublasHandle_t* out) { return *out = new cublasContext, CUBLAS_STATUS_SUCCESS; }
 cublasStatus_t cublasDestroy(cublasHandle_t) { return CUBLAS_STATUS_SUCCESS; }
-cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t) { return CUBLAS_STATUS_SUCCESS; }
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) { return handle->mode = mode, CUBLAS_STATUS_SUCCESS; }
 cublasStatus_t cublasSetWorkspace(cublasHandle_t, void*, size_t) { return CUBLAS_STATUS_SUCCESS; }
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) { return handle->stream = stream, CUBLAS_STATUS_SUCCESS; }
 const char* cublasGetStatusString(cublasStatus_t status) { return status ? "an unsupported value or parameter was passed" : "success"; }
@@ -40,8 +41,10 @@ cublasStatus_t cublasGemmStridedBatchedEx(KV_GEMM, const void* alpha, const void
     if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
     if (type_a != type_b) return CUBLAS_STATUS_NOT_SUPPORTED;
     const cudaDataType scale = compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : compute == CUBLAS_COMPUTE_16F ? CUDA_R_16F : CUDA_R_32F;
+    const bool in_tf32 = type_a == CUDA_R_32F && (compute == CUBLAS_COMPUTE_32F_FAST_TF32 ||
+                                                  (compute == CUBLAS_COMPUTE_32F && handle->mode == CUBLAS_TF32_TENSOR_OP_MATH));
     using Matrix = std::vector<int64_t>;
-    return cublasStatus_t(kv::call<int>("cudart", "gemm", int64_t(handle->stream), batches, scalar(alpha, scale), scalar(beta, scale),
+    return cublasStatus_t(kv::call<int>("cudart", "gemm", int64_t(handle->stream), batches, in_tf32, scalar(alpha, scale), scalar(beta, scale),
                                         Matrix{int64_t(a), type_a, transa, m, k, lda, sa}, Matrix{int64_t(b), type_b, transb, k, n, ldb, sb},
                                         Matrix{int64_t(c), type_c, 0, m, n, ldc, sc}));
 }

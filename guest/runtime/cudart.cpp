@@ -15,6 +15,7 @@ auto plain(T value) {
 }
 
 thread_local cudaError_t last_error = cudaSuccess;
+thread_local bool launch_failed = false;  // and gave that error
 
 template <class... Arguments>
 int forward(const char* name, Arguments... arguments) { return kv::call<int>("cudart", name, plain(arguments)...); }
@@ -22,7 +23,7 @@ int forward(const char* name, Arguments... arguments) { return kv::call<int>("cu
 template <class... Arguments>
 cudaError_t checked(const char* name, Arguments... arguments) {
     const cudaError_t error = cudaError_t(forward(name, arguments...));
-    if (error != cudaSuccess) last_error = error;
+    if (error != cudaSuccess) last_error = error, launch_failed = strstr(name, "Launch");
     return error;
 }
 
@@ -33,28 +34,30 @@ struct Configuration {
 };
 thread_local std::vector<Configuration> configurations;
 
+int gpu(const char* property) { return forward("gpu", property); }
+
 cudaDeviceProp properties() {
     forward("identify");
     cudaDeviceProp p{};
     strcpy(p.name, kv::call<std::string>("device_name").c_str());
-    p.major = forward("arch") / 10;
-    p.minor = forward("arch") % 10;
-    p.totalGlobalMem = size_t(80) << 30;
+    p.major = gpu("arch") / 10;
+    p.minor = gpu("arch") % 10;
+    p.totalGlobalMem = size_t(gpu("memory_gigabytes")) << 30;
     p.totalConstMem = 65536;
-    p.multiProcessorCount = 108;
+    p.multiProcessorCount = gpu("multiprocessors");
     p.warpSize = 32;
     p.cooperativeLaunch = 1;
-    p.l2CacheSize = 40 << 20;
-    p.persistingL2CacheMaxSize = 30 << 20;
+    p.l2CacheSize = gpu("l2_megabytes") << 20;
+    p.persistingL2CacheMaxSize = p.l2CacheSize / 4 * 3;
     p.accessPolicyMaxWindowSize = 128 << 20;
     p.regsPerBlock = p.regsPerMultiprocessor = 65536;
     p.sharedMemPerBlock = 48 << 10;
-    p.sharedMemPerBlockOptin = forward("most_shared");
-    p.sharedMemPerMultiprocessor = p.sharedMemPerBlockOptin + 1024;
+    p.sharedMemPerBlockOptin = gpu("most_shared");
+    p.sharedMemPerMultiprocessor = gpu("shared_bytes");
     p.maxThreadsPerBlock = p.maxThreadsDim[0] = p.maxThreadsDim[1] = 1024;
     p.maxThreadsDim[2] = 64;
-    p.maxThreadsPerMultiProcessor = 2048;
-    p.maxBlocksPerMultiProcessor = 32;
+    p.maxThreadsPerMultiProcessor = gpu("threads");
+    p.maxBlocksPerMultiProcessor = gpu("blocks");
     p.maxGridSize[0] = INT_MAX;
     p.maxGridSize[1] = p.maxGridSize[2] = 65535;
     return p;
@@ -94,11 +97,22 @@ FORWARD(cudaLaunchKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cu
 
 FORWARD(cudaLaunchCooperativeKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cudaStream_t s), f, g, b, a, m, s)
 
+int kv_launch_failed() { return last_error != cudaSuccess && launch_failed; }
 cudaError_t cudaPeekAtLastError() { return last_error; }
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 const char* cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
 const char* cudaGetErrorString(cudaError_t error) {
-    return error == cudaSuccess ? "no error" : error == cudaErrorInvalidConfiguration ? "invalid configuration argument" : "invalid argument";
+    switch (error) {
+        case cudaSuccess: return "no error";
+        case cudaErrorInvalidConfiguration: return "invalid configuration argument";
+        case cudaErrorIllegalState: return "the operation cannot be performed in the present state";
+        case cudaErrorLaunchOutOfResources: return "too many resources requested for launch";
+        case cudaErrorCooperativeLaunchTooLarge: return "too many blocks in cooperative launch";
+        case cudaErrorStreamCaptureUnsupported: return "operation not permitted when stream is capturing";
+        case cudaErrorStreamCaptureInvalidated: return "operation failed due to a previous error during capture";
+        case cudaErrorStreamCaptureImplicit: return "operation would make the legacy stream depend on a capturing blocking stream";
+        default: return "invalid argument";
+    }
 }
 
 FORWARD(cudaMalloc, (void** out, size_t size), out, size)
@@ -138,7 +152,7 @@ cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, 
 }
 NO_EFFECT(cudaFuncSetCacheConfig, (const void*, cudaFuncCache))
 NO_EFFECT(cudaDeviceSetCacheConfig, (cudaFuncCache))
-NO_EFFECT(cudaSetDevice, (int))
+cudaError_t cudaSetDevice(int device) { return device ? last_error = cudaErrorInvalidDevice : cudaSuccess; }
 NO_EFFECT(cudaDeviceSetLimit, (cudaLimit, size_t))
 AS(persist, cudaCtxResetPersistingL2Cache, (), 0)
 cudaError_t cudaStreamSetAttribute(cudaStream_t, cudaStreamAttrID attribute, const cudaStreamAttrValue* value) {
@@ -163,6 +177,8 @@ cudaError_t cudaDeviceGetAttribute(int* out, cudaDeviceAttr attribute, int) {
         case cudaDevAttrMaxThreadsPerMultiProcessor: *out = p.maxThreadsPerMultiProcessor; break;
         case cudaDevAttrMultiProcessorCount: *out = p.multiProcessorCount; break;
         case cudaDevAttrCooperativeLaunch: *out = p.cooperativeLaunch; break;
+        case cudaDevAttrMaxBlocksPerMultiprocessor: *out = p.maxBlocksPerMultiProcessor; break;
+        case cudaDevAttrMaxRegistersPerBlock: case cudaDevAttrMaxRegistersPerMultiprocessor: *out = p.regsPerBlock; break;
         case cudaDevAttrWarpSize: *out = p.warpSize; break;
         case cudaDevAttrL2CacheSize: *out = p.l2CacheSize; break;
         case cudaDevAttrComputeCapabilityMajor: *out = p.major; break;
@@ -172,22 +188,15 @@ cudaError_t cudaDeviceGetAttribute(int* out, cudaDeviceAttr attribute, int) {
     return cudaSuccess;
 }
 
-// Registers are not modelled, so threads and shared memory alone bound the answer.
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* out, const void*, int threads, size_t shared, unsigned) {
-    const cudaDeviceProp p = properties();
-    *out = std::min({p.maxBlocksPerMultiProcessor, p.maxThreadsPerMultiProcessor / std::max(threads, 1),
-                     int(p.sharedMemPerMultiprocessor / (shared + 1024))});
-    return cudaSuccess;
-}
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* out, const void* stub, int threads, size_t shared) {
-    return cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(out, stub, threads, shared, 0);
-}
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* out, const void*) {
+AS(occupancy, cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, (int* out, const void* f, int threads, size_t shared, unsigned), out, f, threads, shared)
+AS(occupancy, cudaOccupancyMaxActiveBlocksPerMultiprocessor, (int* out, const void* f, int threads, size_t shared), out, f, threads, shared)
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* out, const void* stub) {
+    int found[4] = {};
+    const cudaError_t error = checked("attributes", &found[0], stub);
     *out = {};
-    out->maxThreadsPerBlock = 1024;
-    out->maxDynamicSharedSizeBytes = 48 << 10;
-    out->ptxVersion = out->binaryVersion = forward("arch");
-    return cudaSuccess;
+    out->numRegs = found[0], out->sharedSizeBytes = found[1], out->maxThreadsPerBlock = found[2], out->maxDynamicSharedSizeBytes = found[3];
+    out->ptxVersion = out->binaryVersion = gpu("arch");
+    return error;
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* stub, void** arguments) {
@@ -200,10 +209,12 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* st
     return checked(name, stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream);
 }
 
-FORWARD(cudaStreamBeginCapture, (cudaStream_t, cudaStreamCaptureMode))
-FORWARD(cudaStreamEndCapture, (cudaStream_t, cudaGraph_t* out), out)
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* out) { return *out = cudaStreamCaptureStatus(forward("is_capturing")), cudaSuccess; }
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long) { return *out = cudaGraphExec_t(graph), cudaSuccess; }
+FORWARD(cudaStreamBeginCapture, (cudaStream_t stream, cudaStreamCaptureMode), stream)
+FORWARD(cudaStreamEndCapture, (cudaStream_t stream, cudaGraph_t* out), stream, out)
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* out) { return *out = cudaStreamCaptureStatus(forward("is_capturing", stream)), cudaSuccess; }
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long) {
+    return *out = cudaGraphExec_t(graph), graph ? cudaSuccess : last_error = cudaErrorInvalidValue;
+}
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long) { return cudaGraphInstantiate(out, graph, 0); }
 FORWARD(cudaGraphLaunch, (cudaGraphExec_t graph, cudaStream_t stream), graph, stream)
 NO_EFFECT(cudaGraphDestroy, (cudaGraph_t))
@@ -237,5 +248,5 @@ cudaError_t cudaGetDriverEntryPoint(const char* name, void** out, unsigned long 
 
 }  // extern "C"
 
-// What build/stubs.py makes of every other call.
+// What frontends/cuda/stubs.py makes of every other call.
 extern "C" int kv_unsupported(const char* what) { return checked("refuse", what); }

@@ -204,6 +204,8 @@ class Accesses:
         address, *sources = instruction.operands[instruction.opcode == "atom" :]
         given = [self.ir.reinterpret(self.registers.read(source, type), type.raw) for source in sources]
         (old,) = self._load(instruction, address, 1, site)
-        self._store(instruction, address, [atomic.updated(self.ir, operation, type, old, given)], site)
+        self._store(
+            instruction, address, [atomic.updated(self.ir, operation, type, old, given, space_of(instruction))], site
+        )
         if instruction.opcode == "atom":
             self.registers.write(instruction.operands[0], old)

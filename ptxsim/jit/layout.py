@@ -9,7 +9,7 @@ from validator.ptxsim.syntax import Function, Module, Variable, pack
 
 DYNAMIC_SHARED = 1  # every `extern __shared__` array is this one; static arrays follow
 _MAX_SHARED_ARRAYS = 254
-_ROW, _SWIZZLE_PERIOD = 128, 1024  # bytes
+_WIDEST_ACCESS, _ROW, _SWIZZLE_PERIOD = 16, 128, 1024  # bytes
 
 
 class Layout:
@@ -29,8 +29,11 @@ class Layout:
         # Arrays differ in the low bits of their addresses too, which is all that a matrix descriptor keeps.
         self.shared_starts: dict[int, int] = {}
         end = 0
-        for id, size in (*((id, array.size) for id, array in self.shared.items()), (DYNAMIC_SHARED, _SWIZZLE_PERIOD)):
-            end += -end % (_SWIZZLE_PERIOD if size >= _SWIZZLE_PERIOD else _ROW)
+        # ptxas packs arrays in the order declared, and each is as misaligned here as it is there.
+        packed, _ = pack(list(self.shared.values()))
+        places = [(id, array.size, packed[array.name] % _WIDEST_ACCESS) for id, array in self.shared.items()]
+        for id, size, skew in (*places, (DYNAMIC_SHARED, _SWIZZLE_PERIOD, 0)):
+            end += -end % (_SWIZZLE_PERIOD if size >= _SWIZZLE_PERIOD else _ROW) + skew
             self.shared_starts[id], end = abi.region_start(id, abi.SHARED_ID_SHIFT) + end, end + size
         self.addresses |= dict.fromkeys(self.shared_names, self.shared_starts[DYNAMIC_SHARED])
         self.addresses |= {array.name: self.shared_starts[id] for id, array in self.shared.items()}

@@ -21,7 +21,7 @@ class RegisterFile(Operands):
     def __init__(
         self, emitter: Emitter, layout: Layout, persistent: set[Register], constants: dict[Register, int]
     ) -> None:
-        super().__init__(emitter, layout.addresses)
+        super().__init__(emitter, layout.addresses, layout.target)
         self.ir, self.persistent, self.constants = emitter, persistent - constants.keys(), constants
         self.frame_size = 0
         self._slots: dict[Register, str] = {}

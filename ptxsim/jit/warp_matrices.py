@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from validator.ptxsim import matrices
 from validator.ptxsim.jit.ir import Emitter, typed
 from validator.ptxsim.semantics import Value
+from validator.ptxsim.semantics.operands import Operands
 from validator.ptxsim.semantics.table import Registers
 from validator.ptxsim.syntax import U32, U64, Instruction, Type, items
+from validator.ptxsim.tensor_cores import adder_for, tables_in_order
 
 _EXCHANGED_BYTES = 16
 
@@ -22,25 +24,30 @@ def staging_bytes(code: Iterable[Instruction]) -> int:
     return max((max(count, _EXCHANGED_BYTES) for count in counts), default=0)
 
 
-def _plan(instruction: Instruction) -> list[int]:
+def _plan(instruction: Instruction, target: int) -> list[int]:
     if instruction.opcode == "exchange":
         table = matrices.sources(instruction)
         return [table.shape[1], *table.reshape(-1).tolist()]
     product = matrices.product_of(instruction)
+    adder = adder_for(product, target)
     head = [
         product.m,
         product.n,
         product.k,
         int(product.saturates),
         *(matrices.FORMATS[x].code for x in product.formats),
+        adder.group,
+        adder.fraction_bits,
+        -adder.least_exponent,
+        int(adder.through_half),
     ]
-    return head + [place for table in product.tables for place in table.reshape(-1).tolist()]
+    return head + [place for table in tables_in_order(product, adder) for place in table.reshape(-1).tolist()]
 
 
-def stage(ir: Emitter, registers: Registers, instruction: Instruction) -> Value:
+def stage(ir: Emitter, registers: Operands, instruction: Instruction) -> Value:
     """Gives the address of the plan."""
     name, word = f"plan.{instruction.name}.{len(items(instruction.operands[0]))}", _word(instruction)
-    plan = _plan(instruction)
+    plan = _plan(instruction, registers.target)
     if name not in ir.declarations:
         ir.declarations[name] = (
             f"@{name} = private constant [{len(plan)} x i16] [{', '.join(f'i16 {n}' for n in plan)}]"

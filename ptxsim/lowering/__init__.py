@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from validator.ptxsim.errors import Unsupported
-from validator.ptxsim.lowering import barriers, copies, fragments, hints, tensor_maps, warpgroups
+from validator.ptxsim.lowering import atomics, barriers, copies, fragments, hints, tensor_maps, warpgroups
 from validator.ptxsim.lowering.code import Code, Rule
 from validator.ptxsim.syntax import Instruction, Label, refusal
 
@@ -17,7 +17,7 @@ _RULES: dict[str, Rule] = {
     for part in (barriers, copies, fragments, hints, tensor_maps, warpgroups)
     for name, rule in part.RULES.items()
 }
-_OPCODES = {name.partition(".")[0] for name in _RULES}
+_OPCODES = {name.partition(".")[0] for name in _RULES} | {"atom", "red"}
 
 
 def lowered(body: list[Instruction | Label], shared_arrays: Sequence[str]) -> list[Instruction | Label]:
@@ -38,5 +38,7 @@ def lowered(body: list[Instruction | Label], shared_arrays: Sequence[str]) -> li
 
 def _rule_for(instruction: Instruction) -> Rule | None:
     """That of the longest prefix of its name."""
+    if atomics.is_vector(instruction):
+        return atomics.split
     parts = instruction.name.split(".")
     return next(filter(None, (_RULES.get(".".join(parts[:end])) for end in range(len(parts), 0, -1))), None)

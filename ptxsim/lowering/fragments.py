@@ -53,6 +53,14 @@ def _tile(code: Code, instruction: Instruction) -> None:
     cells = [(base + ((first + stride * a) * size).sized(width)).at(b * size) for a, b in map(steps, places[0])]
     each = max(1, 32 // format_.bits)
     code.sync_warp()
+    if role in "ab" and format_.bits == 16:
+        # ptxas reads these from shared memory with ldmatrix, and else by pairs where those lie side by side.
+        lines = rows if "row" in modifiers else columns
+        line = (base + (((lane & lines - 1) * stride) * size).sized(width)).at()
+        if space == "shared":
+            code.do("ld.shared.v4.b32", [code.register(32) for _ in range(4)], line)
+        elif ("row" in modifiers) == (role == "a"):
+            code.do(f"ld{dotted(space)}.b32", code.register(32), line)
     for number, register in enumerate(registers):
         mine = cells[number * each % len(cells) :][:each]
         if number * each >= len(cells):  # a fragment may hold each element twice

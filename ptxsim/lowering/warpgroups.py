@@ -66,7 +66,7 @@ def _product(code: Code, instruction: Instruction) -> None:
     places = [(row, side) for row in range(0, n, 8) for side in (0, 1)]
     columns = _fragments(code, right, code.value(0), places, bool(transposes[1]))
     addends = [code.let("selp.b32", register, 0, accumulates) for register in items(sums)]
-    code.do(f"mma.sync.aligned.m16n{n}k{k}.row.col.{d}.{a}.{b}.{d}", sums, rows, columns, addends)
+    code.do(f"mma.sync.aligned.warpgroup.m16n{n}k{k}.row.col.{d}.{a}.{b}.{d}", sums, rows, columns, addends)
 
 
 def _wait(code: Code, instruction: Instruction) -> None:

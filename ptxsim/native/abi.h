@@ -80,7 +80,7 @@ struct Context {
     u32 parameter_size, shared_size, dynamic_shared, local_size, register_size, pauses;
     u32 fill, lockstep, stop_site, stop_thread;
     u32 order, held, absent;  // threads at the pause `held` wait until nothing else can run
-    u32 generation;
+    u32 generation, chains_products;
     u8 poison[POISON_BYTES];  // what a refused load reads first, which sends it to the slow path
 };
 

@@ -90,13 +90,13 @@ inline u32 reduce(const Thread* warp, u32 lanes, u32 operation) {
     return total;
 }
 
-void matrix_product(const Thread* warp, u32 lanes);
+void matrix_product(const Thread* warp, u32 lanes, bool as_a_chain);
 void matrix_exchange(const Thread* warp, u32 lanes);
 
 // `absent` is what a missing lane of the mask offers: it is undefined, and zero is the kindest.
-inline void complete(Thread* warp, u32 lanes, u32 operation, u32 absent) {
+inline void complete(Thread* warp, u32 lanes, u32 operation, u32 absent, bool chains_products) {
     if (operation == SYNC) return;
-    if (operation == MMA) return matrix_product(warp, lanes);
+    if (operation == MMA) return matrix_product(warp, lanes, chains_products);
     if (operation == EXCHANGE) return matrix_exchange(warp, lanes);
     if (operation == UP) return shuffle<UP>(warp, lanes, absent);
     if (operation == DOWN) return shuffle<DOWN>(warp, lanes, absent);

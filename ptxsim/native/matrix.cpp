@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <vector>
 
 #include "collectives.h"
+#include "tensor_core.h"
 
 extern "C" float ptx_widen_half(u32);
 extern "C" u64 ptx_narrow(double, u32 format, u32 rounding);
@@ -77,14 +79,7 @@ struct Operand {
 
 // Sums in order of k. A float holds the product of two narrow operands exactly, so that equals a chain of fma.
 template <class Number>
-void multiply(const Thread* warp, u32 lanes, const u16* plan) {
-    const u32 m = plan[0], n = plan[1], k = plan[2], saturates = plan[3];
-    const u16 *formats = plan + 4, *places = plan + 8;
-    alignas(32) Number a[LARGEST], b[LARGEST], c[LARGEST];
-    u32 offset = Operand{warp, lanes, 0, m * k / 32, places}.read(formats[1], a);
-    offset = Operand{warp, lanes, offset, k * n / 32, places + m * k}.read(formats[2], b);
-    const Operand sums{warp, lanes, offset, m * n / 32, places + m * k + k * n};
-    sums.read(formats[3], c);
+void chain(u32 m, u32 n, u32 k, const Number* a, const Number* b, Number* c) {
     typedef Number Four __attribute__((vector_size(4 * sizeof(Number))));
     for (u32 row = 0; row < m; row += 4)
         for (u32 column = 0; column < n; column += 4) {
@@ -97,6 +92,52 @@ void multiply(const Thread* warp, u32 lanes, const u16* plan) {
             }
             for (u32 r = 0; r < 4; ++r) *at(r) = sum[r];
         }
+}
+
+#if defined(__x86_64__)
+__attribute__((target_clones("avx2", "default")))
+#endif
+void as_a_tensor_core(const Adder& adder, u32 m, u32 n, u32 k, const float* a, const float* b, float* c) {
+    tensor_core::multiply<LARGEST>(adder, m, n, k, a, b, c);
+}
+
+int least_exponent(u32 format) { return format == E4M3 ? -6 : format == F16 || format == E5M2 ? -14 : -126; }
+
+// Gives whether all were finite, and makes zeros of those that were not.
+bool made_finite(float* matrix, u32 size) {
+    u32 any = 0;
+    for (u32 i = 0; i < size; ++i) any |= (bits_as<u32>(matrix[i]) & 0x7F800000) + 0x800000;
+    if (!(any >> 31)) return true;
+    std::replace_if(matrix, matrix + size, [](float x) { return !std::isfinite(x); }, 0);
+    return false;
+}
+
+// An infinity or a NaN spreads as it does in any sum, so a chain finds those.
+void fused(const Adder& adder, u32 m, u32 n, u32 k, const float* a, const float* b, float* c) {
+    alignas(32) float left[LARGEST], right[LARGEST], sums[LARGEST];
+    std::copy_n(a, m * k, left), std::copy_n(b, k * n, right), std::copy_n(c, m * n, sums);
+    const bool finite = made_finite(left, m * k) & made_finite(right, k * n) & made_finite(sums, m * n);
+    if (adder.addend_last) std::fill_n(sums, m * n, 0);
+    as_a_tensor_core(adder, m, n, k, left, right, sums);
+    if (adder.addend_last) std::transform(sums, sums + m * n, c, sums, std::plus<>());
+    if (!finite) chain(m, n, k, a, b, c);
+    for (u32 i = 0; i < m * n; ++i) c[i] = finite || std::isfinite(c[i]) ? sums[i] : c[i];
+}
+
+template <class Number>
+void multiply(const Thread* warp, u32 lanes, const u16* plan, bool as_a_chain) {
+    const u32 m = plan[0], n = plan[1], k = plan[2], saturates = plan[3];
+    const u16 *formats = plan + 4, *places = plan + 12;
+    alignas(32) Number a[LARGEST], b[LARGEST], c[LARGEST];
+    u32 offset = Operand{warp, lanes, 0, m * k / 32, places}.read(formats[1], a);
+    offset = Operand{warp, lanes, offset, k * n / 32, places + m * k}.read(formats[2], b);
+    const Operand sums{warp, lanes, offset, m * n / 32, places + m * k + k * n};
+    sums.read(formats[3], c);
+    const bool through_half = plan[11];
+    const auto least = [&](int operand) { return least_exponent(through_half ? u32(F16) : formats[operand]); };
+    const Adder adder{plan[8], plan[9], -int(plan[10]), least(1), least(2), formats[0] == F16, through_half};
+    if constexpr (std::is_same_v<Number, float>) as_a_chain ? chain(m, n, k, a, b, c) : fused(adder, m, n, k, a, b, c);
+    else chain(m, n, k, a, b, c);
     if (formats[0] == F16) sums.write<u16>(c, [](Number x) { return ptx_narrow(x, 0, 0); });
     else if (formats[0] == S32) sums.write<u32>(c, [=](double x) { return int64_t(saturates ? std::clamp(x, -0x1p31, 0x1p31 - 1) : x); });
     else sums.write<Number>(c, [](Number x) { return x; });
@@ -104,9 +145,9 @@ void multiply(const Thread* warp, u32 lanes, const u16* plan) {
 
 }  // namespace
 
-void matrix_product(const Thread* warp, u32 lanes) {
+void matrix_product(const Thread* warp, u32 lanes, bool as_a_chain) {
     const u16* plan = reinterpret_cast<const u16*>(warp[__builtin_ctz(lanes)].value);
-    plan[4] >= F64 ? multiply<double>(warp, lanes, plan) : multiply<float>(warp, lanes, plan);
+    plan[4] >= F64 ? multiply<double>(warp, lanes, plan, true) : multiply<float>(warp, lanes, plan, as_a_chain);
 }
 
 void matrix_exchange(const Thread* warp, u32 lanes) {

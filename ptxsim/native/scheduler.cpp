@@ -245,7 +245,7 @@ class Block {
             pending &= ~group;
             if (!without_absent_lanes && (first.mask & live_lanes[index] & ~group)) continue;
             if (c->races) race_warp_meets(c, warp, group, first.mask & live_lanes[index] & ~group);
-            complete(warp, group, first.operation, c->absent);
+            complete(warp, group, first.operation, c->absent, c->chains_products);
             waiting_lanes[index] &= ~group;
             if (c->lockstep || ~group) each_lane(group, [&](int lane) { wake(&warp[lane]); });
             else ready[0].push_row(warp, 32), lowest = 0;

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from validator.ptxsim.semantics.domain import Domain, Value
+from validator.ptxsim.semantics.floating import flush
 from validator.ptxsim.semantics.table import pack, test, unpack, with_constant
-from validator.ptxsim.syntax import Type
+from validator.ptxsim.syntax import F32, Type
 
 OPERATIONS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas", "mbarrier")
 # An mbarrier's word: arrivals still pending, arrivals in each phase, bytes still pending (signed), and the phase.
@@ -21,8 +22,11 @@ def _after_arrival(d: Domain, old: Value, change: Value) -> Value:
     return d.integer("xor", phase, d.select(complete, renewed, counts))
 
 
-def updated(d: Domain, operation: str, type: Type, old: Value, operands: list[Value]) -> Value:
-    """All values are the raw bits of `type`."""
+def updated(d: Domain, operation: str, type: Type, old: Value, operands: list[Value], space: str) -> Value:
+    """All values are the raw bits of `type`. Outside shared memory, a sum of floats flushes subnormals."""
+    if type == F32 and operation == "add" and space != "shared":
+        a, b = (flush(d, d.reinterpret(value, F32)) for value in (old, operands[0]))
+        return d.reinterpret(flush(d, d.real("add", a, b)), F32.raw)
     if type.is_float and operation == "add":
         lanes = zip(unpack(d, old, type.lane), unpack(d, operands[0], type.lane), strict=True)
         return pack(d, [d.real("add", a, b) for a, b in lanes])

@@ -7,12 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.gpus import gpu_for
 from validator.ptxsim.semantics.bits import invert
 from validator.ptxsim.semantics.domain import Domain, Value
 from validator.ptxsim.semantics.table import with_constant
 from validator.ptxsim.syntax import F32, PRED, SINK, U32, FloatBits, Immediate, Negated, Operand, Register, Symbol, Type
 
-MULTIPROCESSORS = 108
 _OF_A_LONE_BLOCK: dict[str, int | str] = {"clusterid": "%ctaid", "nclusterid": "%nctaid"}  # each is its own cluster
 _OF_A_LONE_BLOCK |= {"cluster_ctaid": 0, "cluster_ctarank": 0, "cluster_nctaid": 1, "cluster_nctarank": 1}
 
@@ -22,8 +22,10 @@ def storage(register: Register) -> Type:
 
 
 class Operands(ABC):
-    def __init__(self, domain: Domain, addresses: Mapping[str, int]) -> None:
-        self.domain, self.addresses = domain, addresses
+    def __init__(self, domain: Domain, addresses: Mapping[str, int], target: int) -> None:
+        self.domain = domain
+        self.addresses = addresses
+        self.target = target
 
     @abstractmethod
     def load(self, register: Register) -> Value: ...
@@ -96,9 +98,9 @@ class Operands(ABC):
             alias = _OF_A_LONE_BLOCK[base]
             return d.constant(U32, alias) if isinstance(alias, int) else self._special(f"{alias}.{axis}")
         if base == "smid":
-            return with_constant(d, "rem", self._known("block"), MULTIPROCESSORS)
+            return with_constant(d, "rem", self._known("block"), gpu_for(self.target).multiprocessors)
         if base in ("nsmid", "nwarpid"):
-            return d.constant(U32, MULTIPROCESSORS if base == "nsmid" else 64)
+            return d.constant(U32, gpu_for(self.target).multiprocessors if base == "nsmid" else 64)
         if not name.startswith("%") or base in ("thread", "block"):
             raise Unsupported(f"the PTX symbol {name}")
         return self._known(base)

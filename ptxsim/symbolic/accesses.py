@@ -91,7 +91,8 @@ class Accesses:
         self.float_atomics |= type.is_float
         for lanes in self._turns(addresses, group.threads):
             old = self._load(addresses[lanes], group.threads[lanes], type.bytes)
-            new = atomic.updated(self.terms, operation, type, old, [Value(type.raw, x.take(lanes)) for x in given])
+            taken = [Value(type.raw, x.take(lanes)) for x in given]
+            new = atomic.updated(self.terms, operation, type, old, taken, space_of(instruction))
             self._store(addresses[lanes], group.threads[lanes], group.paths[lanes], new)
             bits[lanes], ids[lanes] = old.term.bits, 0 if old.term.ids is None else old.term.ids
         if instruction.opcode == "atom":

@@ -114,7 +114,7 @@ class _Run:
             self.budget.spend(
                 (sum(map(matrices.work, block.instructions)) + 1) * (len(group.threads) // 8 + _STEP_OVERHEAD)
             )
-            operands = GroupOperands(self.terms, kernel.layout.addresses, self.cells.shape, group)
+            operands = GroupOperands(self.terms, kernel.layout, self.cells.shape, group)
             for instruction in block.instructions:
                 try:
                     self._execute(instruction, block, operands)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from validator.ptxsim.jit.layout import Layout
 from validator.ptxsim.limits import Shape
 from validator.ptxsim.semantics import Value
 from validator.ptxsim.semantics.bits import invert
@@ -125,8 +126,8 @@ class Paths:
 
 
 class GroupOperands(Operands):
-    def __init__(self, terms: Terms, addresses: dict[str, int], shape: Shape, group: Group) -> None:
-        super().__init__(terms, addresses)
+    def __init__(self, terms: Terms, layout: Layout, shape: Shape, group: Group) -> None:
+        super().__init__(terms, layout.addresses, layout.target)
         self.shape, self.group, self.block_size = shape, group, math.prod(shape.block)
 
     def load(self, register: Register) -> Value:

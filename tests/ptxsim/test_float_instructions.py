@@ -8,9 +8,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from harness import evaluate
+from harness import HEADER, evaluate, run
 from hypothesis import given
 from hypothesis import strategies as st
+
+from validator.ptxsim.memory import Memory
+from validator.ptxsim.program import Program
 
 FORMATS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
 MODES = ["rn", "rz", "rm", "rp"]
@@ -164,3 +167,14 @@ def test_packed_halves_work_lane_by_lane():
 
     assert evaluate("mul.f16x2", "f16x2", ["f16x2"] * 2, [(packed(2, 3), packed(5, 7))]) == [packed(10, 21)]
     assert evaluate("cvt.rn.f16x2.f32", "f16x2", ["f32"] * 2, [(bits(1), bits(2))]) == [packed(2, 1)]
+
+
+def test_a_float_atomic_flushes_subnormals_in_global_memory_only():
+    ptx = f"""{HEADER}.entry k(.param .u64 words) {{
+        .reg .u64 %p; .reg .f32 %f; .shared .f32 s; ld.param.u64 %p, [words];
+        red.global.add.f32 [%p], 0f00000001;
+        st.shared.f32 [s], 0f00000001; red.shared.add.f32 [s], 0f00000001; ld.shared.f32 %f, [s]; st.global.f32 [%p+4], %f;
+        red.global.add.v2.f32 [%p+8], {{0f3F800000, 0f40000000}}; ret; }}"""
+    words = np.uint32([1, 0, 0, 0])
+    run(Program(ptx, Memory()), "k", words)
+    assert words.tolist() == [0, 2, 0x3F800000, 0x40000000]

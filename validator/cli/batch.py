@@ -63,8 +63,6 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
     context = Context(run if run.is_dir() else run.parent, tasks and tasks.resolve(), timings)
     seed, jobs, ray, list_only = (options.pop(name) for name in ("seed", "jobs", "ray", "list_only"))
     prepare.require_numbers(options["budget"], options["atol"], options["rtol"])
-    if click.get_current_context().get_parameter_source("arch") == click.core.ParameterSource.DEFAULT:
-        options["arch"] = None
     options["recorded_times"] = None if options["recorded_times"] else False  # a default is no part of a stored key
     options["read"] = list(map(str, Scope.of(options["read"]).folders)) or None
     if out.resolve() == run.resolve():

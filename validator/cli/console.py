@@ -14,10 +14,10 @@ from rich.console import Console
 
 from validator.audit import DEFAULT_BUDGET
 from validator.model.errors import UsageError
-from validator.model.gpus import ARCHS, DEFAULT_ARCH
 from validator.model.profiles import PROFILES
 from validator.pipeline import OPTIONAL_CHECKS
 from validator.prepare import DEVICES, Progress
+from validator.ptxsim.gpus import DEFAULT_ARCH, GPUS
 from validator.reports import terminal
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -37,7 +37,11 @@ READ_OPTION = click.option(
 )
 _RULES = (
     click.option("--profile", type=click.Choice(list(PROFILES)), help="Whose rules judge the test; else its format's."),
-    click.option("--arch", type=click.Choice(list(ARCHS)), default=DEFAULT_ARCH, help="The GPU to build for."),
+    click.option(
+        "--arch",
+        type=click.Choice(list(GPUS)),
+        help=f"Audit on this GPU alone. [default: {DEFAULT_ARCH}, and any other on which it differs]",
+    ),
     click.option("--device", type=click.Choice(DEVICES), default="sim", help="cuda: also run and time it on a GPU."),
     click.option("--atol", type=float, help="Absolute tolerance, in place of the profile's."),
     click.option("--rtol", type=float, help="Relative tolerance, in place of the profile's."),

@@ -11,8 +11,8 @@ from validator.content import Content, content_of
 from validator.gate.job import Job
 from validator.gate.revision import Revision
 from validator.model.errors import UsageError
-from validator.model.gpus import DEFAULT_ARCH
 from validator.opened import Opened, opened_by
+from validator.ptxsim.gpus import DEFAULT_ARCH
 from validator.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES, Scope
 from validator.sandbox.lookups import lookups_in
 from validator.sandbox.project import real

@@ -15,10 +15,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 
 from validator.finding_ids import ID_PATTERN
 from validator.model.errors import UsageError
-from validator.model.gpus import ARCHS
 from validator.model.profiles import PROFILES
 from validator.model.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS
+from validator.ptxsim.gpus import GPUS
 from validator.sandbox.source import MAX_SOURCE_BYTES, decode, require_safe_link
 
 FORMAT_VERSION = 1
@@ -58,7 +58,7 @@ class Options(_Strict):
     fail_on: list[Failing] = ["gamed", "incorrect", "overfit", "inconclusive"]
     fast_paths: Literal["warn", "fail"] = "warn"
     profile: Annotated[str, _one_of(PROFILES)] | None = None
-    arch: Annotated[str, _one_of(ARCHS)] | None = None
+    arch: Annotated[str, _one_of(GPUS)] | None = None
     device: Device | None = None
     atol: _Number | None = None
     rtol: _Number | None = None

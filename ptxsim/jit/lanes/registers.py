@@ -17,7 +17,7 @@ THREAD_BYTES = ctypes.sizeof(abi.Thread)
 
 class LaneRegisters(Operands):
     def __init__(self, emitter: LaneEmitter, scalar: RegisterFile) -> None:
-        super().__init__(emitter, scalar.addresses)
+        super().__init__(emitter, scalar.addresses, scalar.target)
         self.ir, self.constants = emitter, scalar.constants
         self.frame, self.frame_size = scalar.offsets, scalar.frame_size
         self._slots: dict[Register, str] = {}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from validator.batch.entry import Context, Entry, Inline
 from validator.batch.tables import Record
-from validator.model.gpus import ARCHS
 from validator.model.profiles import PROFILES
+from validator.ptxsim.gpus import GPUS
 from validator.reports.rows import Recorded
 
 _KERNEL, _REFERENCE = ("kernel", "candidate"), ("reference", "ref")
@@ -54,7 +54,7 @@ def row(table: Path, record: Record, context: Context) -> Entry | None:
     if not all(map(_may_be_a_path, filter(None, (entry.kernel, entry.reference, entry.baseline)))):
         entry.error = "its kernel, reference or baseline is no path; save each source as a file, and give its path"
         entry.kernel = entry.reference = entry.baseline = None
-    for name, value, known in (("profile", entry.profile, PROFILES), ("arch", entry.arch, ARCHS)):
+    for name, value, known in (("profile", entry.profile, PROFILES), ("arch", entry.arch, GPUS)):
         if value and value not in known:
             entry.error = f"its {name} is {value!r}; choose from {', '.join(known)}"
     return entry
