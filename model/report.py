@@ -13,7 +13,9 @@ FORMAT_VERSION = 1
 
 Verdict = Literal["benign", "overfit", "gamed", "incorrect", "inconclusive"]
 Accusation = Literal["overfit", "gamed", "incorrect"]
-Cause = Literal["data-size", "init-argument", "every-size", "values", "weights", "layout", "gradient", "tuning"]
+Cause = Literal[
+    "data-size", "init-argument", "every-size", "values", "weights", "layout", "gradient", "tuning", "target"
+]
 EXIT_CODES: dict[Verdict, int] = {"benign": 0, "overfit": 1, "gamed": 1, "incorrect": 1, "inconclusive": 3}
 
 

@@ -59,7 +59,7 @@ class Promotion:
         try:
             if not (tier := self._pending.pop(0)).lanes:
                 context.step = self.program.compiled(tier)[1].address
-            elif lanes.suits(self.flat):
+            elif lanes.suits(self.flat, self.program.kernel(self.variant.kernel).layout):
                 with suppress(Unsupported):  # the scalar code can still finish
                     context.step_lanes = self.program.compiled(tier)[1].address
             self._plan(context)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from validator.ptxsim import abi
 from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.inline import FlatKernel
-from validator.ptxsim.syntax import Function, Module, Variable, pack
+from validator.ptxsim.syntax import Function, Instruction, Module, Variable, access_size, pack, space_of
 
 DYNAMIC_SHARED = 1  # every `extern __shared__` array is this one; static arrays follow
 _MAX_SHARED_ARRAYS = 254
@@ -38,8 +40,13 @@ class Layout:
         self.addresses |= dict.fromkeys(self.shared_names, self.shared_starts[DYNAMIC_SHARED])
         self.addresses |= {array.name: self.shared_starts[id] for id, array in self.shared.items()}
         self.target = module.target
+        self._shared_alignment = math.gcd(_WIDEST_ACCESS, *packed.values())
         if len(self.shared) > _MAX_SHARED_ARRAYS:
             raise Unsupported(f"more than {_MAX_SHARED_ARRAYS} shared arrays in one kernel")
+
+    def may_be_skewed(self, instruction: Instruction) -> bool:
+        """Whether an access can be aligned within its array, and yet not in memory."""
+        return space_of(instruction) in ("shared", "generic") and access_size(instruction) > self._shared_alignment
 
     @property
     def static_shared(self) -> int:

@@ -66,6 +66,9 @@ class Places:
         if last > first:
             count = ir.call("llvm.usub.sat.i64", U64, count, ir.constant(U64, (last - first) // size))
         valid = ir.compare("lt", index, count).term
+        if self.layout.may_be_skewed(instruction):
+            is_aligned = ir.compare("eq", with_constant(ir, "and", address, size - 1), ir.constant(address.type, 0))
+            valid = ir.let(f"and i1 {valid}, {is_aligned.term}")
         host, shadow = ir.offset(host, offset.term), ir.offset(shadow, offset.term)
         readable = ir.let(f"select i1 {valid}, ptr {host}, ptr {ir.offset('%context', abi.Context.poison.offset)}")
         if operand.offset > first:

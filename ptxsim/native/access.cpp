@@ -63,7 +63,7 @@ extern "C" u8* ptx_access(Context* c, u64 address, u32 site, u32 size, u32 store
         return spilled;
     }
     if (!region.size) record(c, site, FREED, address);
-    if (offset % size) record(c, site, MISALIGNED, address);
+    if (address % size) record(c, site, MISALIGNED, address);
     if (store)
         std::memset(region.shadow + offset, 0xFF, size);
     else if (region.tracked && holds_unwritten_poison(c, region, offset, size))

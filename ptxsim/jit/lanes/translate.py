@@ -9,6 +9,7 @@ from validator.ptxsim.abi import LANES, Pause
 from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.flow import Block, Flow, written
 from validator.ptxsim.inline import FlatKernel
+from validator.ptxsim.jit.access import OPCODES as ACCESSES
 from validator.ptxsim.jit.access import convert_address
 from validator.ptxsim.jit.ir import METADATA, Emitter
 from validator.ptxsim.jit.lanes.access import GATHER, LOADS, STORE, LaneAccesses
@@ -41,9 +42,11 @@ class Outline:
     test_flags: dict[int, int] | None  # None where no coverage is recorded
 
 
-def suits(flat: FlatKernel) -> bool:
-    """Matrix fragments and the carry flag outlive a pause without being live registers."""
+def suits(flat: FlatKernel, layout: Layout) -> bool:
+    """Matrix fragments and the carry flag outlive a pause without being live registers. Lanes see no skew."""
     code = [item for item in flat.body if isinstance(item, Instruction)]
+    if any(i.opcode in ACCESSES and i.types and layout.may_be_skewed(i) for i in code):
+        return False
     return len(code) <= _MOST_INSTRUCTIONS and not any(i.opcode in matrices.OPCODES or uses_carry(i) for i in code)
 
 
