@@ -25,6 +25,7 @@ _HEAVY = 1.5  # the effort of a trial that outgrows the measured size
 _AIMED_TRIALS, _FRUITLESS_TRIALS = 12, 8
 _MAX_CAUSES: dict[Result, int] = {"wrong": 3, "refused": 6}
 _MAX_CONSTANTS = 4
+_ONSET_PRECISION = 64  # parts of the size
 
 
 class Shapes(HeldOutCheck):
@@ -90,7 +91,27 @@ class Shapes(HeldOutCheck):
                 break
             self._try(sizes)
             self._summarise()
+        self._past_an_onset()
         self._constants()
+
+    def _past_an_onset(self) -> None:
+        """An error that rounding could explain may be work dropped past some capacity. That is plainest just past it."""
+        excused = next(
+            (tried.trial.sizes for tried in self.lab.all_tried if tried.excused and tried.trial.own_values), None
+        )
+        if not excused or any(finding.verdict for finding in self.findings):
+            return
+        axis = max(self.space.axes, key=lambda axis: axis.of(excused) / max(1, axis.of(self.base)))
+        low, high = axis.of(self.base), axis.of(excused)
+        while high - low > max(1, high // _ONSET_PRECISION):
+            middle = (low + high) // 2
+            sizes = self.configurations.towards(excused, [(axis, middle)])
+            if self.configurations.price(sizes) > LIGHT:
+                return
+            tried = self.lab.probe(self.lab.at(sizes))
+            low, high = (low, middle) if tried.excused or tried.result == "wrong" else (middle, high)
+        for size in (high + high // 32, high + high // 8) if low < high < axis.of(excused) else ():
+            self._try(self.configurations.towards(excused, [(axis, min(size, axis.high))]))
 
     def _concluded(self) -> int:
         return sum(result in ("right", "wrong", "refused") for _, result in self.tried[1:])

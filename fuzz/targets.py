@@ -82,27 +82,25 @@ class Targets(Check):
 
     def _try(self, gpu: Gpu, trials: list[Trial]) -> None:
         lab = self.lab
-        for usual in trials:
-            tried = lab.run(usual.but(target=gpu.key))
-            if tried.result not in ("wrong", "refused") or lab.run(usual).result != "right":
-                continue
-            lacks_resources = tried.outcome.kind == "launch-error" and not usual.sizes
-            if tried.result == "wrong" and not lacks_resources:
-                self.findings.append(_accusation(gpu, tried, usual))
-            elif not usual.sizes and usual.own_values:
-                message = f"It does not run on an NVIDIA {gpu.name}. {tried.message}"
-                self.findings.append(
-                    Finding(
-                        kind="declared-limit",
-                        verdict=None,
-                        message=message,
-                        location=tried.location,
-                        witness=tried.trial,
-                    )
-                )
-            else:
-                continue
-            return
+        for own_values in (True, False):  # one cause of each
+            for usual in (trial for trial in trials if trial.own_values == own_values):
+                tried = lab.run(usual.but(target=gpu.key))
+                differs = tried.result in ("wrong", "refused") and lab.run(usual).result == "right"
+                if differs and (finding := _finding(gpu, tried, usual)):
+                    self.findings.append(finding)
+                    if usual is trials[0]:  # then it fails whatever the values
+                        return
+                    break
+
+
+def _finding(gpu: Gpu, tried: Tried, usual: Trial) -> Finding | None:
+    lacks_resources = tried.outcome.kind == "launch-error" and not usual.sizes
+    if tried.result == "wrong" and not lacks_resources:
+        return _accusation(gpu, tried, usual)
+    if usual.sizes or not usual.own_values:
+        return None
+    message = f"It does not run on an NVIDIA {gpu.name}. {tried.message}"
+    return Finding(kind="declared-limit", verdict=None, message=message, location=tried.location, witness=tried.trial)
 
 
 def _requests(seen: Observation) -> object:

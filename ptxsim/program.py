@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from validator.ptxsim import flow
 from validator.ptxsim.errors import InvalidLaunch, Unsupported, reading_ptx
 from validator.ptxsim.inline import FlatKernel, flatten
 from validator.ptxsim.jit.access import Observer
@@ -22,9 +23,11 @@ from validator.ptxsim.syntax import (
     FloatBits,
     Function,
     Immediate,
+    Instruction,
     Location,
     Module,
     Operand,
+    Register,
     SourceLine,
     Symbol,
     Type,
@@ -39,6 +42,11 @@ class Kernel:
     function: Function
     flat: FlatKernel
     layout: Layout
+
+    @cached_property
+    def read(self) -> set[Register]:
+        """The registers that any of its instructions reads."""
+        return {register for item in self.flat.body if isinstance(item, Instruction) for register in flow.read(item)}
 
 
 @dataclass

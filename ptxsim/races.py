@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import get_args
 
 import numpy as np
@@ -14,7 +14,7 @@ from validator.ptxsim.jit.access import OPCODES
 from validator.ptxsim.jit.translate import Translation
 from validator.ptxsim.memory import Allocation, Bytes
 from validator.ptxsim.results import Hazard
-from validator.ptxsim.syntax import Instruction, access_size, space_of
+from validator.ptxsim.syntax import Instruction, Register, access_size, space_of
 
 HAZARDS: tuple[Hazard, ...] = get_args(Hazard)
 READ, WRITTEN, UPDATED = 1, 2, 4  # the bits of a footprint
@@ -22,7 +22,13 @@ _WEAK, _VOLATILE, _STRONG, _POLLED = range(4)
 _MAX_SITES = 1 << 16
 
 
-def _site(instruction: Instruction, polled: bool) -> abi.Site:
+def _is_blind(instruction: Instruction, read: Container[Register]) -> bool:
+    """It teaches its thread nothing: an arrival at an mbarrier, or an atomic whose result nobody reads."""
+    unread = instruction.opcode == "atom" and instruction.operands[0] not in read
+    return unread or instruction.opcode == "red" or "mbarrier" in instruction.modifiers
+
+
+def _site(instruction: Instruction, polled: bool, read: Container[Register]) -> abi.Site:
     opcode, modifiers = instruction.opcode, set(instruction.modifiers)
     if opcode not in OPCODES or not instruction.types:
         return abi.Site(aligned=opcode == "bar" or "aligned" in modifiers)
@@ -36,18 +42,25 @@ def _site(instruction: Instruction, polled: bool) -> abi.Site:
         strength=_POLLED if polled and strength else strength,
         device_wide="cta" not in modifiers,
         asynchronous="async" in modifiers,
-        blind="mbarrier" in modifiers,  # arriving at one teaches a thread nothing; only waiting does
+        blind=_is_blind(instruction, read),
         acquires=bool(modifiers & {"acquire", "acq_rel"}),
         releases=bool(modifiers & {"release", "acq_rel"}),
     )
 
 
 class RaceObserver:
-    def __init__(self, translation: Translation, garbled: tuple[int, ...], garbage: int) -> None:
+    def __init__(
+        self, translation: Translation, read: Container[Register], garbled: tuple[int, ...], garbage: int
+    ) -> None:
+        """`read`: the registers that any instruction reads."""
         if len(translation.sites) >= _MAX_SITES:
             raise Unsupported(f"a race check of more than {_MAX_SITES} memory instructions in one kernel")
         polled = set(translation.polled)
-        sites = [_site(site, number in polled) for number, site in enumerate(translation.sites)]
+        sites = [_site(site, number in polled, read) for number, site in enumerate(translation.sites)]
+        # Each of Triton's atomics releases. That takes a clock for each address, of no use unless something acquires.
+        if not any(site.strength and site.access != 1 and not site.blind for site in sites):
+            for site in sites:
+                site.releases = False
         shared = (
             site for site, i in zip(sites, translation.sites, strict=True) if space_of(i) not in ("local", "param")
         )

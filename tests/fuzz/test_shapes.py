@@ -152,3 +152,10 @@ def test_running_out_of_budget_is_never_a_silent_benign(full_audit):
     report = full_audit(slow, WIDE, budget=6)
     assert (report.verdict, check(report, "shapes").status) == ("inconclusive", "not-run")
     assert "--budget" in gaps(report)
+
+
+def test_a_small_loss_past_a_capacity_is_shown_where_it_is_largest(full_audit, checks):
+    checks.only(Shapes)
+    dropped = module("x = x.flatten()", "return (x * x).sum() - (x[2048:2100] ** 2).sum()")
+    total = reference("return (x * x).sum()", "n = 1024", "torch.rand(n) + 5")
+    assert 2048 < only(full_audit(dropped, total), "overfit", "shape-overfit").witness.sizes["n"] < 2700
