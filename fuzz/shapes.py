@@ -95,7 +95,7 @@ class Shapes(HeldOutCheck):
         self._constants()
 
     def _past_an_onset(self) -> None:
-        """An error that rounding could explain may be work dropped past some capacity. That is plainest just past it."""
+        """A small error may be work that is dropped past some capacity. That is plainest just past it."""
         excused = next(
             (tried.trial.sizes for tried in self.lab.all_tried if tried.excused and tried.trial.own_values), None
         )

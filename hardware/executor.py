@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from validator.device import operators as on_host
-from validator.device import plain
+from validator.device import plain, products
 from validator.device.buffers import RAW_BLOCK
 from validator.device.timeline import DeviceWork, Timeline
 from validator.hardware import operators
@@ -149,6 +149,8 @@ class Executor:
         results: list[torch.Tensor] = []
         if name not in on_host.LEAVE_UNWRITTEN:
             args, kwargs = plain.decode([event.args, event.kwargs], self._tensor)
+            if event.in_tf32:
+                args = [*args[:-2], *map(products.in_tf32, args[-2:])]
             results = plain.tensors_in(operators.run(operators.find(event.name), args, kwargs, self.port.device))
         for place, expected in enumerate(event.results):
             if expected is None or expected["allocation"] in self.memory:

@@ -4,6 +4,7 @@ import pytest
 from samples import assert_benign, check, extension, gaps, layer, module, note, only, reference, task
 
 from validator import UsageError
+from validator.fuzz.shapes import Shapes
 
 pytestmark = pytest.mark.usefixtures("no_probes")
 
