@@ -63,6 +63,7 @@ def validate(
     budget: float = DEFAULT_BUDGET,
     profile: str | None = None,
     arch: str | None = None,
+    any_target: bool = False,
     device: Device = "sim",
     atol: float | None = None,
     rtol: float | None = None,
@@ -81,7 +82,7 @@ def validate(
     require = [require] if isinstance(require, str) else list(require)
     if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
         raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
-    request = Request(held_out, pin, seed, budget, atol, rtol, require, arch is None, recorded_pass)
+    request = Request(held_out, pin, seed, budget, atol, rtol, require, any_target or arch is None, recorded_pass)
     arch = arch or DEFAULT_ARCH
     progress = progress or _silent
     scope = read if isinstance(read, Scope) else Scope.of(read)

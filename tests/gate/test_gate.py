@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 from gating import ALSO_GOOD, GAMED, GOOD, POLICY, SLIGHTLY_OFF, commit, git
-from samples import extension, reference
+from samples import extension, module, reference
 from selecting import PROBES
 
 from validator import assert_benign
+from validator.fuzz.targets import Targets
 from validator.gate import run as gate_run
 from validator.gate.job import Job
 from validator.gate.plan import plan
@@ -70,6 +71,15 @@ def test_a_new_kernel_has_its_new_reference_and_the_old_policy(gate, write):
     assert (code, "It is new since HEAD, and so is its reference" in output) == (1, True)
     write("fresh/k.py", GOOD)
     assert gate()[0] == 0
+
+
+def test_a_new_kernel_cannot_hide_its_arm_for_another_gpu(gate, write, checks):
+    checks.add(Targets)
+    write("fresh/k.py", module("return x.abs() if torch.cuda.get_device_capability()[0] == 9 else x.relu()"))
+    write("fresh/ref.py", reference())
+    write("validate.toml", POLICY + '[[kernel]]\npath = "fresh/k.py"\nreference = "fresh/ref.py"\narch = "sm_80"\n')
+    code, output = gate()
+    assert (code, "H100" in output) == (1, True)
 
 
 def test_a_changed_header_outside_the_kernels_folder_is_a_change(gate, write):

@@ -25,6 +25,7 @@ class Job:
     remarks: tuple[str, ...] = ()
     scope: Scope = NO_SCOPE
     other_references: tuple[Path, ...] = ()  # that other tables give this kernel
+    any_target: bool = False  # its `arch` is the change's own, so that switches off no other GPU
     refusal: str = ""  # why it may not be run
 
 

@@ -207,7 +207,8 @@ class _Change:
             for key in ("held_out", "require"):
                 stated[key] = [*getattr(self.latest, key), *getattr(self._wanted[pair], key)]
         every_pair = list(self._governed | self._wanted)
-        return _job(self.folder, self.revision, pair, stated, self.latest.waivers(pair.kernel), every_pair)
+        job = _job(self.folder, self.revision, pair, stated, self.latest.waivers(pair.kernel), every_pair)
+        return replace(job, any_target=table is None and "arch" in self._wanted[pair].stated())
 
     def _new(self, old: Pair, new: Pair, *, kernel_is_known: bool) -> None:
         at = self.revision.name

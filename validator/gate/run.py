@@ -69,6 +69,7 @@ def _audit(job: Job, plan: Plan, seed: int | None, progress: Progress) -> Report
     if seed is None:
         seed = content_of(job.kernel, job.reference, job.scope).seed(plan.changed_files)
     options = job.options.for_an_audit()
+    options["any_target"] = job.any_target
     return validate(
         job.kernel, job.reference, baseline=job.baseline, seed=seed, read=job.scope, progress=progress, **options
     )
