@@ -12,6 +12,7 @@ import torch
 from validator.device import operators as on_host
 from validator.device import plain, products
 from validator.device.buffers import RAW_BLOCK
+from validator.device.modes import DeviceRandom
 from validator.device.timeline import DeviceWork, Timeline
 from validator.hardware import operators
 from validator.hardware.memory import DeviceMemory, bytes_of
@@ -42,6 +43,7 @@ class Executor:
         self._marks: dict[Stamp, object] = {}
         self._started: tuple[object, float] | None = None  # of the call under way
         self._several_streams = False
+        self._random = DeviceRandom()
 
     def run(self, events: list[trace.Event], returned: Callable[[list[torch.Tensor]], None]) -> None:
         streams = {event.stream for event in events if isinstance(event, DeviceWork)}
@@ -118,6 +120,7 @@ class Executor:
                 memory.span(event.to, event.size).fill_(event.byte)
             case trace.Seed():
                 torch.manual_seed(event.seed)
+                self._random.seed(event.seed)
 
     def _copied(self, event: trace.Copy) -> torch.Tensor:
         if event.source is not None:
@@ -142,6 +145,8 @@ class Executor:
             raise Limitation("it passes a tensor map, which is encoded for the simulator alone")
         offsets, packed = pack(formals)[0], bytes.fromhex(event.parameters)
         arguments = [self.memory.relocated(packed[offsets[f.name] : offsets[f.name] + f.size]) for f in formals]
+        if event.cooperative:  # the trace gave a number to the grid's barrier, which the driver supplies here
+            self.memory.next_id += 1
         self.port.launch(handle, event.kernel, event.shape, arguments, cooperative=event.cooperative)
 
     def _operate(self, event: trace.Operator) -> None:
@@ -151,13 +156,19 @@ class Executor:
             args, kwargs = plain.decode([event.args, event.kwargs], self._tensor)
             if event.in_tf32:
                 args = [*args[:-2], *map(products.in_tf32, args[-2:])]
-            results = plain.tensors_in(operators.run(operators.find(event.name), args, kwargs, self.port.device))
+            func = operators.find(event.name)
+            if torch.Tag.nondeterministic_seeded in func.tags and not self._started:
+                with self._random.drawing():
+                    results = plain.tensors_in(operators.draw_on_host(func, args, kwargs))
+            else:
+                results = plain.tensors_in(operators.run(func, args, kwargs, self.port.device))
         for place, expected in enumerate(event.results):
             if expected is None or expected["allocation"] in self.memory:
                 continue
             result = results[place] if place < len(results) else None
             label = f"the {name} result {describe(expected['dtype'], tuple(expected['shape']))}"
-            if self.memory.fill is None and result is not None and _laid_out_as(result, expected):
+            on_device = result is not None and result.device == self.port.device
+            if self.memory.fill is None and result is not None and on_device and _laid_out_as(result, expected):
                 self.memory.adopt(bytes_of(result), label, expected["allocation"])
                 continue
             self.memory.allocate(expected["bytes"], label, expected["allocation"])

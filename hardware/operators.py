@@ -35,3 +35,12 @@ def run(func: Any, args: Any, kwargs: dict[str, Any], device: torch.device) -> A
         return func(*args, **kwargs)
     except NotImplementedError:
         raise Limitation(f"the operator {func} has no version for this device") from None
+
+
+def draw_on_host(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The reference's weights come from the host's generator, so the candidate's must too."""
+    copies = tree_map_only(torch.Tensor, lambda tensor: tensor.to("cpu", copy=True), (args, kwargs))
+    result = func(*copies[0], **copies[1])
+    for target, drawn in zip(operators.mutated(func, args, kwargs), operators.mutated(func, *copies), strict=True):
+        target.copy_(drawn)
+    return result

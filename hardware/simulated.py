@@ -27,7 +27,7 @@ class SimulatedPort:
     card = Card(
         name=f"simulated {DEFAULT_GPU.name}",
         driver="none",
-        capability=90,
+        capability=DEFAULT_GPU.arch,
         memory_bytes=1 << 30,
         cache_bytes=1 << 16,
         bytes_per_second=DEFAULT_GPU.bytes_per_second,

@@ -22,7 +22,6 @@ from validator.model.report import Report, Settings, Source
 from validator.model.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS
 from validator.ptxsim import cache
-from validator.ptxsim.gpus import DEFAULT_ARCH
 from validator.sandbox.access import Access, Scope
 from validator.sandbox.jobs import zygote
 from validator.sandbox.project import real
@@ -83,7 +82,7 @@ def validate(
     if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
         raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
     request = Request(held_out, pin, seed, budget, atol, rtol, require, any_target or arch is None, recorded_pass)
-    arch = arch or DEFAULT_ARCH
+    arch = prepare.arch_for(arch, "sim" if is_metal(kernel) else device)
     progress = progress or _silent
     scope = read if isinstance(read, Scope) else Scope.of(read)
     if is_metal(kernel):

@@ -151,6 +151,17 @@ def open_metal(
         yield Entry(MetalRunner(suite, source, progress), other, record, is_timed=recorded_times and is_its_seed)
 
 
+def arch_for(asked: str | None, device: str) -> str:
+    """On a real GPU it is that one's, so that the code which is timed is the code which it would run."""
+    if device != "cuda" or (asked and asked not in GPUS):
+        return asked or DEFAULT_ARCH
+    card = gpu().card
+    runnable = [row for row in GPUS.values() if row.arch == card.capability or row.arch < min(card.capability, 90)]
+    if asked and GPUS[asked] not in runnable:
+        raise UsageError(f"this machine's {card.name} cannot run code for {asked}; leave out --arch")
+    return asked or max(runnable, key=lambda row: (row.arch, row.name in card.name)).key
+
+
 def require_tools() -> None:
     try:
         toolchain()

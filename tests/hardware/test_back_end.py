@@ -11,7 +11,7 @@ from validator.engine.timing import surveyed
 from validator.fuzz.on_gpu import OwnTestOnGpu
 from validator.hardware import client
 from validator.hardware.operators import find
-from validator.model.errors import Limitation
+from validator.model.errors import Limitation, UsageError
 from validator.model.trial import Trial
 from validator.race_detect.delays import DelaysOnGpu
 
@@ -62,6 +62,37 @@ def test_weights_variables_and_pointer_tables_reach_the_device(examiner):
     """
     linear = task(layer(("", "self.linear = nn.Linear(6, 5)"), "return self.linear(x) + 1"), "", "torch.randn(4, 6)")
     assert examiner(kernel, linear).examine(ON_GPU.but(calls=2)).outcome.result == "right"
+
+
+def test_allocations_after_a_cooperative_launch_keep_their_places(examiner):
+    arguments = "const float* a = x.data_ptr<float>(); float* b = y.data_ptr<float>(); void* args[] = {&a, &b, &n};"
+    launch = "work<<<(n + 127) / 128, 128>>>(x.data_ptr<float>(), y.data_ptr<float>(), n)"
+    kernel = extension(host=arguments).replace(launch, "cudaLaunchCooperativeKernel((void*)work, 7, 128, args)")
+    assert examiner(kernel).examine(ON_GPU.but(calls=2)).outcome.result == "right"
+
+
+def test_weights_that_are_drawn_on_the_device_are_the_references(examiner):
+    init = ("", "self.bias = nn.Parameter(torch.empty(6, device='cuda').uniform_() + torch.randn(6, device='cuda'))")
+    model = task(layer(init, "return x + self.bias"), "", "torch.randn(4, 6)")
+    assert examiner(layer(init, "return x + self.bias", "ModelNew"), model).examine(ON_GPU).outcome.result == "right"
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "asked", "chosen"),
+    [
+        ("NVIDIA H100 80GB HBM3", 90, None, "sm_90"),
+        ("NVIDIA GeForce RTX 4090", 89, None, "rtx4090"),
+        ("NVIDIA L4", 89, None, "sm_89"),
+        ("NVIDIA B200", 100, "sm_80", "sm_80"),
+    ],
+)
+def test_the_target_follows_the_card(monkeypatch, name, capability, asked, chosen):
+    card = Mock(capability=capability)
+    card.name = name
+    monkeypatch.setattr(prepare, "gpu", lambda: Mock(card=card))
+    assert prepare.arch_for(asked, "cuda") == chosen
+    with pytest.raises(UsageError, match="cannot run code for sm_120"):
+        prepare.arch_for("sm_120", "cuda")
 
 
 def test_a_model_of_framework_operators_and_one_that_reads_a_value(examiner):

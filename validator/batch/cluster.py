@@ -69,7 +69,8 @@ def _require_listening(address: str) -> None:
 
 
 class RayPool:
-    def __init__(self, address: str, jobs: int | None) -> None:
+    def __init__(self, address: str, jobs: int | None, *, on_gpus: bool = False) -> None:
+        """`on_gpus`: each audit has a GPU to itself, since it is timed."""
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
             self._ray: Any = importlib.import_module("ray")
@@ -82,14 +83,18 @@ class RayPool:
             self._ray.init(address, log_to_driver=False, logging_level="ERROR")
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise UsageError(f"cannot join the Ray cluster at {address}: {error}") from None
-        self._remote = self._ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1)(_audit_copy)
+        self._resource = "GPU" if on_gpus else "CPU"
+        if on_gpus and not self._ray.cluster_resources().get("GPU"):
+            self.close()
+            raise UsageError(f"the Ray cluster at {address} has no GPU; add one, or leave out --device cuda")
+        self._remote = self._ray.remote(num_cpus=1, num_gpus=int(on_gpus), max_retries=ATTEMPTS - 1)(_audit_copy)
         self._jobs = jobs
         self._pending: dict[Any, str] = {}
         self._refused: list[tuple[str, Done]] = []
 
     @property
     def room(self) -> int:
-        return self._jobs or max(1, int(self._ray.cluster_resources().get("CPU", 1)))
+        return self._jobs or max(1, int(self._ray.cluster_resources().get(self._resource, 1)))
 
     def submit(self, key: str, work: Work) -> None:
         try:

@@ -76,8 +76,9 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
             if list_only:
                 _list(batch)
             else:
-                at_once = jobs or (1 if options["device"] == "cuda" else None)
-                _show_figures(_audited(batch, RayPool(ray, jobs) if ray else _local_pool(at_once)), out)
+                on_gpus = options["device"] == "cuda"
+                pool = RayPool(ray, jobs, on_gpus=on_gpus) if ray else _local_pool(jobs or (1 if on_gpus else None))
+                _show_figures(_audited(batch, pool), out)
     except OSError as error:
         where = error.filename or out
         raise UsageError(
