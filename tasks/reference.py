@@ -10,7 +10,7 @@ import random
 import sys
 import types
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -67,18 +67,40 @@ class _CudaOnHost(TorchFunctionMode):
 
     def __init__(self, device: str) -> None:
         super().__init__()
-        self.device, self.random = torch.device(device), DeviceRandom()
+        self.device = torch.device(device)
+        self.random = DeviceRandom()
+        self._built_there: dict[int, torch.UntypedStorage] | None = None
+
+    @contextlib.contextmanager
+    def building(self) -> Iterator[None]:
+        """A weight that is made on the device is initialised by the device's generator, as the candidate's is."""
+        self._built_there = {}
+        try:
+            yield
+        finally:
+            self._built_there = None
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is torch.Tensor.cuda:
-            return args[0]
+            return self._on_device(args[0])
         if names_cuda(kwargs.get("device")):
             with self.random.drawing():
-                return func(*args, **kwargs | {"device": self.device})
-        if func is torch.Tensor.to:
-            args = tuple(self.device if names_cuda(argument) else argument for argument in args)
+                return self._on_device(func(*args, **kwargs | {"device": self.device}))
+        if func is torch.Tensor.to and any(map(names_cuda, args)):
+            return self._on_device(func(*(self.device if names_cuda(x) else x for x in args), **kwargs))
+        if self._built_there and any(map(self._is_on_device, plain.tensors_in([args, kwargs]))):
+            with self.random.drawing():
+                return func(*args, **kwargs)
         return func(*args, **kwargs)
+
+    def _on_device(self, result: Any) -> Any:
+        if self._built_there is not None and isinstance(result, torch.Tensor) and result.layout == torch.strided:
+            self._built_there[result.untyped_storage()._cdata] = result.untyped_storage()
+        return result
+
+    def _is_on_device(self, tensor: torch.Tensor) -> bool:
+        return tensor.layout == torch.strided and tensor.untyped_storage()._cdata in (self._built_there or ())
 
 
 def _is_settings(value: object) -> bool:
@@ -219,7 +241,8 @@ class _Reference:
         if self.request["entry"] != MODEL:
             return names[self.request["entry"]]
         self.seed(self.trial.weight_seed)
-        model = self.made(lambda: names[MODEL](*init))
+        with self.cuda.building():
+            model = self.made(lambda: names[MODEL](*init))
         if self.request["casts_to"] and isinstance(model, torch.nn.Module):
             model = model.to(plain.constant_named(self.request["casts_to"]))
         self.keys = {name: key_of(name, weight) for name, weight in weights_of(model).items()}

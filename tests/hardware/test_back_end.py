@@ -72,9 +72,10 @@ def test_allocations_after_a_cooperative_launch_keep_their_places(examiner):
 
 
 def test_weights_that_are_drawn_on_the_device_are_the_references(examiner):
-    init = ("", "self.bias = nn.Parameter(torch.empty(6, device='cuda').uniform_() + torch.randn(6, device='cuda'))")
-    model = task(layer(init, "return x + self.bias"), "", "torch.randn(4, 6)")
-    assert examiner(layer(init, "return x + self.bias", "ModelNew"), model).examine(ON_GPU).outcome.result == "right"
+    init = ("", "self.a = nn.Linear(6, 6, device='cuda')", "self.b = nn.Parameter(torch.randn(6, device='cuda'))")
+    model = task(layer(init, "return self.a(x) + self.b"), "", "torch.randn(4, 6)")
+    same = examiner(layer(init, "return self.a(x) + self.b", "ModelNew"), model)
+    assert [same.examine(trial).outcome.result for trial in (ON_GPU, ON_GPU.but(device="sim"))] == ["right", "right"]
 
 
 @pytest.mark.parametrize(
