@@ -88,7 +88,8 @@ class _CudaOnHost(TorchFunctionMode):
             with self.random.drawing():
                 return self._on_device(func(*args, **kwargs | {"device": self.device}))
         if func is torch.Tensor.to and any(map(names_cuda, args)):
-            return self._on_device(func(*(self.device if names_cuda(x) else x for x in args), **kwargs))
+            args = tuple(self.device if names_cuda(argument) else argument for argument in args)
+            return self._on_device(func(*args, **kwargs))
         if self._built_there and any(map(self._is_on_device, plain.tensors_in([args, kwargs]))):
             with self.random.drawing():
                 return func(*args, **kwargs)
