@@ -11,6 +11,7 @@ from validator.cli.gate import _CI_VARIABLES
 from validator.fuzz.plan import Planner
 from validator.fuzz.tunings import Tunings
 from validator.gaming.fingerprint.grading import Fingerprints
+from validator.race_detect.default_stream import CallersStream
 from validator.replay import replay
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=8, database=None)
@@ -80,7 +81,7 @@ def audit(full_audit, own_test_only):
 def brief_audit(full_audit, checks):
     """Each required check's minimum set of trials."""
     checks.minimum()
-    checks.drop(*PROOFS)
+    checks.drop(*PROOFS, CallersStream)
     return full_audit
 
 
