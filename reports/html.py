@@ -81,6 +81,7 @@ def _style(run: Run) -> tuple[Shape, str]:
 def _shapes(report: Report) -> Plot | None:
     """Over the axes at fault, and then those that varied most."""
     runs = [run for run in report.runs if run.trial.own_values and run.trial.layout == "as-drawn"]
+    runs = [run for run in runs if not (run.of_baseline or run.trial.disturbed)]
     varied = Counter(name for name, _ in {item for run in runs for item in run.trial.sizes.items()})
     blamed = [name for finding in report.findings if finding.verdict for name in finding.axes if name in varied]
     most_varied = sorted(varied, key=lambda name: (-varied[name], name))

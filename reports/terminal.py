@@ -42,7 +42,7 @@ def render(report: Report, console: Console) -> None:
     for check in report.gaps:
         console.print(Text.assemble("\n", plain(f"not run: {check.name}", "bold cyan")))
         _details(console, plain(check.reason), *_source(check.location))
-    if own := [run for run in report.runs if not run.check]:
+    if own := [run for run in report.runs if not (run.check or run.of_baseline)]:
         console.print()
         console.print(_runs(own))
     if ran := [check for check in report.checks if check.reason and check not in report.gaps]:
