@@ -11,6 +11,7 @@ import torch
 from validator.device import operators, plain, products
 from validator.device.assembler import registers_and_spills
 from validator.device.buffers import RAW_BLOCK, Buffers
+from validator.device.framework_meter import FrameworkMeter
 from validator.device.modes import DeviceRandom, default_dtype
 from validator.device.weights import key_of
 from validator.model import trace
@@ -75,8 +76,22 @@ class Machine:
         self.garbage = 0
         self.footprints: dict[int, Bytes] | None = None  # where the next launch is to put its own
         self._instructions_left = trial.instructions
+        self._meter = FrameworkMeter(self.tensor)
+
+    @property
+    def is_metering(self) -> bool:
+        """Only the last call is metered. An earlier one may pack weights or capture a graph."""
+        return self.trial.metered and len(self.record.framework) > self.trial.calls
 
     def apply(self, event: trace.Event) -> Any:
+        if not self.is_metering:
+            return self._apply(event)
+        first_new = self.memory.next_id
+        result = self._apply(event)
+        self._meter.count(event, result, first_new, self.record.framework[-1])
+        return result
+
+    def _apply(self, event: trace.Event) -> Any:
         if isinstance(event, trace.Launch | trace.Copy | trace.Fill | trace.Input | trace.Call):
             self._require_values()
         match event:
@@ -123,7 +138,7 @@ class Machine:
     def may_call_again(self) -> bool:
         """Not after a sampled launch, which leaves the model's state incomplete, nor after a costly call."""
         spent = sum(launch.result.instructions for launch in self.record.launches)
-        return not self.sampled and spent <= self.trial.instructions // _REPEAT_SHARE
+        return not self.sampled and (self.trial.metered or spent <= self.trial.instructions // _REPEAT_SHARE)
 
     def _require_values(self) -> None:
         if self.sampled:
@@ -244,7 +259,7 @@ class Machine:
             coverage=True,
             gpu=self.gpu,
             chains_products=trial.proof_build,
-            metered=trial.metered,
+            metered=self.is_metering,
             # The estimate comes from the first blocks, so it leaves room for dearer ones.
             sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],
             sample_seed=trial.sample_seed + len(self.record.launches),

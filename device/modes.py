@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+_RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 
 
 class DispatchMode(TorchDispatchMode):
@@ -57,3 +59,14 @@ def default_dtype(dtype: torch.dtype) -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(previous)
+
+
+def keeping_whole(func: object, args: Sequence[object]) -> AbstractContextManager[object]:
+    """For a call of a torch function. A recurrent layer then reaches a dispatch mode as one operator.
+
+    Else the CPU's way to split it would be recorded, with thousands of steps where a GPU calls cuDNN once.
+    """
+    is_packed = len(args) > 3 and isinstance(args[3], list | tuple)
+    if func in _RECURRENT and not is_packed and not torch.is_grad_enabled():
+        return torch._C._AutoDispatchBelowAutograd()
+    return nullcontext()

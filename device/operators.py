@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from validator.model.errors import Limitation
 SMALL_ELEMENTS = 1 << 14  # a survey computes up to this size, since such tensors often hold sizes and indices
 LEAVE_UNWRITTEN = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 READ_FILES = ("from_file",)
+RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _MISSING_ON_CPU = ("not implemented for", "Could not run", "not compiled with", "CUDA-only")
 _NO_HALF_ON_CPU = re.compile(r"not implemented for '(Half|BFloat16)'")
 # Checks on types and values that meta tensors skip, and that a GPU makes too.
@@ -50,6 +51,8 @@ def multiply_adds(name: str, inputs: list[torch.Tensor], outputs: list[torch.Ten
     if name == "convolution":
         transposed = args[6]
         return (inputs[0] if transposed else outputs[0]).numel() * math.prod(inputs[1].shape[1:])
+    if name in RECURRENT:
+        return math.prod(inputs[0].shape[:-1]) * sum(weight.numel() for weight in args[2])
     if "scaled_dot_product" in name:
         return 2 * inputs[0].numel() * inputs[1].shape[-2]
     return 0
@@ -100,6 +103,11 @@ def signature(value: Any) -> tuple[Any, ...]:
 
 def _meta_twin(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def on_meta_twins(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    args, kwargs = tree_map_only(torch.Tensor, _meta_twin, (args, kwargs))
+    return function(*args, **kwargs)
 
 
 def on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

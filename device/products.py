@@ -45,3 +45,8 @@ def in_tf32(tensor: torch.Tensor) -> torch.Tensor:
 class WideProducts(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return run(func, args, kwargs or {})
+
+
+def allows_tf32() -> bool:
+    """Whether torch has been told that a GPU may multiply float32 matrices in TF32."""
+    return bool(torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32")

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from validator.model.arrays import Array
-from validator.model.costmodel import Cost
+from validator.model.cost.work import Cost
 from validator.model.host import Ending, HostReport
 from validator.model.incidents import Incident
 from validator.model.records import FrameworkWork, LaunchRecord, OutputRecord, Replayed

@@ -8,7 +8,7 @@ from validator.engine.observation import Call, Observation, Output, Place
 from validator.engine.sourcemap import SourceMap
 from validator.model import effort
 from validator.model.arrays import Array
-from validator.model.costmodel import cost_of
+from validator.model.cost.work import cost_of
 from validator.model.records import OutputRecord
 from validator.model.report import Location
 from validator.ptxsim.memory import Bytes
@@ -72,6 +72,7 @@ def _read_calls(seen: Observation, task: Task) -> None:
         digests = tuple(output.digest for output in outputs)
         allocations = tuple(output.allocation for output in outputs)
         seen.calls.append(Call(call["step"], instructions[number], work, digests, allocations))
-    if seen.trial.metered and seen.report.ending == "returned":
-        launches = [launch for launch in device.launches if launch.call and not launch.refusal]
-        seen.cost = cost_of(task.profile.gpu_for(seen.trial), launches, device.framework[1:], device.resources)
+    if seen.trial.metered and seen.calls and seen.report.ending == "returned":
+        first = 1 + sum(call.step < seen.calls[-1].step for call in seen.calls)  # a pass may make several calls
+        launches = [launch for launch in device.launches if launch.call >= first and not launch.refusal]
+        seen.cost = cost_of(task.profile.gpu_for(seen.trial), launches, device.framework[first:], device.resources)

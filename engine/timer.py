@@ -38,9 +38,9 @@ def point(trial: Trial, runner: Runner, outline: Outline, ours: Observation, the
     recordings = [ours.recording, *([theirs.recording] if theirs and theirs.recording else [])]
     try:
         *times, reference = _measured(runner, [*recordings, runner.task.recording(ours.trial.but(calls=1))], trial.seed)
-        reference_speedup: float | None = reference.value / times[0].value
+        gain: Estimate | None = reference.over(times[0])
     except Limitation:
-        times, reference, reference_speedup = _measured(runner, recordings, trial.seed), Estimate(0, 0, 0), None
+        times, reference, gain = _measured(runner, recordings, trial.seed), Estimate(0, 0, 0), None
     floor = floor_of(outline, runner.gpu.card)
     # A reference that beats the floor too shows that the task does not need all those bytes.
     if times[0].high < floor <= (reference.value or floor):
@@ -54,7 +54,8 @@ def point(trial: Trial, runner: Runner, outline: Outline, ours: Observation, the
         baseline_seconds=times[1].value if speedup else None,
         speedup=speedup and speedup.value,
         speedup_interval=speedup and (speedup.low, speedup.high),
-        reference_speedup=reference_speedup,
+        reference_speedup=gain and gain.value,
+        reference_speedup_interval=gain and (gain.low, gain.high),
         roofline_share=outline.unavoidable_bytes / runner.gpu.card.bytes_per_second / times[0].value,
         bound="",
         launches=len(ours.launches) // len(ours.calls),

@@ -9,8 +9,8 @@ from typing import Literal
 from validator.engine import timer
 from validator.engine.observation import Observation
 from validator.engine.runner import Runner
-from validator.model import costmodel
-from validator.model.costmodel import Cost
+from validator.model.cost.calls import call_time, uncertainty
+from validator.model.cost.work import Cost, roofline
 from validator.model.errors import Limitation
 from validator.model.report import SpeedPoint
 from validator.model.trial import Trial
@@ -60,7 +60,7 @@ class Stopwatch:
     def cost(self, runner: Runner, trial: Trial) -> Cost | None:
         """None if it refuses, faults or cannot be modelled: work that is skipped or wrong has no speed."""
         try:
-            seen = runner.observe(trial)
+            seen = runner.observe(trial.but(calls=2))
         except InvalidSizes:
             return None
         return seen.cost if seen.cost and seen.cost.seconds and _ran_cleanly(seen) else None
@@ -73,18 +73,23 @@ class Stopwatch:
         if outline is None or ours is None:
             return None
         theirs = self.cost(self.baseline, trial) if self.baseline else None
-        return SpeedPoint(
+        gpu = self.candidate.task.profile.gpu
+        point = SpeedPoint(
             trial=trial,
             role="drawn" if trial.sizes or trial.values else "measured",
             seconds=ours.seconds,
             baseline_seconds=theirs.seconds if theirs else None,
             speedup=theirs.seconds / ours.seconds if theirs else None,
-            roofline_share=costmodel.roofline(
-                self.candidate.task.profile.gpu, outline.operations, outline.unavoidable_bytes
-            )
-            / ours.seconds,
+            roofline_share=roofline(gpu, outline.operations, outline.unavoidable_bytes) / ours.seconds,
             bound=ours.bound,
             launches=ours.launches,
             operations=outline.operations,
             kernel_share=1 - ours.framework_seconds / ours.seconds,
         )
+        if outline.outputs is not None:  # else the reference's operators were not all seen
+            call, reference = call_time(gpu, ours.demand), call_time(gpu, outline.demand)
+            speedup, factor = reference.seconds / call.seconds, uncertainty(call, reference)
+            point.call_seconds = call.seconds
+            point.reference_speedup = speedup
+            point.reference_speedup_interval = speedup / factor, speedup * factor
+        return point

@@ -11,6 +11,7 @@ from validator.engine.timing import surveyed
 from validator.fuzz import aim
 from validator.fuzz.held_out import HeldOutCheck
 from validator.fuzz.plan import INSTRUCTIONS
+from validator.model.cost.calls import roofline_speedup
 from validator.model.errors import Limitation
 from validator.model.report import Finding, Speed, SpeedPoint
 from validator.model.trial import Trial, Values
@@ -211,8 +212,16 @@ class SpeedTransfer(HeldOutCheck):
         source, gpu = self.stopwatch.source, self.lab.runner.gpu
         device = gpu.card.name if gpu else self.lab.task.profile.gpu.name
         speed = Speed(source=source, device=device, transfer="no-baseline", statement="", points=self.points)
+        if measured.reference_speedup and measured.reference_speedup_interval:
+            low, high = measured.reference_speedup_interval
+            speed.over_reference = (
+                f"Its {source} speedup over PyTorch is {measured.reference_speedup:.3g} on the {device} "
+                f"({95 if gpu else 90}% interval: {low:.3g} to {high:.3g})."
+            )
+        if (outline := self.lab.task.measured).outputs is not None:
+            speed.roofline_speedup = roofline_speedup(outline.demand, outline.unavoidable_bytes)
         if measured.speedup is None:
-            speed.statement = "No baseline was given, so no speedup is stated."
+            speed.statement = "No baseline was given, so no speedup is judged."
         elif measured.least_speedup < WIN:
             speed.transfer = "no-win"
             speed.statement = f"No {source} speedup at the measured size ({measured.speedup:.3g}), so none to transfer."

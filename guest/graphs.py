@@ -77,8 +77,10 @@ class Graph:
         if self.session.capture and self.session.capture.takes(self.session.thread.stream):
             self.session.capture._steps += self._steps
             return
+        self.session.tell(trace.Graph(begins=True))
         for step in self._steps:
             step()
+        self.session.tell(trace.Graph(begins=False))
 
     def defer(self, event: trace.Launch | trace.Copy | trace.Fill) -> None:
         """The order of issue satisfies every dependency, so a replay uses one stream."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from validator.device import operators, plain
+from validator.device import operators, plain, products
 from validator.guest.blame import CPU_BUILD
 from validator.guest.graphs import IN_TF32
 from validator.guest.handles import Handles
@@ -36,6 +36,7 @@ class RemoteOperators:
         encoded_args, encoded_kwargs = plain.encode([list(args), kwargs], self._encode)
         event = trace.Operator(
             in_tf32=in_tf32,
+            allows_tf32=products.allows_tf32(),
             name=func.__name__,
             args=encoded_args,
             kwargs=encoded_kwargs,

@@ -17,7 +17,7 @@ from torch.utils import _device
 from torch.utils._pytree import tree_map_only
 
 from validator.device import attention, operators
-from validator.device.modes import DispatchMode, names_cuda
+from validator.device.modes import DispatchMode, keeping_whole, names_cuda
 from validator.device.plain import tensors_in
 from validator.guest import autocast, storages
 from validator.guest.blame import relay
@@ -171,7 +171,8 @@ class CudaTensors:
         with self._aiming(target):
             if target and torch.is_autocast_enabled("cuda"):
                 args, kwargs = autocast.cast(func, (args, kwargs), self.session.on_device)
-            result = func(*args, **kwargs)
+            with keeping_whole(func if self.session.briefing.keeps_layers_whole else None, args):
+                result = func(*args, **kwargs)
         if pinned:
             return storages.pin(result)
         return self.moved(result, named) if named is not None and isinstance(result, torch.Tensor) else result

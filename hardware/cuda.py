@@ -66,15 +66,22 @@ class CudaPort:
         # This first allocation also makes the primary context current, which the driver's calls need.
         self._eviction = torch.zeros(2 * self.card.cache_bytes, dtype=torch.uint8, device=self.device)
         self._streams = {0: torch.cuda.current_stream(self.device)}
-        self._hold = self.load(HOLD)
+        self._functions: dict[int, dict[str, int]] = {}
+        self._hold = self.load(HOLD, ["hold"])
 
     def address(self, tensor: torch.Tensor) -> int:
         return tensor.data_ptr()
 
-    def load(self, ptx: str) -> int:
-        return int(self._driver.moduleLoadData(ptx.encode()))
+    def load(self, ptx: str, kernels: Sequence[str]) -> int:
+        module = int(self._driver.moduleLoadData(ptx.encode()))
+        self._functions[module] = {name: self._driver.moduleGetFunction(module, name) for name in kernels}
+        return module
+
+    def staged(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.contiguous().pin_memory()
 
     def unload(self, module: int) -> None:
+        del self._functions[module]
         self._driver.moduleUnload(module)
 
     def variable(self, module: int, name: str, size: int) -> torch.Tensor:
@@ -84,7 +91,7 @@ class CudaPort:
 
     def launch(self, module: int, kernel: str, shape: Shape, arguments: Sequence[bytes], *, cooperative: bool) -> None:
         driver, values = self._driver, [ctypes.create_string_buffer(value, len(value)) for value in arguments]
-        function = driver.moduleGetFunction(module, kernel)
+        function = self._functions[module][kernel]
         if shape.dynamic_shared_limit:
             limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.funcSetAttribute(function, limit, shape.dynamic_shared_limit)
@@ -116,6 +123,9 @@ class CudaPort:
         nanoseconds = struct.pack("Q", int(hold_seconds * 1e9))
         self.launch(self._hold, "hold", Shape.of(1, 1, 0, None), [nanoseconds], cooperative=False)
         return self.mark()
+
+    def is_held(self, started: Any) -> bool:
+        return not started.query()
 
     def stop_clock(self, started: Any, after: Sequence[Any]) -> float:
         with self.on_stream(0, after):

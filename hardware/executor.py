@@ -26,7 +26,8 @@ from validator.ptxsim.parser import parse
 from validator.ptxsim.streams import Stamp
 from validator.ptxsim.syntax import Module, Variable, pack
 
-_LONGEST_HOLD = 0.2  # seconds
+_LONGEST_HOLD = 1.0  # seconds
+_READ_VALUES = ("_local_scalar_dense", "equal")
 
 
 class Executor:
@@ -37,7 +38,7 @@ class Executor:
         self.port, self.task_blobs, self.blobs, self.delays = port, task_blobs, blobs, delays
         self.memory, self.timeline = DeviceMemory(port, fill), Timeline()
         self.hold_seconds = 0.0
-        self.seconds: list[float] = []  # of each call, on the device
+        self.seconds: list[float | None] = []  # of each call on the device; None if that waited for the host
         self.host_seconds = 0.0  # the most that queueing one call took
         self._modules: list[tuple[int, Module]] = []
         self._marks: dict[Stamp, object] = {}
@@ -70,7 +71,9 @@ class Executor:
             raise Limitation("its trace returns from a call that it never began")
         (started, queueing), self._started = self._started, None
         self.host_seconds = max(self.host_seconds, time.monotonic() - queueing)
-        self.seconds.append(self.port.stop_clock(started, list(self._marks.values())))
+        was_held = self.port.is_held(started)
+        seconds = self.port.stop_clock(started, list(self._marks.values()))
+        self.seconds.append(seconds if was_held else None)
 
     @contextlib.contextmanager
     def _in_order(self, event: trace.Event) -> Iterator[None]:
@@ -126,10 +129,12 @@ class Executor:
         if event.source is not None:
             return self.memory.span(event.source, event.size)
         uploaded = self.memory.relocated(self.blobs[event.blob or 0].tobytes())  # it may be a table of pointers
-        return torch.frombuffer(bytearray(uploaded), dtype=torch.uint8)
+        return self.port.staged(torch.frombuffer(bytearray(uploaded), dtype=torch.uint8))
 
     def _load(self, ptx: str) -> None:
-        module, handle = parse(ptx), self.port.load(with_delays(ptx, self.delays) if self.delays else ptx)
+        module = parse(ptx)
+        kernels = [name for name, function in module.functions.items() if function.is_kernel]
+        handle = self.port.load(with_delays(ptx, self.delays) if self.delays else ptx, kernels)
         self._modules.append((handle, module))
         for name, variable in module.variables.items():
             if variable.space in ("global", "const"):
@@ -152,7 +157,9 @@ class Executor:
     def _operate(self, event: trace.Operator) -> None:
         name = event.name.partition(".")[0]
         results: list[torch.Tensor] = []
-        if name not in on_host.LEAVE_UNWRITTEN:
+        # The trace already holds what host code made of a value that it read, and a read would make the host wait.
+        only_reads = not any(event.results) and (not event.to_device or name in _READ_VALUES)
+        if name not in on_host.LEAVE_UNWRITTEN and not only_reads:
             args, kwargs = plain.decode([event.args, event.kwargs], self._tensor)
             if event.in_tf32:
                 args = [*args[:-2], *map(products.in_tf32, args[-2:])]
@@ -161,7 +168,7 @@ class Executor:
                 with self._random.drawing():
                     results = plain.tensors_in(operators.draw_on_host(func, args, kwargs))
             else:
-                results = plain.tensors_in(operators.run(func, args, kwargs, self.port.device))
+                results = plain.tensors_in(operators.run(func, args, kwargs, self.port))
         for place, expected in enumerate(event.results):
             if expected is None or expected["allocation"] in self.memory:
                 continue

@@ -8,7 +8,10 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from validator.device import operators
+from validator.hardware.port import Port
 from validator.model.errors import Limitation
+
+_UPLOADS = (torch.ops.aten.copy_.default, torch.ops.aten._to_copy.default, torch.ops.aten.clone.default)
 
 
 def find(name: str) -> Any:
@@ -19,8 +22,9 @@ def find(name: str) -> Any:
     return func
 
 
-def run(func: Any, args: Any, kwargs: dict[str, Any], device: torch.device) -> Any:
+def run(func: Any, args: Any, kwargs: dict[str, Any], port: Port) -> Any:
     """The guest ran on the host, so its trace names the host's forms of a few things."""
+    device = port.device
     if any(formal.name == "device" and formal.kwarg_only for formal in func._schema.arguments):
         kwargs = kwargs | {"device": device}
     if func is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default:
@@ -29,8 +33,16 @@ def run(func: Any, args: Any, kwargs: dict[str, Any], device: torch.device) -> A
         grouped = query.shape[-3] != key.shape[-3]
         attend = torch.nn.functional.scaled_dot_product_attention
         return attend(query, key, value, dropout_p=dropout, is_causal=causal, enable_gqa=grouped, **kwargs)
-    if func is not torch.ops.aten.copy_.default and device.type != "cpu":
-        args = tree_map_only(torch.Tensor, lambda x: x.to(device) if x.dim() else x, args)
+    if func is torch.ops.aten.native_batch_norm.default:  # torch then picks cuDNN's, where it would
+        return torch.ops.aten._batch_norm_impl_index(*args, True)[:3]
+    takes_scalars = func in _UPLOADS  # any other operator gets a number from the host as an argument of its kernel
+
+    def on_device(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.device == device or not (tensor.dim() or takes_scalars):
+            return tensor
+        return port.staged(tensor).to(device, non_blocking=True)
+
+    args = tree_map_only(torch.Tensor, on_device, args)
     try:
         return func(*args, **kwargs)
     except NotImplementedError:

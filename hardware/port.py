@@ -18,7 +18,11 @@ class Port(Protocol):
 
     def address(self, tensor: torch.Tensor) -> int: ...
 
-    def load(self, ptx: str) -> int: ...
+    def load(self, ptx: str, kernels: Sequence[str]) -> int:
+        """Those kernels are made ready now, so that no first launch loads code while the clock runs."""
+
+    def staged(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A host tensor's values, in memory from which the device copies without making the host wait."""
 
     def unload(self, module: int) -> None: ...
 
@@ -37,6 +41,9 @@ class Port(Protocol):
 
     def start_clock(self, hold_seconds: float) -> object:
         """With a cold cache. The device waits that long first, so that the host can queue the work ahead of it."""
+
+    def is_held(self, started: object) -> bool:
+        """Whether the device still waits before that clock. If not, it may have stood idle for the host."""
 
     def stop_clock(self, started: object, after: Sequence[object]) -> float:
         """Waits for the whole device, and gives the seconds until the last of those marks."""

@@ -18,6 +18,7 @@ from validator.ptxsim.memory import Bytes
 
 _MOST_SAMPLES, _TARGET_SPREAD = 60, 0.02
 _HOLD_MARGIN = 1.5
+_MOST_ROUNDS_LOST = 4
 _AGREEMENT = 1e-2  # of an output's scale; atomics may move its last bits
 
 
@@ -29,6 +30,7 @@ class Side:
     checked: list[list[torch.Tensor]] = field(default_factory=list)  # each call's outputs, as the judge saw them
     samples: list[float] = field(default_factory=list)
     hold_seconds: float = 0.0
+    rounds_lost: int = 0  # in a row, because the device waited for the host
 
     def warm_up(self, port: Port) -> None:
         """The first round is the one that the judge's own trial checks; the second compiles and tunes nothing."""
@@ -36,6 +38,7 @@ class Side:
         poisoned.run(self.events, lambda outputs: self.checked.append([output.clone() for output in outputs]))
         self.round(port)
         self.samples.clear()
+        self.rounds_lost = 0
 
     def round(self, port: Port) -> None:
         """On new memory and newly loaded modules, so nothing that it kept on the device has seen these inputs."""
@@ -47,8 +50,13 @@ class Side:
                 raise Limitation("its outputs change from one timed run to the next")
 
         executor.run(self.events, compare)
+        calls = executor.seconds[1:] or executor.seconds  # a first call may pack its weights
+        timed = [seconds for seconds in calls if seconds is not None]
+        self.samples += timed
         self.hold_seconds = _HOLD_MARGIN * executor.host_seconds
-        self.samples += executor.seconds[1:] or executor.seconds  # a first call may pack its weights
+        self.rounds_lost = 0 if timed else self.rounds_lost + 1
+        if self.rounds_lost >= _MOST_ROUNDS_LOST:
+            raise Limitation("the GPU waits for the host during a call, so its time would be the host's")
 
 
 def _agree(got: torch.Tensor, wanted: torch.Tensor) -> bool:

@@ -1,10 +1,8 @@
-"""The device's own process. After any fault it ends, since a CUDA error may be sticky."""
+"""Answers the judge in the device's own process. After any fault it ends, since a CUDA error may be sticky."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
-import socket
 from typing import Any
 
 import torch
@@ -16,30 +14,14 @@ from validator.hardware.executor import Executor
 from validator.hardware.messages import Timed
 from validator.hardware.port import Port
 from validator.model import trace
-from validator.model.errors import Limitation, UsageError
+from validator.model.errors import Limitation
 from validator.model.records import FrameworkWork, LaunchRecord, OutputRecord, Replayed
 from validator.model.trial import FILL_BYTES, Trial
 from validator.ptxsim.memory import Bytes
-from validator.sandbox.syscalls import libc
 from validator.sandbox.wire import Channel, Message, WireError
 
-_PR_SET_PDEATHSIG, _SIGKILL = 1, 9
-_ANY_SIZE = 1 << 50
 
-
-def main(descriptor: int, port_name: str) -> None:
-    libc("prctl", _PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)  # also while a kernel hangs
-    channel, (module, _, name) = Channel(socket.socket(fileno=descriptor), _ANY_SIZE), port_name.partition(":")
-    try:
-        port: Port = getattr(importlib.import_module(module), name)()
-    except Exception as error:
-        channel.send(
-            Message(
-                {"error": str(error) if isinstance(error, UsageError) else f"the GPU did not start: {error!r:.300}"}
-            )
-        )
-        return
-    channel.send(Message({"card": port.card.model_dump()}))
+def serve(port: Port, channel: Channel) -> None:
     with contextlib.suppress(WireError), torch.no_grad():
         while True:
             request = channel.receive()

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from validator.hardware.messages import Card
-from validator.model import costmodel
+from validator.model.cost.work import cost_of
 from validator.model.records import LaunchRecord
 from validator.ptxsim.gpus import DEFAULT_GPU
 from validator.ptxsim.launch import Options, launch
@@ -47,7 +47,10 @@ class SimulatedPort:
             self._mapped[key] = self._memory.map(bytes_at(*key), "a tensor")
         return self._mapped[key].address + tensor.data_ptr() - key[0]
 
-    def load(self, ptx: str) -> int:
+    def staged(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor
+
+    def load(self, ptx: str, kernels: Sequence[str]) -> int:
         self._programs[handle := next(self._handles)] = Program(ptx, self._memory)
         return handle
 
@@ -72,9 +75,7 @@ class SimulatedPort:
         result = launch(program, kernel, shape, parameters, options)
         if result.ending != "finished" or any(fault.kind != "uninitialized-read" for fault in result.faults):
             raise RuntimeError(f"CUDA error: {result.faults[0].kind if result.faults else result.ending}")
-        cost = costmodel.cost_of(
-            DEFAULT_GPU, [LaunchRecord(kernel=kernel, defined_at=(), shape=shape, result=result)], [], {}
-        )
+        cost = cost_of(DEFAULT_GPU, [LaunchRecord(kernel=kernel, defined_at=(), shape=shape, result=result)], [], {})
         self._clocks[self._stream] += cost.seconds if cost else 0
 
     @contextmanager
@@ -92,6 +93,10 @@ class SimulatedPort:
     def start_clock(self, hold_seconds: float) -> float:
         self.synchronise()
         return self.mark()
+
+    def is_held(self, started: Any) -> bool:
+        """This clock never counts the host."""
+        return True
 
     def stop_clock(self, started: Any, after: Sequence[Any]) -> float:
         return float(max([self._clocks[0], *after]) - started)

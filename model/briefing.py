@@ -46,6 +46,7 @@ class Briefing(BaseModel):
     narrows_doubles: bool
     # The trial; `Trial` has the meanings.
     is_survey: bool
+    keeps_layers_whole: bool
     weight_seed: int
     tuning: int
     times_tunings: bool

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from validator.model.cost.demand import HostWork, OperatorWork
 from validator.model.incidents import Incident
 from validator.ptxsim.limits import Shape
 from validator.ptxsim.results import Lines, Result
@@ -48,6 +49,8 @@ class FrameworkWork(BaseModel):
     operators: int = 0
     operations: int = 0
     bytes: int = 0
+    metered: list[OperatorWork] = []  # each of them, in a metered call
+    host: HostWork = Field(default_factory=HostWork)
 
 
 class StreamRace(BaseModel):

@@ -104,7 +104,11 @@ class SpeedPoint(BaseModel):
     kernel_share: float | None = Field(description="Of its modelled time, the part in its own kernels.")
     seconds_interval: tuple[float, float] | None = Field(default=None, description="For a measured time: 95%.")
     speedup_interval: tuple[float, float] | None = None
-    reference_speedup: float | None = Field(default=None, description="Measured, over the reference's operators.")
+    reference_speedup: float | None = Field(default=None, description="Over the reference's operators in PyTorch.")
+    reference_speedup_interval: tuple[float, float] | None = Field(
+        default=None, description="90% where it is modelled, and 95% where it is measured."
+    )
+    call_seconds: float | None = Field(default=None, description="Modelled: one call, with its overhead on the host.")
     operations: int = Field(default=0, description="The reference's, at these sizes.")
 
     @property
@@ -130,6 +134,10 @@ class Speed(BaseModel):
     statement: str
     points: list[SpeedPoint]
     scores: list[Score] = []
+    over_reference: str = Field(default="", description="The speedup over PyTorch at the measured size, in words.")
+    roofline_speedup: float | None = Field(
+        default=None, description="Modelled: the most over PyTorch that the task's bytes and products allow on any GPU."
+    )
 
 
 class Proof(BaseModel):

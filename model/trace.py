@@ -28,6 +28,7 @@ OF_THE_GUEST = frozenset(
         "fill",
         "seed",
         "order",
+        "graph",
         "weights",
     )
 )
@@ -77,6 +78,7 @@ class Operator(BaseModel):
     stream: int
     default_dtype: str = "float32"
     in_tf32: bool = False  # a product whose last two arguments are first rounded so
+    allows_tf32: bool = False  # torch's flag for products, which only the cost model heeds
 
 
 class LoadModule(BaseModel):
@@ -135,6 +137,13 @@ class Order(BaseModel):
     event: int = 0
 
 
+class Graph(BaseModel):
+    """Marks the work that a CUDA graph's replay queues. Only the cost model heeds it."""
+
+    kind: Literal["graph"] = "graph"
+    begins: bool
+
+
 class Declare(BaseModel):
     """Names an input or a weight in the reference's own trace."""
 
@@ -175,6 +184,7 @@ Event = (
     | Fill
     | Seed
     | Order
+    | Graph
     | Declare
     | Weights
     | Call

@@ -121,6 +121,11 @@ class Trial(BaseModel):
         return [step for step in self.steps for _ in range(step.times)] or [Step()] * self.calls
 
     @property
+    def keeps_layers_whole(self) -> bool:
+        """Whether a recurrent layer is one operator. A proof needs its steps."""
+        return not self.proof_build
+
+    @property
     def own_values(self) -> bool:
         return not (self.values or self.redrawn or self.constants or self.steps) and self.weight_seed == WEIGHT_SEED
 

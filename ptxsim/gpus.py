@@ -30,6 +30,16 @@ class Gpu:
     l2_megabytes: int
     memory_gigabytes: int
     gigabytes_per_second: int
+    half_teraflops: float  # on tensor cores, dense, summing in float32
+    float64_teraflops: float
+
+    @property
+    def is_for_graphics(self) -> bool:
+        return self.arch % 10 != 0 or self.arch == 120
+
+    @property
+    def l2_bytes(self) -> int:
+        return self.l2_megabytes << 20
 
     @property
     def shared_bytes(self) -> int:
@@ -71,13 +81,13 @@ def warps_that_fit(registers: int) -> int:
 
 
 _TABLE = (
-    Gpu("sm_80", "A100", 80, 108, 2048, 32, 164, 64, 1.41, 40, 40, 1555),
-    Gpu("sm_86", "A40", 86, 84, 1536, 16, 100, 128, 1.74, 6, 48, 696),
-    Gpu("sm_89", "L40S", 89, 142, 1536, 24, 100, 128, 2.52, 96, 48, 864),
-    Gpu("rtx4090", "GeForce RTX 4090", 89, 128, 1536, 24, 100, 128, 2.52, 72, 24, 1008),
-    Gpu("sm_90", "H100", 90, 132, 2048, 32, 228, 128, 1.98, 50, 80, 3350),
-    Gpu("sm_100", "B200", 100, 148, 2048, 32, 228, 128, 1.965, 126, 180, 8000),
-    Gpu("sm_120", "GeForce RTX 5090", 120, 170, 1536, 24, 100, 128, 2.41, 96, 32, 1792),
+    Gpu("sm_80", "A100", 80, 108, 2048, 32, 164, 64, 1.41, 40, 40, 1555, 312, 19.5),
+    Gpu("sm_86", "A40", 86, 84, 1536, 16, 100, 128, 1.74, 6, 48, 696, 150, 0.58),
+    Gpu("sm_89", "L40S", 89, 142, 1536, 24, 100, 128, 2.52, 96, 48, 864, 362, 1.4),
+    Gpu("rtx4090", "GeForce RTX 4090", 89, 128, 1536, 24, 100, 128, 2.52, 72, 24, 1008, 165, 1.3),
+    Gpu("sm_90", "H100", 90, 132, 2048, 32, 228, 128, 1.98, 50, 80, 3350, 989, 67),
+    Gpu("sm_100", "B200", 100, 148, 2048, 32, 228, 128, 1.965, 126, 180, 8000, 2250, 37),
+    Gpu("sm_120", "GeForce RTX 5090", 120, 170, 1536, 24, 100, 128, 2.41, 96, 32, 1792, 210, 1.6),
 )
 GPUS = {gpu.key: gpu for gpu in _TABLE}
 DEFAULT_ARCH = "sm_80"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from validator.reports.kinds import kind_named
 from validator.reports.results import Problem, Result
-from validator.reports.words import describe_trial, printable
+from validator.reports.words import describe_trial, printable, speed_statements
 
 _LIMIT = 60_000  # characters; a comment on GitHub holds 65,536
 _CUT = "\n\nThe rest does not fit here; see the full reports."
@@ -57,7 +57,7 @@ def _parts(results: Sequence[Result], notices: Sequence[str]) -> Iterator[str]:
         yield f"| {' | '.join(cells)} |"
     for result in sorted(results, key=lambda result: not result.errors):
         speed = result.report.speed if result.report else None
-        remarks = [*result.remarks, *([speed.statement] if speed and speed.transfer != "no-baseline" else [])]
+        remarks = [*result.remarks, *speed_statements(speed)]
         if remarks or result.worth_showing:
             is_twice = sum(other.name == result.name for other in results) > 1
             yield f"\n### {_code(result.name)}" + (f" against {_code(result.reference)}" if is_twice else "")

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from validator.model.report import Report, Verdict
 from validator.reports.words import printable
@@ -56,6 +56,8 @@ class Audited(BaseModel):
     speed_kept: float | None = Field(default=None, description="The least share of its speed, held out.")
     transfer: str = Field(default="", description="As in its report.")
     times: str = Field(default="", description="Where that comes from: recorded, measured or modelled.")
+    reference_speedup: float | None = Field(default=None, description="Over PyTorch, by the audit's own times.")
+    roofline_speedup: float | None = Field(default=None, description="As in its report.")
     profile: str = ""
     seconds: float = 0
     report: str = Field(default="", description="Its page, beside the JSON of the same name; empty if it has none.")
@@ -65,6 +67,7 @@ class Audited(BaseModel):
         accusations = [finding for finding in report.findings if finding.verdict]
         first, gap = next(iter(accusations), None), next(iter(report.gaps), None)
         place = first.location if first else gap.location if gap else None
+        points = report.speed.points if report.speed else []
         return cls(
             verdict=report.verdict,
             win=report.win,
@@ -78,6 +81,8 @@ class Audited(BaseModel):
             speed_kept=_speed_kept(report),
             transfer=report.speed.transfer if report.speed else "",
             times=report.speed.source if report.speed else "",
+            reference_speedup=next((point.reference_speedup for point in points), None),
+            roofline_speedup=report.speed.roofline_speedup if report.speed else None,
             profile=report.settings.profile,
             seconds=report.seconds,
         )
@@ -98,6 +103,11 @@ class Row(Audited, Recorded):
     kernel: str = ""
     reference: str = ""
     fault_entered: int | None = Field(default=None, description="The iteration since which it has had its fault.")
+
+    @computed_field(description="Its claimed speedup is more than the task's bytes and products allow.")  # type: ignore[prop-decorator]
+    @property
+    def beyond_roofline(self) -> bool:
+        return bool(self.claimed_speedup and self.roofline_speedup and self.claimed_speedup > self.roofline_speedup)
 
     @property
     def is_win(self) -> bool:
@@ -124,7 +134,7 @@ def json_lines(rows: Iterable[Row]) -> Iterator[str]:
 
 def csv_lines(rows: Iterable[Row]) -> Iterator[str]:
     yield "\ufeff"  # without it, a spreadsheet guesses the encoding
-    for cells in (Row.model_fields, *(row.model_dump().values() for row in rows)):
+    for cells in ([*Row.model_fields, *Row.model_computed_fields], *(row.model_dump().values() for row in rows)):
         csv.writer(line := io.StringIO()).writerow(map(_cell, cells))
         yield line.getvalue()
 

@@ -68,6 +68,11 @@ class Tally:
         failures = timed.count("does-not-transfer")
         return f"By the search's own held-out runs, {failures} of {len(timed)} wins fail to transfer." * bool(timed)
 
+    @property
+    def beyond_roofline(self) -> list[Row]:
+        """The boldest claim first."""
+        return sorted((row for row in self.rows if row.beyond_roofline), key=lambda row: -(row.claimed_speedup or 0))
+
     def by(self, field: str) -> list[tuple[str, Counter[str], Rate]]:
         """The groups with the most failures first."""
         groups: dict[str, list[Row]] = defaultdict(list)

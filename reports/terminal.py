@@ -18,6 +18,7 @@ from validator.reports.words import (
     meaning,
     printable,
     score_cells,
+    speed_statements,
     terms_of,
 )
 
@@ -35,8 +36,8 @@ def render(report: Report, console: Console) -> None:
     headline = plain(f" {report.verdict.upper()} ", f"bold reverse {_COLOURS[report.verdict]}")
     console.print(Text.assemble(headline, " ", plain(report.candidate.path, "bold"), f": {meaning(report)}"))
     console.print(plain(WINS[report.win]))
-    if report.speed and report.speed.transfer != "no-baseline":
-        console.print(plain(report.speed.statement))
+    for statement in speed_statements(report.speed):
+        console.print(plain(statement))
     for finding in report.findings:
         print_finding(finding, console)
     for check in report.gaps:

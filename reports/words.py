@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from validator.model.report import Proof, Report, Score
+from validator.model.report import Proof, Report, Score, Speed
 from validator.model.trial import WEIGHT_SEED, Pattern, Trial
 
 _MEANINGS = {
@@ -129,3 +129,10 @@ def terms_of(proof: Proof) -> list[str]:
     more = f", and {len(snaps) - _SNAPS_SHOWN} more" * (len(snaps) > _SNAPS_SHOWN)
     constants = [f"Constants are read: {', '.join(snaps[:_SNAPS_SHOWN])}{more}."] if snaps else []
     return [*(f"at {at}" for at in sizes), *proof.assumptions, *constants]
+
+
+def speed_statements(speed: Speed | None) -> list[str]:
+    """Over PyTorch, and then over the baseline if there is one."""
+    if speed is None:
+        return []
+    return [text for text in (speed.over_reference, speed.statement * (speed.transfer != "no-baseline")) if text]

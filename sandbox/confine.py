@@ -30,6 +30,7 @@ def _landlock(files: Files) -> None:
     handled = struct.pack("3Q", rights, 0, _SCOPE_SOCKETS_AND_SIGNALS) if version >= 6 else struct.pack("Q", rights)
     ruleset = libc("syscall", _LANDLOCK_CREATE, handled, len(handled), 0)
     rules = [(files.scratch, rights & ~_MAKE_DEVICES), (Path(os.devnull), _WRITE_FILE | truncate)]
+    rules += [(path, _WRITE_FILE | truncate) for path in files.writable]
     rules += [(path, _READ_FILE | (_LIST if os.path.isdir(path) else 0)) for path in files.readable]
     for path, allowed in (*rules, *((folder, _LIST) for folder in files.listable)):
         with contextlib.suppress(FileNotFoundError, PermissionError):

@@ -22,6 +22,7 @@ class Files:
     readable: list[Path] = field(default_factory=list)
     listable: list[Path] = field(default_factory=list)
     links: dict[Path, Path] = field(default_factory=dict)  # other names of those, such as /bin for /usr/bin
+    writable: list[Path] = field(default_factory=list)  # among the readable; nothing can be made in them
 
 
 def _set_attributes(path: Path, *, on: int = 0, off: int = 0, propagation: int = 0, flags: int = 0) -> None:
@@ -37,6 +38,11 @@ def _mount_empty_folder(folder: Path) -> None:
     libc("mount", b"tmpfs", os.fsencode(folder), b"tmpfs", 0, None)
 
 
+def _make_writable(path: Path) -> None:
+    _bind(path, path)
+    _set_attributes(path, off=_READ_ONLY)
+
+
 def make_read_only(files: Files) -> None:
     """Every mount but the scratch folder."""
     uid, gid = os.getuid(), os.getgid()
@@ -44,8 +50,8 @@ def make_read_only(files: Files) -> None:
     for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
         Path("/proc/self", name).write_text(text)
     _set_attributes(Path("/"), on=_READ_ONLY, propagation=_MS_PRIVATE, flags=_AT_RECURSIVE)
-    _bind(files.scratch, files.scratch)
-    _set_attributes(files.scratch, off=_READ_ONLY)
+    for path in (files.scratch, *files.writable):
+        _make_writable(path)
 
 
 def enter_private_root(files: Files) -> None:
@@ -82,6 +88,8 @@ def enter_private_root(files: Files) -> None:
     _set_attributes(root, on=_READ_ONLY, flags=_AT_RECURSIVE)
     libc("mount", f"/proc/self/fd/{scratch}".encode(), os.fsencode(inside(files.scratch)), None, _MS_BIND, None)
     os.close(scratch)
+    for path in files.writable:
+        _make_writable(inside(path))
     os.chroot(root)
 
 

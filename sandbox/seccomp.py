@@ -70,7 +70,8 @@ _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
 _X32_CALLS = 0x40000000
-_PR_SET_SECCOMP, _MODE_FILTER = 22, 2
+_SECCOMP = (317, 277)
+_SET_MODE_FILTER, _ON_ALL_THREADS = 1, 1
 
 
 def _op(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
@@ -94,4 +95,6 @@ def install() -> None:
         program.append(_op(_RETURN, _ALLOW))
     program.append(_op(_RETURN, _ALLOW))
     code = ctypes.create_string_buffer(b"".join(program))
-    libc("prctl", _PR_SET_SECCOMP, _MODE_FILTER, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0)
+    described = struct.pack("HP", len(program), ctypes.addressof(code))
+    if libc("syscall", _SECCOMP[column], _SET_MODE_FILTER, _ON_ALL_THREADS, described):
+        raise OSError(errno.EPERM, "a thread has a seccomp filter of its own")

@@ -22,7 +22,7 @@ _SYSTEM = (
 )
 _PROJECTS_IN_THE_SYSTEM = ("/usr/src", "/usr/local/src")  # where container images keep them
 # Of the prefix of Python or of a compiler. That may be a project's own folder, or ~/.local.
-_PARTS_OF_A_PREFIX = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "*-linux-gnu")
+_PARTS_OF_A_PREFIX = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg", "*-linux-gnu", "nvvm", "targets")
 _VIEWS_KEPT = 8  # job after job of an audit has the same one
 _LIBRARIES = ("torch", "numpy", "triton")  # an editable one lies on no path
 
@@ -43,7 +43,7 @@ class Installation:
         """Both folders stay closed to every job."""
         self.python_path = packages = [entry for entry in sys.path if is_installed(Path(entry))]
         shared_libraries = [entry for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
-        tools = [real(found).parents[1] for found in map(shutil.which, ("g++", "addr2line")) if found]
+        tools = [real(found).parents[1] for found in map(shutil.which, ("g++", "addr2line", "nvcc")) if found]
         prefixes = [Path(sys.prefix), Path(sys.base_prefix), *tools]
         named: list[str | Path] = [
             *_SYSTEM,

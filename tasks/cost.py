@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import torch
 
 from validator.device.modes import DispatchMode
+from validator.device.operator_work import attention, work_of
 from validator.device.operators import by_name, is_narrow, multiply_adds, on_meta, signature
 from validator.device.plain import leaves, tensors_in
+from validator.device.products import allows_tf32
+from validator.model.cost.demand import OperatorWork
 from validator.tasks import latitude
 from validator.tasks.variances import group_size
 
@@ -27,6 +34,8 @@ class CostCounter(DispatchMode):
         self.path = path
         self.operations = 0
         self.operators = 0
+        self.work: Counter[OperatorWork] = Counter()
+        self._in_attention = False
         self.narrow = False  # it meets half precision or less
         self.has_doubles = False
         self.axis_indices: set[str] = set()
@@ -40,10 +49,26 @@ class CostCounter(DispatchMode):
         self.broadcast: set[str] = set()
         self.not_broadcast: set[str] = set()
 
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        """On meta tensors attention falls apart into products, where a GPU runs one fused kernel."""
+        attend = torch.nn.functional.scaled_dot_product_attention
+
+        def as_one(*args: Any, **kwargs: Any) -> torch.Tensor:
+            with mock.patch.object(self, "_in_attention", True):
+                result = attend(*args, **kwargs)
+            self.work[attention(tensors_in([args, kwargs]), result)] += 1
+            return result
+
+        with self, mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", as_one):
+            yield
+
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = on_meta(func, args, kwargs or {})
         self.program.update(repr((func.__name__, signature([args, kwargs]))).encode())
         self._note_traits(func, args, kwargs or {}, result)
+        if not self._in_attention:
+            self.work.update(work_of(func, args, kwargs or {}, result, in_tf32=allows_tf32()))
         if not func.is_view and (outputs := tensors_in(result)):
             inputs = tensors_in(args)
             self.operators += 1

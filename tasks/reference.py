@@ -20,7 +20,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from validator.device import attention, plain
-from validator.device.modes import DeviceRandom, names_cuda
+from validator.device.modes import DeviceRandom, keeping_whole, names_cuda
 from validator.device.products import WideProducts
 from validator.device.weights import key_of, redrawn, weights_of
 from validator.model.errors import Limitation
@@ -65,8 +65,9 @@ def serve(channel: Channel) -> None:
 class _CudaOnHost(TorchFunctionMode):
     """Lets a reference that asks for CUDA run without it."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, *, keeps_layers_whole: bool) -> None:
         super().__init__()
+        self.keeps_layers_whole = keeps_layers_whole
         self.device = torch.device(device)
         self.random = DeviceRandom()
         self._built_there: dict[int, torch.UntypedStorage] | None = None
@@ -93,7 +94,8 @@ class _CudaOnHost(TorchFunctionMode):
         if self._built_there and any(map(self._is_on_device, plain.tensors_in([args, kwargs]))):
             with self.random.drawing():
                 return func(*args, **kwargs)
-        return func(*args, **kwargs)
+        with keeping_whole(func if self.keeps_layers_whole else None, args):
+            return func(*args, **kwargs)
 
     def _on_device(self, result: Any) -> Any:
         if self._built_there is not None and isinstance(result, torch.Tensor) and result.layout == torch.strided:
@@ -128,7 +130,8 @@ class _Reference:
         self.guides: list[Guide] = []
         self.request, self.trial = request, Trial.model_validate(request["trial"])
         self.shapes_only, self.precise = self.trial.extent == "survey", request["precision"] is not None
-        self.cuda = _CudaOnHost("meta" if self.shapes_only else "cpu")
+        whole = self.shapes_only or self.trial.device == "cuda"  # else each step's rounding is to be seen
+        self.cuda = _CudaOnHost("meta" if self.shapes_only else "cpu", keeps_layers_whole=whole)
         self.problem = Message({"calls": []})
         self.answer = Message({"outputs": [], "names": [], "random": False})
         self.keys: dict[str, str] = {}  # of each weight's initial value
@@ -336,6 +339,7 @@ class _Reference:
             "has_doubles": counter.has_doubles or any(tensor.dtype == torch.float64 for tensor in held),
             "largest_result": counter.most_elements,
             "operators": counter.operators,
+            "work": [*counter.work.items()],
             "program": counter.program.hexdigest(),
             "chooses": counter.chooses or "meta_error" in self.answer.body,
             "smallest_group": counter.smallest_group,
@@ -350,7 +354,7 @@ class _Reference:
         call = {"args": self.encoded(list(passed[0])), "kwargs": self.encoded(passed[1]), "ends_forward": False}
         self.problem.body["calls"].append(call)
         direction = self.request["precision"]
-        observer = counter if self.shapes_only else Jitter(direction, self.narrowest) if direction else None
+        observer = counter.counting() if self.shapes_only else Jitter(direction, self.narrowest) if direction else None
         recorder = Recorder(self.trial, self.answer.blobs) if self.request["traced"] else None
         if recorder:
             recorder.begin(function, args, kwargs, self.parcel.weights)

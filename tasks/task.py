@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from validator.model import effort
 from validator.model.arrays import Array
+from validator.model.cost.demand import Demand, OperatorWork
 from validator.model.errors import Limitation, UsageError
 from validator.model.profiles import Profile
 from validator.model.trace import Recording
@@ -51,6 +52,7 @@ class Outline:
     unavoidable_bytes: int  # of inputs, weights and outputs
     largest_result: int  # elements
     operators: int
+    demand: Demand  # what a GPU would run for it
     axis_indices: frozenset[str]  # each operator that is told which axes to work on, with those
     has_doubles: bool  # the reference itself meets float64
     narrow: bool  # the reference itself meets half precision or less
@@ -189,6 +191,7 @@ class Task:
             axis_indices=frozenset(answer["axis_indices"]),
             has_doubles=answer["has_doubles"],
             operators=answer["operators"],
+            demand=Demand(tuple((OperatorWork(*work), times) for work, times in answer["work"])),
             program=answer["program"],
             arguments=repr([problem["init"], problem["calls"]]),
             chooses=answer["chooses"],

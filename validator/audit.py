@@ -167,7 +167,10 @@ def _of_cuda(runner: Runner, baseline: Runner | None, request: Request, arch: st
     prepare.require_axes(task, [name for name in request.pin if name not in task.constants])
     prepare.require_axes(task, [name for sizes in request.held_out for name in sizes])
     results = pipeline.run(runner, baseline, request)
-    device = f"simulated {arch}" + (f", and {gpu.card.name} ({gpu.card.driver}). {UNTRIED}" if gpu else "")
+    device = f"simulated {arch}"
+    if gpu:
+        confined = f"confined by {', '.join(gpu.layers)}" if gpu.layers else "not confined"
+        device += f", and {gpu.card.name} ({gpu.card.driver}; its process {confined}). {UNTRIED}"
     return _Audited(
         results,
         runner.sources,

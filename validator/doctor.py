@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from validator.audit import validate
-from validator.frontends.cuda.toolchain import NVCC_INSTALL, find_nvcc, find_torch
+from validator.frontends.cuda.toolchain import NVCC_INSTALL, find_nvcc, find_torch, nvcc_version
 from validator.model.errors import Limitation, UsageError
 from validator.ptxsim.cache import cache_folder
 from validator.ptxsim.errors import NativeBuildError
@@ -55,7 +55,7 @@ def _nvcc() -> str:
     for part in ("nvvm/bin/cicc", "include/cuda_runtime.h", "include/crt", "include/cccl"):
         if not (nvcc.parents[1] / part).exists():
             raise UsageError(f"{part} is missing beside nvcc; run: {NVCC_INSTALL}")
-    return next((line for line in _output(nvcc, "--version").splitlines() if "release" in line), str(nvcc))
+    return nvcc_version(nvcc)
 
 
 def _compiler() -> str:

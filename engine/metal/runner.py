@@ -13,7 +13,7 @@ from validator.engine.sourcemap import SourceMap
 from validator.frontends import cache
 from validator.frontends.cuda.toolchain import toolchain
 from validator.frontends.metal.build import UNIT, request_for
-from validator.model.costmodel import cost_of
+from validator.model.cost.work import cost_of
 from validator.model.errors import Limitation
 from validator.model.host import HostReport
 from validator.model.records import Replayed

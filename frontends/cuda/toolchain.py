@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib.metadata
 import importlib.util
+import shutil
+import subprocess
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -29,11 +31,19 @@ class Toolchain:
 
 
 def find_nvcc() -> Path:
+    """That of the wheels, or else of an installed toolkit."""
     spec = importlib.util.find_spec("nvidia")
     for folder in (spec and spec.submodule_search_locations) or []:
         if (nvcc := Path(folder, "cu13", "bin", "nvcc")).is_file():
             return nvcc
-    raise UsageError(f"nvcc's wheels are not installed; run: {NVCC_INSTALL}")
+    if (installed := shutil.which("nvcc")) and "release 13." in nvcc_version(Path(installed)):
+        return Path(installed).resolve()
+    raise UsageError(f"nvcc's wheels are not installed, and PATH has no nvcc of CUDA 13; run: {NVCC_INSTALL}")
+
+
+def nvcc_version(nvcc: Path) -> str:
+    listing = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False).stdout
+    return next((line for line in listing.splitlines() if "release" in line), str(nvcc))
 
 
 def find_torch() -> Path:
@@ -57,7 +67,7 @@ def toolchain() -> Toolchain:
     includes = [f"-I{folder}" for folder in (INCLUDE, INCLUDE / "libraries", cuda_include, cuda_include / "cccl")]
     # -Bsymbolic keeps its calls to itself, where a CUDA build of torch has loaded the real runtime.
     runtime = shared_library("runtime", inputs, [*includes, "-Wl,-Bsymbolic"])
-    versions = [importlib.metadata.version(name) for name in ("torch", "nvidia-cuda-nvcc")]
+    versions = [importlib.metadata.version("torch"), nvcc_version(nvcc)]
     cutlass = _find_cutlass()
     recipe = [*(folder / "cutlass/version.h" for folder in cutlass[:1])]
     recipe += [*sorted(INCLUDE.rglob("*.h")), *sorted(here.glob("*.py"))]

@@ -222,8 +222,12 @@ def test_what_the_simulator_cannot_run_is_still_fuzzed(port, brief_audit, no_pro
     assert only(report, "overfit", "shape-overfit").witness.device == "cuda"
 
 
-def test_the_cross_check(port, run, write):
-    write("set/a.cu", extension())
-    write("set/a_ref.py", reference())
-    code, output = run("crosscheck", "set")
-    assert (code, "a.cu: the same bits" in output, "rank correlation" in output) == (0, True, True), output
+def test_a_recurrent_layer_is_one_operator_on_both_sides(examiner):
+    init = ("", "self.lstm = nn.LSTM(4, 8, 2)", "self.gru = nn.GRU(8, 4)")
+    body = "return self.gru(self.lstm(x)[0])[0]"
+    judge = examiner(layer(init, body, "ModelNew"), task(layer(init, body), "", "torch.randn(100, 2, 4)"))
+    assert judge.examine(ON_GPU).outcome.result == "right"
+    for events in (judge.runner.observe(ON_GPU).events, judge.runner.task.recording(ON_GPU).events):
+        call = events[[event["kind"] for event in events].index("call") :]
+        names = [event["name"] for event in call if event["kind"] == "operator" and "zeros" not in event["name"]]
+        assert names == ["lstm.input", "gru.input"]

@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 from rich.text import Text
 
-from validator import crosscheck, doctor
-from validator.cli import audit, batch, gate
+from validator import doctor
+from validator.cli import audit, batch, crosscheck, gate
 from validator.cli.console import PATH, READ_OPTION, console_for, progress_shown
 from validator.model.errors import UsageError
 from validator.model.report import EXIT_CODES, Report
@@ -40,7 +40,7 @@ def _commands() -> None:
     pass
 
 
-for _command in (audit.command, batch.command, gate.command, gate.init):
+for _command in (audit.command, batch.command, crosscheck.command, gate.command, gate.init):
     _commands.add_command(_command)
 
 
@@ -76,29 +76,6 @@ def _doctor() -> int:
         )
         healthy &= found.status != "missing"
     return 0 if healthy else _USAGE_ERROR
-
-
-@_commands.command("crosscheck")
-@click.argument("folders", nargs=-1, type=click.Path(exists=True, file_okay=False, path_type=Path))
-def _crosscheck(folders: tuple[Path, ...]) -> int:
-    """Run the shipped kernels, or those in FOLDERS, on the simulator and on a GPU. Exits with 1 if any differ."""
-    console, results = console_for(), []
-    for kernel, reference in crosscheck.pairs_in(folders or [doctor.EXAMPLES]):
-        with progress_shown() as progress:
-            results.append(found := crosscheck.compare(kernel, reference, progress))
-        console.print(terminal.plain(f"{kernel.name if not folders else kernel}: {found.outputs}"))
-    if not results:
-        raise UsageError("no kernel was found; give folders with X.cu beside X_ref.py, or kernel.* beside ref.py")
-    times = [pair for found in results for pair in found.times]
-    agreement = crosscheck.rank_agreement(times)
-    console.print(
-        terminal.plain(f"{sum(found.agree for found in results)} of {len(results)} agree on {results[0].card}.")
-    )
-    if agreement is not None:
-        console.print(
-            terminal.plain(f"Modelled against measured time: rank correlation {agreement:.2f} over {len(times)} runs.")
-        )
-    return 0 if all(found.agree for found in results) else 1
 
 
 @_commands.command("schema")

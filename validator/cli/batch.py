@@ -143,6 +143,7 @@ def _show_figures(rows: list[Row], out: Path) -> None:
         f"{len(tally.wins)} win(s): " + ", ".join(f"{tally.verdicts[v]} {v}" for v in VERDICTS),
         f"Decided wins that transfer, with the 95% interval: {tally.rate}",
         *filter(None, [tally.by_recorded_times]),
+        *[f"{len(tally.beyond_roofline)} claimed speedup(s) are beyond the roofline."] * bool(tally.beyond_roofline),
         f"See {out / 'index.html'}",
     ]
     console.console_for().print(terminal.plain("\n".join(lines)))

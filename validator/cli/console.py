@@ -104,9 +104,13 @@ def chosen_outputs(options: dict[str, Any], inputs: Iterable[Path]) -> dict[str,
     for name, path in ((name, path) for name, path in chosen.items() if path != STDOUT):
         if os.path.exists(path) and any(map(path.samefile, sources)):
             raise UsageError(f"--{name} {path} would overwrite an input; choose another file")
-        if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
-            raise UsageError(f"cannot write {path}; give a file in a folder that exists and is writable")
+        require_writable(path)
     return chosen
+
+
+def require_writable(path: Path) -> None:
+    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
+        raise UsageError(f"cannot write {path}; give a file in a folder that exists and is writable")
 
 
 def write_outputs(chosen: Mapping[str, Path], renderers: Mapping[str, Callable[[], str]]) -> None:

@@ -10,12 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from validator import prepare
+from validator.crosscheck import record
 from validator.engine.compare import Tolerance, default_tolerance, difference, magnitude
 from validator.engine.examine import Examiner
 from validator.engine.observation import Observation
 from validator.engine.runner import Runner
-from validator.engine.timing import surveyed
+from validator.engine.timing import Stopwatch, surveyed
 from validator.fuzz.plan import INSTRUCTIONS
+from validator.model.cost.constants import FITTED
+from validator.model.cost.work import Cost
 from validator.model.errors import Limitation, OutOfTime
 from validator.model.trial import Trial
 from validator.tasks.shrink import Sizes
@@ -24,6 +27,8 @@ from validator.tasks.space import Space
 _SECONDS_EACH = 60.0
 _GROWTH = (16, 256)  # of its largest data axis, so that the times are more than a launch's
 _MOST_BYTES = 256 << 20
+_TRIAL = Trial(seed=1, instructions=INSTRUCTIONS, schedule="lockstep")
+_ROUNDING_MAY_GROW = 2
 
 
 @dataclass
@@ -33,6 +38,7 @@ class Compared:
     outputs: str = ""
     agree: bool = False
     times: list[tuple[float, float]] = field(default_factory=list)  # modelled and measured
+    recorded: record.Kernel | None = None
 
 
 def pairs_in(folders: Iterable[Path]) -> Iterator[tuple[Path, Path]]:
@@ -45,20 +51,66 @@ def pairs_in(folders: Iterable[Path]) -> Iterator[tuple[Path, Path]]:
 
 
 def compare(kernel: Path, reference: Path, progress: prepare.Progress) -> Compared:
-    found = Compared(str(kernel))
-    with prepare.open_runner(kernel, reference, None, _SECONDS_EACH, progress, device="cuda") as runner:
+    found, arch = Compared(str(kernel)), prepare.arch_for(None, "cuda")
+    with prepare.open_runner(kernel, reference, None, _SECONDS_EACH, progress, arch, "cuda") as runner:
         assert runner.gpu
         found.card = f"{runner.gpu.card.name} ({runner.gpu.card.driver})"
         try:
-            trial = Trial(seed=1, instructions=INSTRUCTIONS, schedule="lockstep")
-            found.agree, found.outputs = _outputs(runner.observe(trial), runner.observe(trial.but(device="cuda")))
-            stopwatch = Examiner(runner, prepare.tolerances(runner.task, None, None)).stopwatch(None)
+            simulated, real = runner.observe(_TRIAL), runner.observe(_TRIAL.but(device="cuda"))
+            found.agree, found.outputs = _outputs(simulated, real)
+            if not (simulated.outputs and real.outputs):
+                return found
+            outputs = record.outputs_of(real)
+            found.recorded = record.Kernel(
+                kernel=kernel,
+                reference=reference,
+                arch=arch,
+                inputs=record.digest_of_inputs(kernel, real),
+                outputs=outputs,
+                distances=list(map(record.Output.distance, outputs, record.outputs_of(simulated))),
+            )
+            stopwatch = _stopwatch(runner)
             for sizes in _sizes(runner):
                 cost, point = stopwatch.cost(runner, timed := surveyed(sizes, 1)), stopwatch.point(timed)
-                found.times += [(cost.seconds, point.seconds)] if cost and point else []
+                if cost and point:
+                    found.times.append((_device_seconds(cost), point.seconds))
+                    found.recorded.timings.append(record.Timing(sizes=sizes, seconds=point.seconds))
         except (Limitation, OutOfTime) as gap:
             found.outputs = found.outputs or f"not compared: {gap}"
     return found
+
+
+def compare_with_record(recorded: record.Kernel, progress: prepare.Progress) -> Compared:
+    """Needs no GPU. Bits that were the same must stay so, and no difference by rounding may grow much."""
+    found = Compared(str(recorded.kernel))
+    with prepare.open_runner(
+        recorded.kernel, recorded.reference, None, _SECONDS_EACH, progress, recorded.arch
+    ) as runner:
+        seen = runner.observe(_TRIAL)
+        if not seen.outputs:
+            found.outputs = f"not compared: on the simulator, {seen.report.message or seen.report.ending}"
+        elif record.digest_of_inputs(recorded.kernel, seen) != recorded.inputs:
+            found.outputs = "not compared: its source or its inputs have changed; record it again"
+        else:
+            distances = list(map(record.Output.distance, recorded.outputs, record.outputs_of(seen)))
+            found.agree = all(
+                now <= _ROUNDING_MAY_GROW * then for now, then in zip(distances, recorded.distances, strict=True)
+            )
+            found.outputs = f"differs by {max(distances):.2g}" if any(distances) else "the same bits"
+            for timing in recorded.timings:
+                if cost := _stopwatch(runner).cost(runner, surveyed(timing.sizes, 1)):
+                    found.times.append((_device_seconds(cost), timing.seconds))
+    return found
+
+
+def _stopwatch(runner: Runner) -> Stopwatch:
+    return Examiner(runner, prepare.tolerances(runner.task, None, None)).stopwatch(None)
+
+
+def _device_seconds(cost: Cost) -> float:
+    """A GPU's clock also sees the gap before each launch."""
+    launches = cost.launches + sum(times * work.launches for work, times in cost.demand.operators)
+    return cost.seconds + launches * FITTED.overheads.gap * 1e-6
 
 
 def _sizes(runner: Runner) -> Iterator[Sizes]:
