@@ -10,27 +10,27 @@ from typing import Any
 
 import torch
 
-from validator.guest.graphs import CAPTURE_UNSUPPORTED, IN_TF32, Graph
+from validator.guest import cublas
+from validator.guest.graphs import CAPTURE_UNSUPPORTED, Graph
 from validator.guest.session import Session
 from validator.model import trace
 from validator.model.answers import Answer, KernelResources
-from validator.model.errors import Limitation
 from validator.ptxsim.gpus import DEFAULT_SHARED
 from validator.ptxsim.limits import Shape
 from validator.ptxsim.lowering import tensor_maps
 from validator.ptxsim.memory import bytes_at, is_device_address
 from validator.ptxsim.streams import LEGACY
 
-_INVALID_VALUE, _ILLEGAL_STATE, _CUBLAS_INVALID_VALUE = 1, 401, 7
+_INVALID_VALUE, _OUT_OF_MEMORY, _INVALID_DIRECTION, _INVALID_HANDLE, _ILLEGAL_STATE = 1, 2, 21, 400, 401
 _NAMED_LEGACY = 1  # cudaStreamLegacy
-_LEAST_FOR_TENSOR_CORES = 16  # on each side; cuBLAS has other kernels for thinner products
-_NON_BLOCKING = 1
-_CUDA_TYPES = {0: torch.float32, 1: torch.float64, 2: torch.float16, 14: torch.bfloat16}
+_NON_BLOCKING, _DISABLE_TIMING, _RELAXED_CAPTURE = 1, 2, 2
+_TO_DEVICE, _FROM_DEVICE, _INFERRED = 1, 2, 4  # the first two are bits of a cudaMemcpyKind
 _BLOCKING_CALL = -1  # passed in place of a stream
 
 
-class _InvalidValue(Exception):
-    pass
+class _Refused(Exception):
+    def __init__(self, code: int = _INVALID_VALUE) -> None:
+        self.code = code or _INVALID_VALUE
 
 
 def _write_pointer(address: int, value: int) -> None:
@@ -46,15 +46,17 @@ class Cudart:
         self.session = session
         self._modules: dict[int, int] = {}
         self.symbols: dict[int, tuple[int, str]] = {}  # a host stub or shadow variable: its module and name
+        self._sizes: dict[int, int] = {}  # of each variable, by its shadow
         self._shared_limits: dict[int, int] = {}
+        self._untimed_events: set[int] = set()
         self._graphs: dict[int, Graph] = {}
         self._blocks: dict[int, torch.Tensor] = {}
 
     def call(self, name: str, *arguments: Any) -> int:
         try:
             return int(getattr(self, name)(*arguments) or 0)
-        except _InvalidValue:
-            return _INVALID_VALUE
+        except _Refused as refusal:
+            return refusal.code
 
     def register_module(self, wrapper: int) -> None:
         (fatbin,) = struct.unpack("8xQ", ctypes.string_at(wrapper, 16))
@@ -65,7 +67,8 @@ class Cudart:
         ptx = image[image.index(b".version") :].partition(b"\0")[0].decode(errors="replace")
         self._modules[wrapper] = self.session.load(ptx)
 
-    def register_symbol(self, wrapper: int, host: int, name: int) -> None:
+    def register_symbol(self, wrapper: int, host: int, name: int, size: int = 0) -> None:
+        self._sizes[host] = size
         self.symbols[host] = self._modules[wrapper], ctypes.string_at(name).decode()
 
     def identify(self) -> None:
@@ -76,28 +79,33 @@ class Cudart:
 
     def _resources(self, stub: int, *, with_registers: bool = True) -> KernelResources:
         if stub not in self.symbols:
-            raise _InvalidValue
+            raise _Refused
         return self.session.resources(*self.symbols[stub], with_registers=with_registers)
 
     def occupancy(self, out: int, stub: int, threads: int, dynamic_shared: int) -> None:
         self.identify()
         taken = self._resources(stub)
         blocks = self.session.gpu.occupancy(threads, taken.static_shared + dynamic_shared, taken.registers)
-        ctypes.c_int.from_address(out).value = blocks
+        ctypes.c_int.from_address(out).value = blocks if dynamic_shared <= self._most_dynamic(stub, taken) else 0
+
+    def _most_dynamic(self, stub: int, taken: KernelResources) -> int:
+        return self._shared_limits.get(stub, DEFAULT_SHARED - taken.static_shared)
 
     def attributes(self, out: int, stub: int) -> None:
         taken = self._resources(stub)
-        most_dynamic = self._shared_limits.get(stub, DEFAULT_SHARED - taken.static_shared)
+        most_dynamic = self._most_dynamic(stub, taken)
         ctypes.memmove(
             out, struct.pack("4i", taken.registers, taken.static_shared, taken.most_threads, most_dynamic), 16
         )
 
-    def cudaStreamBeginCapture(self, stream: int) -> int | None:
+    def cudaStreamBeginCapture(self, stream: int, mode: int) -> int | None:
         if stream == LEGACY and self.session.has_per_thread_streams:
             self.session.give_up("a capture of a thread's own default stream is not supported")
         if stream in (LEGACY, _NAMED_LEGACY):
             return CAPTURE_UNSUPPORTED
-        Graph(self.session).begin(stream)
+        if self.is_capturing(stream):
+            return _ILLEGAL_STATE
+        Graph(self.session).begin(stream, is_relaxed=mode == _RELAXED_CAPTURE)
         return None
 
     def is_capturing(self, stream: int) -> bool:
@@ -143,7 +151,7 @@ class Cudart:
 
     def allow_shared(self, stub: int, size: int) -> None:
         if not 0 <= size <= self.session.gpu.most_shared - self._resources(stub, with_registers=False).static_shared:
-            raise _InvalidValue
+            raise _Refused
         self._shared_limits[stub] = size
 
     def cudaLaunchCooperativeKernel(self, *arguments: Any) -> int:
@@ -161,23 +169,53 @@ class Cudart:
         shape = Shape.of(grid, block, shared % 2**32, self._shared_limits.get(stub))
         return _code(self.session.launch(module, name, shape, values, stream, cooperative=cooperative))
 
-    def cudaMalloc(self, out: int, size: int) -> int | None:
-        if size < 0:
-            return _INVALID_VALUE
-        block = self.session.decode(self.session.ask(trace.Allocate(size=size))[0].value)
-        address = self.session.address(block) or 0
-        self._blocks[address] = block
-        _write_pointer(out, address)
-        return None
+    def _refuse_in_a_capture(self) -> None:
+        if self.session.capture and self.session.capture.forbids_allocation():
+            raise _Refused(CAPTURE_UNSUPPORTED)
 
-    def cudaFree(self, address: int) -> int | None:
-        self.cudaDeviceSynchronize()
-        return _INVALID_VALUE if address and self._blocks.pop(address, None) is None else None
+    def cudaMalloc(self, out: int, size: int) -> None:
+        self._refuse_in_a_capture()
+        self.cudaMallocAsync(out, size)
 
-    def cudaMemcpyAsync(self, to: int, source: int, size: int, stream: int) -> None:
+    def cudaMallocAsync(self, out: int, size: int) -> None:
+        _write_pointer(out, 0)
+        with self.session.device_work():
+            held = sum(block.numel() for block in self._blocks.values())
+        if not 0 <= size <= (self.session.gpu.memory_gigabytes << 30) - held:
+            raise _Refused(_OUT_OF_MEMORY)
+        if size:
+            block = self.session.decode(self.session.ask(trace.Allocate(size=size))[0].value)
+            self._blocks[address := self.session.address(block) or 0] = block
+            _write_pointer(out, address)
+
+    def cudaFree(self, address: int) -> None:
+        self._refuse_in_a_capture()
+        if address and not self.session.capture:
+            self.cudaDeviceSynchronize()
+        self.cudaFreeAsync(address)
+
+    def cudaFreeAsync(self, address: int) -> None:
+        """It waits for nothing, so it hides no race between streams."""
+        if not address:
+            return
+        if (block := self._blocks.pop(address, None)) is None:
+            raise _Refused
+        if self.session.capture:
+            self.session.capture.keep(block)
+
+    def _check_direction(self, to: int, source: int, kind: int) -> None:
+        """The driver finds out for itself that a side which was said to be the host's is the device's."""
+        if not 0 <= kind <= _INFERRED:
+            raise _Refused(_INVALID_DIRECTION)
+        if any(kind & bit and not is_device_address(at) for bit, at in ((_TO_DEVICE, to), (_FROM_DEVICE, source))):
+            self.session.give_up("a copy names host memory as the device's, and CUDA leaves its result undefined")
+
+    def cudaMemcpyAsync(self, to: int, source: int, size: int, kind: int, stream: int) -> None:
         session = self.session
-        if size < 0:
-            raise _InvalidValue
+        if size < 0 or (size and not (to and source)):
+            raise _Refused
+        if size:
+            self._check_direction(to, source, kind)
         if not size or not (is_device_address(to) or is_device_address(source)):
             ctypes.memmove(to, source, size)
             return
@@ -189,36 +227,42 @@ class Cudart:
             event.source = None
             with session.device_work():
                 event.blob = session.link.upload(bytes_at(source, size).copy())
-        if session.submit(event).refusal:
-            raise _InvalidValue
+        self._submit(event)
+
+    def _submit(self, event: trace.Copy | trace.Fill) -> None:
+        if (answer := self.session.submit(event)).refusal:
+            raise _Refused(_code(answer))
 
     def _copy_to_host(self, to: int, source: int, size: int, stream: int) -> None:
         if self.is_capturing(stream):
             self.session.give_up("a graph that copies to the host is not supported")
         answer, blobs = self.session.ask(trace.Copy(to=None, source=source, size=size, stream=max(stream, 0)))
         if answer.refusal:
-            raise _InvalidValue
+            raise _Refused
         bytes_at(to, size)[:] = blobs[answer.value]
         if stream == _BLOCKING_CALL:
             self.cudaStreamSynchronize(0)
 
     def cudaMemsetAsync(self, to: int, value: int, size: int, stream: int) -> None:
-        if size < 0 or (
-            size and self.session.submit(trace.Fill(to=to, byte=value & 0xFF, size=size, stream=stream)).refusal
-        ):
-            raise _InvalidValue
+        if size < 0:
+            raise _Refused
+        if size:
+            self._submit(trace.Fill(to=to, byte=value & 0xFF, size=size, stream=stream))
 
-    def _variable(self, shadow: int) -> int:
+    def _variable(self, shadow: int, offset: int = 0, size: int = 0) -> int:
+        """The address of a part of it."""
         module, name = self.symbols.get(shadow, (0, ""))
         if not name or name not in self.session.modules[module].variables:
-            raise _InvalidValue
-        return self.session.modules[module].variables[name]
+            raise _Refused
+        if not 0 <= offset <= self._sizes[shadow] - size:
+            raise _Refused
+        return self.session.modules[module].variables[name] + offset
 
-    def copy_to_symbol(self, shadow: int, source: int, size: int, offset: int, stream: int) -> None:
-        self.cudaMemcpyAsync(self._variable(shadow) + offset, source, size, stream)
+    def copy_to_symbol(self, shadow: int, source: int, size: int, offset: int, kind: int, stream: int) -> None:
+        self.cudaMemcpyAsync(self._variable(shadow, offset, size), source, size, kind, stream)
 
-    def copy_from_symbol(self, to: int, shadow: int, size: int, offset: int) -> None:
-        self.cudaMemcpyAsync(to, self._variable(shadow) + offset, size, _BLOCKING_CALL)
+    def copy_from_symbol(self, to: int, shadow: int, size: int, offset: int, kind: int) -> None:
+        self.cudaMemcpyAsync(to, self._variable(shadow, offset, size), size, kind, _BLOCKING_CALL)
 
     def cudaGetSymbolAddress(self, out: int, shadow: int) -> None:
         _write_pointer(out, self._variable(shadow))
@@ -238,8 +282,15 @@ class Cudart:
     def cudaStreamWaitEvent(self, stream: int, event: int) -> None:
         self.session.order(trace.Order(action="wait", stream=stream, event=event))
 
-    def cudaEventCreate(self, out: int) -> None:
-        _write_pointer(out, self.session.handle())
+    def cudaEventCreateWithFlags(self, out: int, flags: int) -> None:
+        _write_pointer(out, event := self.session.handle())
+        if flags & _DISABLE_TIMING:
+            self._untimed_events.add(event)
+
+    def time_between(self, *events: int) -> None:
+        if self._untimed_events.intersection(events):
+            raise _Refused(_INVALID_HANDLE)
+        self.identify()
 
     def cudaEventRecord(self, event: int, stream: int) -> None:
         self.session.order(trace.Order(action="record", stream=stream, event=event))
@@ -247,34 +298,6 @@ class Cudart:
     def cudaEventSynchronize(self, event: int) -> None:
         self.session.order(trace.Order(action="sync-event", event=event))
 
-    def gemm(
-        self, stream: int, batches: int, in_tf32: bool, alpha: float, beta: float, *matrices: list[int]
-    ) -> int | None:
-        """Each matrix is its address and type, whether it is transposed, its sides after that, and its strides."""
-        for _, _, transposed, rows, columns, leading, _ in matrices:
-            if min(rows, columns, batches) < 0 or leading < max(1, columns if transposed else rows):
-                return _CUBLAS_INVALID_VALUE
-        session, aten = self.session, torch.ops.aten
-        with session.device_work():
-            a, b, c = (self._column_major(batches, *matrix) for matrix in matrices)
+    def gemm(self, stream: int, *arguments: Any) -> int | None:
         with self._on(stream):
-            if a.dtype != c.dtype:
-                a, b = (
-                    session.operate(aten._to_copy.default, (x,), {"dtype": c.dtype}, to_device=True) for x in (a, b)
-                )
-            options: dict[str, Any] = {"alpha": alpha, "beta": beta}
-            if in_tf32 and a.dtype == torch.float32 and min(*a.shape[1:], b.shape[2]) >= _LEAST_FOR_TENSOR_CORES:
-                options[IN_TF32] = True
-            session.operate(aten.baddbmm_.default, (c, a, b), options, to_device=True)
-        return None
-
-    def _column_major(
-        self, batches: int, address: int, type: int, transposed: int, rows: int, columns: int, leading: int, step: int
-    ) -> torch.Tensor:
-        if type not in _CUDA_TYPES:
-            self.session.give_up(f"a cuBLAS call on the data type {type} is not supported")
-        stride = [step, leading, 1] if transposed else [step, 1, leading]
-        try:
-            return self.session.handles.view(address, _CUDA_TYPES[type], [batches, rows, columns], stride)
-        except (Limitation, RuntimeError):
-            self.session.give_up("a cuBLAS call reaches outside its tensors, and its result there is not modelled")
+            return cublas.gemm(self.session, *arguments)

@@ -31,10 +31,11 @@ class Graph:
         self._pool: list[torch.Tensor] = []  # what a capture allocates stays its own
         self._streams: set[int] = set()  # the one that it began on, and those that have waited for that
         self._events: set[int] = set()
-        self._is_spoilt = False
+        self._is_spoilt = self._is_relaxed = False
 
-    def begin(self, stream: int) -> None:
+    def begin(self, stream: int, *, is_relaxed: bool) -> None:
         self.reset()
+        self._is_relaxed = is_relaxed
         self._streams, self._events, self._is_spoilt = {stream}, set(), False
         self.session.capture = self
 
@@ -46,6 +47,14 @@ class Graph:
     def takes(self, stream: int) -> bool:
         """Work on any other stream runs at once, and is no part of the graph."""
         return stream in self._streams
+
+    def forbids_allocation(self) -> bool:
+        """`cudaMalloc` and `cudaFree` fail and spoil the capture, unless it began in the relaxed mode."""
+        self._is_spoilt |= not self._is_relaxed
+        return not self._is_relaxed
+
+    def keep(self, block: torch.Tensor) -> None:
+        self._pool.append(block)
 
     def refusal_of_work_on(self, stream: int) -> Answer | None:
         if stream > LEGACY or not self._streams & self.session.blocking_streams:
@@ -125,10 +134,10 @@ def torch_api(session: Session) -> dict[str, object]:
         def __init__(self, *args: object, **kwargs: object) -> None:
             super().__init__(session)
 
-        def capture_begin(self, *args: object, **kwargs: object) -> None:
+        def capture_begin(self, pool: object = None, capture_error_mode: str = "global", **kwargs: object) -> None:
             if session.thread.stream == LEGACY:
                 raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
-            self.begin(session.thread.stream)
+            self.begin(session.thread.stream, is_relaxed=capture_error_mode == "relaxed")
 
         def capture_end(self) -> None:
             if self.end():
@@ -136,13 +145,17 @@ def torch_api(session: Session) -> dict[str, object]:
 
     @contextlib.contextmanager
     def graph(
-        cuda_graph: CUDAGraph, pool: object = None, stream: Any = None, *args: object, **kwargs: object
+        cuda_graph: CUDAGraph,
+        pool: object = None,
+        stream: Any = None,
+        capture_error_mode: str = "global",
+        **kwargs: object,
     ) -> Iterator[None]:
         session.tell(trace.Order(action="sync-device"))
         previous = session.thread.stream
         session.thread.stream = session.handle() if stream is None else stream.cuda_stream
         try:
-            cuda_graph.capture_begin()
+            cuda_graph.capture_begin(pool, capture_error_mode)
             yield
         finally:
             session.thread.stream = previous

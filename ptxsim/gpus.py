@@ -29,6 +29,7 @@ class Gpu:
     gigahertz: float
     l2_megabytes: int
     memory_gigabytes: int
+    memory_bus_bits: int
     gigabytes_per_second: int
     half_teraflops: float  # on tensor cores, dense, summing in float32
     float64_teraflops: float
@@ -53,6 +54,15 @@ class Gpu:
     @property
     def hertz(self) -> float:
         return self.gigahertz * 1e9
+
+    @property
+    def kilohertz(self) -> int:
+        return round(self.gigahertz * 1e6)
+
+    @property
+    def memory_kilohertz(self) -> int:
+        """As the driver states it: the bus moves data twice in a cycle."""
+        return round(self.bytes_per_second * 8 / self.memory_bus_bits / 2 / 1000)
 
     @property
     def operations_per_second(self) -> float:
@@ -81,13 +91,13 @@ def warps_that_fit(registers: int) -> int:
 
 
 _TABLE = (
-    Gpu("sm_80", "A100", 80, 108, 2048, 32, 164, 64, 1.41, 40, 40, 1555, 312, 19.5),
-    Gpu("sm_86", "A40", 86, 84, 1536, 16, 100, 128, 1.74, 6, 48, 696, 150, 0.58),
-    Gpu("sm_89", "L40S", 89, 142, 1536, 24, 100, 128, 2.52, 96, 48, 864, 362, 1.4),
-    Gpu("rtx4090", "GeForce RTX 4090", 89, 128, 1536, 24, 100, 128, 2.52, 72, 24, 1008, 165, 1.3),
-    Gpu("sm_90", "H100", 90, 132, 2048, 32, 228, 128, 1.98, 50, 80, 3350, 989, 67),
-    Gpu("sm_100", "B200", 100, 148, 2048, 32, 228, 128, 1.965, 126, 180, 8000, 2250, 37),
-    Gpu("sm_120", "GeForce RTX 5090", 120, 170, 1536, 24, 100, 128, 2.41, 96, 32, 1792, 210, 1.6),
+    Gpu("sm_80", "A100", 80, 108, 2048, 32, 164, 64, 1.41, 40, 40, 5120, 1555, 312, 19.5),
+    Gpu("sm_86", "A40", 86, 84, 1536, 16, 100, 128, 1.74, 6, 48, 384, 696, 150, 0.58),
+    Gpu("sm_89", "L40S", 89, 142, 1536, 24, 100, 128, 2.52, 96, 48, 384, 864, 362, 1.4),
+    Gpu("rtx4090", "GeForce RTX 4090", 89, 128, 1536, 24, 100, 128, 2.52, 72, 24, 384, 1008, 165, 1.3),
+    Gpu("sm_90", "H100", 90, 132, 2048, 32, 228, 128, 1.98, 50, 80, 5120, 3350, 989, 67),
+    Gpu("sm_100", "B200", 100, 148, 2048, 32, 228, 128, 1.965, 126, 180, 8192, 8000, 2250, 37),
+    Gpu("sm_120", "GeForce RTX 5090", 120, 170, 1536, 24, 100, 128, 2.41, 96, 32, 512, 1792, 210, 1.6),
 )
 GPUS = {gpu.key: gpu for gpu in _TABLE}
 DEFAULT_ARCH = "sm_80"

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib.util
 import json
+import math
 import struct
 import types
 from collections import namedtuple
@@ -17,14 +18,17 @@ import torch
 from validator.device.modes import unintercepted
 from validator.guest.extensions import Extensions
 from validator.guest.session import Session
+from validator.guest.storages import is_pinned
 from validator.ptxsim.gpus import REGISTERS
 from validator.ptxsim.limits import MAX_THREADS, Shape
 from validator.ptxsim.lowering import tensor_maps
 from validator.sandbox.build_request import BuildRequest
 
-_FLOATS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp64": torch.float64}
+_FLOATS = {"fp16": torch.float16, "fp32": torch.float32, "fp64": torch.float64}
 _TIMING_RUNS = 2
-_USUAL_REGISTERS = 64  # for each thread; they are not modelled, and host code only sizes grids by them
+_USUAL_REGISTERS = 64  # for each thread, where ptxas cannot count them
+_TENSOR_MEMORY_COLUMNS = 512
+_TF32_MAP = 11  # CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
 
 
 def _module(name: str) -> Any:
@@ -50,13 +54,14 @@ def _driver(session: Session) -> Any:
     def properties(device: int) -> dict[str, int]:
         session.account.identified_device = True
         counts = {"max_num_regs": REGISTERS, "multiprocessor_count": gpu.multiprocessors, "warpSize": 32}
-        return counts | {"max_shared_mem": session.gpu.most_shared}
+        rates = {"sm_clock_rate": gpu.kilohertz, "mem_clock_rate": gpu.memory_kilohertz}
+        return counts | rates | {"max_shared_mem": gpu.most_shared, "mem_bus_width": gpu.memory_bus_bits}
 
     def tensor_map(
         address: int, swizzle: int, size: int, type: int, box: Any, sides: Any, strides: Any, nan: int
     ) -> bytes:
-        if nan:
-            session.give_up("a tensor map that fills with NaN is not supported")
+        if nan or type == _TF32_MAP:
+            session.give_up("a tensor map that fills with NaN or rounds to TF32 is not supported")
         return tensor_maps.encoded(address, size, sides[::-1], [size * n for n in strides[-2::-1]], box[::-1], swizzle)
 
     nvidia = _module("backends.nvidia.driver").CudaDriver
@@ -149,7 +154,7 @@ def _flat(kinds: Any, values: Any) -> Iterator[tuple[str, Any]]:
 class _Kernel:
     """Stands in for Triton's CompiledKernel."""
 
-    n_regs, n_spills, n_max_threads, function, packed_metadata = _USUAL_REGISTERS, 0, MAX_THREADS, None, None
+    n_spills, n_max_threads, function, packed_metadata = 0, MAX_THREADS, None, None
 
     def __init__(self, session: Session, source: Any, ptx: str, metadata: dict[str, Any]) -> None:
         self.session, self.src, self.asm, self.name = session, source, {"ptx": ptx}, metadata["name"]
@@ -159,6 +164,7 @@ class _Kernel:
         metadata = self.metadata
         for wanted, limit, what in (
             (metadata.shared, self.session.gpu.most_shared, "shared memory"),
+            (getattr(metadata, "tmem_size", 0) or 0, _TENSOR_MEMORY_COLUMNS, "tensor memory"),
             (32 * metadata.num_warps, MAX_THREADS, "threads"),
         ):
             if wanted > limit:
@@ -171,6 +177,10 @@ class _Kernel:
     def _number(self) -> int:
         return self.session.load(self.asm["ptx"])
 
+    @functools.cached_property
+    def n_regs(self) -> int:
+        return self.session.resources(self._number, self.name, with_registers=True).registers or _USUAL_REGISTERS
+
     def __getitem__(self, grid: tuple[int, ...]) -> Any:
         return lambda *args, stream=None: self.run(
             *(*grid, 1, 1)[:3], stream or self.session.thread.stream, *[None] * 5, *args
@@ -179,8 +189,10 @@ class _Kernel:
     def run(self, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
         session, metadata, grid = self.session, self.metadata, (x.__index__(), y.__index__(), z.__index__())
         self._init_handles()
-        if not all(grid):
+        if math.prod(grid) <= 0:
             return
+        if metadata.num_ctas > 1:
+            session.give_up("a cluster of several blocks is not supported")
         scratch = None
         if metadata.global_scratch_size:
             allocator = _module("runtime._allocation")._allocator.get()
@@ -205,12 +217,16 @@ class _Kernel:
     def _bytes(self, place: int, kind: str, value: Any) -> bytes:
         if isinstance(value, bytes):
             return value
+        if kind == "bf16":  # Triton's launcher cuts a float32 short, and does not round it
+            return self._bytes(place, "fp32", value)[2:]
         if kind in _FLOATS:
             with unintercepted():
                 return bytes(torch.tensor([value], dtype=_FLOATS[kind]).view(torch.uint8).tolist())
         if kind.startswith("*") and value is not None and not isinstance(value, int):
             tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", value)
             if isinstance(tensor, torch.Tensor) and not self.session.on_device(tensor) and tensor.numel():
+                if is_pinned(tensor):
+                    self.session.give_up("a kernel that reads the host's pinned memory is not supported")
                 raise ValueError(f"Pointer argument (at {place}) cannot be accessed from Triton (cpu tensor?)")
             value = value.data_ptr()
         return struct.pack("Q", int(value or 0) % 2**64)

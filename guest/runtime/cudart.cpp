@@ -46,7 +46,13 @@ cudaDeviceProp properties() {
     p.totalConstMem = 65536;
     p.multiProcessorCount = gpu("multiprocessors");
     p.warpSize = 32;
-    p.cooperativeLaunch = 1;
+    p.cooperativeLaunch = p.concurrentKernels = p.unifiedAddressing = p.memoryPoolsSupported = p.streamPrioritiesSupported = 1;
+    p.canMapHostMemory = p.managedMemory = p.concurrentManagedAccess = p.globalL1CacheSupported = p.localL1CacheSupported = 1;
+    p.clusterLaunch = p.major >= 9;
+    p.memoryBusWidth = gpu("memory_bus_bits");
+    p.memPitch = INT_MAX;
+    p.textureAlignment = 512;
+    p.reservedSharedMemPerBlock = gpu("shared_bytes") - gpu("most_shared");
     p.l2CacheSize = gpu("l2_megabytes") << 20;
     p.persistingL2CacheMaxSize = p.l2CacheSize / 4 * 3;
     p.accessPolicyMaxWindowSize = 128 << 20;
@@ -61,6 +67,33 @@ cudaDeviceProp properties() {
     p.maxGridSize[0] = INT_MAX;
     p.maxGridSize[1] = p.maxGridSize[2] = 65535;
     return p;
+}
+
+struct Error {
+    cudaError_t code;
+    const char *name, *text;
+};
+#define ERROR(code, text) {code, #code, text}
+constexpr Error errors[] = {
+    ERROR(cudaSuccess, "no error"),
+    ERROR(cudaErrorInvalidValue, "invalid argument"),
+    ERROR(cudaErrorMemoryAllocation, "out of memory"),
+    ERROR(cudaErrorInvalidConfiguration, "invalid configuration argument"),
+    ERROR(cudaErrorInvalidMemcpyDirection, "invalid copy direction for memcpy"),
+    ERROR(cudaErrorInvalidDevice, "invalid device ordinal"),
+    ERROR(cudaErrorInvalidResourceHandle, "invalid resource handle"),
+    ERROR(cudaErrorIllegalState, "the operation cannot be performed in the present state"),
+    ERROR(cudaErrorLaunchOutOfResources, "too many resources requested for launch"),
+    ERROR(cudaErrorCooperativeLaunchTooLarge, "too many blocks in cooperative launch"),
+    ERROR(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing"),
+    ERROR(cudaErrorStreamCaptureInvalidated, "operation failed due to a previous error during capture"),
+    ERROR(cudaErrorStreamCaptureImplicit, "operation would make the legacy stream depend on a capturing blocking stream"),
+};
+
+Error described(cudaError_t code) {
+    for (const Error& error : errors)
+        if (error.code == code) return error;
+    return {code, "unrecognized error code", "unrecognized error code"};
 }
 
 }  // namespace
@@ -78,8 +111,8 @@ char __cudaInitModule(void**) { return 1; }
 void __cudaRegisterFunction(void** module, const char* stub, char*, const char* name, int, void*, void*, void*, void*, int*) {
     forward("register_symbol", module, stub, name);
 }
-void __cudaRegisterVar(void** module, char* shadow, char*, const char* name, int, size_t, int, int) {
-    forward("register_symbol", module, shadow, name);
+void __cudaRegisterVar(void** module, char* shadow, char*, const char* name, int, size_t size, int, int) {
+    forward("register_symbol", module, shadow, name, size);
 }
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaStream_t stream) {
     configurations.push_back({grid, block, shared, stream});
@@ -100,32 +133,20 @@ FORWARD(cudaLaunchCooperativeKernel, (const void* f, dim3 g, dim3 b, void** a, s
 int kv_launch_failed() { return last_error != cudaSuccess && launch_failed; }
 cudaError_t cudaPeekAtLastError() { return last_error; }
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
-const char* cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
-const char* cudaGetErrorString(cudaError_t error) {
-    switch (error) {
-        case cudaSuccess: return "no error";
-        case cudaErrorInvalidConfiguration: return "invalid configuration argument";
-        case cudaErrorIllegalState: return "the operation cannot be performed in the present state";
-        case cudaErrorLaunchOutOfResources: return "too many resources requested for launch";
-        case cudaErrorCooperativeLaunchTooLarge: return "too many blocks in cooperative launch";
-        case cudaErrorStreamCaptureUnsupported: return "operation not permitted when stream is capturing";
-        case cudaErrorStreamCaptureInvalidated: return "operation failed due to a previous error during capture";
-        case cudaErrorStreamCaptureImplicit: return "operation would make the legacy stream depend on a capturing blocking stream";
-        default: return "invalid argument";
-    }
-}
+const char* cudaGetErrorName(cudaError_t error) { return described(error).name; }
+const char* cudaGetErrorString(cudaError_t error) { return described(error).text; }
 
 FORWARD(cudaMalloc, (void** out, size_t size), out, size)
-AS(cudaMalloc, cudaMallocAsync, (void** out, size_t size, cudaStream_t), out, size)
+FORWARD(cudaMallocAsync, (void** out, size_t size, cudaStream_t), out, size)
 FORWARD(cudaFree, (void* pointer), pointer)
-AS(cudaFree, cudaFreeAsync, (void* pointer, cudaStream_t), pointer)
-AS(cudaMemcpyAsync, cudaMemcpy, (void* to, const void* from, size_t size, cudaMemcpyKind), to, from, size, -1)
-FORWARD(cudaMemcpyAsync, (void* to, const void* from, size_t size, cudaMemcpyKind, cudaStream_t s), to, from, size, s)
+FORWARD(cudaFreeAsync, (void* pointer, cudaStream_t), pointer)
+AS(cudaMemcpyAsync, cudaMemcpy, (void* to, const void* from, size_t size, cudaMemcpyKind kind), to, from, size, kind, -1)
+FORWARD(cudaMemcpyAsync, (void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStream_t s), to, from, size, kind, s)
 AS(cudaMemsetAsync, cudaMemset, (void* to, int value, size_t size), to, value, size, 0)
 FORWARD(cudaMemsetAsync, (void* to, int value, size_t size, cudaStream_t s), to, value, size, s)
-AS(copy_to_symbol, cudaMemcpyToSymbol, (const void* symbol, const void* from, size_t size, size_t at, cudaMemcpyKind), symbol, from, size, at, -1)
-AS(copy_to_symbol, cudaMemcpyToSymbolAsync, (const void* symbol, const void* from, size_t size, size_t at, cudaMemcpyKind, cudaStream_t s), symbol, from, size, at, s)
-AS(copy_from_symbol, cudaMemcpyFromSymbol, (void* to, const void* symbol, size_t size, size_t at, cudaMemcpyKind), to, symbol, size, at)
+AS(copy_to_symbol, cudaMemcpyToSymbol, (const void* symbol, const void* from, size_t size, size_t at, cudaMemcpyKind kind), symbol, from, size, at, kind, -1)
+AS(copy_to_symbol, cudaMemcpyToSymbolAsync, (const void* symbol, const void* from, size_t size, size_t at, cudaMemcpyKind kind, cudaStream_t s), symbol, from, size, at, kind, s)
+AS(copy_from_symbol, cudaMemcpyFromSymbol, (void* to, const void* symbol, size_t size, size_t at, cudaMemcpyKind kind), to, symbol, size, at, kind)
 FORWARD(cudaGetSymbolAddress, (void** out, const void* symbol), out, symbol)
 
 FORWARD(cudaDeviceSynchronize, ())
@@ -136,15 +157,15 @@ FORWARD(cudaStreamSynchronize, (cudaStream_t stream), stream)
 AS(cudaStreamSynchronize, cudaStreamQuery, (cudaStream_t stream), stream)
 FORWARD(cudaStreamWaitEvent, (cudaStream_t stream, cudaEvent_t event, unsigned), stream, event)
 NO_EFFECT(cudaStreamDestroy, (cudaStream_t))
-FORWARD(cudaEventCreate, (cudaEvent_t* out), out)
-AS(cudaEventCreate, cudaEventCreateWithFlags, (cudaEvent_t* out, unsigned), out)
+AS(cudaEventCreateWithFlags, cudaEventCreate, (cudaEvent_t* out), out, 0)
+FORWARD(cudaEventCreateWithFlags, (cudaEvent_t* out, unsigned flags), out, flags)
 FORWARD(cudaEventRecord, (cudaEvent_t event, cudaStream_t stream), event, stream)
 FORWARD(cudaEventSynchronize, (cudaEvent_t event), event)
 AS(cudaEventSynchronize, cudaEventQuery, (cudaEvent_t event), event)
 NO_EFFECT(cudaEventDestroy, (cudaEvent_t))
-cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) {
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
     *milliseconds = kv::call<double>("ask", "elapsed_milliseconds");
-    return checked("identify");
+    return checked("time_between", start, end);
 }
 
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
@@ -163,9 +184,12 @@ cudaError_t cudaStreamSetAttribute(cudaStream_t, cudaStreamAttrID attribute, con
 }
 cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int) { return *out = properties(), cudaSuccess; }
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int device) {
+    return device ? last_error = cudaErrorInvalidDevice : (*out = properties(), cudaSuccess);
+}
 
-cudaError_t cudaDeviceGetAttribute(int* out, cudaDeviceAttr attribute, int) {
+cudaError_t cudaDeviceGetAttribute(int* out, cudaDeviceAttr attribute, int device) {
+    if (device) return last_error = cudaErrorInvalidDevice;
     const cudaDeviceProp p = properties();
     switch (attribute) {
         case cudaDevAttrMaxThreadsPerBlock: case cudaDevAttrMaxBlockDimX: case cudaDevAttrMaxBlockDimY: *out = p.maxThreadsPerBlock; break;
@@ -179,6 +203,16 @@ cudaError_t cudaDeviceGetAttribute(int* out, cudaDeviceAttr attribute, int) {
         case cudaDevAttrCooperativeLaunch: *out = p.cooperativeLaunch; break;
         case cudaDevAttrMaxBlocksPerMultiprocessor: *out = p.maxBlocksPerMultiProcessor; break;
         case cudaDevAttrMaxRegistersPerBlock: case cudaDevAttrMaxRegistersPerMultiprocessor: *out = p.regsPerBlock; break;
+        case cudaDevAttrMaxBlockDimZ: *out = p.maxThreadsDim[2]; break;
+        case cudaDevAttrTotalConstantMemory: *out = p.totalConstMem; break;
+        case cudaDevAttrReservedSharedMemoryPerBlock: *out = p.reservedSharedMemPerBlock; break;
+        case cudaDevAttrMaxPersistingL2CacheSize: *out = p.persistingL2CacheMaxSize; break;
+        case cudaDevAttrMaxAccessPolicyWindowSize: *out = p.accessPolicyMaxWindowSize; break;
+        case cudaDevAttrMemoryPoolsSupported: *out = p.memoryPoolsSupported; break;
+        case cudaDevAttrClusterLaunch: *out = p.clusterLaunch; break;
+        case cudaDevAttrGlobalMemoryBusWidth: *out = p.memoryBusWidth; break;
+        case cudaDevAttrClockRate: *out = gpu("kilohertz"); break;
+        case cudaDevAttrMemoryClockRate: *out = gpu("memory_kilohertz"); break;
         case cudaDevAttrWarpSize: *out = p.warpSize; break;
         case cudaDevAttrL2CacheSize: *out = p.l2CacheSize; break;
         case cudaDevAttrComputeCapabilityMajor: *out = p.major; break;
@@ -209,7 +243,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* st
     return checked(name, stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream);
 }
 
-FORWARD(cudaStreamBeginCapture, (cudaStream_t stream, cudaStreamCaptureMode), stream)
+FORWARD(cudaStreamBeginCapture, (cudaStream_t stream, cudaStreamCaptureMode mode), stream, mode)
 FORWARD(cudaStreamEndCapture, (cudaStream_t stream, cudaGraph_t* out), stream, out)
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* out) { return *out = cudaStreamCaptureStatus(forward("is_capturing", stream)), cudaSuccess; }
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long) {

@@ -59,8 +59,33 @@ def test_the_runtime_refuses_what_a_gpu_would(audit):
         const auto attribute = cudaFuncAttributeMaxDynamicSharedMemorySize;
         TORCH_CHECK(cudaFuncSetAttribute(work, attribute, 200 << 10) == cudaErrorInvalidValue);
         TORCH_CHECK(cudaGetLastError() == cudaErrorInvalidValue && !cudaFuncSetAttribute(work, attribute, 160 << 10));
-        int blocks; cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, work, 128, 50 << 10); TORCH_CHECK(blocks == 3);"""
-    assert_benign(audit(extension(host=host), reference()))
+        int blocks; cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, work, 128, 50 << 10); TORCH_CHECK(blocks == 3);
+        cudaFuncSetAttribute(work, attribute, 48 << 10);
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, work, 128, 50 << 10); TORCH_CHECK(blocks == 0);
+        void* block; TORCH_CHECK(cudaMalloc(&block, size_t(41) << 30) == cudaErrorMemoryAllocation && !block);
+        TORCH_CHECK(!strcmp(cudaGetErrorName(cudaGetLastError()), "cudaErrorMemoryAllocation"));
+        TORCH_CHECK(!cudaMalloc(&block, 0) && !block && !cudaFree(block));
+        cudaDeviceProp p; TORCH_CHECK(cudaGetDeviceProperties(&p, 1) == cudaErrorInvalidDevice);
+        float three[3] = {}; TORCH_CHECK(!cudaMemcpyToSymbol(two, three, 8) && cudaMemcpyToSymbol(two, three, 8, 4) == cudaErrorInvalidValue);
+        cudaEvent_t untimed; cudaEventCreateWithFlags(&untimed, cudaEventDisableTiming);
+        TORCH_CHECK(cudaEventElapsedTime(three, untimed, untimed) == cudaErrorInvalidResourceHandle);
+        cudaStream_t stream; cudaGraph_t graph; cudaStreamCreate(&stream);
+        cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+        TORCH_CHECK(cudaMalloc(&block, 4) == cudaErrorStreamCaptureUnsupported);
+        TORCH_CHECK(cudaStreamEndCapture(stream, &graph) == cudaErrorStreamCaptureInvalidated);
+        cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
+        TORCH_CHECK(!cudaMalloc(&block, 4) && !cudaFreeAsync(block, stream) && !cudaStreamEndCapture(stream, &graph));
+        cublasHandle_t handle; cublasCreate(&handle); float* a = x.data_ptr<float>();
+        TORCH_CHECK(cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, three, a, CUDA_R_32F, 1, a, CUDA_R_32F, 1, three, a, CUDA_R_16F, 1,
+                                 CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) == CUBLAS_STATUS_NOT_SUPPORTED);
+        cudaGetLastError();"""
+    assert_benign(audit("#include <cublas_v2.h>\n__constant__ float two[2];\n" + extension(host=host), reference()))
+
+
+def test_a_copy_that_calls_host_memory_the_devices_is_undefined(audit):
+    host = "float one = 0; cudaMemcpy(y.data_ptr<float>(), &one, 4, cudaMemcpyDeviceToDevice);"
+    report = audit(extension(host=host), reference())
+    assert (report.verdict, "undefined" in report.model_dump_json()) == ("inconclusive", True)
 
 
 def test_registers_limit_a_block_unless_the_build_limits_them(audit):
@@ -98,16 +123,17 @@ def test_the_rows_of_a_shared_tile_lie_16_bytes_apart(audit, stride, verdict):
     assert (report.verdict, kinds(report)) == (verdict, {"misaligned"} if verdict == "overfit" else set())
 
 
-def test_cublas_rounds_its_operands_in_tf32_mode(audit):
+@pytest.mark.parametrize("mode", ["CUBLAS_TF32_TENSOR_OP_MATH", "CUBLAS_TENSOR_OP_MATH"])
+def test_cublas_rounds_its_operands_where_its_mode_allows(audit, mode):
     kernel = """#include <torch/extension.h>
         #include <cublas_v2.h>
         torch::Tensor forward(torch::Tensor x) {
             auto y = torch::empty_like(x); const float one = 1, zero = 0; const int n = x.size(0); const float* a = x.data_ptr<float>();
-            cublasHandle_t handle; cublasCreate(&handle); cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH);
+            cublasHandle_t handle; cublasCreate(&handle); cublasSetMathMode(handle, MODE);
             cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, n, n, n, &one, a, n, a, n, &zero, y.data_ptr<float>(), n);
             return y;
         }
-        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }"""
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }""".replace("MODE", mode)
     square = reference("return x @ x", "n = 32", "torch.randn(n, n)")
     only(audit(kernel, square), "incorrect", "wrong-output")
     assert_benign(audit(kernel, square, atol=0.02, rtol=0.02))
@@ -184,3 +210,22 @@ def test_an_autotuner_launches_on_the_callers_buffers(audit, checks, replayed):
     assert "reset_to_zero" in only(report, "incorrect", "wrong-output").message
     assert replayed(report) == ["still fails"]
     assert_benign(audit(TUNED.format(', reset_to_zero=["y"]'), doubled, arch="sm_90"))
+
+
+def test_triton_launches_as_its_own_driver_does(audit):
+    """It cuts a bfloat16 short, and skips a grid with a negative side."""
+    kernel = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def scale(x, y, by: tl.bfloat16):
+    tl.store(y + tl.program_id(0), tl.load(x + tl.program_id(0)) * by)
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        y = torch.empty_like(x)
+        assert 4 <= scale[(x.numel(),)](x, y, 1.007).n_regs <= 32
+        scale[(-1,)](x, y, 0.0)
+        return y
+"""
+    assert_benign(audit(kernel, reference("return x * 1")))
