@@ -33,7 +33,7 @@ def build(request: BuildRequest, key: str, channel: Channel) -> Message:
 
 
 def _compiled(request: BuildRequest, scratch: Path) -> bytes:
-    """JSON: the PTX, and what a launch must know of it."""
+    """JSON: the code after each stage, and what a launch must know of it."""
     compiler, ir = (
         importlib.import_module("triton.compiler.compiler"),
         importlib.import_module("triton._C.libtriton").ir,
@@ -55,9 +55,12 @@ def _compiled(request: BuildRequest, scratch: Path) -> bytes:
     backend.add_stages(
         stages, options, compiler.Language.GLUON if source.suffix == ".ttgir" else compiler.Language.TRITON
     )
+    texts = {"source": request.files[request.units[0]]}
+    del stages["cubin"]
     for name, stage in stages.items():
-        module = module if name == "cubin" else stage(module, metadata)
-    return json.dumps({"ptx": module, "metadata": metadata}, default=vars).encode()
+        module = stage(module, metadata)
+        texts[name] = str(module)
+    return json.dumps({"stages": texts, "metadata": metadata}, default=vars).encode()
 
 
 def _with_named_maths(libdevice: Path, scratch: Path) -> Path:

@@ -151,13 +151,27 @@ def _flat(kinds: Any, values: Any) -> Iterator[tuple[str, Any]]:
             yield kind, value
 
 
+class _Stages(dict[str, str]):
+    """A kernel's code after each stage of the compiler, as far as PTX."""
+
+    def __init__(self, session: Session, stages: dict[str, str]) -> None:
+        super().__init__(stages)
+        self._session = session
+
+    def __missing__(self, stage: str) -> str:
+        if stage in ("cubin", "sass"):
+            self._session.give_up("it reads a Triton kernel's machine code, which is not built")
+        raise KeyError(stage)
+
+
 class _Kernel:
     """Stands in for Triton's CompiledKernel."""
 
     n_spills, n_max_threads, function, packed_metadata = 0, MAX_THREADS, None, None
 
-    def __init__(self, session: Session, source: Any, ptx: str, metadata: dict[str, Any]) -> None:
-        self.session, self.src, self.asm, self.name = session, source, {"ptx": ptx}, metadata["name"]
+    def __init__(self, session: Session, source: Any, stages: dict[str, str], metadata: dict[str, Any]) -> None:
+        self.session, self.src, self.name = session, source, metadata["name"]
+        self.asm = _Stages(session, stages)
         self.metadata: Any = namedtuple("KernelMetadata", metadata)(**metadata)
 
     def _init_handles(self) -> None:

@@ -6,6 +6,16 @@ from validator.ptxsim.semantics.domain import Domain, Value
 from validator.ptxsim.semantics.table import Step, pack, row, test, unpack, with_constant
 from validator.ptxsim.syntax import TYPES, U32, Group, Type
 
+# The selectors that each mode of `prmt` stands for, when its operand's low bits are 3, 2, 1 and 0.
+_PERMUTATIONS = {
+    "f4e": 0x6543_5432_4321_3210,
+    "b4e": 0x0123_7012_6701_5670,
+    "rc8": 0x3333_2222_1111_0000,
+    "ecl": 0x3333_3222_3211_3210,
+    "ecr": 0x3210_2210_1110_0000,
+    "rc16": 0x3232_1010_3232_1010,
+}
+
 
 def invert(d: Domain, value: Value) -> Value:
     return with_constant(d, "xor", value, -1)
@@ -107,9 +117,14 @@ def _extend(d: Domain, value: Value, length: Value) -> Value:
     return _shift(d, "shr", _shift(d, "shl", value, spare), spare)
 
 
+def _field(d: Domain, s: Step, *operands: int) -> list[Value]:
+    """Its position and length. The ISA takes the low byte of each, but for 64 bits a GPU takes the whole word."""
+    return [with_constant(d, "min" if s.type.bits == 64 else "and", s.source(at, U32), 0xFF) for at in operands]
+
+
 @row("bfe")
 def _bfe(d: Domain, s: Step) -> Value:
-    position, length = (with_constant(d, "and", s.source(index, U32), 0xFF) for index in (2, 3))
+    position, length = _field(d, s, 2, 3)
     return _extend(d, _shift(d, "shr", s.source(1), position), length)
 
 
@@ -120,7 +135,7 @@ def _szext(d: Domain, s: Step) -> Value:
 
 @row("bfi")
 def _bfi(d: Domain, s: Step) -> Value:
-    position, length = (with_constant(d, "and", s.source(index, U32), 0xFF) for index in (3, 4))
+    position, length = _field(d, s, 3, 4)
     mask = _shift(d, "shl", _low_mask(d, s.type, length), position)
     return _blend(d, mask, _shift(d, "shl", s.source(1), position), s.source(2))
 
@@ -131,10 +146,13 @@ def _bmsk(d: Domain, s: Step) -> Value:
     return _shift(d, "shl", _low_mask(d, s.type, length), position)
 
 
-@row("prmt")
+@row("prmt", " ".join(_PERMUTATIONS))
 def _prmt(d: Domain, s: Step) -> Value:
-    pool, picked = pack(d, [s.source(1), s.source(2)]), []
-    for nibble in unpack(d, s.source(3), Type("u", 4))[:4]:
+    pool, picked, selectors = pack(d, [s.source(1), s.source(2)]), [], s.source(3)
+    if mode := s.which(*_PERMUTATIONS):
+        place = with_constant(d, "shl", with_constant(d, "and", s.source(3, U32), 3), 4)
+        selectors = d.resize(_shift(d, "shr", d.constant(TYPES["u64"], _PERMUTATIONS[mode]), place), U32)
+    for nibble in unpack(d, selectors, Type("u", 4))[:4]:
         selector = d.resize(nibble, U32)
         shift = with_constant(d, "shl", with_constant(d, "and", selector, 7), 3)
         byte = d.resize(_shift(d, "shr", pool, shift), TYPES["s8"])

@@ -19,7 +19,7 @@ _LARGEST, _LARGEST_TF32 = {"f": 65504.0, "bf": 2.0**128 - 2.0**120}, 2.0**128 - 
 def _one(d: Domain, s: Step, value: Value, type: Type) -> Value:
     if not value.type.is_float and not type.is_float:
         return saturate(d, value, type) if s.has("sat") else d.resize(value, type)
-    if s.has("ftz") and value.type == F32:
+    if s.has("ftz") and value.type == F32 and type != _F16:  # a GPU rounds a subnormal to a half as it is
         value = flush(d, value)
     if to_integral := s.which("rni", "rzi", "rmi", "rpi"):
         value = d.real(to_integral, value)
@@ -83,8 +83,19 @@ def _of_fp8(d: Domain, s: Step, name: str) -> Value:
     return pack(d, [_to_fp8(d, clamp(d, s, d.convert(value, F32)), name) for value in s.sources()[::-1]])
 
 
-@row("cvt", "rn rz rm rp rna rni rzi rmi rpi ftz sat satfinite relu tf32 e4m3x2 e5m2x2", floats=None)
+def _packed(d: Domain, s: Step) -> Value:
+    """`cvt.pack`: two saturated integers. Bytes are shifted into the third operand."""
+    type = s.instruction.types[0]
+    if type.bits not in (8, 16):
+        raise unknown(s.instruction)
+    parts = [saturate(d, s.source(index, TYPES["s32"]), type) for index in (2, 1)]
+    return pack(d, parts + (unpack(d, s.source(3), type)[:2] if type.bits == 8 else []))
+
+
+@row("cvt", "rn rz rm rp rna rni rzi rmi rpi ftz sat satfinite relu tf32 e4m3x2 e5m2x2 pack", floats=None)
 def _cvt(d: Domain, s: Step) -> Value:
+    if s.has("pack"):
+        return _packed(d, s)
     if name := s.which(*_FP8):
         return _of_fp8(d, s, name)
     if s.has("tf32"):

@@ -225,7 +225,7 @@ class ModelNew(torch.nn.Module):
     def forward(self, x):
         y = torch.empty_like(x)
         assert 4 <= scale[(x.numel(),)](x, y, 1.007).n_regs <= 32
-        scale[(-1,)](x, y, 0.0)
+        assert "tt.store" in scale[(-1,)](x, y, 0.0).asm["ttgir"]
         return y
 """
     assert_benign(audit(kernel, reference("return x * 1")))

@@ -30,7 +30,7 @@ class Impatient(SimulatedPort):
 
 
 def test_a_call_for_which_the_device_stood_idle_is_no_sample():
-    side = rounds.Side(EMPTY_CALL, [], [])
+    side = rounds.Side(EMPTY_CALL, [], [], checked=[[]])
     side.round(port := Impatient(ever_waits=True))
     assert side.samples == []
     side.round(port)

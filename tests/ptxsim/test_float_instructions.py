@@ -178,3 +178,7 @@ def test_a_float_atomic_flushes_subnormals_in_global_memory_only():
     words = np.uint32([1, 0, 0, 0])
     run(Program(ptx, Memory()), "k", words)
     assert words.tolist() == [0, 2, 0x3F800000, 0x40000000]
+
+
+def test_a_subnormal_is_rounded_to_a_half_as_it_is():
+    assert evaluate("cvt.rp.ftz.f16.f32", "f16", ["f32"], [[1]]) == [1]

@@ -64,7 +64,8 @@ def test_shifts_clamp_and_comparisons_follow_the_sign(type, data):
 
 
 def field(value, position, length, bits, signed):
-    position, length = position & 0xFF, length & 0xFF
+    if bits == 32:
+        position, length = position & 0xFF, length & 0xFF
     sign = signed and length and value >> min(position + length - 1, bits - 1) & 1
     return sum((value >> position + i & 1 if i < length and position + i < bits else sign) << i for i in range(bits))
 
@@ -72,6 +73,10 @@ def field(value, position, length, bits, signed):
 def inserted(value, base, position, length):
     mask = (1 << (length & 0xFF)) - 1 << (position & 0xFF)
     return base & ~mask | value << (position & 0xFF) & mask
+
+
+def packed(a, b, c):
+    return c << 16 | min(max(a, 0), 255) << 8 | min(max(b, 0), 255)
 
 
 def permuted(a, b, selectors):
@@ -87,6 +92,9 @@ def test_bit_fields(data):
     check(data, "bfe.s64", "s64", ["s64", "u32", "u32"], lambda a, p, n: field(a, p, n, 64, True))
     check(data, "bfi.b32", "u32", words, inserted)
     check(data, "prmt.b32", "u32", words[:3], permuted)
+    check(data, "prmt.b32.f4e", "u32", words[:3], lambda a, b, n: (b << 32 | a) >> 8 * (n & 3))
+    check(data, "prmt.b32.rc8", "u32", words[:3], lambda a, b, n: (a >> 8 * (n & 3) & 255) * 0x01010101)
+    check(data, "cvt.pack.sat.u8.s32.b32", "u32", ["s32", "s32", "u32"], packed)
     check(data, "popc.b64", "u32", ["u64"], int.bit_count)
     check(data, "clz.b32", "u32", ["u32"], lambda a: 32 - a.bit_length())
     check(data, "brev.b32", "u32", ["u32"], lambda a: int(f"{a:032b}"[::-1], 2))
