@@ -70,7 +70,7 @@ def toolchain() -> Toolchain:
     versions = [importlib.metadata.version("torch"), nvcc_version(nvcc)]
     cutlass = _find_cutlass()
     recipe = [*(folder / "cutlass/version.h" for folder in cutlass[:1])]
-    recipe += [*sorted(INCLUDE.rglob("*.h")), *sorted(here.glob("*.py"))]
+    recipe += [*sorted(INCLUDE.rglob("*.h")), *sorted(here.parent.rglob("*.py"))]  # every language's builds are cached
     compiler = Path(gxx).resolve()
     fingerprint = digest(recipe, *versions, str(runtime), str(compiler), str(compiler.stat().st_mtime_ns))
     return Toolchain(nvcc, cuda_include, gxx, torch_include, versions[0], runtime, fingerprint, cutlass)
