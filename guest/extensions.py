@@ -20,6 +20,7 @@ from validator.guest.session import Session
 from validator.guest.surroundings import Surroundings
 from validator.guest.tensors import CudaTensors
 from validator.sandbox.build_request import SCRATCH, gather, read_file
+from validator.sandbox.syscalls import memory_file
 
 _LOADERS = ("load", "load_inline")
 _MISSING_SYMBOL = re.compile(r"undefined symbol: (\S+)")
@@ -142,7 +143,7 @@ class Extensions:
             raise RuntimeError(f"Error building extension '{name}': {result.message}")
         libraries = session.coverage.libraries
         if result.library not in libraries:
-            image = os.memfd_create("extension")  # the cache holds other candidates' builds, so it is out of sight
+            image = memory_file("extension")  # the cache holds other candidates' builds, so it is out of sight
             with open(image, "wb", closefd=False) as file:
                 file.write(built[0].data)
             session.build_flags = " ".join(cuda_flags)

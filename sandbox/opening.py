@@ -16,6 +16,8 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from typing import Any
 
+from validator.sandbox.syscalls import memory_file
+
 _MAX_MESSAGE = 8192
 _real_open = io.open
 _real_create_module = ExtensionFileLoader.create_module
@@ -46,7 +48,7 @@ def answer(requests: socket.socket, open_file: Callable[[Path], int]) -> bool:
 
 def in_memory(descriptor: int) -> int:
     """Trades a file for a copy of it that lies in no folder."""
-    copy = os.memfd_create("copy")
+    copy = memory_file("copy")
     with _real_open(descriptor, "rb") as source, _real_open(copy, "wb", closefd=False) as target:
         shutil.copyfileobj(source, target)
     os.lseek(copy, 0, os.SEEK_SET)

@@ -1,4 +1,4 @@
-"""Raw system calls that Python 3.11 has no wrapper for."""
+"""Raw system calls that Python 3.11, or conda's build of any Python, has no wrapper for."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import ctypes
 import os
 
 _libc = ctypes.CDLL(None, use_errno=True)
+F_ADD_SEALS, F_GET_SEALS = 1033, 1034
+F_SEAL_SHRINK, F_SEAL_GROW, F_SEAL_WRITE = 2, 4, 8
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 
 
 def libc(function: str, *arguments: int | bytes | None) -> int:
@@ -13,3 +16,8 @@ def libc(function: str, *arguments: int | bytes | None) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
     return result
+
+
+def memory_file(name: str) -> int:
+    """The descriptor of a new file that lives only in memory, and may be sealed."""
+    return libc("memfd_create", name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)

@@ -19,13 +19,14 @@ from typing import Any
 import numpy as np
 
 from validator.ptxsim.memory import Bytes
+from validator.sandbox import syscalls
 
 MAX_JSON_BYTES = 256 << 20
 MAX_BLOB_BYTES = 2 << 30
 _LENGTH = struct.Struct("<Q")
 _SHARED_BYTES = range(1 << 20, 1 << 30)  # a socket is quicker below, and the sandbox refuses a file above
 _MOST_MAPPED = 128  # each holds two of a process's descriptors
-_SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+_SEALS = syscalls.F_SEAL_WRITE | syscalls.F_SEAL_SHRINK | syscalls.F_SEAL_GROW
 
 
 class WireError(Exception):
@@ -69,10 +70,10 @@ class Channel:
         if isinstance(segment, _Segment) and len(segment) == blob.size:
             socket.send_fds(self.connection, [b"\0"], [segment.descriptor])
             return
-        with open(os.memfd_create("blob", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb") as file:
+        with open(syscalls.memory_file("blob"), "wb") as file:
             file.write(blob.data)
             file.flush()
-            fcntl.fcntl(file, fcntl.F_ADD_SEALS, _SEALS)
+            fcntl.fcntl(file, syscalls.F_ADD_SEALS, _SEALS)
             socket.send_fds(self.connection, [b"\0"], [file.fileno()])
 
     def receive(self) -> Message:
@@ -95,7 +96,7 @@ class Channel:
             try:
                 [descriptor] = socket.recv_fds(self.connection, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]
                 cleanup.callback(os.close, descriptor)
-                if fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & _SEALS != _SEALS:
+                if fcntl.fcntl(descriptor, syscalls.F_GET_SEALS) & _SEALS != _SEALS:
                     raise WireError("a message held memory that its sender could still change")
                 segment = _Segment(descriptor, size, access=mmap.ACCESS_COPY)
             except (OSError, ValueError):

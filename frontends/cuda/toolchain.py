@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import importlib.metadata
 import importlib.util
+import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -33,11 +35,14 @@ class Toolchain:
 def find_nvcc() -> Path:
     """That of the wheels, or else of an installed toolkit."""
     spec = importlib.util.find_spec("nvidia")
-    for folder in (spec and spec.submodule_search_locations) or []:
-        if (nvcc := Path(folder, "cu13", "bin", "nvcc")).is_file():
+    for wheels in (spec and spec.submodule_search_locations) or []:
+        if (nvcc := Path(wheels, "cu13", "bin", "nvcc")).is_file():
             return nvcc
     if (installed := shutil.which("nvcc")) and "release 13." in nvcc_version(Path(installed)):
-        return Path(installed).resolve()
+        # That may be a script which starts the real one, so ask where it lies.
+        steps = subprocess.run([installed, "--dryrun", "-E", "x.cu"], capture_output=True, text=True, check=False)
+        if folder := re.search(r"_HERE_=(.+)", steps.stderr):
+            return Path(folder[1], "nvcc").resolve()
     raise UsageError(f"nvcc's wheels are not installed, and PATH has no nvcc of CUDA 13; run: {NVCC_INSTALL}")
 
 
@@ -53,6 +58,12 @@ def find_torch() -> Path:
     return Path(spec.origin).parent
 
 
+def _find_torch_headers() -> Path:
+    """A wheel holds them, and conda puts them with its environment's other headers."""
+    own, shared = find_torch() / "include", Path(sys.prefix, "include")
+    return shared if (shared / "ATen").is_dir() and not (own / "ATen").is_dir() else own
+
+
 def _find_cutlass() -> tuple[Path, ...]:
     spec = importlib.util.find_spec("cutlass_library")
     source = Path(spec.origin).parent / "source" if spec and spec.origin else None
@@ -62,7 +73,7 @@ def _find_cutlass() -> tuple[Path, ...]:
 @cache
 def toolchain() -> Toolchain:
     nvcc, gxx, here = find_nvcc(), host_compiler(), Path(__file__).parent
-    torch_include, cuda_include = find_torch() / "include", nvcc.parents[1] / "include"
+    torch_include, cuda_include = _find_torch_headers(), nvcc.parents[1] / "include"
     inputs = [*sorted((_GUEST / "runtime").iterdir()), INCLUDE / "kv/bridge.h", INCLUDE / "libraries/cublas_v2.h"]
     includes = [f"-I{folder}" for folder in (INCLUDE, INCLUDE / "libraries", cuda_include, cuda_include / "cccl")]
     # -Bsymbolic keeps its calls to itself, where a CUDA build of torch has loaded the real runtime.
