@@ -45,7 +45,7 @@ def work_of(func: Any, args: Any, kwargs: dict[str, Any], result: Any, *, in_tf3
         with _Parts() as parts:
             operators.on_meta_twins(lambda *args, **kwargs: func._op_dk(_COMPOSITE, *args, **kwargs), args, kwargs)
         return list(parts.found)
-    if name in _PRODUCTS:
+    if name.removesuffix("_") in _PRODUCTS:  # a call of cuBLAS arrives in place
         return [_product(name, inputs, outputs[0], in_tf32=in_tf32)]
     if name == "convolution":
         return _convolution(operators.by_name(func, args, kwargs), outputs[0])

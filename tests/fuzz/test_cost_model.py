@@ -31,6 +31,7 @@ def demand_of(function, *shapes, dtype=torch.float32):
         (torch.add, [(8, 8), (8,)], ["broadcast"]),
         (lambda x: (x.softmax(1), x.softmax(0)), [(8, 8)], ["softmax", "outer softmax"]),
         (lambda x: x.sum(1).cumsum(0), [(8, 8)], ["reduction", "scan"]),
+        (lambda x: x.baddbmm_(x, x), [(1, 8, 8)], ["product"]),
         (F.linear, [(8, 8), (4, 8), (4,)], ["product"]),
         (F.conv2d, [(1, 4, 8, 8), (4, 4, 3, 3), (4,)], ["convolution", "broadcast"]),
         (lambda x, w: F.conv2d(x, w, groups=4), [(1, 4, 8, 8), (4, 1, 3, 3)], ["depthwise convolution"]),
