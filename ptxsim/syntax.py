@@ -40,6 +40,7 @@ class Type(NamedTuple):
 TYPES = {f"{kind}{bits}": Type(kind, bits) for kind in "bus" for bits in (8, 16, 32, 64)}
 TYPES |= {f"f{bits}": Type("f", bits) for bits in (16, 32, 64)}
 TYPES |= {"bf16": Type("bf", 16), "f16x2": Type("f", 16, 2), "bf16x2": Type("bf", 16, 2), "pred": Type("pred", 1)}
+TYPES |= {"s16x2": Type("s", 16, 2), "u16x2": Type("u", 16, 2)}
 PRED, U32, S32, U64, F32, F64 = (TYPES[name] for name in ("pred", "u32", "s32", "u64", "f32", "f64"))
 
 

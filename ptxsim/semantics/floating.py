@@ -103,13 +103,18 @@ def _of_two(d: Domain, a: Value, b: Value, *, smallest: bool, keeps_nan: bool) -
     return d.select(d.compare("lt" if smallest else "gt", a, b), a, loser)
 
 
-@row("min max", "ftz NaN", floats=True)
+@row("min max", "ftz NaN abs xorsign", floats=True)
 def _extreme(d: Domain, s: Step) -> Value:
-    result, *others = _operands(d, s)
+    given = _operands(d, s)
+    result, *others = [d.real("abs", value) for value in given] if s.has("abs") else given
     name = s.instruction.opcode
     for other in others:
         result = d.composite(name, partial(_of_two, smallest=name == "min", keeps_nan=s.has("NaN")), result, other)
-    return result
+    if not s.has("xorsign"):
+        return result
+    signs = (d.composite("copysign", _with_sign, value, d.constant(s.type, 1.0)) for value in given)
+    signed = d.composite("copysign", _with_sign, d.real("mul", *signs), result)
+    return d.select(d.compare("nan", result, result), result, signed)
 
 
 def _with_sign(d: Domain, sign: Value, size: Value) -> Value:

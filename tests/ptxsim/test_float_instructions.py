@@ -182,3 +182,9 @@ def test_a_float_atomic_flushes_subnormals_in_global_memory_only():
 
 def test_a_subnormal_is_rounded_to_a_half_as_it_is():
     assert evaluate("cvt.rp.ftz.f16.f32", "f16", ["f32"], [[1]]) == [1]
+
+
+def test_the_symmetric_clamp_of_sm_90():
+    rows = np.array([[-7, 2], [1.5, 2], [-1, -2], [np.nan, 2]], np.float32).view(np.uint32)
+    got = evaluate("min.xorsign.abs.f32", "f32", ["f32", "f32"], rows)
+    assert np.array(got, np.uint32).view(np.float32).tolist() == [-2, 1.5, 1, 2]

@@ -113,3 +113,10 @@ def test_conversions_wrap_or_saturate(source, data):
         check(
             data, f"cvt.sat.{target}.{source}", target, [source], lambda a, low=low, high=high: max(low, min(a, high))
         )
+
+
+def test_packed_halves_do_not_carry_into_each_other():
+    rows = [[0x0001_FFFF, 0x8000_0001]]
+    assert evaluate("add.s16x2", "u32", ["u32"] * 2, rows) == [0x8001_0000]
+    assert evaluate("max.s16x2", "u32", ["u32"] * 2, rows) == [0x0001_0001]
+    assert evaluate("max.u16x2", "u32", ["u32"] * 2, rows) == [0x8000_FFFF]
