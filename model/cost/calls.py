@@ -31,7 +31,7 @@ def call_time(gpu: Gpu, demand: Demand, constants: Constants = FITTED, host_slow
     for work, times in demand.operators:
         parts[work] += times * (operator_seconds(gpu, work, constants, warm=True) + work.launches * gap)
     for kernel in demand.kernels:
-        limits = kernel_limits(gpu, kernel, constants, warm=True)
+        limits = kernel_limits(gpu, kernel, constants.kernels, warm=True)
         parts[max(limits, key=limits.__getitem__)] += overlapped(limits.values(), constants.resource_overlap) + gap
 
     queued = len(demand.kernels) + sum(times for _, times in demand.operators)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from validator.model.cost.constants import Constants
+from validator.model.cost.constants import Constants, Kernels
 from validator.model.cost.demand import KernelWork, OperatorWork, Precision
 from validator.ptxsim.gpus import SCHEDULERS, WARP, Gpu
 
@@ -48,29 +48,29 @@ def operator_seconds(gpu: Gpu, work: OperatorWork, constants: Constants, *, warm
     return overlapped((memory, arithmetic, serial), constants.resource_overlap)
 
 
-def kernel_limits(gpu: Gpu, kernel: KernelWork, constants: Constants, *, warm: bool) -> dict[str, float]:
+def kernel_limits(gpu: Gpu, kernel: KernelWork, rates: Kernels, *, warm: bool) -> dict[str, float]:
     """The seconds that each resource alone would take."""
-    work, blocks, fitted = kernel.work, kernel.blocks, constants.kernels
+    work, blocks = kernel.work, kernel.blocks
     busy = min(blocks, gpu.multiprocessors)
     room = max(1, gpu.occupancy(WARP * kernel.warps, kernel.shared_bytes, kernel.registers))
     resident = min(room, math.ceil(blocks / busy))
     schedulers = busy * min(SCHEDULERS, kernel.warps * resident)
 
     first_touches = work.missed_sectors * _SECTOR
-    l1_lost = _overflow(first_touches / blocks * resident, fitted.l1_kilobytes * 1024)
+    l1_lost = _overflow(first_touches / blocks * resident, rates.l1_kilobytes * 1024)
     from_l2 = first_touches + l1_lost * (work.sectors - work.missed_sectors) * _SECTOR
     distinct = min(first_touches, work.footprint)
     l2_lost = _overflow(distinct, gpu.l2_bytes)
-    from_memory = distinct * (l2_lost if warm else 1) + (from_l2 - distinct) * l2_lost * fitted.l2_misses
+    from_memory = distinct * (l2_lost if warm else 1) + (from_l2 - distinct) * l2_lost * rates.l2_misses
 
-    wait = fitted.miss_cycles * from_l2 / _SECTOR / max(1.0, work.sectors)
-    mean, longest = (fitted.latency * cycles + wait * loads for cycles, loads in (work.mean_path, work.longest_path))
+    wait = rates.miss_cycles * from_l2 / _SECTOR / max(1.0, work.sectors)
+    mean, longest = (rates.latency * cycles + wait * loads for cycles, loads in (work.mean_path, work.longest_path))
     spills = blocks * kernel.warps * kernel.spilled_bytes / 2  # a store and a load for each word
     return {
-        "instructions": fitted.instructions * work.issue_cycles / schedulers / gpu.hertz,
-        "memory requests": fitted.memory_requests * (work.wavefronts + spills) / busy / gpu.hertz,
-        "L2 bandwidth": fitted.l2_bandwidth * from_l2 / gpu.l2_bytes_per_second,
-        "memory bandwidth": fitted.memory_bandwidth * from_memory / gpu.bytes_per_second,
-        "atomics": fitted.atomic_cycles * work.atomics_on_one_address / gpu.hertz,
+        "instructions": rates.instructions * work.issue_cycles / schedulers / gpu.hertz,
+        "memory requests": rates.memory_requests * (work.wavefronts + spills) / busy / gpu.hertz,
+        "L2 bandwidth": rates.l2_bandwidth * from_l2 / gpu.l2_bytes_per_second,
+        "memory bandwidth": rates.memory_bandwidth * from_memory / gpu.bytes_per_second,
+        "atomics": rates.atomic_cycles * work.atomics_on_one_address / gpu.hertz,
         "latency": max(longest, mean * blocks / (busy * room)) / gpu.hertz,
     }

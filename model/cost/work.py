@@ -7,13 +7,25 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from validator.model.cost.constants import FITTED
+from validator.model.cost.constants import FITTED, Kernels
 from validator.model.cost.demand import Demand, HostWork, KernelWork
-from validator.model.cost.steps import kernel_limits, operator_seconds, overlapped
+from validator.model.cost.steps import kernel_limits, operator_seconds
 from validator.model.records import FrameworkWork, LaunchRecord
 from validator.ptxsim.gpus import WARP, Gpu
 
 _USUAL_RESOURCES = (32, 0)
+# These times can accuse, so a launch gets the GPU's nominal rates: a new fit must not change a verdict on two kernels.
+_NOMINAL = Kernels(
+    instructions=1,
+    memory_requests=1,
+    l2_bandwidth=1,
+    memory_bandwidth=1,
+    latency=1,
+    atomic_cycles=2,
+    miss_cycles=400,
+    l1_kilobytes=math.inf,
+    l2_misses=0,
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,7 @@ def cost_of(
     library = sum(times * operator_seconds(gpu, work, FITTED, warm=False) for work, times in operators.items())
     steps = [(library, "framework operators")]
     for kernel in kernels:
-        limits = kernel_limits(gpu, kernel, FITTED, warm=False)
-        steps.append((overlapped(limits.values(), FITTED.resource_overlap), max(limits, key=limits.__getitem__)))
+        limits = kernel_limits(gpu, kernel, _NOMINAL, warm=False)
+        steps.append(max((seconds, name) for name, seconds in limits.items()))
     demand = Demand(tuple(operators.items()), tuple(kernels), host)
     return Cost(sum(seconds for seconds, _ in steps), max(steps)[1], library, demand)
