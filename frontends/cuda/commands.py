@@ -17,7 +17,9 @@ _TORCH_CUDA_FLAGS = (
     "-D__CUDA_NO_HALF2_OPERATORS__",
     "--expt-relaxed-constexpr",
 )
-OWN_STACK_SLOTS = "-Xcicc=--Xllc,-no-stack-coloring"  # else nvcc 13.0 may give two live local arrays one slot
+# Each local array gets memory of its own. Two passes of nvcc 13.0 share it between arrays that are both still live,
+# which makes a right kernel wrong. The second has no switch from sm_100 on, but it leaves long live ranges alone.
+OWN_STACK_SLOTS = ("-Xcicc=--Xllc,-no-stack-coloring", "-Xcicc=--Xopt,-reuse-lmem-very-long-live-range=0")
 # Line tables and a hook in each basic block show which host lines a run reaches.
 _HOST_FLAGS = ("-fPIC", "-g1", "-fsanitize-coverage=trace-pc", "-w")
 # These choose a target, tune code generation or add search paths; none of them changes PTX's meaning.
@@ -73,5 +75,5 @@ def compile_command(
     target = [f"-arch={arch}", f"-code={arch}", "--no-compress", "-lineinfo", "-w", "-ccbin", tools.gxx]
     host = ["-Xcompiler", ",".join(_HOST_FLAGS)]
     target += ["-include", str(NAMED_MATHS), "-Xcicc=--Xopt,-unroll-runtime=false"] if request.proof_build else []
-    target += [OWN_STACK_SLOTS, *(_TORCH_CUDA_FLAGS if request.for_torch else ())]
+    target += [*OWN_STACK_SLOTS, *(_TORCH_CUDA_FLAGS if request.for_torch else ())]
     return [str(tools.nvcc), *common, *target, *host, *candidate_flags(request.cuda_flags)]

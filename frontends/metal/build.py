@@ -80,7 +80,7 @@ def _ptx(cuda: str, root: Path) -> str:
     """Fast maths is Metal's default. It need not flush subnormals, which would treble the simulator's code."""
     Path("kernel.cu").write_text(f'#include "arguments.h"\nnamespace msl {{\n{cuda}\n}}\n')
     flags = ["-ptx", "-std=c++17", "-arch=sm_80", "--use_fast_math", "--ftz=false", "-lineinfo", "-w"]
-    flags.append(OWN_STACK_SLOTS)
+    flags += OWN_STACK_SLOTS
     _output([str(toolchain().nvcc), *flags, "-ccbin", toolchain().gxx, f"-I{_HERE / 'include'}", "kernel.cu"], root)
     return Path("kernel.ptx").read_text(errors="replace")
 

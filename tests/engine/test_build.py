@@ -20,6 +20,23 @@ REJECTED_BY_TORCH = {
     "an operator that torch lacks": extension(host="torch::fast_relu(x);"),
 }
 
+LOCAL_ARRAYS = """
+#define EACH _Pragma("unroll 1") for (int i = 0; i < 4; i++)
+__device__ inline void load(float* to, const float* from) { EACH to[i] = from[i]; }
+__device__ inline void mix(float* to, const float* a, const float* b) {
+    float total = 0;
+    EACH total += a[0] * b[i] + a[1];
+    EACH to[i] = total + i;
+}
+__device__ inline void step(float* out, const float* a, const float* b) {
+    if (out[0] == 77) { load(out, a); return; }
+    float c[4], d[4];
+    mix(c, a, out);
+    mix(d, b, c);
+    mix(out, d, c);
+}
+"""
+
 
 def request_for(text, name="kernel.cu"):
     return gather("m", {Path("/nowhere", name): text}, [], [], [])[0]
@@ -29,6 +46,19 @@ def test_the_thin_header_and_runtime(audit):
     report = audit(TOUR.read_text(), reference("return [torch.relu(x)] * 4"))
     assert_benign(report)
     assert report.runs[0].launches == 2
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_100"])
+def test_local_arrays_keep_their_values(audit, arch):
+    """Left to itself, nvcc 13.0 compiles this to a kernel that gives NaN, in each of its two optimisers."""
+    body = "float out[4], a[4], b[4]; load(out, x); load(a, x + 4); load(b, x + 8); step(out, a, b); load(y, out);"
+    kernel = LOCAL_ARRAYS + extension(body, host="y = y[0].clone();", launch="1, 1")
+    steps = [
+        "mix = lambda a, b: (a[0] * b + a[1]).sum() + torch.arange(4)",
+        "c = mix(x[1], x[0])",
+        "return mix(mix(x[2], c), c)",
+    ]
+    assert_benign(audit(kernel, reference("; ".join(steps), sizes="", draw="torch.rand(3, 4)"), arch=arch))
 
 
 @pytest.mark.parametrize("name", REJECTED_BY_TORCH)
