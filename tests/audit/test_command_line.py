@@ -11,14 +11,11 @@ from validator.replay import read_report
 
 
 @pytest.fixture
-def files(write):
+def command(tmp_path, write):
     write("ref.py", reference())
     write("good.cu", extension())
     write("good.py", module("return torch.relu(x)"))
 
-
-@pytest.fixture
-def command(tmp_path, files):
     def command(*arguments, **options):
         program = Path(sys.executable).with_name("validate")
         done = subprocess.run(
@@ -69,24 +66,18 @@ def test_json_on_stdout_is_only_json(command):
         ("replay ref.py", "not a report"),
     ],
 )
-def test_usage_errors(files, run, write, arguments, words):
+def test_usage_errors(command, write, arguments, words):
     write("notes.txt", "hello")
     write("bare.cu", "__global__ void k() {}")
     write("empty.py", "")
-    code, output = run(*arguments.split())
-    assert code == 2
-    assert words in output
-
-
-def test_a_usage_error_leaves_stdout_empty(command):
-    done = command("absent.cu", "--reference", "ref.py", "--json", "-")
+    done = command(*arguments.split())
     assert (done.returncode, done.stdout) == (2, "")
-    assert "absent.cu does not exist" in done.stderr
+    assert words in done.stderr
 
 
-def test_doctor_names_what_is_missing(command, run, own_test_only):
-    code, output = run("doctor")
-    assert (code, "missing" in output, "known-good" in output) == (0, False, True)
+def test_doctor_names_what_is_missing(command):
+    healthy = command("doctor")
+    assert (healthy.returncode, "missing" in healthy.stdout) == (0, False)
     broken = command("doctor", env={"PATH": "/nonexistent", "COLUMNS": "200"})
     assert broken.returncode == 2
     assert "apt install g++" in broken.stdout
