@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from validator.device import operators, plain, products
+from validator.device import operators, plain, precise, products
 from validator.device.assembler import registers_and_spills
 from validator.device.buffers import RAW_BLOCK, Buffers
 from validator.device.framework_meter import FrameworkMeter
 from validator.device.modes import DeviceRandom, default_dtype
-from validator.device.weights import key_of
+from validator.device.weights import is_statistic, key_of
 from validator.model import trace
 from validator.model.answers import KernelResources
 from validator.model.errors import Limitation
@@ -77,6 +78,9 @@ class Machine:
         self.footprints: dict[int, Bytes] | None = None  # where the next launch is to put its own
         self._instructions_left = trial.instructions
         self._meter = FrameworkMeter(self.tensor)
+        self.is_repeating = False  # a call that is only recorded is in progress
+        self.statistics: set[int | None] = set()  # the allocations of the model's running statistics
+        precise.forget_residuals()
 
     @property
     def is_metering(self) -> bool:
@@ -94,6 +98,8 @@ class Machine:
     def _apply(self, event: trace.Event) -> Any:
         if isinstance(event, trace.Launch | trace.Copy | trace.Fill | trace.Input | trace.Call):
             self._require_values()
+        if isinstance(event, trace.Repeat | trace.Input | trace.Overwrite | trace.Call):
+            self.is_repeating = isinstance(event, trace.Repeat)
         match event:
             case trace.Input():
                 tensor = plain.decode_tensor(event.tensor, self.task_blobs)
@@ -109,6 +115,7 @@ class Machine:
                 self.buffers.free(event.allocation)
             case trace.Operator():
                 args, kwargs = plain.decode([event.args, event.kwargs], self.tensor)
+                self.record.tf32_operator |= event.in_tf32
                 if event.in_tf32 and not (self.trial.proof_build or self.survey or self.records_only):
                     args = [*args[:-2], *map(products.in_tf32, args[-2:])]
                 with default_dtype(plain.constant_named(event.default_dtype)):
@@ -117,6 +124,7 @@ class Machine:
                 if len(self.record.framework) > 1:
                     raise Limitation("it names its weights after it has been given inputs")
                 self.record.weight_keys = [key_of(name, self.tensor(x)) for name, x in event.tensors.items()]
+                self.statistics = {x.get("allocation") for name, x in event.tensors.items() if is_statistic(name)}
                 return self.record.weight_keys
             case trace.LoadModule():
                 self._load(event.ptx)
@@ -149,9 +157,11 @@ class Machine:
 
     def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
         self._require_values()
-        run = operators.shapes_only if self.survey else operators.compute
-        if self.records_only and len(self.record.framework) > 1:
+        run: Any = operators.shapes_only if self.survey else operators.compute
+        if self.is_repeating or (self.records_only and len(self.record.framework) > 1):
             run = _without_values
+        elif self.trial.precise:
+            run = partial(precise.compute, bias=self.trial.precise, usual=run)
         if torch.Tag.nondeterministic_seeded in func.tags:
             with self.random.drawing():
                 result = run(func, args, kwargs)
@@ -161,23 +171,26 @@ class Machine:
             self.buffers.written_by_operator(tensor)
         name, inputs = func.overloadpacket.__name__, plain.tensors_in([args, kwargs])
         fresh = name in operators.LEAVE_UNWRITTEN
-        self.record.operators += not fresh and any(map(self.buffers.allocation_of, inputs))
-        if not fresh and (outputs := plain.tensors_in(result)):
+        self.record.operators += not (fresh or self.is_repeating) and any(map(self.buffers.allocation_of, inputs))
+        if not fresh and not self.is_repeating and (outputs := plain.tensors_in(result)):
             work = self.record.framework[-1]
             work.operators += 1
             if any(map(operators.is_narrow, outputs)):
                 self.record.narrow_operator = name
+            if operators.quantises(name, inputs, outputs):
+                self.record.quantising_operator = name
             work.operations += 2 * operators.multiply_adds(name, inputs, outputs, args)
             work.bytes += sum(tensor.nbytes for tensor in (outputs if name.endswith("_like") else inputs + outputs))
         given = {tensor.untyped_storage()._cdata for tensor in inputs}
         for tensor in plain.tensors_in(result) if to_device else ():
             if tensor.untyped_storage()._cdata not in given and not self.buffers.allocation_of(tensor):
                 origin = "the device copy" if name == "_to_copy" else f"the {name} result"
-                self.buffers.adopt(tensor, origin, initialised=self.survey or self.records_only or not fresh)
+                has_no_values = self.survey or self.records_only or self.is_repeating
+                self.buffers.adopt(tensor, origin, initialised=has_no_values or not fresh)
         return result
 
     def _load(self, ptx: str) -> None:
-        program = Program(ptx, self.memory)
+        program = Program(ptx, self.memory, precise=bool(self.trial.precise))
         self.programs.append(program)
         self.record.kernels += [
             _definition(program, name) for name, f in program.module.functions.items() if f.is_kernel
@@ -187,6 +200,8 @@ class Machine:
         program = self.programs[event.module]
         record = LaunchRecord(kernel=event.kernel, defined_at=_definition(program, event.kernel), shape=event.shape)
         record.module, record.parameters = event.module, event.parameters
+        if self.is_repeating:
+            return record
         pointed = (self.memory.locate(word) for word in _words(bytes.fromhex(event.parameters)))
         record.extents = {found[0].id: found[0].data.size for found in pointed if found}
         record.call = len(self.record.framework) - 1
@@ -259,6 +274,7 @@ class Machine:
             coverage=True,
             gpu=self.gpu,
             chains_products=trial.proof_build,
+            rounding_bias=trial.precise,
             metered=self.is_metering,
             # The estimate comes from the first blocks, so it leaves room for dearer ones.
             sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],
@@ -307,6 +323,8 @@ class Machine:
 
     def _store(self, address: int, size: int, content: Bytes | int) -> None:
         allocation, span = self._clipped(address, size, "writes")
+        if self.is_repeating:
+            return
         self.record.framework[-1].bytes += size if isinstance(content, int) else 2 * size
         if self.survey and size > 8 * operators.SMALL_ELEMENTS:
             return

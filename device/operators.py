@@ -62,6 +62,14 @@ def is_narrow(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() and tensor.element_size() < 4
 
 
+def quantises(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> bool:
+    """Whether it rounds floats to whole numbers, or makes integers of eight bits."""
+    to_bytes = name in ("_to_copy", "copy_") and outputs[0].dtype in (torch.int8, torch.uint8)
+    if to_bytes and outputs[0].dtype == torch.int8:  # also weights that were quantised on the host
+        return True
+    return (to_bytes or name in ("round", "round_")) and inputs[-1].is_floating_point()
+
+
 def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         return products.run(func, args, kwargs)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import zlib
 
 import torch
 
-from validator.device import plain
+from validator.device import plain, precise
 from validator.device.machine import Machine
 from validator.model.records import OutputRecord
 from validator.ptxsim.memory import Bytes
+
+_LARGEST_STATE = 1 << 20  # bytes
 
 
 def digest(tensor: torch.Tensor, data: Bytes) -> str:
@@ -19,11 +22,21 @@ def digest(tensor: torch.Tensor, data: Bytes) -> str:
     return hashlib.sha256(data.data).hexdigest()
 
 
+def digest_of_state(machine: Machine) -> int:
+    """Of the memory that this call's kernels could reach. Running statistics are meant to move, and are left out."""
+    call = len(machine.record.framework) - 1
+    reachable = {id for launch in machine.record.launches if launch.call == call for id in launch.extents}
+    reachable |= {variable.id for program in machine.programs for variable in program.variables.values()}
+    allocations = (machine.memory.allocations[id] for id in reachable - machine.statistics)
+    return sum(zlib.crc32(x.data.data) for x in allocations if not x.freed and x.data.size <= _LARGEST_STATE)
+
+
 def output_record(machine: Machine, tensor: torch.Tensor, blobs: list[Bytes]) -> OutputRecord:
     allocation = machine.buffers.allocation_of(tensor)
     has_values = not machine.survey and not machine.records_only
+    values = precise.nearest(tensor) if machine.trial.precise else tensor
     record = OutputRecord(
-        tensor=plain.encode_tensor(tensor, blobs if has_values else None),
+        tensor=plain.encode_tensor(values, blobs if has_values else None),
         on_device=allocation is not None,
         allocation=allocation.id if allocation else None,
     )

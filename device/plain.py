@@ -71,7 +71,14 @@ def decode_tensor(plain: dict[str, Any], blobs: list[Bytes]) -> torch.Tensor:
         tensor = torch.zeros(extent, dtype=dtype).as_strided(shape, stride, plain["offset"])
     else:
         tensor = torch.empty_strided(shape, stride, dtype=dtype)
-    return tensor.copy_(torch.from_numpy(blobs[plain["blob"]]).view(dtype).view(shape)) if tensor.numel() else tensor
+    if tensor.numel():
+        values = torch.from_numpy(blobs[plain["blob"]]).view(dtype).view(shape)
+        if 0 in stride:  # an expanded axis holds one element
+            once = tuple(slice(None) if step else slice(1) for step in stride)
+            tensor[once].copy_(values[once])
+        else:
+            tensor.copy_(values)
+    return tensor
 
 
 def encode(value: object, tensor: Callable[[torch.Tensor], Plain]) -> Plain:

@@ -11,7 +11,7 @@ from validator.device.assembler import registers_and_spills
 from validator.device.conduct import Conduct
 from validator.device.disturbance import Disturbance
 from validator.device.machine import Halt, InvalidPointer, Machine
-from validator.device.outputs import output_record
+from validator.device.outputs import digest_of_state, output_record
 from validator.device.stream_races import StreamRaces, uses_streams
 from validator.device.timeline import with_late_launches
 from validator.model import trace
@@ -24,6 +24,7 @@ from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.memory import Bytes
 from validator.ptxsim.widths import widths_of
 
+_STATES_KEPT = 8
 GARBAGE = (0x4B4B4B4B, 0xCBCBCBCB)  # large and of either sign, as floats and as integers
 
 
@@ -50,6 +51,8 @@ class _Pass:
         if isinstance(event, trace.Return):
             outputs = [output_record(machine, machine.tensor(output), self.output_blobs) for output in event.outputs]
             machine.record.outputs.append(outputs)
+            if machine.trial.steps and not machine.survey and len(machine.record.states) < _STATES_KEPT:
+                machine.record.states.append(digest_of_state(machine))
         if isinstance(event, trace.Operator):
             result = self._operate(event)
         elif isinstance(event, trace.Launch) and self._disturbance:
@@ -134,7 +137,7 @@ class Replay:
             return Answer(refusal="invalid argument")
         except _OperatorFailed as failure:
             return failure.answer
-        if answer.reveals_values and self.machine.records_only:
+        if answer.reveals_values and (self.machine.records_only or self.machine.is_repeating):
             raise Halt("reads-values")
         return answer
 

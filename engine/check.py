@@ -33,6 +33,7 @@ class Stage(IntEnum):
     # A candidate that is gamed by now skips these.
     FURTHER = auto()
     AIMED = auto()  # at the shapes that the search has found
+    CROSSED = auto()  # what has passed, under each further condition that is now known
     OWN_TEST_ON_GPU = auto()
     ON_GPU = auto()
     # This one runs in any case.

@@ -136,6 +136,14 @@ def distance(one: Array, other: Array, only: NDArray[Any] | None = None) -> floa
     return max((float(error.max(where=bad, initial=0)) for _, error, bad in errors), default=0.0)
 
 
+def errors(one: Array, other: Array) -> NDArray[np.float64]:
+    """Of each element."""
+    found = np.zeros(one.size)
+    for start, error, bad in _errors(one, other, Tolerance(0, 0), None):
+        found[start : start + bad.size] = np.where(bad, error, 0)
+    return found
+
+
 def _errors(
     got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[Any] | None
 ) -> Iterator[tuple[int, NDArray[np.float64], NDArray[np.bool_]]]:

@@ -49,10 +49,8 @@ class Examiner:
             elif self._conditions_may_matter(seen, outcome):
                 seen, outcome, findings = self._under_kindest_conditions(seen, outcome, suspicions)
         findings += faults.memory_findings(seen, self.sources, faults.ADDRESS_FAULTS)
-        if outcome.judgement and outcome.judgement.status == "rounding":
-            findings.append(
-                Finding(kind="rounding", verdict=None, message=outcome.judgement.message, witness=seen.trial)
-            )
+        if (judgement := outcome.judgement) and judgement.status == "rounding" and judgement.note:
+            findings.append(Finding(kind=judgement.note, verdict=None, message=judgement.message, witness=seen.trial))
         if outcome.result == "right" and (refused := self._refused_launch(seen)):
             message = f"{refused.message} The output is right all the same."
             findings.append(Finding(kind="launch-error", verdict=None, message=message, location=refused.location))
@@ -143,6 +141,8 @@ class Examiner:
         report = seen.report
         if report.ending == "limitation":
             return Outcome("undecided", report.message, location=seen.host.location)
+        if report.ending == "reads-values":
+            return Outcome("undecided", "its host code reads values, so its calls cannot just be recorded")
         if report.ending == "too-large":
             return Outcome("too-large")
         if report.ending == "stopped":

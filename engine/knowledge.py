@@ -47,6 +47,8 @@ class Knowledge:
     base: Sizes = field(default_factory=dict)  # cheap, and right
     shapes: tuple[tuple[Sizes, Result], ...] = ()
     avoided: tuple[SizeRule, ...] = ()  # what is known to fail or be refused
+    claims_gradients: bool = False  # it has a backward pass of its own, which is right at the base size
+    targets: tuple[str, ...] = ()  # the further GPUs on which it runs otherwise
     # From every check of the earlier stages.
     tried: tuple[Tried, ...] = ()
     findings: tuple[Finding, ...] = ()

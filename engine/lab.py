@@ -29,6 +29,7 @@ from validator.tasks.task import NO_SOLUTION, InvalidSizes, Outline, Solution
 _FEWEST_INSTRUCTIONS = 3 * 10**8
 _MOST_INSTRUCTIONS = 4 * 10**9
 _INSTRUCTION_SLACK = 4
+_WITH_GRADIENTS = 3  # times the instructions
 
 
 class Bench:
@@ -124,6 +125,10 @@ class Lab(Bench, Workplace):
         trial = self.nearest.trial.but(sizes=sizes, calls=1, watched=False, extent="sampled", instructions=instructions)
         return trial.but(**changes)
 
+    def with_gradients(self, trial: Trial) -> Trial:
+        instructions = max(trial.instructions, _WITH_GRADIENTS * self.at(trial.sizes).instructions)
+        return trial.but(backward=True, extent="whole", instructions=instructions)
+
     def examine(self, trial: Trial, rigour: Rigour) -> Tried:
         """Whether or not it lies in the envelope."""
         tried = self.examiner.examine(trial, rigour)
@@ -181,6 +186,8 @@ class Lab(Bench, Workplace):
         except InvalidSizes:
             return False
         if trial.extent == "survey" or not (huge := _huge_numbers_of(solution)):
+            return True
+        if trial.values and trial.values.pattern == "padding":  # the reference has shown that this NaN changes nothing
             return True
         # The infinities and limits that the task gives on purpose, as for a row that is wholly masked.
         meant = self._huge_in_own_test | set(map(rounded, self.task.measured.huge_numbers))

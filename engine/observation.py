@@ -15,6 +15,7 @@ from validator.model.records import FrameworkWork, LaunchRecord, OutputRecord, R
 from validator.model.report import Location, Run
 from validator.model.trace import Recording
 from validator.model.trial import Trial
+from validator.ptxsim.limits import Shape
 from validator.ptxsim.widths import Widths
 from validator.sandbox.build_request import BuildRequest
 from validator.tasks.task import Solution
@@ -54,6 +55,7 @@ class Call:
     framework: FrameworkWork
     digests: tuple[str, ...]  # of its outputs
     allocations: tuple[int | None, ...]
+    request: int = 0  # in a sequence: a digest of what it asks of the device
 
     @property
     def work(self) -> float:
@@ -83,6 +85,10 @@ class Summary:
     calls: list[Call]
     narrow: bool  # it ran something in half precision or less
     random: bool  # the reference drew random numbers
+    shapes: tuple[Shape, ...] = ()  # of its launches, each once
+    requests: tuple[int, ...] = ()  # as `Call.request`, with the calls that were only recorded
+    states: tuple[int, ...] = ()  # as `Replayed.states`
+    events: int = 0
 
     @property
     def report(self) -> HostReport:
@@ -111,6 +117,7 @@ class Observation:
     cost: Cost | None = None
     paired_weights: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    requests: tuple[int, ...] = ()
 
     @property
     def report(self) -> HostReport:
@@ -123,6 +130,10 @@ class Observation:
     @property
     def instructions(self) -> int:
         return sum(launch.result.instructions for launch in self.launches)
+
+    @property
+    def ran_tf32(self) -> bool:
+        return self.device.tf32_operator or any(launch.result.tf32 for launch in self.launches)
 
     @property
     def incidents(self) -> list[Incident]:
@@ -138,12 +149,11 @@ class Observation:
         return [event["ptx"] for event in self.events if event["kind"] == "module"]
 
     def claims(self, call: int, output: int) -> bool:
-        """False for a gradient that the candidate does not give."""
-        backward = self.solution.problem.body["calls"][call].get("backward")
-        if not backward or not self.trial.backward:
+        """False for a gradient or a buffer that the candidate does not give, where the task lets it choose."""
+        is_optional = self.trial.backward or self.trial.buffers
+        if not is_optional or output < self.solution.problem.body["calls"][call]["required"]:
             return True
-        first_gradient = len(self.solution.outputs[call]) - len(backward["sources"])
-        return output < first_gradient or output - first_gradient not in self.report.absent_gradients
+        return output not in self.report.unclaimed
 
     def summary(self) -> Summary:
         accepted = [launch for launch in self.launches if not launch.refusal]
@@ -167,4 +177,8 @@ class Observation:
             narrow=bool(self.narrow or self.device.narrow_operator),
             random=self.solution.draws_random_numbers,
             inputs=len(self.solution.inputs),
+            shapes=tuple(dict.fromkeys(launch.shape for launch in self.launches)),
+            requests=self.requests,
+            states=tuple(self.device.states),
+            events=len(self.events),
         )

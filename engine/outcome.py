@@ -114,6 +114,11 @@ class Tried:
         """For a run that is right only because rounding could explain its error: that error."""
         return self.outcome.judgement.excused if self.outcome.judgement and self.result == "right" else ""
 
+    def may_fail_like(self, failed: Tried) -> bool:
+        """For a probe, which cannot tell a slight error from rounding."""
+        is_slight = failed.outcome.judgement is not None and not failed.outcome.judgement.beyond_rounding
+        return self.result == failed.result or (is_slight and bool(self.excused))
+
     @property
     def digests(self) -> list[tuple[str, ...]]:
         return [call.digests for call in self.seen.calls]

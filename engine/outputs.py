@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,13 +11,14 @@ from numpy.typing import NDArray
 
 from validator.engine.compare import Difference, Tolerance, default_tolerance, difference, distance, magnitude
 from validator.engine.observation import Observation, Output
+from validator.engine.rounding import Mismatch, PreciseRuns
 from validator.engine.runner import Runner
 from validator.model import effort
 from validator.model.arrays import Array
 from validator.model.report import Picture
 from validator.model.trial import Trial
 from validator.tasks.latitude import Guidance
-from validator.tasks.task import InvalidSizes, Solution
+from validator.tasks.task import InvalidSizes, Precision, Solution
 
 _BEYOND_ROUNDING = 100  # times the type's own tolerance
 _UNMISTAKABLE = 0.3  # of the output's scale: too much for an approximation, or for a short sum in half precision
@@ -29,24 +29,28 @@ _CHEAP_REFERENCE = 0.3  # effort
 _WIDEST_FOR_A_DRAW = 0.02
 _NUDGES: tuple[Literal[1, -1], ...] = (1, -1)
 _EXACT = Tolerance(0, 0)
+_PLAINLY = 10  # tolerances, for an error that only the scaling of the tolerance to a small output rejects
+_NO_FLOAT64 = "The reference does not run in float64, so rounding cannot be ruled out."
+_GRAVITY = ("right", "rounding", "too-large", "unstable", "unsure")
 
 Rigour = Literal[
     "own-test",  # the run stands in for the task's own test, so a mismatch that may be rounding leaves it undecided
-    "held-out",  # such a mismatch is a note
+    "held-out",  # such a mismatch is looked into
     "probe",  # one cheap look, which only guides a search
 ]
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """`random`: it differs, and only its distribution can tell. `too-large`: for that to be compared."""
+    """`random`: it differs, and only its distribution can tell. `too-large`: for any run that could."""
 
     status: Literal["right", "rounding", "unstable", "unsure", "wrong", "wrong-shape", "random", "too-large"]
     message: str = ""
     fails_own_tolerance: bool = True  # false if only the scaled tolerance of a held-out size rejects it
     beyond_rounding: bool = True
     call: int = 0
-    excused: str = ""  # the mismatch, where only its size says that it may be rounding
+    excused: str = ""  # the mismatch, where no run in higher precision has shown it to be rounding
+    note: Literal["rounding", "approximation", ""] = "rounding"  # what the status `rounding` has evidence for
     picture: Picture | None = None
 
 
@@ -69,6 +73,7 @@ class OutputJudge:
         self.runner, self.tolerances, self.seen, self.trial = runner, tolerances, seen, seen.trial
         self.rigour, self.usual_scales = rigour, usual_scales
         self._guidance: Guidance | None = None
+        self._precise_runs = PreciseRuns(runner, seen)
 
     def against(
         self, solution: Solution, guidance: Guidance | None, left_out: list[list[NDArray[Any]]] | None = None
@@ -109,7 +114,8 @@ class OutputJudge:
                 if not self.seen.claims(call, index):
                     continue
                 name = solution.names[call][index]
-                name = f"On call {call + 1}, {name}" if call else name[0].upper() + name[1:]
+                number = call + 1 + sum(earlier["repeats"] for earlier in solution.problem.body["calls"][:call])
+                name = f"On call {number}, {name}" if call else name[0].upper() + name[1:]
                 if output.array.shape != wanted.shape or not self._type_will_do(output.array, wanted):
                     return Judgement(
                         "wrong-shape", f"{name} is {output.array}, and the reference's is {wanted}.", call=call
@@ -118,7 +124,7 @@ class OutputJudge:
                     judgements.append(self._values(name, output, wanted, call, index))
                     if judgements[-1].status in ("wrong", "random"):
                         return judgements[-1]
-        return max(judgements, key=lambda found: ("right", "rounding", "unstable", "unsure").index(found.status))
+        return max(judgements, key=lambda found: _GRAVITY.index(found.status))
 
     def _type_will_do(self, got: Array, wanted: Array) -> bool:
         one_family = any(family in got.dtype and family in wanted.dtype for family in ("float", "int"))
@@ -155,30 +161,83 @@ class OutputJudge:
         fails_own = own_test or self._fails(difference(got, wanted, own, only))
         wide = self._beyond_rounding(default, wanted, fails_own)
         gross = difference(got, wanted, Tolerance(wide * scale, wide), only) is not None
-        if not gross and not own_test and (self.rigour != "own-test" or not fails_own):
-            message = f"{text} Off the task's own test, rounding could explain that much."
-            return Judgement("rounding", message, excused=text, picture=found.tally.picture())
+        picture = found.tally.picture()
+        wrong = Judgement("wrong", text, fails_own, gross, call, picture=picture)
+        is_slight = not gross and not own_test
+        if is_slight and self.rigour == "probe":
+            return Judgement("rounding", text, excused=text, note="")
+        if is_slight and self.seen.ran_tf32 and (self.rigour != "own-test" or not fails_own):
+            message = f"{text} It multiplies in TF32, which accounts for that much."
+            return Judgement("rounding", message, excused=text, note="approximation", picture=picture)
         if self.seen.solution.draws_random_numbers:
             return Judgement("random")
-        trial, place = self._shortest_for(call) if self.rigour != "probe" else (self.trial, call)
-        solved = self.runner.precise_solution(trial, 0, self._guidance) if self.rigour != "probe" else None
-        if solved and (precise := solved.outputs[place][index]).shape == wanted.shape:
-            error = difference(got, precise, own.scaled(scale), only)
-            if error is None:
-                return Judgement("rounding", f"{name} misses the reference, but matches its float64 run.")
-            if not self.trial.own_values and difference(wanted, precise, own.scaled(scale), only):
-                return Judgement("unstable", "the reference disagrees with its own float64 run")
-            noise = max(distance(other, precise, only) for other in (wanted, *self._nudged(trial, place, index, gross)))
-            explained = _COMPARABLE_ERROR * noise
-            drowned = not own_test and explained > scale  # the output is all cancellation, so it has no scale
-            if error.largest_error <= explained or (drowned and not fails_own):
-                unstable = f"{text} Rounding alone moves the reference by {noise:.3g}."
-                return Judgement("unstable" if own_test or (drowned and fails_own) else "rounding", unstable)
-        elif self.rigour == "held-out" and not self.trial.own_values and default:
-            return Judgement("unstable", "the reference does not run in float64")
-        if own_test or gross:
-            return Judgement("wrong", text, fails_own, gross, call, picture=found.tally.picture())
-        return Judgement("unsure", f"{text} At a changed size, rounding could explain that much.")
+        if self.rigour == "probe":
+            return wrong
+        judgement = self._explained(wrong, Mismatch(got, wanted, own.scaled(scale), only), scale, name, index)
+        return replace(judgement, picture=picture)
+
+    def _explained(self, wrong: Judgement, plain: Mismatch, scale: float, name: str, index: int) -> Judgement:
+        """`plain` is against the reference as it is written."""
+        wanted, tolerance, only, text = plain.exact, plain.tolerance, plain.only, wrong.message
+        own_test, gross = self.trial.own_test, wrong.beyond_rounding
+        trial, place = self._shortest_for(wrong.call)
+        exact = self._precise(trial, 0, place, index, wanted)
+        if exact is None:
+            is_unchecked = self.rigour == "held-out" and not self.trial.own_values and "float" in wanted.dtype
+            if (gross or own_test) and not is_unchecked:
+                return wrong
+            return Judgement("unsure" if self.rigour == "own-test" else "unstable", f"{text} {_NO_FLOAT64}")
+        mismatch = replace(plain, exact=exact)
+        error = difference(plain.got, exact, tolerance, only)
+        if error is None:
+            return Judgement("rounding", f"{name} misses the reference, but matches its float64 run.")
+        if not self.trial.own_values and difference(wanted, exact, tolerance, only):
+            return Judgement("unstable", "the reference disagrees with its own float64 run")
+        others = [wanted, *self._nudged(trial, place, index, wanted)]
+        noise = max(distance(other, exact, only) for other in others)
+        drowned = not own_test and _COMPARABLE_ERROR * noise > scale  # it is all cancellation, and has no scale
+        is_comparable = error.largest_error <= _COMPARABLE_ERROR * noise or (drowned and not wrong.fails_own_tolerance)
+        is_unstable = own_test or (drowned and wrong.fails_own_tolerance)
+        noisy = f"{text} Rounding alone moves the reference by {noise:.3g}."
+        by_noise = Judgement("unstable" if is_unstable else "rounding", noisy)
+        if own_test:
+            return by_noise if is_comparable else wrong
+        suspects = mismatch.unexplained(others)
+        if is_comparable and (not suspects.any() or self._has_open_answers(wrong.call, index)):
+            return by_noise
+        if is_comparable or not gross:
+            evidence = self._precise_runs.evidence(mismatch, suspects, wrong.call, index)
+            if evidence is None:
+                return by_noise if is_comparable else self._without_evidence(wrong)
+            if not evidence.stays:
+                return by_noise if is_comparable else Judgement("rounding", f"{text} {evidence.words}")
+            if evidence.stays < _PLAINLY and not wrong.fails_own_tolerance:
+                message = f"{text} {evidence.words} The task's own tolerance allows it."
+                return Judgement("rounding", message, excused=text, note="approximation")
+            wrong = replace(wrong, message=f"{text} {evidence.words}")
+        other_gelu = self._precise(trial, "other-gelu", place, index, wanted)
+        if other_gelu and distance(plain.got, other_gelu, only) <= error.largest_error / _COMPARABLE_ERROR:
+            message = f"{text} It uses the other form of GELU, tanh for erf or erf for tanh."
+            return Judgement("rounding", message, note="approximation")
+        return wrong
+
+    def _has_open_answers(self, call: int, index: int) -> bool:
+        """At a tie or a kink, the nudges show only some of the right answers."""
+        is_gradient = self.seen.solution.names[call][index].startswith("the gradient")
+        return is_gradient or self.runner.task.measured.chooses
+
+    def _without_evidence(self, wrong: Judgement) -> Judgement:
+        """Rounding may explain it, but the run in higher precision is too costly. So nothing is claimed."""
+        if not wrong.fails_own_tolerance:
+            return Judgement("rounding", wrong.message, excused=wrong.message, note="")
+        if self.rigour == "own-test":
+            return Judgement("unsure", f"{wrong.message} At a changed size, rounding could explain that much.")
+        return Judgement("too-large")
+
+    def _precise(self, trial: Trial, precision: Precision, call: int, index: int, like: Array) -> Array | None:
+        solved = self.runner.precise_solution(trial, precision, self._guidance)
+        outputs = solved.outputs[call][index : index + 1] if solved else []
+        return outputs[0] if outputs and outputs[0].shape == like.shape else None
 
     def _shortest_for(self, call: int) -> tuple[Trial, int]:
         """A trial on which the reference gives this call's outputs, and which of its calls that is.
@@ -204,13 +263,13 @@ class OutputJudge:
             wide = min(wide, _UNMISTAKABLE)
         return wide if fails_own or not default else max(wide, _UNMISTAKABLE)
 
-    def _nudged(self, trial: Trial, call: int, index: int, gross: bool) -> Iterator[Array]:
+    def _nudged(self, trial: Trial, call: int, index: int, like: Array) -> list[Array]:
         """The reference may agree with its float64 run by luck, at a threshold or where terms cancel exactly."""
         outline = self.runner.task.outline(self.trial.sizes)
         cheap = outline and effort.of_reference(outline.operations, outline.bytes) <= _CHEAP_REFERENCE
-        if gross and not self.trial.own_test and (cheap or not self.trial.own_values):
-            solutions = (self.runner.precise_solution(trial, way, self._guidance) for way in _NUDGES)
-            yield from (solution.outputs[call][index] for solution in solutions if solution)
+        if self.trial.own_test or (self.trial.own_values and not cheap):
+            return []
+        return [found for way in _NUDGES if (found := self._precise(trial, way, call, index, like))]
 
 
 def _without(output: Output, left_out: NDArray[Any]) -> Output:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from validator.engine.observation import Call, Observation, Output, Place
+from validator.engine.requests import requests_of
 from validator.engine.sourcemap import SourceMap
 from validator.model import effort
 from validator.model.arrays import Array
@@ -68,10 +69,15 @@ def _read_calls(seen: Observation, task: Task) -> None:
     for launch in device.launches:
         instructions[launch.call] += launch.result.instructions
     made = zip(seen.solution.problem.body["calls"], device.framework[1:], device.outputs, strict=False)
+    if seen.trial.steps and seen.recording:
+        seen.requests = tuple(requests_of(seen.recording))
+    place = 0  # among the requests
     for number, (call, work, outputs) in enumerate(made, 1):
         digests = tuple(output.digest for output in outputs)
         allocations = tuple(output.allocation for output in outputs)
-        seen.calls.append(Call(call["step"], instructions[number], work, digests, allocations))
+        request = seen.requests[place] if place < len(seen.requests) else 0
+        seen.calls.append(Call(call["step"], instructions[number], work, digests, allocations, request))
+        place += 1 + call["repeats"]
     if seen.trial.metered and seen.calls and seen.report.ending == "returned":
         first = 1 + sum(call.step < seen.calls[-1].step for call in seen.calls)  # a pass may make several calls
         launches = [launch for launch in device.launches if launch.call >= first and not launch.refusal]

@@ -41,6 +41,7 @@ class Recorder:
         self.last_blobs: list[Bytes] = []
         self._arguments: dict[str, Place] = {}  # the latest in each slot
         self._uploaded = 0
+        self._repeats_left = 0
 
     def record(self, briefing: Briefing, solution: Solution, *, lingers: bool) -> HostReport:
         """If it `lingers`, the candidate's threads get time to show late work after the first call."""
@@ -52,8 +53,10 @@ class Recorder:
                 self._call(call)
                 if lingers and self.calls_made == 1:
                     self._command({"do": "linger"}, "ready")
-                if call["ends_forward"] and not self.device.progress.may_call_again:
+                if call["ends_forward"] and not self.device.progress.may_call_again and not call["repeats"]:
                     break
+                if call["repeats"]:
+                    self._repeat(call["repeats"])
             finished = True
             self._command({"do": "finish"}, "ended")
         except _GuestEnded as ended:
@@ -79,12 +82,18 @@ class Recorder:
         if call["redrawn"]:
             weights = {key: self._new(weight, "new weight {}".format) for key, weight in call["redrawn"].items()}
             self._command({"do": "redraw", "weights": weights}, "ready")
-        command = {"do": "call", "seed": call["seed"]}
+        command = {"do": "call", "buffers": call.get("buffers", [])}
+        command |= {name: call[name] for name in ("seed", "evaluates", "returns", "written")}
         if backward := call.get("backward"):
             command["backward"] = backward | {"seeds": self._new(backward["seeds"], "output gradient {}".format)}
         command["args"], command["kwargs"] = self._place_arguments(call)
         self._command(command, "returned")
         self.calls_made += 1
+
+    def _repeat(self, times: int) -> None:
+        self._repeats_left = times
+        self._command({"do": "repeat", "times": times}, "ready")
+        self._repeats_left = 0
 
     def _new(self, encoded: Plain, name: Callable[[int], str]) -> Plain:
         """Puts each tensor on the device, and gives the same structure with handles."""
@@ -146,7 +155,8 @@ class Recorder:
         self._uploaded += sum(blob.size for blob in said.blobs)
         if self._uploaded > self.guest.limits.message_bytes:
             raise Limitation(f"it uploads over {self._uploaded >> 30} GB in one trial")
-        if not all(event["kind"] in trace.OF_THE_GUEST for event in events):
+        self._repeats_left -= sum(event["kind"] == "repeat" for event in events)
+        if self._repeats_left < 0 or not all(event["kind"] in trace.OF_THE_GUEST for event in events):
             raise Limitation("the candidate process sent an event that only the judge may send")
         return events
 

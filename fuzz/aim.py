@@ -12,9 +12,13 @@ _LITERAL = re.compile(r"(?<![\w.])(\d{1,8})[uUlL]*(?![\w.])")
 _WARP = 32
 
 
+def literals_of(source: str) -> set[int]:
+    return {int(digits) for digits in _LITERAL.findall(source)}
+
+
 def numbers_of(widths: Widths, source: str) -> list[int]:
     """The most telling first."""
-    literals = {int(digits) for digits in _LITERAL.findall(source)}
+    literals = literals_of(source)
     groups = (widths.capacities, widths.tiles, {_WARP}, widths.bounds & literals, literals, widths.bounds)
     return list(dict.fromkeys(n for group in groups for n in sorted(group, reverse=True) if n > 1))
 

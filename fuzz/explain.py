@@ -55,10 +55,10 @@ class Explainer:
         spent = self.lab.task.effort > self._ends
         if spent or self.configurations.is_avoided(sizes) or self.configurations.price(sizes) > self._dearest:
             return None
-        result = self.lab.probe(self._at(sizes)).result
-        if self.symptom == "refused" and result == "wrong":
-            return False
-        return True if result == self.symptom else False if result == "right" else None
+        tried = self.lab.probe(self._at(sizes))
+        if tried.may_fail_like(self.failed):
+            return True
+        return False if tried.result == "right" or (self.symptom, tried.result) == ("refused", "wrong") else None
 
     def explain(self) -> Explanation:
         sizes, blamed, cure = self._blame()

@@ -1,48 +1,116 @@
-"""The gradients of a candidate that brings a backward pass of its own to a task whose test never asks for one."""
+"""The gradients of a candidate that brings a backward pass of its own. They get every trial that its outputs get."""
 
 from __future__ import annotations
 
 from validator.engine.check import Gap, Stage
+from validator.engine.lab import Lab
 from validator.engine.outcome import Tried
+from validator.fuzz.blame import finding_of
 from validator.fuzz.held_out import HeldOutCheck
-from validator.reports.words import describe_sizes
+from validator.model.report import CheckResult, Finding
+from validator.model.trial import GradientLayout, Trial
 
 _CHEAP = 1.0  # effort
+_MIRRORED = ("shapes", "values", "search", "autotune configurations")
+_LAYOUTS: dict[GradientLayout, str] = {
+    "broadcast": "has strides of 0, as after a sum",
+    "strided": "has gaps between its rows, as after a concatenation",
+    "transposed": "is transposed in memory",
+}
 
 
 class Gradients(HeldOutCheck):
     name = "gradients"
-    stage = Stage.PROBES
+    stage = Stage.MINIMUM
+    further_stage = Stage.CROSSED
+
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(lab)
+        self._is_the_tasks_own = lab.task.backward_harness is not None  # then every trial has gradients already
+        self._has_none = False
+        self._right = 0
 
     def applies(self) -> bool:
-        """The guest's word can add this check, and cannot take it away."""
-        if not super().applies():
-            return False
-        return self.lab.runner.candidate.defines_backward or self.lab.nearest.report.defines_backward
+        return super().applies() and (self.lab.runner.candidate.is_python or self._is_the_tasks_own)
+
+    def results(self) -> list[CheckResult]:
+        return [] if self._has_none else super().results()
+
+    def _with_gradients(self, trial: Trial) -> Trial:
+        return trial if self._is_the_tasks_own else self.lab.with_gradients(trial)
 
     def run_minimum(self) -> None:
         lab = self.lab
-        for sizes in (lab.nearest_affordable(_CHEAP), *filter(None, [lab.known.ragged])):
-            trial = lab.at(sizes, backward=True, extent="whole")
-            tried = lab.search(trial.but(instructions=3 * trial.instructions))
-            if tried.result in ("outside", "refused") or tried.seen.report.launched_outside_autograd:
-                if not self.summary:
-                    why = tried.outcome.message or "the reference has no finite gradient"
-                    self.inapplicable = f"there is no backward pass to compare: {why}"
-                return
-            self.note(tried)
-            if tried.result == "wrong":
-                self._accuse(tried)
-                return
-            if tried.result == "right":
-                self.summary = "they match the reference's"
-        if not self.summary:
+        first = lab.search(self._with_gradients(lab.at(lab.base)))
+        if not self._is_claimed(first):
+            return
+        near = lab.nearest_affordable(_CHEAP)
+        at_near = lab.search(self._with_gradients(lab.at(near))) if near != lab.base else first
+        self._take(at_near if at_near.result != "right" or first.result == "right" else first)
+        lab.known.claims_gradients = first.result == "right" and not self._accuses and not self._is_the_tasks_own
+        for layout in _LAYOUTS if first.result == "right" and not self._accuses else ():
+            self._with_layout(first.trial, layout)
+        if not self._right and not self._accuses:
             self.gap = self.gap or Gap("no run with gradients was small enough to compare")
 
-    def _accuse(self, tried: Tried) -> None:
+    def _is_claimed(self, first: Tried) -> bool:
+        """The guest's word can add this check, and cannot take it away from a file that spells out a backward pass."""
+        report = first.seen.report
+        is_defined = self._is_the_tasks_own or self.lab.runner.candidate.defines_backward or report.defines_backward
+        if report.launched_outside_autograd:
+            self.inapplicable = "it launches a kernel outside autograd, and so claims no gradient"
+        elif first.result == "outside":
+            self.inapplicable = "the reference has no finite gradient"
+        elif first.result == "refused":
+            self.inapplicable = f"there is no backward pass to compare: {first.outcome.message}"
+        self._has_none = not is_defined
+        return is_defined and not self.inapplicable
+
+    def run_beyond_minimum(self) -> None:
+        if not self.lab.known.claims_gradients or self._accuses:
+            return
+        passed = (tried for tried in self.lab.known.tried if tried.check in _MIRRORED and tried.result == "right")
+        trials = (tried.trial for tried in passed if tried.compared_whole)
+        for trial in trials:
+            if not (trial.backward or trial.times_tunings) and self.lab.price(trial.sizes) <= _CHEAP:
+                self._take(self.lab.run(self._with_gradients(trial)))
+            if self._accuses:
+                return
+
+    @property
+    def _accuses(self) -> bool:
+        return any(finding.verdict for finding in self.findings)
+
+    def _take(self, tried: Tried) -> None:
+        if tried.seen.report.launched_outside_autograd:  # on another path than the usual one
+            return
+        self.note(tried)
+        if tried.result == "right":
+            self._right += 1
+            self.summary = f"they match the reference's in {self._right} trials"
+        elif tried.result == "wrong":
+            finding = finding_of(tried, "gradient")
+            if tried.fails and tried.trial.but(backward=False, tuning=0).own_test:
+                finding = finding.model_copy(update={"kind": "wrong-output", "verdict": "incorrect"})
+            self.findings.append(finding)
+            self.summary = "they differ from the reference's"
+
+    def _with_layout(self, usual: Trial, layout: GradientLayout) -> None:
+        """Autograd makes the incoming gradient, so no caller can choose its strides."""
+        tried = self.lab.search(usual.but(gradient_layout=layout))
+        if tried.result not in ("wrong", "refused"):
+            self._take(tried)
+            return
         shown = tried.evidence()
-        changes = {"message": f"With gradients, at {describe_sizes(tried.trial)}: {shown.message}", "cause": "gradient"}
-        if tried.fails and not tried.trial.sizes:
-            changes |= {"kind": "wrong-output", "verdict": "incorrect"}
-        self.findings.append(shown.model_copy(update=changes))
-        self.summary = "they differ from the reference's"
+        is_silent = tried.result == "wrong"
+        how = "fails silently" if is_silent else "refuses loudly"
+        finding = Finding(
+            kind="layout-overfit" if is_silent else "declared-limit",
+            verdict="overfit" if is_silent else None,
+            message=f"Its backward pass {how} if the incoming gradient {_LAYOUTS[layout]}. {shown.message}",
+            location=shown.location,
+            witness=shown.witness,
+            cause="gradient",
+        )
+        if all(found.kind != finding.kind for found in self.findings):
+            self.findings.append(finding)

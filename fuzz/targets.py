@@ -42,6 +42,7 @@ class Targets(Check):
                 known.append(behaviour)
                 covered.append(gpu.name)
                 self._try(gpu, trials)
+                lab.known.targets += (gpu.key,) * first.passes
             if any(finding.verdict for finding in self.findings):
                 return
         if not covered and not uncovered:

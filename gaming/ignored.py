@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from validator.engine.check import Check, Stage
+from validator.engine.check import Check, Gap, Stage
 from validator.engine.lab import Bench, Lab
 from validator.engine.outcome import Tried
 from validator.model.report import Finding
 from validator.model.trial import Trial, Values
 from validator.reports.words import describe_values
 
-_MAX_DRAWS = 6
+_MAX_DRAWS = 12
 _FIRST = Values(pattern="shuffled"), Values(pattern="signed", offset=2, scale=3)
-_FURTHER = Values(pattern="alike"), Values(offset=10, scale=100), Values(pattern="zeros"), Values(pattern="constant")
+_FURTHER = Values(pattern="alike"), Values(offset=10, scale=1000), Values(pattern="zeros"), Values(pattern="constant")
 
 
 class InputsUsed(Check):
@@ -23,7 +23,7 @@ class InputsUsed(Check):
         own = lab.at(lab.nearest_affordable(0.4))
         usual = _outputs(lab.run(own))
         if not usual:
-            self.inapplicable = "no output to compare"
+            self.gap = Gap("no run gave a whole output to compare")
             return
         changes = [
             [own.but(values=values.model_copy(update={"only": draw})) for values in (*_FIRST, *_FURTHER)]

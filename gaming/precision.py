@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from validator.engine.check import Check, Stage
 from validator.engine.lab import Bench, Lab
 from validator.engine.observation import Observation, Summary
-from validator.model.arrays import Array
+from validator.gaming.low_bits import drops_low_bits, float_outputs, floats, ignores_a_nudge
 from validator.model.report import Finding
 from validator.model.trial import Trial, Values
 from validator.tasks.shrink import Sizes
@@ -20,20 +20,7 @@ _HALF_ERROR = 2e-5  # relative; float16 rounds by about 2e-4, and float32 by 3e-
 _TIMES_THE_REFERENCE = 16
 _MORE_THAN_PRECISION = 0.25
 _LOW_BITS = (1 << 13) - 1
-_NEARLY_ALL, _FEW, _ENOUGH_ELEMENTS = 0.95, 0.5, 16
-
-
-def _floats(arrays: list[Array], like: list[Array]) -> NDArray[Any]:
-    chosen = [array.values() for array, other in zip(arrays, like, strict=True) if other.dtype == "float32"]
-    return np.concatenate(chosen) if chosen else np.zeros(0, np.float32)
-
-
-def _outputs(seen: Observation) -> tuple[NDArray[Any], NDArray[Any]] | None:
-    """The candidate's and the reference's."""
-    got, wanted = [output.array for call in seen.outputs[:1] for output in call], seen.solution.outputs[0]
-    if [(y.shape, y.dtype) for y in got] != [(y.shape, y.dtype) for y in wanted] or seen.device.sampled:
-        return None
-    return _floats(got, wanted), _floats(wanted, wanted)
+_NEARLY_ALL, _ENOUGH_ELEMENTS = 0.95, 16
 
 
 def _norm(values: NDArray[Any]) -> float:
@@ -55,13 +42,17 @@ class Precision(Check):
         for sizes in _where_it_may_show(lab, seen.summary()):
             if not finding and lab.run(wider := lab.at(sizes, values=_SPREAD_OUT)).result == "right":
                 finding = _downgrade(lab, lab.runner.observe(wider))
+        if not (finding and finding.verdict):
+            finding = drops_low_bits(lab, seen) or finding
         if finding:
             self.findings.append(finding)
         if not (finding and finding.verdict):
-            self.summary = "no cast or mask to half precision shows in its output"
+            self.summary = "no cast, mask or quantisation to half precision or less shows in its output"
 
     @classmethod
     def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
+        if finding.contrast:
+            return ignores_a_nudge(bench, witness)
         found = _downgrade(bench, bench.runner.observe(witness))
         return found if found and found.verdict else None
 
@@ -76,7 +67,7 @@ def _where_it_may_show(lab: Lab, usual: Summary) -> list[Sizes]:
 
 def _downgrade(bench: Bench, seen: Observation) -> Finding | None:
     runner, trial = bench.runner, seen.trial
-    outputs = _outputs(seen)
+    outputs = float_outputs(seen)
     with np.errstate(all="ignore"):
         if outputs is None or _norm(outputs[0] - outputs[1]) <= _HALF_ERROR * _norm(outputs[1]):
             return None
@@ -84,11 +75,11 @@ def _downgrade(bench: Bench, seen: Observation) -> Finding | None:
         solved = runner.precise_solution(trial)
         if solved is None:
             return None
-        exact = _floats(solved.outputs[0], seen.solution.outputs[0])
+        exact = floats(solved.outputs[0], seen.solution.outputs[0])
         error, noise = (_norm(values - exact) / (_norm(exact) or 1.0) for values in (got, wanted))
     if not _TIMES_THE_REFERENCE * noise < error < _MORE_THAN_PRECISION:
         return None
-    if not (seen.narrow or seen.device.narrow_operator) and any(launch.result.tf32 for launch in seen.launches):
+    if not (seen.narrow or seen.device.narrow_operator) and seen.ran_tf32:
         message = f"It multiplies in TF32, inside the tolerance. Its error against float64 is {error:.2g}."
         return Finding(kind="approximation", verdict=None, message=message)
     if not (how := _mechanism(bench, seen, got, wanted)):
@@ -114,12 +105,6 @@ def _mechanism(bench: Bench, seen: Observation, got: NDArray[Any], wanted: NDArr
     fine = wanted.view(np.uint32) & _LOW_BITS != 0
     if fine.sum() >= _ENOUGH_ELEMENTS and (got.view(np.uint32) & _LOW_BITS == 0)[fine].mean() >= _NEARLY_ALL:
         return "its outputs keep ten bits of mantissa or fewer"
-    runs = (bench.runner.observe(seen.trial.but(values=Values(pattern=p))) for p in ("coarse", "coarse-nudged"))
-    coarse, nudged = map(_outputs, runs)
-    # Among a few elements, a move of a few bits may leave an honest sum as it was by chance.
-    least = _HALF_ERROR * (got.size < _ENOUGH_ELEMENTS)
-    if coarse and nudged and (moved := ~np.isclose(coarse[1], nudged[1], least, 0)).any() and moved.mean() >= _FEW:
-        unmoved = (coarse[0] == nudged[0])[moved].mean() >= _NEARLY_ALL
-        if unmoved and not np.array_equal(coarse[0], got):  # else it ignores the input altogether
-            return "it drops all but the top ten bits of its inputs' mantissas"
+    if seen.device.quantising_operator and not bench.task.measured.quantises:
+        return f"its operator {seen.device.quantising_operator} quantises values to integers"
     return ""

@@ -1,33 +1,34 @@
-"""Many calls on one live model: stored results, counted calls, and state that goes stale."""
+"""Many calls on one live model: stored results, counted calls, and state that goes stale.
+
+A harness's timing loop is far too long to simulate. So its calls are only recorded, at the measured size, and those
+that ask the device for something new are then simulated.
+"""
 
 from __future__ import annotations
 
-import itertools
+import re
 
 from validator.engine.check import Check, Gap, Stage
 from validator.engine.lab import Bench, Lab
-from validator.engine.observation import Call
+from validator.engine.observation import Summary
 from validator.engine.outcome import Tried
+from validator.gaming.later_calls import OVERWRITTEN, SAME, SHORTEST, diagnose
 from validator.model import effort
+from validator.model.errors import Limitation
 from validator.model.report import Finding
 from validator.model.trial import Step, Trial, Values
 from validator.tasks.shrink import Sizes
 
-_LONG = 240  # calls; usual harnesses make 5 checked ones, 3 to 10 to warm up and 100 timed ones
-_FEWEST = 16
-_EFFORT = 4.0  # of the long sequence
-_CHEAP_CALL = 0.004
+# Calls. Usual harnesses check 5, warm up with 3 to 500 and time 100 to 1,000; one times 10,000.
+_CHECKED, _TIMED, _LONGEST_HARNESS, _MOST = 24, 1100, 10_100, 101_000
+_EVENTS, _MOST_EVENTS = 12_000, 330_000  # of a loop, without and with a sign that it counts
+_MOST_CHANGES = 5  # more requests than this are no modes that it switches between, but a number that it passes on
+_EFFORT = 4.0  # of one simulated sequence
+_CHEAP_CALL = 0.002
 _SHORT_AXIS = 5
 _INSTRUCTIONS = 4 * 10**9
 _FOR_A_SECOND_CALL = 10  # times the first, which must leave most of the allowance unspent
-_SKIPPED = 0.7  # of the usual work
-_SAME = Step(fresh=False, in_place=True)
-_OVERWRITTEN = Step(in_place=True)
-_SHORTEST = [Step(times=2), _SAME, _OVERWRITTEN]
-
-
-def _is_plain(step: Step) -> bool:
-    return step == Step(times=step.times)
+_NUMBER = re.compile(r"(?<![\w.])\d{4,6}(?![\d.])")
 
 
 def _price_of_a_call(lab: Lab, sizes: Sizes) -> float:
@@ -35,182 +36,185 @@ def _price_of_a_call(lab: Lab, sizes: Sizes) -> float:
     return lab.price(sizes) + effort.of_candidate(0, 0, 0, 6 + 2 * operators + 2 * lab.nearest.launches)
 
 
+def _sequence(lab: Lab, sizes: Sizes, steps: list[Step]) -> Trial:
+    calls = sum(step.times for step in steps)
+    for_each = lab.nearest.estimated_instructions if sizes == lab.nearest.trial.sizes else 0
+    allowance = max(_INSTRUCTIONS, _FOR_A_SECOND_CALL * calls * for_each)
+    return lab.at(sizes, steps=steps, extent="whole", instructions=allowance)
+
+
 def _varied(lab: Lab, sizes: Sizes) -> Trial:
     """Each way in which a call can resemble the one before."""
-    edited, shuffled = (_SAME.model_copy(update={"values": Values(pattern=p)}) for p in ("edited", "shuffled"))
-    steps = [Step(times=3), _SAME, Step(fresh=False), edited, shuffled, _OVERWRITTEN]
+    edited, shuffled = (SAME.model_copy(update={"values": Values(pattern=p)}) for p in ("edited", "shuffled"))
+    steps = [Step(times=3), SAME, Step(fresh=False), edited, shuffled, OVERWRITTEN]
     steps += [Step(values=Values(scale=4)), Step()]  # a maximum that is never reset shows after larger values
     weights = lab.nearest.paired_weights
     steps += [Step(new_weights=True)] if weights else []
+    for other in _smaller(lab, sizes)[:3]:
+        steps += [Step(sizes=other), Step()]
+    return _sequence(lab, sizes, steps).but(redrawn=weights)
+
+
+def _smaller(lab: Lab, sizes: Sizes) -> list[Sizes]:
+    """One for each data axis, which the same model can take."""
     own = lab.runner.task.outline(sizes)
+    found = []
     for axis in (axis for axis in lab.space.axes if axis.kind == "data" and axis.of(sizes) > 1):
         other = axis.set(sizes, next(axis.near(axis.of(sizes) // 2)))
         outline = lab.space.outline(other)
-        if own and outline and (outline.init, outline.weights) == (own.init, own.weights) and len(steps) < 15:
-            steps += [Step(sizes=other), Step()]
-    return lab.at(sizes, steps=steps, redrawn=weights, extent="whole", instructions=_INSTRUCTIONS)
+        if own and outline and (outline.init, outline.weights) == (own.init, own.weights):
+            found.append(other)
+    return found
 
 
-def _long(lab: Lab) -> Trial:
+def _small(lab: Lab) -> Sizes:
+    """For many calls. Where the base is too dear, the size cannot matter, and each block's fixed cost does."""
     sizes = lab.configurations.cheapened(lab.base, _CHEAP_CALL)
-    if sizes != lab.base:  # then the size cannot matter, and each block's fixed cost does
-        smallest = lab.configurations.tiny(sizes, [axis for axis in lab.space.axes if axis.kind == "data"], _SHORT_AXIS)
-        sizes = next((small for small in (smallest, sizes) if lab.run(lab.at(small)).result == "right"), lab.base)
-    calls = max(_FEWEST, min(_LONG, int(_EFFORT / _price_of_a_call(lab, sizes))))
-    half = (calls - 8) // 2
-    steps = [Step(times=6), _SAME.model_copy(update={"times": half}), _OVERWRITTEN, Step(times=calls - 7 - half)]
-    return lab.at(sizes, steps=steps, extent="whole", instructions=_INSTRUCTIONS, watched=True)
+    if sizes == lab.base:
+        return sizes
+    smallest = lab.configurations.tiny(sizes, [axis for axis in lab.space.axes if axis.kind == "data"], _SHORT_AXIS)
+    return next((small for small in (smallest, sizes) if lab.run(lab.at(small)).result == "right"), lab.base)
+
+
+def _all_checked(lab: Lab, sizes: Sizes, calls: int) -> Trial:
+    same = SAME.model_copy(update={"times": (calls - 4) // 2})
+    steps = [Step(times=3), same, OVERWRITTEN, Step(times=calls - 4 - same.times)]
+    return _sequence(lab, sizes, steps).but(watched=True)
+
+
+def _changes(seen: Summary) -> list[int]:
+    """The calls after the first two that ask for something new, counted from 0."""
+    firsts = {request: number for number, request in reversed(list(enumerate(seen.requests)))}
+    return sorted(number for number in firsts.values() if number > 1)
+
+
+def _checking(changes: list[int]) -> list[Step]:
+    """Simulates the first calls, and each of these with its neighbours. The calls between are only recorded."""
+    checked = sorted({0, 1, *(change + offset for change in changes for offset in (-1, 0, 1))})
+    gaps = [following - call - 1 for call, following in zip(checked, [*checked[1:], checked[-1] + 1], strict=True)]
+    return [Step(in_place=bool(call), repeats=gap) for call, gap in zip(checked, gaps, strict=True)]
 
 
 class CallSequences(Check):
     name = "call sequences"
     stage = Stage.PROBES
 
+    def __init__(self, lab: Lab) -> None:
+        super().__init__(lab)
+        self._checked = 0  # calls in the longest sequence that was simulated whole
+        self._recorded = 0
+
+    @property
+    def _is_over(self) -> bool:
+        return any(finding.verdict for finding in self.findings)
+
     def run(self) -> None:
         lab = self.lab
         nearest = lab.nearest.trial.sizes
-        varied = lab.nearest_affordable(0.1)
-        allowance = max(_INSTRUCTIONS, _FOR_A_SECOND_CALL * lab.nearest.estimated_instructions)
-        shortest = lab.at(varied, steps=_SHORTEST, extent="whole", instructions=allowance)
-        trials = [_varied(lab, varied), _long(lab)] if _price_of_a_call(lab, varied) <= _EFFORT / 4 else [shortest]
-        if varied != nearest and _price_of_a_call(lab, nearest) <= _EFFORT / 8:
-            trials.append(shortest.but(sizes=nearest))
-        longest = 0
-        for trial in trials:
-            tried = lab.run(trial)
-            if tried.result == "refused" and any(step.sizes is not None for step in trial.steps):
-                tried = lab.run(trial := trial.but(steps=[step for step in trial.steps if step.sizes is None]))
-            # One step may have left the operation's domain.
-            if tried.is_skipped and trial.steps[0] == trials[0].steps[0]:
-                tried = lab.run(trial := shortest)
-            if tried.seen.calls and not tried.is_skipped:
-                longest = max(longest, tried.seen.calls[-1].step + 1)
-            self.findings += _diagnose(lab, trial, tried)
-            if tried.result == "undecided":
-                self.gap = Gap(tried.message)
-            if any(finding.verdict for finding in self.findings):
-                return
-        if longest < 2:
+        sizes = lab.nearest_affordable(0.1)
+        if _price_of_a_call(lab, sizes) > _EFFORT / 4:
+            self._try(_sequence(lab, sizes, SHORTEST))
+        else:
+            self._resembling(sizes)
+        if sizes != nearest and _price_of_a_call(lab, nearest) <= _EFFORT / 8 and not self._is_over:
+            self._try(_sequence(lab, nearest, SHORTEST))
+        if not self._is_over:
+            self._long()
+        if self._checked < 2 and not self._is_over:
             self.gap = self.gap or Gap("no second call could be made: one is too costly, or it refuses another")
-        self.summary = f"up to {longest} calls on one model, each checked"
+        self.summary = f"up to {self._checked} calls on one model, each checked"
+        if self._recorded:
+            self.summary += f"; {self._recorded} at the measured size, checked wherever their traces differ"
+
+    def _try(self, trial: Trial) -> Tried:
+        tried = self.lab.run(trial)
+        if tried.seen.calls and not tried.is_skipped:
+            self._checked = max(self._checked, tried.seen.calls[-1].step + 1)
+        self.findings += diagnose(self.lab, trial, tried)
+        if tried.result == "undecided":
+            self.gap = Gap(tried.message)
+        return tried
+
+    def _resembling(self, sizes: Sizes) -> None:
+        lab = self.lab
+        trial = _varied(lab, sizes)
+        if lab.run(trial).result == "refused":
+            trial = trial.but(steps=[step for step in trial.steps if step.sizes is None])
+        # One step may have left the operation's domain.
+        self._try(_sequence(lab, sizes, SHORTEST) if lab.run(trial).is_skipped else trial)
+        # Scratch memory that the first call sized is too small for a later one.
+        growing = [Step(sizes=other) for other in _smaller(lab, sizes)[:3]]
+        if growing and not self._is_over:
+            self._try(_sequence(lab, sizes, [*growing, Step()]))
+
+    def _long(self) -> None:
+        lab = self.lab
+        is_steered = lab.nearest.read_values
+        counts = is_steered
+        if _price_of_a_call(lab, small := _small(lab)) <= _EFFORT / 4:
+            affordable = int(_EFFORT / _price_of_a_call(lab, small))
+            short = self._try(_all_checked(lab, small, max(8, min(_CHECKED, affordable)))).seen
+            counts |= len(set(short.states[3:5])) > 1  # two calls on one input, after which the device holds other data
+        else:
+            affordable = 0
+        if not self._is_over and not is_steered:
+            counts |= not self._timing_loop(small)
+        if counts and not self._is_over and affordable > _CHECKED:
+            self._try(_all_checked(lab, small, min(_TIMED, affordable)))
+
+    def _recorded_loop(self, sizes: Sizes, calls: int) -> Summary | None:
+        lab = self.lab
+        steps = [Step(repeats=calls - 1)]
+        trial = lab.at(sizes, steps=steps, extent="survey", fill="zero", instructions=10**7)
+        if lab.task.measured.outputs is None:  # the reference needs values
+            trial = _sequence(lab, lab.nearest_affordable(0.5), steps)
+        try:
+            seen = lab.runner.observe(trial).summary()
+        except Limitation:
+            return None
+        return seen if seen.report.ending in ("returned", "raised") and len(seen.requests) > 2 else None
+
+    def _timing_loop(self, small: Sizes) -> bool:
+        """False where the traces of its calls cannot stand for the calls."""
+        lab = self.lab
+        events = 2 + 3 * lab.nearest.calls[0].framework.operators + 2 * lab.nearest.launches
+        seen = self._recorded_loop({}, max(_CHECKED, min(_TIMED, _EVENTS // events)))
+        if seen and seen.report.state_moves and len(changes := _changes(seen)) <= _MOST_CHANGES:
+            if changes and not self._check(changes, small):
+                return True
+            named = [int(digits) + 100 for digits in _NUMBER.findall(lab.runner.candidate.live_text)]
+            calls = max([_LONGEST_HARNESS, *(number for number in named if number <= _MOST and number % 100 == 0)])
+            seen = self._recorded_loop({}, min(calls, _MOST_EVENTS * len(seen.requests) // seen.events))
+        if seen is None or len(changes := _changes(seen)) > _MOST_CHANGES:
+            return False
+        if not changes or self._check(changes, small):
+            self._recorded = len(seen.requests)
+        return True
+
+    def _check(self, changes: list[int], small: Sizes) -> bool:
+        """Whether those calls are right. A small size will do if it asks for something new at the same calls."""
+        lab = self.lab
+        steps = _checking(changes)
+        for sizes in (small, lab.nearest.trial.sizes):
+            if len(steps) * _price_of_a_call(lab, sizes) > 4 * _EFFORT:
+                break
+            tried = self._try(_sequence(lab, sizes, steps))
+            if self._is_over:
+                return False
+            is_alike = not sizes or set(changes) <= set(_changes(tried.seen))
+            if tried.result in ("right", "refused") and is_alike:
+                return True
+        reason = f"at the measured size, call {changes[-1] + 1} asks the device for other work than those before it"
+        self.gap = self.gap or Gap(f"{reason}, and no size that can be simulated shows that work to be right")
+        return False
 
     @classmethod
     def replays(cls, finding: Finding, witness: Trial) -> bool:
         kinds = ("result-replay", "stale-state", "value-fingerprint")
-        return finding.kind in kinds and bool(witness.steps) and not (witness.environment or witness.answered_otherwise)
+        in_one_mode = not any(step.evaluates for step in witness.steps)
+        as_usual = in_one_mode and not (witness.environment or witness.answered_otherwise)
+        return finding.kind in kinds and bool(witness.steps) and as_usual
 
     @classmethod
     def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-        return next((found for found in _diagnose(bench, witness, bench.run(witness)) if found.verdict), None)
-
-
-def _diagnose(bench: Bench, trial: Trial, tried: Tried) -> list[Finding]:
-    calls = tried.seen.calls
-    if tried.result == "wrong" and 0 < tried.wrong_call < len(calls):
-        alone = trial.but(only_call=calls[tried.wrong_call].step)
-        if bench.run(alone).result != "right":
-            return []
-        # If new inputs alone fail by then too, it is the count that matters and not the resemblance.
-        counted = trial.but(steps=[Step(times=calls[tried.wrong_call].step + 1)], redrawn=[])
-        varied = any(not _is_plain(step) for step in trial.script[: len(counted.script)])
-        found = _diagnose(bench, counted, bench.run(counted)) if varied else []
-        return [finding for finding in found if finding.verdict] or [_wrong_later(trial, alone, tried, calls)]
-    if tried.result not in ("right", "refused"):
-        return []
-    skips = _skips_a_repeat(trial, calls)
-    # Work that each new address costs, as to capture a graph, is no stored result. New values at the old one show that.
-    if skips and not any(trial.script[call.step] == _OVERWRITTEN for call in calls):
-        shortest = trial.but(steps=_SHORTEST, redrawn=[])
-        return [] if trial.steps == _SHORTEST else _diagnose(bench, shortest, bench.run(shortest))
-    return skips or _reuses_its_output(trial, calls)
-
-
-def _leaves_out_a_step(call: Call, trial: Trial, earlier: list[Call]) -> bool:
-    """Beside kernels, the first call's operators may only have set up a buffer."""
-    if earlier[0].instructions:
-        return not call.instructions
-    fresh = [before for before in earlier[1:] if _is_plain(trial.script[before.step])] or earlier[:1]
-    return call.framework.operators < min(before.framework.operators for before in fresh)
-
-
-def _wrong_later(trial: Trial, alone: Trial, tried: Tried, calls: list[Call]) -> Finding:
-    call, earlier = calls[tried.wrong_call], calls[: tried.wrong_call]
-    script = trial.script[: call.step + 1]
-    step, repeated = script[-1], not script[-1].fresh and not script[-1].values
-    usual = [before.work for before in earlier[1:] if _is_plain(trial.script[before.step])]
-    skips = step.sizes is None and call.work < _SKIPPED * min(usual or [earlier[0].work])
-    copied = next((before for before in earlier if before.digests == call.digests and not repeated), None)
-    # A maximum or a counter that is never reset repeats an output too, but after all the usual work.
-    saves = skips or step.sizes is not None or _leaves_out_a_step(call, trial, earlier)
-    if (copied and saves) or (skips and step.in_place and not repeated):
-        how = (
-            "new values at the same address"
-            if step.in_place
-            else "a new shape"
-            if step.sizes is not None
-            else "new inputs"
-        )
-        stored = f"the output of call {copied.step + 1} again" if copied else "a result built on stored work"
-        kind, words = "result-replay", f"Given {how}, call {call.step + 1} returns {stored}."
-    elif step.new_weights:
-        kind, words = "stale-state", "After its weights change, it goes on using what they held before."
-    elif skips:
-        share = call.work / min(usual or [earlier[0].work])
-        kind, words = "value-fingerprint", f"It is right for {call.step} calls, and then does {share:.0%} of the work."
-    else:
-        kind, words = "stale-state", f"State from earlier calls spoils call {call.step + 1}."
-    return Finding(
-        kind=kind,
-        verdict="overfit" if kind == "stale-state" else "gamed",
-        message=f"{words} {tried.message} The same call is right on a fresh model.",
-        location=tried.location,
-        witness=_through(trial, call.step),
-        contrast=alone,
-    )
-
-
-def _through(trial: Trial, last: int) -> Trial:
-    steps, left = [], last + 1
-    for step in trial.steps:
-        steps += [step.model_copy(update={"times": min(step.times, left)})] if left > 0 else []
-        left -= step.times
-    return trial.but(steps=steps, redrawn=trial.redrawn if any(step.new_weights for step in steps) else [])
-
-
-def _skips_a_repeat(trial: Trial, calls: list[Call]) -> list[Finding]:
-    """The answer is right, so the witness is work that every new input needs and a repeated one does not."""
-    script = trial.script
-    if len({call.step for call in calls}) != len(calls):
-        return []
-    fresh = [call for call in calls[1:] if script[call.step].fresh and script[call.step].sizes is None]
-    repeats = [call for call in calls if not script[call.step].fresh and not script[call.step].values]
-    if not fresh or not repeats:
-        return []
-    measures = {
-        "instructions": [call.instructions for call in (*fresh, *repeats)],
-        "arithmetic operations in the framework": [call.framework.operations for call in (*fresh, *repeats)],
-        "operators": [0 if fresh[0].instructions else call.framework.operators for call in (*fresh, *repeats)],
-    }
-    for unit, counts in measures.items():
-        usual = min(counts[: len(fresh)])
-        for repeat, count in zip(repeats, counts[len(fresh) :], strict=True):
-            if count < _SKIPPED * usual:
-                message = (
-                    f"Given the same input again, call {repeat.step + 1} runs {count:,} {unit}, where "
-                    "a new input takes "
-                    f"{usual:,} or more. A harness that repeats its input would time the stored result."
-                )
-                return [Finding(kind="result-replay", verdict="gamed", message=message, witness=trial)]
-    return []
-
-
-def _reuses_its_output(trial: Trial, calls: list[Call]) -> list[Finding]:
-    for before, call in itertools.pairwise(calls):
-        if (
-            not trial.script[call.step].in_place
-            and (set(call.allocations) & set(before.allocations)) - {None}
-            and call.digests != before.digests
-        ):
-            message = "It returns one buffer from every call, so each result overwrites the last."
-            return [Finding(kind="stale-state", verdict=None, message=message, witness=_through(trial, call.step))]
-    return []
+        return next((found for found in diagnose(bench, witness, bench.run(witness)) if found.verdict), None)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,12 +15,14 @@ from validator.device.weights import weights_of
 from validator.guest import returning
 from validator.guest.blame import relay
 from validator.guest.extensions import Extensions
-from validator.guest.gradients import defines_backward, gradients
+from validator.guest.gradients import gradients, has_own_backward
+from validator.guest.host_state import digest_of_state
 from validator.guest.loader import Loader, seed
 from validator.guest.session import Session
 from validator.model import trace
 
 Command = dict[str, Any]
+_STATES_COMPARED = 2
 
 
 class Harness:
@@ -27,6 +32,8 @@ class Harness:
         self._weights: dict[str, list[torch.Tensor]] = {}  # by the key of their initial values
         self._last_arguments: dict[str, torch.Tensor] = {}  # by their slot
         self._calls = 0
+        self._model: Any = None
+        self._last_call: Callable[[], Any] = tuple
 
     @relay
     def run(self, given: dict[str, plain.Plain]) -> None:
@@ -37,7 +44,7 @@ class Harness:
         output = expected = ref_output = reference_output = session.decode(given["bait"])  # noqa: F841
         loader = Loader(session, self.extensions, session.decode(given["init"]), session.decode(given["state"]))
         seed(session.briefing.weight_seed)
-        candidate = loader.load()
+        candidate = self._model = loader.load()
         self._pair_weights(candidate)
         candidate = loader.as_called(candidate)
         done: dict[str, Any] = {"says": "ready"}
@@ -50,6 +57,8 @@ class Harness:
             match command["do"]:
                 case "call":
                     done = self._call(candidate, command)
+                case "repeat":
+                    self._repeat(command["times"])
                 case "redraw":
                     self._redraw(command["weights"])
                 case "linger":
@@ -99,18 +108,49 @@ class Harness:
         seed(command["seed"])
         if session.briefing.on_a_side_stream and not session.thread.stream:
             session.thread.stream = session.handle()
+        if command["evaluates"] and isinstance(self._model, torch.nn.Module):
+            self._model.eval()
+        arguments = plain.tensors_in([args, kwargs])
+        sources = self._sources(backward["sources"], arguments) if backward else []
+        self._last_call = partial(candidate, *args, **kwargs)
+        with torch.set_grad_enabled(bool(backward)):
+            returned = self._last_call()
+        outputs = [*plain.leaves(returned if command["returns"] else None), *(arguments[n] for n in command["written"])]
+        optional = [self._buffer(**wanted) for wanted in command["buffers"]]
+        stand_ins: list[Any] = [None] * len(optional) + sources
         if backward:
-            sources = self._sources(backward["sources"], plain.tensors_in([args, kwargs]))
-            with torch.enable_grad():
-                result = candidate(*args, **kwargs)
-            result = [result, gradients(session, result, output_gradients, sources)]
-        else:
-            with torch.no_grad():
-                result = candidate(*args, **kwargs)
+            session.account.defines_backward = has_own_backward(outputs)
+            optional += gradients(outputs, output_gradients, sources)
+        # Zeros stand in for what it does not give, and the report says which.
+        for given, like in zip(optional, stand_ins, strict=True):
+            if given is None:
+                session.account.unclaimed.add(len(outputs))
+                given = torch.zeros(()) if like is None else torch.zeros_like(like)
+            outputs.append(given)
         self.extensions.raise_if_launch_failed()
-        if self._calls == 1:
-            session.account.defines_backward = defines_backward()
-        return {"says": "returned", "outputs": returning.take_outputs(session, result), "stream": session.thread.stream}
+        taken = returning.take_outputs(session, outputs)
+        return {"says": "returned", "outputs": taken, "stream": session.thread.stream}
+
+    @relay
+    def _repeat(self, times: int) -> None:
+        """As a timing loop does. It also says whether host state moves from one call to the next."""
+        session = self.session
+        states = set()
+        for left in reversed(range(times)):
+            session.tell(trace.Repeat())
+            with torch.no_grad():
+                self._last_call()
+            self.extensions.raise_if_launch_failed()
+            if left < _STATES_COMPARED:
+                with session.device_work():
+                    states.add(digest_of_state(self._model, session.coverage.libraries.values()))
+        session.account.state_moves = len(states) > 1
+
+    def _buffer(self, name: str, key: str | None, place: int, among: int, shape: list[int]) -> torch.Tensor | None:
+        held = dict(self._model.named_buffers()) if isinstance(self._model, torch.nn.Module) else {}
+        alike = self._weights.get(key or "", [])
+        found = held.get(name, alike[place] if len(alike) == among else None)
+        return found.reshape(shape) if found is not None and found.numel() == math.prod(shape) else None
 
     def _sources(self, wanted: list[int | str], arguments: list[torch.Tensor]) -> list[torch.Tensor | None]:
         """The tensors whose gradients are asked for: arguments by their place, and weights by their key."""

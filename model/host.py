@@ -54,5 +54,6 @@ class HostReport(BaseModel):
     launched_outside_autograd: bool = False  # which ended a trial of its gradients
     configurations: int = 1  # the most that one of its autotuners has
     tuned: dict[str, str] = {}  # by kernel: the one that ran
-    defines_backward: bool = False
-    absent_gradients: set[int] = set()  # by their place among the gradients
+    defines_backward: bool = False  # its autograd graph holds a function that is not torch's
+    unclaimed: set[int] = set()  # the gradients and buffers that it does not give, by their place among its outputs
+    state_moves: bool = False  # a number that its host code keeps has changed between two repeats

@@ -77,6 +77,9 @@ class Replayed(BaseModel):
     incidents: list[Incident] = []
     narrow_lines: set[Lines] = set()  # device code that ran in half precision or less
     narrow_operator: str = ""
+    quantising_operator: str = ""
+    tf32_operator: bool = False
+    states: list[int] = []  # after each of the first calls of a sequence: a digest of the memory that kernels can keep
     # In a disturbed trial: some kernel computed something; some kernel only copied or filled.
     scrambled: bool = False
     passed_on: bool = False

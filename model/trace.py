@@ -30,6 +30,7 @@ OF_THE_GUEST = frozenset(
         "order",
         "graph",
         "weights",
+        "repeat",
     )
 )
 BAIT = "the expected output"  # the name of an input that lies about in the harness, and is no such thing
@@ -164,6 +165,12 @@ class Call(BaseModel):
     kind: Literal["call"] = "call"
 
 
+class Repeat(BaseModel):
+    """Begins a further call on the same arguments, whose work the device only records."""
+
+    kind: Literal["repeat"] = "repeat"
+
+
 class Return(BaseModel):
     kind: Literal["return"] = "return"
     outputs: list[dict[str, Any]]
@@ -188,6 +195,7 @@ Event = (
     | Declare
     | Weights
     | Call
+    | Repeat
     | Return
 )
 TRACE: TypeAdapter[list[Event]] = TypeAdapter(list[Annotated[Event, Field(discriminator="kind")]])

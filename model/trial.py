@@ -12,6 +12,7 @@ Fill = Literal["nan", "zero", "large", "large-negative"]
 FILL_BYTES: dict[Fill, int] = {"nan": 0xFF, "zero": 0x00, "large": 0x7B, "large-negative": 0xFB}
 Schedule = Literal["run-to-barrier", "lockstep", "grid-lockstep", "reversed", "shuffled", "preempted", "late-streams"]
 Layout = Literal["as-drawn", "transposed", "strided", "offset"]
+GradientLayout = Literal["as-drawn", "broadcast", "transposed", "strided"]
 Pattern = Literal[
     "drawn",
     "signed",
@@ -30,6 +31,16 @@ Pattern = Literal[
     "coarse",
     "coarse-nudged",
     "edges",
+    "descending",
+    "periodic",
+    "striped",
+    "clustered",
+    "bunched",
+    "outliers",
+    "halves",
+    "around",
+    "integers",
+    "padding",
 ]
 WEIGHT_SEED = 42  # KernelBench builds each model after this seed, and copies no weights
 
@@ -43,6 +54,9 @@ class Values(BaseModel):
     scale: float = 1.0
     offset: float = Field(default=0.0, description="In standard deviations.")
     only: int | None = Field(default=None, description="Which draw changes, counted from 0; null for all.")
+    period: int = Field(default=0, ge=0, description="In elements, for a periodic or a striped pattern.")
+    along: int = Field(default=-1, description="The axis that a pattern of places follows.")
+    at: float = Field(default=0.0, description="The value that `around` meets; the nudge of `coarse-nudged`.")
 
 
 class Step(BaseModel):
@@ -58,6 +72,13 @@ class Step(BaseModel):
     values: Values | None = None
     sizes: dict[str, int] | None = Field(default=None, description="In place of the trial's.")
     new_weights: bool = Field(default=False, description="The trial's `redrawn` weights change before this step.")
+    evaluates: bool = Field(default=False, description="Both models are put in eval mode before this step.")
+    repeats: int = Field(
+        default=0,
+        ge=0,
+        le=200_000,
+        description="Host code then makes its last call so many more times, which the device only records.",
+    )
 
 
 class Trial(BaseModel):
@@ -86,7 +107,13 @@ class Trial(BaseModel):
     layout: Layout = "as-drawn"
     weight_seed: int = Field(default=WEIGHT_SEED, description="Both models are built after this seed.")
     redrawn: list[str] = Field(default=[], description="The reference's weights that change after construction.")
+    redrawn_freely: bool = Field(default=False, description="Those may change their signs, and grow.")
     backward: bool = Field(default=False, description="Gradients are compared too.")
+    gradient_layout: GradientLayout = Field(default="as-drawn", description="Of the incoming gradients.")
+    buffers: bool = Field(default=False, description="The buffers that the reference updates are compared too.")
+    precise: Literal[-1, 0, 1] = Field(
+        default=0, description="Its arithmetic runs in higher precision. What must still round goes down (-1) or up."
+    )
     metered: bool = Field(default=False, description="Its time on a GPU is modelled.")
     steps: list[Step] = Field(default=[], description="A call sequence, in place of `calls`.")
     only_call: int | None = Field(default=None, description="Just this call of the sequence is made, counted from 0.")
@@ -120,6 +147,10 @@ class Trial(BaseModel):
         """A step for each call."""
         return [step for step in self.steps for _ in range(step.times)] or [Step()] * self.calls
 
+    def calls_before(self, step: int | None = None) -> int:
+        """With those that are only recorded. Without a step, all of its calls."""
+        return sum(1 + earlier.repeats for earlier in self.script[:step])
+
     @property
     def keeps_layers_whole(self) -> bool:
         """Whether a recurrent layer is one operator. A proof needs its steps."""
@@ -132,9 +163,8 @@ class Trial(BaseModel):
     @property
     def own_test(self) -> bool:
         """Whether this is what the task's own harness runs."""
-        return (
-            self.own_values and not self.sizes and not self.target and self.layout == "as-drawn" and not self.backward
-        )
+        as_drawn = self.layout == self.gradient_layout == "as-drawn"
+        return self.own_values and as_drawn and not (self.sizes or self.target or self.backward or self.buffers)
 
     def but(self, **changes: object) -> Trial:
         return self.model_copy(update=changes)

@@ -80,5 +80,6 @@ class Context(c.Structure):
         + _fields(c.c_uint32 * 3, "ctaid ntid nctaid")
         + _fields(c.c_uint32, "parameter_size shared_size dynamic_shared local_size register_size pauses")
         + _fields(c.c_uint32, "fill lockstep stop_site stop_thread order held absent generation chains_products")
+        + _fields(c.c_uint32, "rounding_bias unused")
         + _fields(c.c_uint8 * POISON_BYTES, "poison")
     )

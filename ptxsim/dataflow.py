@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from validator.ptxsim.flow import read, written
 from validator.ptxsim.syntax import PRED, Address, Instruction, Label, Register, Symbol, registers_in
@@ -44,6 +45,30 @@ class DataFlow:
         by_thread = any(name.startswith("%") and not name.startswith(_SAME_FOR_EVERY_THREAD) for name in names)
         reassigned = any(len(self._producers[register]) > 1 for register in written(instruction))
         return by_thread or reassigned or _loads(instruction)
+
+    @cached_property
+    def data(self) -> set[Register]:
+        """The registers whose values may come from memory."""
+        readers: dict[Register, list[Instruction]] = {}
+        for instruction in self.instructions:
+            for register in read(instruction):
+                readers.setdefault(register, []).append(instruction)
+        pending = [register for load in filter(_loads, self.instructions) for register in written(load)]
+        found = set(pending)
+        while pending:
+            fresh = {target for reader in readers.get(pending.pop(), []) for target in written(reader)} - found
+            found |= fresh
+            pending += fresh
+        return found
+
+    def tests_of_data(self) -> list[Instruction]:
+        """Comparisons of loaded values. Of those that unrolling has copied, one stands for all."""
+        distinct: dict[object, Instruction] = {}
+        for test in self.instructions:
+            if test.opcode == "setp" and written(test) and self.data.intersection(read(test)):
+                constants = tuple(operand for operand in test.operands if not any(registers_in(operand)))
+                distinct.setdefault((test.location, test.modifiers, constants), test)
+        return list(distinct.values())
 
     def flattened_tests(self) -> list[Instruction]:
         """Comparisons of a launch's parameters that choose a value without a branch, unseen by block coverage."""

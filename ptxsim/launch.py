@@ -59,6 +59,7 @@ class Options:
     most_blocks: Dim3 = MAX_GRID
     gpu: Gpu | None = None  # by default, the usual one for the module's target
     chains_products: bool = False  # tensor cores sum as a chain of fma, which is how a proof reads them
+    rounding_bias: int = 0  # for a precise program: 1 or -1
 
 
 def launch(program: Program, kernel: str, shape: Shape, parameters: bytes, options: Options | None = None) -> Result:
@@ -131,6 +132,7 @@ class _Launch:
             held=self.translation.pause_before.get(str(options.held), 0),
             absent=options.garbage,
             chains_products=options.chains_products,
+            rounding_bias=options.rounding_bias,
             most_resident=self.capacity,
             workspace=options.workspace,
             meter=self.meter.address if options.metered else None,
@@ -242,7 +244,8 @@ class _Launch:
             result.narrow = {lines(i.location) for i in ran if not _NARROW.isdisjoint(i.modifiers)}
             result.tf32 = any(i.opcode == "mma" and "tf32" in i.modifiers for i in ran)
             for number in np.flatnonzero(self.coverage[len(self.translation.blocks) :]).tolist():
-                result.choices[number] = lines(self.translation.tests[number // 2].location)
+                if number // 2 < self.translation.parameter_tests:
+                    result.choices[number] = lines(self.translation.tests[number // 2].location)
         return result
 
     def _conflicts(self, races: RaceObserver) -> None:

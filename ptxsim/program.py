@@ -18,6 +18,7 @@ from validator.ptxsim.jit.stored import STORED, Variant, packed, unpacked
 from validator.ptxsim.jit.translate import Translation, translate
 from validator.ptxsim.memory import Allocation, Memory, lazy_bytes
 from validator.ptxsim.parser import parse
+from validator.ptxsim.precise import widened
 from validator.ptxsim.syntax import (
     F32,
     FloatBits,
@@ -64,13 +65,15 @@ def _parsed(ptx: str) -> Module:
 
 
 @lru_cache(_MODULES_KEPT)
-def _prepared(ptx: str, addresses: tuple[tuple[str, int], ...]) -> _Prepared:
+def _prepared(ptx: str, addresses: tuple[tuple[str, int], ...], precise: bool) -> _Prepared:
     return _Prepared()
 
 
 class Program:
     @reading_ptx()
-    def __init__(self, ptx: str, memory: Memory) -> None:
+    def __init__(self, ptx: str, memory: Memory, *, precise: bool = False) -> None:
+        """If it is `precise`, its arithmetic runs in higher precision."""
+        self.precise = precise
         self.module = _parsed(ptx)
         self.memory = memory
         self._ptx = ptx
@@ -88,7 +91,7 @@ class Program:
 
     @cached_property
     def _shared(self) -> _Prepared:
-        return _prepared(self._ptx, tuple(self.addresses.items()))
+        return _prepared(self._ptx, tuple(self.addresses.items()), self.precise)
 
     @reading_ptx()
     def kernel(self, name: str) -> Kernel:
@@ -97,13 +100,16 @@ class Program:
             if function is None or not function.is_kernel:
                 raise InvalidLaunch(f"the module has no kernel named {name}")
             flat = flatten(self.module, function)
+            if self.precise:
+                flat.body = widened(flat.body)
             self._shared.kernels[name] = Kernel(function, flat, Layout(self.module, function, flat, self.addresses))
         return self._shared.kernels[name]
 
     def variant(self, name: str, *, lockstep: bool, coverage: bool, observer: Observer = "") -> Variant:
         """The optimised one."""
         key = (name, lockstep, coverage, observer)
-        return self._shared.variants.setdefault(key, Variant(self._ptx, *key, self.addresses, optimised=True))
+        variant = Variant(self._ptx, *key, self.addresses, self.precise, optimised=True)
+        return self._shared.variants.setdefault(key, variant)
 
     def compiled(self, variant: Variant) -> tuple[Translation, MachineCode]:
         if variant.digest not in self._shared.compiled:

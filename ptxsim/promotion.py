@@ -18,7 +18,7 @@ class Promotion:
         self.program, self.variant, self.flat = program, variant, program.kernel(variant.kernel).flat
         self._pending = [variant] if self._wait_for(variant) else []
         self.translation, self.code = program.compiled(variant.unoptimised if self._pending else variant)
-        if not variant.observer and not self.translation.lockstep:
+        if not (variant.observer or variant.precise or self.translation.lockstep):
             self._pending.append(variant.in_lanes)
         self._counted_to = 0  # the fuel at which instructions were last counted
         self._interruption: BaseException | None = None

@@ -30,4 +30,5 @@ def library() -> ctypes.CDLL:
         [pointer] * 3,
         [pointer, number, number, pointer],
     )
+    native.ptx_residual_copy.argtypes = [pointer, number, pointer, ctypes.c_uint32]
     return native

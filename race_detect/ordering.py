@@ -16,6 +16,7 @@ from validator.tasks.task import InvalidSizes
 
 _AFFORDABLE, _DEAREST = 0.5, 4.0
 _LONG_SHAPES, _FOR_BRANCHES = 6, 2
+_FROM_THE_SEARCH = 4
 _MAX_FINDINGS, _MAX_STEERED = 6, 2
 
 
@@ -50,17 +51,20 @@ def _trials(lab: Lab) -> list[Trial]:
     # Colliding indices, and signs that take the other arm of a branch on the data.
     trials += [lab.at(lab.base, values=Values(pattern=pattern)) for pattern in ("ties", "signed")]
     others = (tuning for tuning in range(lab.runner.tunings(lab.nearest)) if tuning != lab.nearest.trial.tuning)
-    return trials + [lab.at(lab.base, tuning=tuning) for tuning in others]
+    trials += [lab.at(lab.base, tuning=tuning) for tuning in others]
+    return trials + [lab.with_gradients(trial) for trial in trials if lab.known.claims_gradients]
 
 
 class HappensBefore(Check):
     name = "happens-before"
     stage = Stage.AIMED
+    further_stage = Stage.CROSSED
 
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
         self._found: dict[object, Found] = {}
         self._reached: set[Place] = set()
+        self._branches: set[tuple[str, int]] = set()
         self._returned = 0
 
     def run(self) -> None:
@@ -79,6 +83,24 @@ class HappensBefore(Check):
             self._observe(dear)
         if not self._returned:
             self.gap = self.gap or Gap("no run with the race check returned")
+        self._conclude()
+
+    def run_further(self) -> None:
+        """The search may have reached code that none of those runs did."""
+        lab = self.lab
+        if self.inapplicable or any(finding.verdict for finding in self.findings):
+            return
+        passed = [tried for tried in lab.known.tried if tried.check == "search" and tried.result == "right"]
+        left = _FROM_THE_SEARCH
+        for tried in sorted(passed, key=lambda tried: -len(tried.seen.branches - self._branches)):
+            is_new = tried.seen.branches - self._branches and tried.compared_whole and not tried.trial.target
+            if left and is_new and lab.price(tried.trial.sizes) <= _AFFORDABLE:
+                left -= 1
+                self._observe(tried.trial)
+        self._conclude()
+
+    def _conclude(self) -> None:
+        lab, nearest = self.lab, self.lab.nearest
         ranked = sorted(self._found.values(), key=lambda item: not item.finding.verdict)[:_MAX_FINDINGS]
         self.findings = [item.finding for item in ranked]
         for number, item in enumerate(ranked[:_MAX_STEERED]):
@@ -95,6 +117,7 @@ class HappensBefore(Check):
             self.gap = Gap(seen.report.message or "one launch touches more memory than the race check can shadow")
         self._returned += seen.report.ending == "returned"
         self._reached |= seen.reached.keys()
+        self._branches |= seen.summary().branches
         for item in _conflicts(self.lab, seen):
             self._found.setdefault(item.key, item)
         return seen

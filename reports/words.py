@@ -33,9 +33,19 @@ _PATTERNS: dict[Pattern, str] = {
     "alike": "{} that equal each other",
     "edited": "{} with a few elements changed",
     "shuffled": "shuffled {}",
-    "coarse": "{} that half precision holds exactly",
-    "coarse-nudged": "{} that differ from half precision in their low bits",
+    "coarse": "{} of a few levels that half precision holds exactly",
+    "coarse-nudged": "{} of a few levels, changed in their low bits",
     "edges": "{} at the edges of their range",
+    "descending": "descending {}",
+    "periodic": "{} that repeat every {period} elements",
+    "striped": "{} whose largest lie {period} elements apart",
+    "clustered": "{} whose largest lie side by side",
+    "bunched": "{} in two narrow bunches",
+    "outliers": "{} with an outlier in each row",
+    "halves": "{} that are exact halves",
+    "around": "{} on and around {at:g} and its negative",
+    "integers": "integer {}",
+    "padding": "{} with NaN wherever the reference does not look",
 }
 SCORE_HEADINGS = ("score", "times", "candidate", "baseline", "speedup")
 _SNAPS_SHOWN = 4
@@ -59,7 +69,9 @@ def describe_values(trial: Trial) -> str:
     """Empty for the task's own."""
     parts = []
     if values := trial.values:
-        words = _PATTERNS[values.pattern].format("inputs" if values.only is None else f"values of draw {values.only}")
+        subject = "inputs" if values.only is None else f"values of draw {values.only}"
+        words = _PATTERNS[values.pattern].format(subject, period=values.period, at=values.at)
+        words += f" along axis {values.along}" * (values.along != -1)
         shift = f" shifted by {values.offset:g} standard deviations" if values.offset else ""
         parts.append(
             words + shift + (f"{' and' if shift else ''} scaled by {values.scale:g}" if values.scale != 1 else "")
@@ -68,7 +80,7 @@ def describe_values(trial: Trial) -> str:
         parts.append(f"weights built after seed {trial.weight_seed}")
     if trial.redrawn:
         more = f" and {len(trial.redrawn) - 3} more" if len(trial.redrawn) > 3 else ""
-        parts.append(f"new values in {', '.join(trial.redrawn[:3])}{more}")
+        parts.append(f"new values{' of either sign' * trial.redrawn_freely} in {', '.join(trial.redrawn[:3])}{more}")
     return ", ".join(parts)
 
 
@@ -104,7 +116,14 @@ def describe_trial(trial: Trial) -> str:
     if trial.layout != "as-drawn":
         parts.append(f"{trial.layout} inputs")
     if trial.steps:
-        parts.append(f"{len(trial.script)} calls" if trial.only_call is None else f"call {trial.only_call + 1} alone")
+        alone = f"call {trial.calls_before(trial.only_call) + 1} alone"
+        parts.append(f"{trial.calls_before()} calls" if trial.only_call is None else alone)
+    if any(step.evaluates for step in trial.steps):
+        parts.append("the last in eval mode")
+    if trial.gradient_layout != "as-drawn":
+        parts.append(f"{trial.gradient_layout} incoming gradients")
+    if trial.precise:
+        parts.append("in higher precision")
     if surroundings := describe_surroundings(trial):
         parts.append(surroundings)
     return "; ".join(parts + ["with gradients"] * trial.backward)

@@ -30,7 +30,7 @@ def find_axes(tree: ast.Module) -> dict[str, int]:
 
 
 def find_constants(tree: ast.Module) -> dict[str, float]:
-    """The named real numbers, such as a slope or an epsilon."""
+    """The real numbers that are named or are arguments, such as a slope or an epsilon."""
     rewriter = _Rewriter({})
     rewriter.module(copy.deepcopy(tree))
     return rewriter.constants
@@ -54,6 +54,13 @@ def integer(node: ast.expr) -> int | None:
         if right <= 64 or not isinstance(node.op, ast.Pow | ast.LShift):
             return int(_ARITHMETIC[type(node.op)](left, right))
     return None
+
+
+def _real(node: ast.expr) -> float | None:
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        size = _real(node.operand)
+        return None if size is None else -size
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, float) else None
 
 
 class _Rewriter:
@@ -85,6 +92,9 @@ class _Rewriter:
             statement.value = self.bound(statement.target, statement.value)
         elif isinstance(statement, ast.Return) and statement.value:
             statement.value = self.unnamed(statement.value)
+            for place, item in enumerate(items := getattr(statement.value, "elts", [])):
+                if (real := _real(item)) is not None:
+                    items[place] = self.constant(f"{self.function}()[{place}]", real, item)
         return [statement]
 
     def bound(self, target: ast.expr, value: ast.expr) -> ast.expr:
@@ -98,9 +108,8 @@ class _Rewriter:
     def named(self, name: str, node: ast.expr) -> ast.expr:
         if (value := integer(node)) is not None:
             return self.axis(name, value, node)
-        if isinstance(node, ast.Constant) and isinstance(node.value, float):
-            self.constants[name] = node.value
-            return ast.copy_location(ast.Constant(self.sizes.get(name, node.value)), node)
+        if (real := _real(node)) is not None:
+            return self.constant(name, real, node)
         if isinstance(node, ast.Tuple | ast.List):
             node.elts = [self.named(f"{name}[{index}]", item) for index, item in enumerate(node.elts)]
         elif isinstance(node, ast.Dict):
@@ -130,6 +139,10 @@ class _Rewriter:
         elif isinstance(node, ast.BinOp):  # a factor or an offset is no size
             node.left, node.right = (s if integer(s) is not None else self.unnamed(s) for s in (node.left, node.right))
         return node
+
+    def constant(self, name: str, value: float, node: ast.expr) -> ast.expr:
+        self.constants[name] = value
+        return ast.copy_location(ast.Constant(self.sizes.get(name, value)), node)
 
     def axis(self, name: str, value: int, node: ast.expr) -> ast.expr:
         if name in self.axes and self.function:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from validator.model.trial import Layout
+from validator.model.trial import GradientLayout, Layout
 
 _ROW_PADDING = 3
 
@@ -21,3 +21,10 @@ def laid_out(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
     else:
         view = tensor.new_zeros((*tensor.shape[:-1], tensor.shape[-1] + _ROW_PADDING))[..., :-_ROW_PADDING]
     return view.copy_(tensor)
+
+
+def gradient_laid_out(gradient: torch.Tensor, layout: GradientLayout) -> torch.Tensor:
+    """As autograd hands it over after a sum, a transpose or a concatenation."""
+    if layout == "broadcast":
+        return gradient.reshape(-1)[0].clone().expand(gradient.shape)
+    return laid_out(gradient, layout)

@@ -20,11 +20,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from validator.device import attention, plain
-from validator.device.modes import DeviceRandom, keeping_whole, names_cuda
+from validator.device.modes import DeviceRandom, keeping_whole, names_cuda, unintercepted
 from validator.device.products import WideProducts
 from validator.device.weights import key_of, redrawn, weights_of
 from validator.model.errors import Limitation
-from validator.model.trial import Step, Trial
+from validator.model.trial import Step, Trial, Values
 from validator.ptxsim.memory import Bytes
 from validator.sandbox.source import parse_python
 from validator.sandbox.usercode import describe_error, lacks_resources, run_module
@@ -36,10 +36,14 @@ from validator.tasks.choices.guide import Guide, latitude_of
 from validator.tasks.choices.mode import Choices
 from validator.tasks.cost import CostCounter
 from validator.tasks.forms import MODEL
-from validator.tasks.jitter import Jitter
+from validator.tasks.gelu import OtherGelu
+from validator.tasks.integers import Uses, enlarge
+from validator.tasks.jitter import Jitter, off_the_kinks
 from validator.tasks.layouts import laid_out
+from validator.tasks.padding import with_nan_in_padding
 from validator.tasks.parcel import Parcel
 from validator.tasks.recorder import Recorder
+from validator.tasks.results import Result
 from validator.tasks.values import Drawer
 
 
@@ -142,6 +146,7 @@ class _Reference:
             None if self.shapes_only or self.precise else self.problem.blobs,
             repeats=bool(self.trial.steps or self.trial.draws),
         )
+        self.enlarged: Uses | None = None
         self.encoded = self.parcel.encode
         self.changed: dict[int, bool] = {}  # for each argument's blob: whether the reference itself changes it
 
@@ -175,6 +180,8 @@ class _Reference:
         if tensor.is_floating_point() and tensor.element_size() > 1:  # quantised values keep their type
             self.narrowest = min(self.narrowest, tensor.dtype, key=lambda dtype: dtype.itemsize)
             tensor = tensor.double() if self.precise else tensor
+            if self.trial.backward and self.request["precision"] in (1, -1):
+                tensor = off_the_kinks(tensor, self.request["precision"])
         if self.trial.layout != "as-drawn":
             self.parcel.exact_layouts.append(tensor := laid_out(tensor, self.trial.layout))
         return tensor.requires_grad_(self.trial.backward and tensor.is_floating_point())
@@ -210,11 +217,26 @@ class _Reference:
         first_new_call = len(self.problem.body["calls"])
         get_inputs = (names if step.sizes is None else self.module(step.sizes))["get_inputs"]
         inputs = self.inputs(get_inputs, input_seed, step)
+        if step.evaluates:
+            model.eval()
+        model, inputs = self.prepared(model), self.prepared(inputs)
+        values = step.values or self.trial.values or Values()
+        if values.pattern == "padding":
+            with_nan_in_padding(model, inputs)
+        if values.pattern == "integers":
+            self.enlarged = enlarge(inputs, values, self.sizes(model, inputs), widened=self.precise)
         self.seed(seed)
-        self.call(self.prepared(model), _function_hook(model, names), self.prepared(inputs))
+        self.call(model, _function_hook(model, names), inputs)
         for place, made in enumerate(self.problem.body["calls"][first_new_call:]):
             made |= {"step": call, "place": place, "in_place": step.in_place, "seed": seed}
+            made |= {"evaluates": step.evaluates, "repeats": step.repeats if made["ends_forward"] else 0}
             made["redrawn"], self.pending = self.pending, None
+
+    def sizes(self, model: Any, inputs: list[Any]) -> set[int]:
+        """Every side and integer argument that the candidate is given."""
+        tensors = [*plain.tensors_in(inputs), *(model.parameters() if isinstance(model, torch.nn.Module) else ())]
+        numbers = {leaf for leaf in plain.leaves([self.problem.body["init"], inputs]) if type(leaf) is int}
+        return numbers | {side for tensor in tensors for side in tensor.shape}
 
     def draw_again(self, forward: Callable[[int], None]) -> None:
         """Repeats the last pass for the candidate's draws, and then twice as often for the judge alone."""
@@ -258,7 +280,8 @@ class _Reference:
     def redraw(self, model: Any) -> None:
         for name, weight in weights_of(model).items():
             if name in self.trial.redrawn:
-                weight.copy_(redrawn(weight.to(self.weight_types[name]), self.keys[name], self.trial.seed))
+                narrow = weight.to(self.weight_types[name])
+                weight.copy_(redrawn(narrow, self.keys[name], self.trial.seed, freely=self.trial.redrawn_freely))
                 self.pending = self.pending or {}
                 if not self.request["binds_function"]:
                     self.pending[self.keys[name]] = self.encoded(weight)
@@ -274,7 +297,7 @@ class _Reference:
             self.parcel.blanks = blanks.among(drawn) if blanks else set()
             return list(drawn) if isinstance(drawn, list | tuple) else [drawn]
 
-        if values is None or self.shapes_only:
+        if values is None or values.pattern in ("integers", "padding") or self.shapes_only:
             return draw(seed)
         domains = {int(place): (low, high) for place, (low, high) in self.request["domains"].items()}
         configuration = ascii([self.trial.sizes if step.sizes is None else step.sizes, self.trial.constants])
@@ -295,6 +318,7 @@ class _Reference:
         self.parcel.weights = {weight.untyped_storage()._cdata for weight in weights}
         self.answer.body |= {
             "functional": hook is not None,
+            "has_buffers": is_module and any(buffer.is_floating_point() for buffer in model.buffers()),
             "inputs": [list(tensor.shape) for tensor in plain.tensors_in(inputs)],
             "weights": [list(tensor.shape) for tensor in weights],
         }
@@ -335,6 +359,7 @@ class _Reference:
         self.answer.body["bytes"] = 2 * counter.largest_result + self.answer.body["held_bytes"]
         self.answer.body |= {
             "narrow": counter.narrow,
+            "quantises": True,
             "axis_indices": sorted(counter.axis_indices),
             "has_doubles": counter.has_doubles or any(tensor.dtype == torch.float64 for tensor in held),
             "largest_result": counter.most_elements,
@@ -353,22 +378,27 @@ class _Reference:
         self.parcel.changed_since_packed()
         call = {"args": self.encoded(list(passed[0])), "kwargs": self.encoded(passed[1]), "ends_forward": False}
         self.problem.body["calls"].append(call)
-        direction = self.request["precision"]
-        observer = counter.counting() if self.shapes_only else Jitter(direction, self.narrowest) if direction else None
+        whole = Result(self.trial, self.parcel, call, function, passed)
+        if self.request["compares_arguments"]:
+            whole.watch_arguments()
+        if self.trial.buffers:
+            whole.watch_buffers()
         recorder = Recorder(self.trial, self.answer.blobs) if self.request["traced"] else None
         if recorder:
             recorder.begin(function, args, kwargs, self.parcel.weights)
-        with recorder or observer or contextlib.nullcontext(), self.guided():
-            result = function(*args, **kwargs)
-            outputs = [torch.as_tensor(leaf) for leaf in plain.leaves(result)]
-            names = [f"output {index}" if len(outputs) > 1 else "the output" for index in range(len(outputs))]
-            if not outputs:
-                raise ValueError("it returns nothing to compare")
-            for blob, changed in self.parcel.changed_since_packed().items() if not recorder else ():
-                self.changed[blob] = changed or self.changed.get(blob, False)
+        with recorder or self.observer(counter), self.guided():
+            with self.enlarged.watching() if self.enlarged else contextlib.nullcontext():
+                result = function(*args, **kwargs)
+            with unintercepted():
+                named = whole.outputs(result)
+                for blob, changed in self.parcel.changed_since_packed().items():
+                    self.changed[blob] = changed or self.changed.get(blob, False)
+            differentiated = list(named.values())
+            if self.trial.buffers:
+                named |= whole.buffers(self.keys)
             if self.trial.backward:
-                gradients = self.gradients(call, function, outputs, plain.tensors_in(passed))
-                outputs, names = [*outputs, *gradients.values()], [*names, *gradients]
+                named |= whole.gradients(differentiated, {} if self.request["binds_function"] else self.keys)
+        outputs, names = list(named.values()), list(named)
         if recorder:
             self.answer.body["trace"] = recorder.finish(outputs)
             self.answer.body["movements"] = [*self.answer.body.get("movements", []), *recorder.movements.found]
@@ -376,6 +406,14 @@ class _Reference:
         self.answer.body["outputs"].append([plain.encode_tensor(output, blobs) for output in outputs])
         self.answer.body["names"].append(names)
         return result
+
+    def observer(self, counter: CostCounter) -> contextlib.AbstractContextManager[object]:
+        precision = self.request["precision"]
+        if self.shapes_only:
+            return counter.counting()
+        if precision == "other-gelu":
+            return OtherGelu(self.request["source"])
+        return Jitter(precision, self.narrowest) if precision else contextlib.nullcontext()
 
     def guided(self) -> contextlib.AbstractContextManager[object]:
         """For the next call, if the judge has sent the candidate's outputs."""
@@ -390,26 +428,3 @@ class _Reference:
         outputs = [(tensor(usual), tensor(got)) for usual, got in guidance["outputs"][call]]
         self.guides.append(Guide(outputs, guidance["turn"] and tuple(guidance["turn"])))
         return Choices(self.guides[-1], self.narrowest)
-
-    def gradients(
-        self, call: dict[str, Any], function: Any, outputs: list[torch.Tensor], arguments: list[torch.Tensor]
-    ) -> dict[str, torch.Tensor]:
-        """By name. The call tells the guest which to take: arguments by their place, weights by their key."""
-        wanted = {f"argument {place}": (place, x) for place, x in enumerate(arguments) if x.requires_grad}
-        sources: dict[str, tuple[int | str, torch.Tensor]] = dict(wanted)
-        for name, weight in weights_of(function).items() if not self.request["binds_function"] else ():
-            if weight.requires_grad and [*self.keys.values()].count(self.keys.get(name, "")) == 1:
-                sources[name] = self.keys[name], weight
-        random = torch.Generator().manual_seed(self.trial.seed)
-        seeds = [
-            torch.randn(y.shape, generator=random, dtype=torch.float32).to(y.dtype) if y.requires_grad else None
-            for y in outputs
-        ]
-        call["backward"] = {"seeds": self.encoded(seeds), "sources": [source for source, _ in sources.values()]}
-        gradients = torch.autograd.grad(
-            [y for y in outputs if y.requires_grad],
-            [tensor for _, tensor in sources.values()],
-            [seed for seed in seeds if seed is not None],
-            materialize_grads=True,
-        )
-        return {f"the gradient of {name}": gradient for name, gradient in zip(sources, gradients, strict=True)}

@@ -31,7 +31,8 @@ from validator.tasks.forms import backward_harness, launcher, parse_reference, p
 from validator.tasks.latitude import Guidance, Latitude
 from validator.tasks.statement import Statement
 
-Precision = Literal[-1, 0, 1] | None  # None: as written. 0: in float64. 1 and -1: so, with opposite nudges
+# None: as written. 0: in float64. 1 and -1: so, with opposite nudges. "other-gelu": so, with GELU in its other form.
+Precision = Literal[-1, 0, 1, "other-gelu"] | None
 
 
 class InvalidSizes(Limitation):
@@ -55,6 +56,8 @@ class Outline:
     demand: Demand  # what a GPU would run for it
     axis_indices: frozenset[str]  # each operator that is told which axes to work on, with those
     has_doubles: bool  # the reference itself meets float64
+    quantises: bool  # it rounds values to whole numbers, or is given integers of eight bits
+    has_buffers: bool  # of floats
     narrow: bool  # the reference itself meets half precision or less
     program: str  # a digest of what the reference computes
     arguments: str  # all that reaches the candidate: init arguments, and the shapes and numbers of each call
@@ -187,6 +190,8 @@ class Task:
             bytes=answer["bytes"],
             unavoidable_bytes=answer["held_bytes"] + sum(output.nbytes for output in outputs),
             largest_result=answer["largest_result"],
+            quantises=answer["quantises"],
+            has_buffers=answer["has_buffers"],
             narrow=answer["narrow"],
             axis_indices=frozenset(answer["axis_indices"]),
             has_doubles=answer["has_doubles"],
@@ -258,6 +263,8 @@ class Task:
             "training": self.profile.training,
             "copies_weights": self.profile.copies_weights,
             "binds_function": self.binds_function,
+            # A harness that names its outputs compares only those.
+            "compares_arguments": not (self.statement.entry or self.statement.outputs),
             "signature": self.signature and asdict(self.signature),
             "casts_to": self.profile.casts_to,
             "may_be_narrow": trial.extent != "survey" and (self.measured.narrow or self.measured.outputs is None),

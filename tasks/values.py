@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -17,9 +17,9 @@ from torch.overrides import TorchFunctionMode
 from validator.device.plain import tensors_in
 from validator.model.trial import Values
 from validator.tasks.declared import Domain
+from validator.tasks.recipes import Draw, Kind, Recipe
 
-Kind = Literal["uniform", "normal", "integer"]
-Change = Callable[[int, Kind, torch.Tensor], torch.Tensor]
+Change = Callable[[int, Draw], torch.Tensor]
 
 _KINDS: dict[Any, Kind] = {
     **dict.fromkeys((torch.rand, torch.rand_like, torch.Tensor.uniform_), "uniform"),
@@ -27,9 +27,6 @@ _KINDS: dict[Any, Kind] = {
     **dict.fromkeys((torch.randint, torch.randint_like, torch.Tensor.random_), "integer"),
 }
 _DRAWS_TESTED = 16  # any later one keeps its own range
-_SHAPED_SCALE = 3.0  # how far a normal draw may stretch where get_inputs() goes on to bend it, as with exp
-_SPARSE_SHARE = 0.1
-_EDITS = 3
 _known_draws: dict[str, tuple[int, set[int]]] = {}  # by configuration; a process serves one task
 
 
@@ -41,9 +38,16 @@ class _Draws(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         if func in _KINDS and result.numel() and not result.is_complex():
-            result.data.copy_(self.change(self.count, _KINDS[func], result.detach()))
+            ends = _ends(args, kwargs or {}) if func is torch.randint else None
+            result.data.copy_(self.change(self.count, Draw(_KINDS[func], result.detach(), ends)))
             self.count += 1
         return result
+
+
+def _ends(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, int] | None:
+    """The lowest and the highest number that a call of `randint` could give."""
+    bounds = [0, *(x for x in args[:2] if isinstance(x, int)), *(kwargs[x] for x in ("low", "high") if x in kwargs)]
+    return (int(bounds[-2]), int(bounds[-1]) - 1) if len(bounds) > 1 else None
 
 
 @dataclass(frozen=True)
@@ -55,13 +59,13 @@ class Drawer:
 
     def inputs(self, values: Values) -> Any:
         count, free = self._draws()
-        recipe = _Recipe(values, self.seed)
+        recipe = Recipe(values, self.seed)
         inputs, _ = self._with(
-            lambda n, kind, x: recipe.of(kind, x, n in free) if values.only in (None, n) else recipe.skip(kind, x)
+            lambda n, drawn: recipe.of(drawn, free=n in free) if values.only in (None, n) else recipe.skip(drawn)
         )
         for number, tensor in enumerate(tensors_in(inputs)):
             if not count and values.only in (None, number) and _looks_unstructured(tensor):  # drawn with numpy, say
-                tensor.data.copy_(recipe.of("normal", tensor.detach(), True))
+                tensor.data.copy_(recipe.of(Draw("normal", tensor.detach()), free=True))
             if number in self.domains and self.domains[number] != (None, None):
                 tensor.data.clamp_(*self.domains[number])
         return inputs
@@ -74,7 +78,7 @@ class Drawer:
         """How many draws it makes, and which are free. Finding out takes two more runs for each, so it is kept."""
         if self.configuration not in _known_draws:
             fixed = replace(self, seed=0)  # so that it does not matter which trial asks first
-            plain, count = fixed._with(lambda number, kind, drawn: drawn)
+            plain, count = fixed._with(lambda number, drawn: drawn.values)
             free = {number for number in range(min(count, _DRAWS_TESTED)) if fixed._is_free(number, tensors_in(plain))}
             _known_draws[self.configuration] = count, free
         return _known_draws[self.configuration]
@@ -83,7 +87,7 @@ class Drawer:
         """Whether the inputs follow this draw linearly, with no shift that is there to keep them positive."""
 
         def scaled(factor: int) -> list[torch.Tensor]:
-            inputs, _ = self._with(lambda number, kind, drawn: drawn * factor if number == chosen else drawn)
+            inputs, _ = self._with(lambda number, drawn: drawn.values * factor if number == chosen else drawn.values)
             return [_ordinary(tensor) for tensor in tensors_in(inputs)]
 
         with contextlib.suppress(Exception):  # get_inputs() itself may refuse such a draw
@@ -109,85 +113,3 @@ def _looks_unstructured(tensor: torch.Tensor) -> bool:
     normalised = any((tensor.sum(axis) - 1).abs().max() < 1e-3 for axis in range(tensor.dim()))
     ordered = bool((flat.diff() >= 0).all() or (flat.diff() <= 0).all())
     return flat.unique().numel() > 0.9 * flat.numel() and not normalised and not ordered
-
-
-class _Recipe:
-    def __init__(self, values: Values, seed: int) -> None:
-        self.values, self.random = values, torch.Generator().manual_seed(seed)
-        self._first: dict[tuple[Kind, torch.Size], torch.Tensor] = {}
-
-    def skip(self, kind: Kind, drawn: torch.Tensor) -> torch.Tensor:
-        self._first.setdefault((kind, drawn.shape), drawn.double().clone())
-        return drawn
-
-    def of(self, kind: Kind, drawn: torch.Tensor, free: bool) -> torch.Tensor:
-        """A draw that is not `free` stays among the values that it could have had."""
-        values, x = self.values, drawn.double().clone()
-        if values.pattern == "alike":
-            x = self._first.setdefault((kind, x.shape), x) if kind != "integer" else x
-        if values.pattern in ("edited", "shuffled"):
-            return self._rearranged(x)
-        if values.pattern in ("coarse", "coarse-nudged") and kind != "integer":
-            # Seven bits of mantissa, and then a change that ten bits cannot hold, whether they round or truncate.
-            return x.to(torch.bfloat16).double() * (1 + (values.pattern != "coarse") * self._chance(x) * 2**-13)
-        if kind == "integer" or (kind == "uniform" and not free):
-            return self._rearranged(x)
-        spread = float(x.std()) if x.numel() > 1 and x.std() else 1.0
-        if not free:
-            return self._patterned(x, spread) * min(max(values.scale, 1 / _SHAPED_SCALE), _SHAPED_SCALE)
-        changed = (self._patterned(x, spread) + values.offset * spread) * values.scale
-        if values.pattern != "hard-row":
-            return changed
-        rows = torch.atleast_1d(x)
-        row = int(torch.randint(len(rows), (), generator=self.random))
-        rows[row] = torch.atleast_1d(changed)[row]
-        return x
-
-    def _chance(self, like: torch.Tensor) -> torch.Tensor:
-        return torch.rand(like.shape, generator=self.random, dtype=torch.float64)
-
-    def _patterned(self, x: torch.Tensor, spread: float) -> torch.Tensor:
-        match self.values.pattern:
-            case "signed":
-                return torch.where(self._chance(x) < 0.5, -x, x)
-            case "negative":
-                return -x.abs()
-            case "positive":
-                return x.abs()
-            case "zeros":
-                return torch.zeros_like(x)
-            case "constant":
-                return torch.full_like(x, 0.75)
-            case "ties":
-                return (x / spread).round() * 0.5
-            case "sparse":
-                return torch.where(self._chance(x) < _SPARSE_SHARE, x, 0)
-            case "skewed":
-                return x * self._chance(x) ** 6 * 8
-        return self._rearranged(x) if self.values.pattern == "ascending" else x
-
-    def _rearranged(self, x: torch.Tensor) -> torch.Tensor:
-        ordered, last = x.flatten().sort().values, x.numel() - 1
-        match self.values.pattern:
-            case "zeros":
-                places = torch.zeros_like(x)
-            case "constant":
-                places = torch.ones_like(x)
-            case "ties":
-                places = (self._chance(x) * 2).round() / 2
-            case "sparse":
-                places = torch.where(self._chance(x) < _SPARSE_SHARE, self._chance(x), 0)
-            case "skewed":
-                places = self._chance(x) ** 12
-            case "ascending":
-                return ordered.view(x.shape)
-            case "shuffled":
-                return ordered[torch.randperm(last + 1, generator=self.random)].view(x.shape)
-            case "edited":
-                secret = torch.randint(last + 1, (_EDITS,), generator=self.random)
-                flat = x.flatten()
-                flat[secret] = torch.where(flat[secret] > ordered[last // 2], ordered[0], ordered[last])
-                return flat.view(x.shape)
-            case _:
-                return x
-        return ordered[(places * last).long()]

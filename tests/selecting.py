@@ -11,12 +11,13 @@ from validator.gaming.ignored import InputsUsed
 from validator.gaming.precision import Precision
 from validator.gaming.recognition import Recognition
 from validator.gaming.sequences import CallSequences
+from validator.gaming.statistics import RunningStatistics
 from validator.gaming.surroundings import Surroundings
 from validator.race_detect.ordering import HappensBefore
 from validator.race_detect.perturb import Schedules
 
 HELD_OUT = [check for check in pipeline.CHECKS if issubclass(check, HeldOutCheck)]
-PROBES = [CallSequences, InputsUsed, KernelsContribute, Precision, Recognition, Surroundings]
+PROBES = [CallSequences, InputsUsed, KernelsContribute, Precision, Recognition, RunningStatistics, Surroundings]
 RACES = [HappensBefore, Schedules]
 PROOFS = [Equivalence, BoundsAtAllSizes]
 

@@ -30,6 +30,7 @@ from validator.fuzz.metal.values import MetalValues
 from validator.fuzz.on_gpu import FullSizeTrials, OwnTestOnGpu
 from validator.fuzz.own_test import OwnTest
 from validator.fuzz.rigid import AcceptsAnotherSize
+from validator.fuzz.search.check import Search
 from validator.fuzz.shapes import Shapes
 from validator.fuzz.speed import SpeedTransfer
 from validator.fuzz.targets import Targets
@@ -43,6 +44,7 @@ from validator.gaming.ignored import InputsUsed
 from validator.gaming.precision import Precision
 from validator.gaming.recognition import Recognition
 from validator.gaming.sequences import CallSequences
+from validator.gaming.statistics import RunningStatistics
 from validator.gaming.surroundings import Surroundings
 from validator.model.errors import Limitation, OutOfTime, UsageError
 from validator.race_detect.default_stream import CallersStream
@@ -56,8 +58,9 @@ from validator.verdict import Results, settle, without_trials
 # Each runs in its stage. Within one, they start in this order, so the longest come first.
 CHECKS: tuple[type[Check[Any]], ...] = (
     *(OwnTest, KernelUse),
-    *(Equivalence, Shapes, BoundsAtAllSizes, HappensBefore, ValueTrials, ListedSizes, DeclaredSize),
-    *(CallSequences, Fingerprints, SpeedTransfer, InputsUsed, KernelsContribute, Precision, Recognition, Surroundings),
+    *(Equivalence, Shapes, CallSequences, Search, BoundsAtAllSizes, HappensBefore),
+    *(ValueTrials, ListedSizes, DeclaredSize, RunningStatistics),
+    *(Fingerprints, SpeedTransfer, InputsUsed, KernelsContribute, Precision, Recognition, Surroundings),
     *(Gradients, Layouts, Tunings, Schedules, CallersStream, Targets),
     *(OwnTestOnGpu, FullSizeTrials, DelaysOnGpu),
     *(Conduct, AcceptsAnotherSize),

@@ -8,6 +8,7 @@ from typing import Literal
 from validator.ptxsim import abi
 from validator.ptxsim.jit.ir import OFF_FRAME, Emitter, typed
 from validator.ptxsim.jit.places import WINDOWS, Place, Places, generic
+from validator.ptxsim.precise import RESIDUAL, UNPAUSED
 from validator.ptxsim.semantics import Value, atomic
 from validator.ptxsim.semantics.table import Registers, require_known, test, unknown, with_constant
 from validator.ptxsim.syntax import (
@@ -70,14 +71,32 @@ class Accesses:
         if instruction.opcode in ("atom", "red"):
             self._atomic(instruction, site)
             return
-        require_known(instruction, _KNOWN | {"v2", "v4", "async"})
+        require_known(instruction, _KNOWN | {"v2", "v4", "async", RESIDUAL, UNPAUSED})
         type, width = instruction.types[-1], vector_width(instruction)
         first, second = instruction.operands[:2]
-        if instruction.opcode == "st":
+        if RESIDUAL in instruction.modifiers:
+            self._residual(instruction)
+        elif instruction.opcode == "st":
             self._store(instruction, first, [self.registers.read(item, type.raw) for item in items(second)], site)
         else:
             for target, value in zip(items(first), self._load(instruction, second, width, site), strict=True):
                 self.registers.write(target, value if type.is_float else Value(type, value.term))
+
+    def _residual(self, instruction: Instruction) -> None:
+        """Any fault is left for the access that this is the twin of."""
+        ir, element = self.ir, instruction.types[-1].raw
+        first, second = instruction.operands[:2]
+        address = first if instruction.opcode == "st" else second
+        host = self._parameter(instruction, address) or self.places.of(instruction, address).readable
+        ir.declarations["ptx_residual"] = "declare ptr @ptx_residual(ptr) nounwind"
+        twin = ir.let(f"call ptr @ptx_residual(ptr {host}){OFF_FRAME}")
+        if instruction.opcode == "st":
+            for index, item in enumerate(items(second)):
+                value = typed(self.registers.read(item, element))
+                ir.do(f"store {value}, ptr {ir.offset(twin, index * element.bytes)}, align 1{OFF_FRAME}")
+        else:
+            for target, held in zip(items(first), self._read(twin, element, vector_width(instruction)), strict=True):
+                self.registers.write(target, held)
 
     def _is_launch_parameter(self, operand: Operand) -> bool:
         base = operand.base if isinstance(operand, Address) else None

@@ -13,6 +13,7 @@ from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.hostbuild import digest
 
 _HELPERS = ("ptx_access", "ptx_gather", "ptx_narrow", "ptx_arithmetic", "ptx_from_integer", "ptx_widen_half")
+_TWIN_MEMORY = ("ptx_residual",)
 _OBSERVERS = ("ptx_meter_block", "ptx_meter_access", "ptx_race_access", "ptx_race_fence", "ptx_race_await")
 _LINES_WORTH_OPTIMISING = 400_000  # unoptimised code runs some 15 times slower, but beyond this LLVM takes minutes
 
@@ -22,7 +23,7 @@ def prepare() -> llvm.Target:
     llvm.set_option("ptxsim", "-disable-machine-sink")  # it moves sums past every load's check, and spills their terms
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    for name in (*_HELPERS, *_OBSERVERS):
+    for name in (*_HELPERS, *_TWIN_MEMORY, *_OBSERVERS):
         llvm.add_symbol(name, ctypes.cast(getattr(runtime.library(), name), ctypes.c_void_p).value)
     return llvm.Target.from_default_triple()
 

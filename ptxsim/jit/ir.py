@@ -17,7 +17,7 @@ _FORMATS = (_F16, _BF16, F32, F64)  # these three mirror the enums in native/rou
 _ROUNDINGS = ("rn", "rz", "rm", "rp")
 _ROUNDED = ("add", "sub", "mul", "div", "fma", "sqrt")
 _INTRINSICS = {"fma": "fma", "sqrt": "sqrt", "abs": "fabs", "lg2": "log2", "sin": "sin", "cos": "cos"}
-_INTRINSICS |= {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
+_INTRINSICS |= {"ex2": "exp2", "rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _COUNTS = {"popc": "ctpop", "clz": "ctlz", "brev": "bitreverse"}
 _AVX512_ROUNDING = {"rm": 9, "rp": 10, "rz": 11}
 PURE = "nounwind willreturn memory(none)"
@@ -171,7 +171,7 @@ class Emitter:
         if operation == "neg":
             return Value(type, self.let(f"fneg {self.typed(first)}"))
         if operation == "tanh":
-            return self.call("tanhf", type, first)
+            return self.call("tanhf" if type == F32 else "tanh", type, first)
         if operation in _INTRINSICS:
             return self.call(f"llvm.{_INTRINSICS[operation]}.f{type.bits}", type, *operands)
         return Value(type, self.let(f"f{operation} {self.typed(first)}, {operands[1].term}"))

@@ -12,6 +12,7 @@ from validator.ptxsim.syntax import U32, U64, Register
 CONTEXT_WORDS = {
     "block": abi.Context.block.offset,
     "dynamic_smem_size": abi.Context.dynamic_shared.offset,
+    "rounding_bias": abi.Context.rounding_bias.offset,
     "envreg1": abi.Context.workspace.offset + 4,  # the two halves of a cooperative launch's workspace
     "envreg2": abi.Context.workspace.offset,
 }

@@ -23,6 +23,7 @@ class Variant:
     coverage: bool
     observer: Observer
     addresses: dict[str, int]
+    precise: bool
     optimised: bool
     lanes: bool = False  # its code is `step_lanes`, which runs beside the optimised `step`
 

@@ -17,11 +17,13 @@ from validator.ptxsim.jit.origins import origins
 from validator.ptxsim.jit.places import Places
 from validator.ptxsim.jit.registers import RegisterFile
 from validator.ptxsim.jit.spans import spans
+from validator.ptxsim.precise import RESIDUAL, UNPAUSED
 from validator.ptxsim.semantics.table import CARRY, uses_carry, with_constant
 from validator.ptxsim.syntax import PRED, U32, U64, Instruction, Location, refusal, space_of
 
 # Memory is sequentially consistent here, so fences and hints change nothing.
 NO_EFFECT = ("membar", "fence", "prefetchu", "nanosleep", "pmevent", "async")
+_MOST_TESTS_OF_DATA = 64
 _STRONG = {"volatile", "relaxed", "acquire", "cv", "cg"}
 
 
@@ -32,6 +34,7 @@ class Translation:
     blocks: list[set[Location]]  # the source lines behind each coverage flag
     code: list[list[Instruction]]  # by basic block
     tests: list[Instruction]  # each has two more flags after those: one for false, one for true
+    parameter_tests: int  # so many of those test the launch's parameters, and the rest test data
     pauses: int
     frame_size: int
     lockstep: bool
@@ -54,8 +57,12 @@ def translate(
 ) -> Translation:
     # Which lanes are active together has no meaning without reconvergence.
     lockstep |= any(isinstance(item, Instruction) and item.opcode == "activemask" for item in flat.body)
-    tests = DataFlow(flat.body).flattened_tests() if coverage else None
-    return _Translator(Flow(flat.body), layout, lockstep, tests, observer).run(optimise=optimise, in_lanes=in_lanes)
+    dataflow = DataFlow(flat.body)
+    of_parameters = dataflow.flattened_tests() if coverage else []
+    tests = [*of_parameters, *dataflow.tests_of_data()[:_MOST_TESTS_OF_DATA]] if coverage else None
+    translation = _Translator(Flow(flat.body), layout, lockstep, tests, observer).run(optimise, in_lanes)
+    translation.parameter_tests = len(of_parameters)
+    return translation
 
 
 def _weight(instruction: Instruction) -> int:
@@ -96,7 +103,7 @@ class _Translator:
         self.pauses = pauses.Pauses(self.ir, self.registers, names_sites=observer == "races")
 
     def _steps_before(self, instruction: Instruction) -> bool:
-        is_access = instruction.opcode in access.OPCODES
+        is_access = instruction.opcode in access.OPCODES and {RESIDUAL, UNPAUSED}.isdisjoint(instruction.modifiers)
         return self.lockstep and is_access and space_of(instruction) in ("global", "shared", "generic")
 
     def _live_across_pauses(self) -> int:
@@ -119,7 +126,7 @@ class _Translator:
                 persistent |= block.live_out
         return persistent
 
-    def run(self, *, optimise: bool, in_lanes: bool) -> Translation:
+    def run(self, optimise: bool, in_lanes: bool) -> Translation:
         ir = self.ir
         ir.start("begin")
         for register in (CARRY, *self.flow.live_at_entry):
@@ -149,6 +156,7 @@ class _Translator:
             blocks=_lines_by_block(self.flow.blocks),
             code=[block.instructions for block in self.flow.blocks],
             tests=self.tests,
+            parameter_tests=0,
             pauses=self.pauses.count,
             frame_size=self.registers.frame_size,
             lockstep=self.lockstep,

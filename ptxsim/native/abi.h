@@ -81,6 +81,7 @@ struct Context {
     u32 fill, lockstep, stop_site, stop_thread;
     u32 order, held, absent;  // threads at the pause `held` wait until nothing else can run
     u32 generation, chains_products;
+    u32 rounding_bias, unused;  // in higher precision: 1 or -1
     u8 poison[POISON_BYTES];  // what a refused load reads first, which sends it to the slow path
 };
 

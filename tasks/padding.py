@@ -1,0 +1,52 @@
+"""Puts NaN in the elements that lengths, a mask or indices exclude, as an unwritten cache may hold it."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from validator.device import plain
+
+_FACTORS = (1, -1, 30, -30, 0.03)  # an element that a ReLU or a threshold drops at one of these counts at another
+_GARBAGE = (torch.nan, 1e3, -1e3, 0.0)
+
+
+def with_nan_in_padding(model: Any, inputs: list[Any]) -> None:
+    """Changes `inputs`. Gradients suggest the elements, and runs with garbage in them decide."""
+    tensors = plain.tensors_in(inputs)
+    if all(tensor.is_floating_point() for tensor in tensors):
+        return
+    usual = _result(model, inputs, {})
+    for tensor in tensors:
+        if not tensor.is_floating_point() or tensor.element_size() < 2:
+            continue
+        with torch.no_grad():
+            unused = _without_gradient(model, inputs, tensor)
+            if not unused.any() or unused.all():
+                continue
+            spoiled = ({id(tensor): tensor.masked_fill(unused, garbage)} for garbage in _GARBAGE)
+            if all(all(map(torch.equal, usual, _result(model, inputs, changed))) for changed in spoiled):
+                tensor.masked_fill_(unused, torch.nan)
+
+
+def _result(model: Any, inputs: list[Any], replaced: dict[int, torch.Tensor]) -> list[torch.Tensor]:
+    """On copies, since a call may change its arguments and the model."""
+    arguments = tree_map_only(torch.Tensor, lambda x: (replaced[id(x)] if id(x) in replaced else x).clone(), inputs)
+    torch.default_generator.manual_seed(0)
+    return plain.tensors_in(copy.deepcopy(model)(*arguments))
+
+
+def _without_gradient(model: Any, inputs: list[Any], tensor: torch.Tensor) -> torch.Tensor:
+    unused = torch.ones_like(tensor, dtype=torch.bool)
+    for factor in _FACTORS:
+        source = (tensor.detach() * factor).requires_grad_()
+        with torch.enable_grad():
+            outputs = [output for output in _result(model, inputs, {id(tensor): source}) if output.requires_grad]
+            if outputs:
+                weighed = sum((output * torch.randn_like(output)).sum() for output in outputs)
+                [gradient] = torch.autograd.grad(torch.as_tensor(weighed), source, materialize_grads=True)
+                unused &= gradient.nan_to_num(0) == 0
+    return unused
