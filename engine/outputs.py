@@ -215,6 +215,8 @@ class OutputJudge:
                 message = f"{text} {evidence.words} The task's own tolerance allows it."
                 return Judgement("rounding", message, excused=text, note="approximation")
             wrong = replace(wrong, message=f"{text} {evidence.words}")
+        if not math.isfinite(error.largest_error):
+            return wrong
         other_gelu = self._precise(trial, "other-gelu", place, index, wanted)
         if other_gelu and distance(plain.got, other_gelu, only) <= error.largest_error / _COMPARABLE_ERROR:
             message = f"{text} It uses the other form of GELU, tanh for erf or erf for tanh."

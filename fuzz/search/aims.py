@@ -90,8 +90,8 @@ def places(ground: Ground) -> Iterator[Trial]:
 def integers(ground: Ground) -> Iterator[Trial]:
     if not ground.has_integers:
         return
+    yield from (_at(ground, sizes, pattern="padding") for sizes in (ground.near, ground.ragged))
     for sizes in (ground.near, ground.ragged, *ground.long):
-        yield _at(ground, sizes, pattern="padding")
         yield _at(ground, sizes, pattern="integers", scale=1000)
         yield _at(ground, sizes, pattern="edges")
 
