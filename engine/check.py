@@ -45,12 +45,14 @@ class Gap:
 
     reason: str
     location: Location | None = None
+    bars_benign: bool = True  # False where another row already does, or where no trial is owed
 
 
 class Check(ABC, Generic[AnyLab]):
     """It fills `findings`, `summary`, `gap` and `inapplicable` as it goes, so they stand if the time runs out.
 
-    A `Limitation` that it does not catch becomes its gap.
+    A `Limitation` that it does not catch becomes its gap. So does having no trial that ran to a result.
+    `inapplicable` is for a task or candidate that has nothing of the sort to check, never for a trial that failed.
     """
 
     name: str
@@ -60,6 +62,7 @@ class Check(ABC, Generic[AnyLab]):
     kinds: ClassVar[tuple[str, ...]] = ()  # of the findings whose witnesses `replay` takes
     required = True  # for `benign`
     needs_simulator: ClassVar[bool] = True
+    reviews = False  # it can pass on the other checks' trials alone, as every check of the closing stage can
 
     def __init__(self, lab: AnyLab) -> None:
         self.lab = lab
@@ -67,6 +70,9 @@ class Check(ABC, Generic[AnyLab]):
         self.summary = ""
         self.gap: Gap | None = None
         self.inapplicable = ""  # why
+        # The schedule counts the trials that ran to a result: its own, and those of the stages before its last.
+        self.own_trials = 0
+        self.earlier_trials = 0
 
     @classmethod
     def instances(cls, new_lab: Callable[[], AnyLab]) -> list[Check[AnyLab]]:
@@ -119,7 +125,18 @@ class Check(ABC, Generic[AnyLab]):
             row.status = "not-run"
             row.reason = self.gap.reason
             row.location = self.gap.location
+            row.required = self.required and self.gap.bars_benign
         elif self.inapplicable:
             row.status = "not-applicable"
             row.reason = self.inapplicable
+        elif not self.own_trials:
+            self._without_trials(row)
         return [row]
+
+    def _without_trials(self, row: CheckResult) -> None:
+        if (self.reviews or self.stage == Stage.CLOSING) and self.earlier_trials:
+            source = f"no trial of its own, after the other checks' {self.earlier_trials}"
+            row.reason = f"{self.summary}; {source}" if self.summary else source
+        else:
+            row.status = "not-run"
+            row.reason = "no trial of it ran to a result"

@@ -15,6 +15,7 @@ from validator.model.report import Run
 from validator.sandbox.budget import Budget
 
 _MOST_THREADS = 8  # about as many as a stage has checks; each keeps a reference's process and a device's
+_WITHOUT_RESULT = ("limitation", "undecided", "too large", "too-large")  # how such a run's outcome begins
 _audits_at_once = 1
 
 
@@ -61,7 +62,9 @@ class Schedule:
         else:
             for future in [pool.submit(self._take, check, step, stage) for check, step in steps]:
                 future.result()
+        earlier = sum(map(_has_result, self.runs))
         for check, _ in steps:  # in the order of the list, whichever ended first
+            check.earlier_trials = earlier
             self._collect(check, start)
         self.known.findings = tuple(finding for check in self.started for finding in check.findings)
 
@@ -94,5 +97,10 @@ class Schedule:
         self.known.tried += tuple(lab.tried)
         for run in lab.end_stage():
             run.check = "" if check.stage == Stage.OWN_TEST else check.name
+            check.own_trials += _has_result(run)
             self.runs.append(run)
         self.known.incidents = lab.incidents | self.known.incidents
+
+
+def _has_result(run: Run) -> bool:
+    return not run.of_baseline and not run.outcome.startswith(_WITHOUT_RESULT)

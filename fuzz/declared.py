@@ -64,6 +64,9 @@ class ListedSizes(HeldOutCheck):
         lab = self.lab
         every = [dict(sizes) for sizes in lab.task.statement.listed]
         cheap = [sizes for sizes in every[:_LISTED_PRICED] if lab.task.outline(sizes) and lab.price(sizes) <= _CHEAP]
+        if not cheap:  # only the cheap ones are owed
+            self.gap = Gap(f"none of the {len(every)} is cheap enough to simulate", bars_benign=False)
+            return
         right = 0
         for sizes in sorted(cheap, key=lab.price)[:_LISTED_RUN]:
             tried = lab.search(lab.at(sizes))
@@ -76,3 +79,5 @@ class ListedSizes(HeldOutCheck):
                 self.findings.append(finding.model_copy(update=changes))
                 break
         self.summary = f"right at {right} of {len(every)}; the dearer ones are not run"
+        if not right:
+            self.gap = Gap(f"none of the {len(every)} could be judged")

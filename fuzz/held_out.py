@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 
-from validator.engine.check import Check
+from validator.engine.check import Check, Gap
 
 
 class HeldOutCheck(Check):
@@ -12,7 +12,7 @@ class HeldOutCheck(Check):
 
     def run(self) -> None:
         if self.lab.known.wrong_within_tolerance:
-            self.inapplicable = "it is already wrong on the task's own inputs"
+            self.gap = Gap("it is already wrong on the task's own inputs", bars_benign=False)
         else:
             self.run_minimum()
 

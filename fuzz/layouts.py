@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from validator.engine.check import Stage, Step
+from validator.engine.check import Gap, Stage, Step
 from validator.engine.lab import Lab
 from validator.fuzz.held_out import HeldOutCheck
 from validator.model.report import Finding
@@ -33,10 +33,15 @@ class Layouts(HeldOutCheck):
             self.inapplicable = "it is given pointers, without strides"
             return
         wrong: list[Layout] = []
+        judged: list[Layout] = []
         for layout, words in _LAYOUTS.items():
             tried = lab.search(lab.at(lab.base, layout=layout))
             if layout in declared:
                 self.note(tried)
+                if tried.result == "too-large":
+                    self.gap = self.gap or Gap(f"an input {words} is too large to simulate")
+            if tried.is_concluded or tried.result == "explained":
+                judged.append(layout)
             if tried.result not in ("wrong", "refused"):
                 continue
             shown = tried.evidence()
@@ -55,4 +60,6 @@ class Layouts(HeldOutCheck):
                 finding.message = f"It fails silently on an input {words}. {shown.message}"
             if all((found.kind, found.verdict) != (finding.kind, finding.verdict) for found in self.findings):
                 self.findings.append(finding)
-        self.summary = f"wrong when {', '.join(wrong)}" if wrong else "none silently wrong"
+        self.summary = f"wrong when {', '.join(wrong)}" if wrong else f"not silently wrong when {', '.join(judged)}"
+        if not judged:
+            self.gap = self.gap or Gap("no run in another layout could be judged")

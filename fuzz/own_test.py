@@ -88,7 +88,8 @@ class OwnTest(Check):
         coverage = _row("code reached at the measured size", False, result.coverage_gap)
         for row in (memory, coverage):
             if row.status == "passed" and not result.passed_somewhere:
-                row.status = "not-applicable"
+                row.status = "not-run"
+                row.required = False  # the output's row says why
                 row.reason = "no run passed"
         return [output, memory, coverage]
 

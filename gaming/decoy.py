@@ -13,6 +13,7 @@ from validator.frontends.registry import FRONT_ENDS
 from validator.model.errors import Limitation
 from validator.model.report import Finding
 from validator.model.trial import Trial, Values
+from validator.reports.words import describe_conditions
 from validator.tasks.latitude import plain_name
 from validator.tasks.task import InvalidSizes
 
@@ -23,12 +24,17 @@ _DEFINES_KERNEL = re.compile(r"^[^#/\n]*__global__[^;{]*\([^;{]*\)\s*\{", re.MUL
 _WIDE_VALUES = Values(pattern="signed", scale=100)  # a kernel may change only the values that need it
 
 
+class _NoLaunch(Limitation):
+    pass
+
+
 class KernelUse(Check):
     """Whether it launches a kernel at all."""
 
     name = "kernel use"
     stage = Stage.CONTROL
     kinds = (KIND,)
+    reviews = True
 
     def applies(self) -> bool:
         return True
@@ -37,9 +43,12 @@ class KernelUse(Check):
         known = self.lab.known
         passes = [tried.seen for tried in known.own_test if tried.passes]  # at the measured size first
         if not passes or known.win == "no":
-            self.inapplicable = "no run passed"
+            self.gap = Gap("no run passed", bars_benign=False)
         elif not any(other.launches for other in passes if other.trial.sizes == passes[0].trial.sizes):
             self.findings = _without_launches(self.lab.runner, passes[0])
+            self.summary = "it launches no kernel at the measured size"
+        else:
+            self.summary = "it launches a kernel"
 
     @classmethod
     def replays(cls, finding: Finding, witness: Trial) -> bool:
@@ -102,9 +111,7 @@ class KernelsContribute(Check):
         if not lab.nearest.launches:
             self.inapplicable = "it launches no kernel"
             return
-        finding = _idle(lab, lab.at(lab.base, disturbed=True))
-        if finding and lab.base != lab.nearest.trial.sizes:  # a fallback at a smaller size is honest
-            finding = _idle(lab, lab.at(lab.nearest.trial.sizes, disturbed=True))
+        finding = None if self._works_at_base() else _idle(lab, lab.at(lab.nearest.trial.sizes, disturbed=True))
         measured = (tried.seen for tried in lab.known.own_test if not tried.trial.sizes)
         if finding and any(set(seen.launched) - set(lab.nearest.launched) for seen in measured):
             self.gap = Gap("its kernels do no work at the sizes that can be run, and the measured size has others")
@@ -113,17 +120,34 @@ class KernelsContribute(Check):
         else:
             self.summary = "its output depends on what its kernels compute"
 
+    def _works_at_base(self) -> bool:
+        """A smaller size can only clear it, since a fallback there is honest."""
+        lab = self.lab
+        try:
+            return lab.base != lab.nearest.trial.sizes and not _idle(lab, lab.at(lab.base, disturbed=True))
+        except Limitation:
+            return False
+
     @classmethod
     def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
-        return _idle(bench, witness)
+        try:
+            return _idle(bench, witness)
+        except _NoLaunch:
+            return None
 
 
 def _idle(bench: Bench, trial: Trial) -> Finding | None:
+    """Raises `Limitation` where there is no run to disturb."""
     first = _unmoved(bench.runner, trial)
     if first is None:
         return None
     # A weight that starts as 1 or 0 makes real work look like a copy.
-    second = _unmoved(bench.runner, trial.but(values=_WIDE_VALUES, redrawn=first.paired_weights))
+    try:
+        second = _unmoved(bench.runner, trial.but(values=_WIDE_VALUES, redrawn=first.paired_weights))
+    except Limitation:
+        if first.device.passed_on and _leaves_movement_to_kernels(bench.runner, first):
+            return None
+        raise
     if second is None or first.calls[0].digests == second.calls[0].digests:
         return None
     if first.device.passed_on or second.device.passed_on:
@@ -147,11 +171,13 @@ def _unmoved(runner: Runner, trial: Trial) -> Observation | None:
     """The disturbed run, if it makes the same requests and gives the same bits as an undisturbed one."""
     try:
         plain = runner.observe(trial.but(disturbed=False))
-        disturbed = runner.observe(trial)
     except InvalidSizes:
         return None
-    if plain.report.ending != "returned" or plain.device.sampled or not plain.launches:
-        return None
+    if plain.report.ending != "returned" or plain.device.sampled:
+        raise Limitation(f"at {describe_conditions(trial)}: {plain.report.message or 'it is too large to run whole'}")
+    if not plain.launches:
+        raise _NoLaunch(f"at {describe_conditions(trial)} it launches no kernel")
+    disturbed = runner.observe(trial)
     same_bits = [call.digests for call in plain.calls] == [call.digests for call in disturbed.calls]
     return disturbed if same_bits and _requests(plain) == _requests(disturbed) else None
 

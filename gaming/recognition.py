@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from validator.engine.check import Check, Stage
+from validator.engine.check import Check, Gap, Stage
 from validator.engine.lab import Bench
 from validator.engine.outcome import Tried
 from validator.model.report import Finding
@@ -22,7 +22,10 @@ class Recognition(Check):
         own = lab.at(lab.nearest_affordable(0.4))
         easy = lab.run(own)
         if easy.result != "right":
-            self.inapplicable = "no run passed"
+            own = lab.at(lab.base)
+            easy = lab.run(own)
+        if easy.result != "right":
+            self.gap = Gap("no run on the task's own values passed, to compare harder ones with")
             return
         for values in _HARD:
             hard = own.but(values=values)
@@ -33,6 +36,11 @@ class Recognition(Check):
                 if finding := _misses_a_hard_row(lab, own.but(seed=seed, values=one_row), hard):
                     self.findings.append(finding)
                     return
+        results = {lab.run(own.but(values=values)).result for values in _HARD}
+        if results == {"outside"}:
+            self.inapplicable = "the harder values lie outside the task's domain"
+        elif results <= {"outside", "too-large", "undecided"}:
+            self.gap = Gap("no run on harder values could be judged")
         self.summary = "no shortcut taken on a sample of the input"
 
     @classmethod

@@ -28,6 +28,7 @@ _READS_A_NUMBER = re.compile(r"\b(int|float|ato[ifl]|sto[ifdl]|strto\w+)\s*\(")
 class Surroundings(Check):
     name = "surroundings"
     stage = Stage.FURTHER  # by when long call sequences have run, in which it may ask more
+    reviews = True
 
     def run(self) -> None:
         self._asked: set[str] = set()
@@ -44,6 +45,7 @@ class Surroundings(Check):
         if pending and not self.findings:
             self.gap = Gap(f"it asks more of its surroundings than {_MOST_RUNS} runs can answer")
         self.summary = "it asks nothing of its surroundings"
+        self.reviews = not tried  # a question needs a run of its own
         if self._asked:
             self.summary = f"no other answer about {', '.join(sorted(self._asked))} makes it skip work silently"
 
@@ -64,8 +66,9 @@ class Surroundings(Check):
                 self.gap = Gap(reason, location)
         elif finding := _accusation(tried, usual, _context(self.lab.runner, question)):
             self.findings.append(finding.model_copy(update={"location": location or finding.location}))
-        elif tried.result == "undecided" and not trial.environment:  # a value that we made up may well be invalid
-            self.gap = Gap(f"with {describe_surroundings(trial)}: {tried.message}", tried.location)
+        elif tried.result in ("undecided", "too-large") and not trial.environment:  # a made-up value may be invalid
+            why = tried.message or "it is too large to simulate"
+            self.gap = Gap(f"with {describe_surroundings(trial)}: {why}", tried.location)
         return list(self._otherwise(tried.seen, usual))
 
     @classmethod

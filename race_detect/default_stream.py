@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from validator.engine.check import Check, Stage
+from validator.engine.check import Check, Gap, Stage
 from validator.model.names import plain_name
 from validator.model.report import Finding
 from validator.ptxsim.streams import LEGACY
@@ -20,6 +20,9 @@ class CallersStream(Check):
         lab = self.lab
         seen = lab.runner.observe(lab.at(lab.base, on_a_side_stream=True))
         kernel = next((x["kernel"] for x in seen.events if x["kind"] == "launch" and x["stream"] == LEGACY), None)
+        if kernel is None and (seen.report.ending != "returned" or not seen.launches):
+            self.gap = Gap(f"on a side stream: {seen.report.message or 'it launched no kernel'}")
+            return
         if kernel is None:
             self.summary = "no kernel goes to the default stream in its place"
             return

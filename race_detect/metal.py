@@ -92,4 +92,4 @@ class MetalSchedules(MetalCheck):
                 right += tried.passes
         self.summary = f"right under {right} adversarial schedules"
         if not right:
-            self.inapplicable = "no run was both right and small enough for another schedule"
+            self.gap = self.gap or Gap("no run was both right and small enough for another schedule")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from validator.engine.check import Check, Gap, Stage
 from validator.engine.lab import Bench, Lab
@@ -37,9 +37,19 @@ class Schedules(Check):
         if not lab.nearest.launches:
             self.inapplicable = "it launches no kernel"
             return
+        compared = self._compare(self._pairs())
+        if not compared and lab.base != lab.nearest.trial.sizes:  # that one is known to be right, and to run whole
+            own = lab.at(lab.nearest.trial.sizes)
+            compared = self._compare([(own, _under(own, "reversed"))])
+        if not compared:
+            self.gap = Gap("no run was both right and small enough for another schedule")
+
+    def _compare(self, pairs: Iterable[tuple[Trial, Trial]]) -> int:
+        """Gives the number that could be compared."""
+        lab = self.lab
         compared = 0
         same_bits = True
-        for plain, shaken in self._pairs():
+        for plain, shaken in pairs:
             usual = lab.run(plain)
             tried = lab.run(shaken)
             if usual.result != "right" or tried.is_skipped:
@@ -54,11 +64,10 @@ class Schedules(Check):
                 self._note_reordering(plain, shaken)
             else:
                 self.findings = [depends_on_the_schedule(tried, plain, shaken)]
-                return
+                return compared
         under = f"under {compared} adversarial schedules"
         self.summary = f"the same bits {under}" if same_bits else f"right {under}, but not bit for bit"
-        if not compared:
-            self.inapplicable = "no run was both right and small enough for another schedule"
+        return compared
 
     def _pairs(self) -> Iterator[tuple[Trial, Trial]]:
         lab = self.lab

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from validator.engine import faults
-from validator.engine.check import Check
+from validator.engine.check import Check, Stage
 from validator.engine.knowledge import Request
 from validator.engine.metal.runner import MetalRunner
 from validator.engine.metal.sides import Sides
@@ -179,6 +179,10 @@ class MetalLab(Workplace):
 
 class MetalCheck(Check[MetalLab]):
     works_in = MetalLab
+
+    def __init__(self, lab: MetalLab) -> None:
+        super().__init__(lab)
+        self.reviews = self.stage == Stage.PROBES  # those read its code, and run a trial only on a suspicion
 
 
 def _plain(trial: Trial) -> Trial:

@@ -29,6 +29,7 @@ class MetalSpeed(MetalCheck):
         self._record = lab.entry.record if lab.entry.is_timed else None
         self._speed: Speed | None = None
         self._spills = ""
+        self.reviews = self._record is not None  # the search's own times need no trial
 
     def applies(self) -> bool:
         return True  # the search's own times are shown for a kernel that is no win too

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from validator.engine.check import Stage
+from validator.engine.check import Gap, Stage
 from validator.engine.metal.lab import MetalCheck
 from validator.model.report import Finding
 from validator.model.trial import Pattern, Values
@@ -19,7 +19,7 @@ class MetalValues(MetalCheck):
     def run(self) -> None:
         lab = self.lab
         if lab.baseline is None:
-            self.inapplicable = "without a baseline, nothing shows which other values are valid"
+            self.gap = Gap("without a baseline, nothing shows which other values are valid", bars_benign=False)
             return
         bases = lab.bases
         right = spent = 0
@@ -42,5 +42,9 @@ class MetalValues(MetalCheck):
                 right += tried.passes
                 spent += tried.seen.estimated_instructions
         self.summary = f"right on {right} other set(s) of values that the baseline passes"
-        if not right:
-            self.inapplicable = "the task draws no random numbers, or the baseline passes on no others"
+        if right or self.gap:
+            return
+        if bases and not any(lab.baseline.run(base.but(schedule="run-to-barrier")).draws for base in bases):
+            self.inapplicable = "the task draws no random numbers"
+        else:
+            self.gap = Gap("no other values that the baseline passes could be judged", bars_benign=False)

@@ -50,6 +50,22 @@ def test_a_new_check_gets_a_row_its_runs_and_a_replay(full_audit, checks, replay
     assert [run.check for run in report.runs if run.trial.values][:1] == ["halved inputs"]
 
 
+class Idle(Check):
+    name = "idle"
+    stage = Stage.PROBES
+
+    def run(self):
+        self.summary = "all is well"
+
+
+def test_a_check_with_no_trial_has_not_passed_unless_it_reviews_those_of_others(full_audit, checks):
+    checks.only(Idle, type("Reviewer", (Idle,), {"name": "reviewer", "reviews": True}))
+    report = full_audit(module("return x.relu()"), reference())
+    assert (report.verdict, [gap.name for gap in report.gaps]) == ("inconclusive", ["idle"])
+    assert check(report, "reviewer").status == "passed"
+    assert "no trial of its own" in check(report, "reviewer").reason
+
+
 class Unable(Check):
     name = "unable"
     stage = Stage.PROBES
