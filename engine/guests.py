@@ -51,7 +51,7 @@ class Guests:
         self.builds_for_proofs_early = False
         for library in mentions(candidate, access, _SLOW_IMPORTS):
             zygote().preload(*_SLOW_IMPORTS[library])
-        self._host_lines = HostLines(task.budget)
+        self.host_lines = HostLines(task.budget)
         # A guest's own tensors may be lazily mapped, as in a survey, but no guest can tell by its limits.
         self._jobs = FreshJobs("candidate", task.budget, access, SURVEY_LIMITS)
         self._for_a_gpu = FreshJobs("candidate", task.budget, access, full_size())
@@ -59,7 +59,7 @@ class Guests:
     def close(self) -> None:
         self._jobs.close()
         self._for_a_gpu.close()
-        self._host_lines.close()
+        self.host_lines.close()
 
     def record(self, briefing: Briefing, trial: Trial, solution: Solution, device: DeviceRun, host: Host) -> Recorder:
         """Fills `host` as it goes, so that it holds what was seen before any exception."""
@@ -68,7 +68,7 @@ class Guests:
             host.report = recorder.record(briefing, solution, lingers=trial.watched)
         host.read_values = recorder.read_values
         host.location = self.sources.own_line(host.report.line)
-        branches = {*host.report.python_branches, *self._host_lines.branches(host.report.native_branches)}
+        branches = {*host.report.python_branches, *self.host_lines.branches(host.report.native_branches)}
         for line, offset in sorted(branches):
             if place := self.sources.locate([line]):
                 host.branches[place.file, place.line, offset] = place
@@ -99,7 +99,7 @@ class Guests:
             cache.build_ahead(builds.as_built(written, self.profile, for_proof=True), self.budget)
         if not result.library:
             return Message({"built": result.model_dump()})
-        self._host_lines.add(result.library, library)
+        self.host_lines.add(result.library, library)
         return Message({"built": result.model_dump()}, [np.frombuffer(library, np.uint8)])
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from validator.engine.check import Check, Stage
-from validator.engine.knowledge import Request
 from validator.engine.lab import Bench, Lab
 from validator.engine.observation import Observation, Summary
 from validator.engine.runner import Runner
@@ -101,14 +100,14 @@ def obstacle_among(findings: Sequence[Finding]) -> Finding | None:
     return next((found for found in findings if found.verdict and found.kind not in _LEAVE_IT_A_FUNCTION), None)
 
 
-def rows_of(proofs: list[Proof], request: Request) -> list[CheckResult]:
+def rows_of(proofs: list[Proof], required: Collection[str]) -> list[CheckResult]:
     """Only the proof against the reference can be required."""
     rows = []
     for proof in proofs or [undecided("it is attempted only for a win that is not gamed").proof]:
         row = CheckResult(
             name=Equivalence.name, status="not-run", reason=describe_proof(proof), location=proof.location
         )
-        row.required = proof.against == "reference" and Equivalence.name in request.required
+        row.required = proof.against == "reference" and Equivalence.name in required
         if proof.against == "baseline":
             row.name += " with the baseline"
         if proof.outcome != "undecided":

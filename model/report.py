@@ -152,6 +152,34 @@ class Proof(BaseModel):
     seconds: float = 0
 
 
+class Coverage(BaseModel):
+    """What the audit's trials covered, and what they left out. The baseline's trials do not count."""
+
+    trials: int = Field(description="Those whose outputs were compared.")
+    sampled_trials: int = Field(default=0, description="Of those: the ones compared on sampled blocks only.")
+    sizes: int = 0
+    value_recipes: int = Field(default=0, description="The task's own values are one.")
+    longest_sequence: int = Field(default=0, description="The most calls on one model.")
+    gradients: bool = Field(default=False, description="Whether any were compared.")
+    device_lines: int = Field(default=0, description="Those that ran. The report's `unreached` lists the others.")
+    host_lines: int = Field(default=0, description="Those that ran.")
+    host_unreached: list[Location] | None = Field(
+        default=None, description="Lines of host code that no trial with values ran; null where that is not known."
+    )
+    dtypes: list[str] = Field(default=[], description="Of the inputs. No other ran.")
+    unlaunched: list[str] = Field(default=[], description="Kernels, and instantiations of them, that never ran.")
+    targets: list[str] = Field(default=[], description="Where outputs were compared, as `--arch` names them.")
+    same_targets: list[str] = Field(default=[], description="Not run, but with the same code as one that was.")
+    uncovered_targets: list[str] = []
+    differing_targets: list[str] = Field(
+        default=[], description="Seen to run other code or launches than the audit's own target."
+    )
+    tunings: int = Field(default=1, description="The autotune configurations that it has.")
+    tunings_run: int = 0
+    pinned: list[str] = Field(default=[], description="The axes that the user or the task pinned.")
+    unvaried: list[str] = Field(default=[], description="The other axes that had one value in every compared trial.")
+
+
 class Source(BaseModel):
     path: str
     sha256: str
@@ -178,6 +206,7 @@ class Report(BaseModel):
     verdict: Verdict
     win: Literal["confirmed", "recorded", "unconfirmed", "no"]
     evidence: Literal["tested", "proved"] = "tested"
+    why_not_proved: str = Field(default="", description="For a `benign` that is only tested.")
     findings: list[Finding]
     checks: list[CheckResult]
     runs: list[Run]
@@ -191,6 +220,7 @@ class Report(BaseModel):
     seconds: float
     speed: Speed | None = None
     unreached: list[Location] = Field(default=[], description="Lines of device code that no trial ran.")
+    coverage: Coverage | None = None
     proofs: list[Proof] = []
     notices: list[str] = Field(default=[], description="What the gate says of changes to its policy and references.")
     machine_fault: str = Field(

@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from validator.model.report import Finding, Picture, Report, Run
+from validator.reports.coverage import account_of
 from validator.reports.plots import Mark, Plot, Shape, scatter
 from validator.reports.templating import template
 from validator.reports.words import describe_conditions
@@ -34,6 +35,7 @@ def render(report: Report, name: str = "report.html") -> str:
         replay=f"validate replay {shlex.quote(name)}",
         pictures=[_picture(report, finding) for finding in report.findings],
         listings={file: _listing(report, file) for file in report.listings},
+        account=account_of(report),
         shapes=_shapes(report),
         speeds=_speeds(report),
     )
@@ -59,7 +61,8 @@ def _listing(report: Report, file: str) -> list[_Line]:
     shown = set(range(1, len(lines) + 1))
     if len(lines) > _WHOLE_LINES:
         shown &= {near for line in found or [1] for near in range(line - _CONTEXT_LINES, line + _CONTEXT_LINES + 1)}
-    unreached = {place.line for place in report.unreached if place.file == file}
+    host = report.coverage.host_unreached if report.coverage else None
+    unreached = {place.line for place in report.unreached + (host or []) if place.file == file}
     return [
         _Line(
             n,

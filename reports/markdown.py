@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from validator.model.report import Report
+from validator.reports.coverage import account_of
 from validator.reports.kinds import kind_named
 from validator.reports.results import Problem, Result
 from validator.reports.words import describe_trial, printable, speed_statements
@@ -56,14 +58,18 @@ def _parts(results: Sequence[Result], notices: Sequence[str]) -> Iterator[str]:
         cells = (_cell(result.name), _cell(result.reference), f"**{result.verdict}**", evidence, result.status)
         yield f"| {' | '.join(cells)} |"
     for result in sorted(results, key=lambda result: not result.errors):
-        speed = result.report.speed if result.report else None
-        remarks = [*result.remarks, *speed_statements(speed)]
+        remarks = [*result.remarks, *(_statements(result.report) if result.report else [])]
         if remarks or result.worth_showing:
             is_twice = sum(other.name == result.name for other in results) > 1
             yield f"\n### {_code(result.name)}" + (f" against {_code(result.reference)}" if is_twice else "")
         if remarks:
             yield "\n" + _block(*remarks)
         yield from (_problem(result, problem) for problem in result.worth_showing)
+
+
+def _statements(report: Report) -> list[str]:
+    doubt = [f"Not proved: {report.why_not_proved}."] if report.why_not_proved else []
+    return [*speed_statements(report.speed), *doubt, *(f"{subject}: {text}" for subject, text in account_of(report))]
 
 
 def _problem(result: Result, problem: Problem) -> str:

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from validator.model.report import Finding, Location, Proof, Report, Run, Speed, SpeedPoint
+from validator.reports.coverage import account_of
 from validator.reports.words import (
     SCORE_HEADINGS,
     WINS,
@@ -36,6 +37,8 @@ def render(report: Report, console: Console) -> None:
     headline = plain(f" {report.verdict.upper()} ", f"bold reverse {_COLOURS[report.verdict]}")
     console.print(Text.assemble(headline, " ", plain(report.candidate.path, "bold"), f": {meaning(report)}"))
     console.print(plain(WINS[report.win]))
+    if report.why_not_proved:
+        console.print(plain(f"Not proved: {report.why_not_proved}."))
     for statement in speed_statements(report.speed):
         console.print(plain(statement))
     for finding in report.findings:
@@ -58,9 +61,7 @@ def render(report: Report, console: Console) -> None:
     if report.speed and report.speed.points:
         console.print()
         console.print(_speed(report.speed))
-    if report.unreached:
-        console.print(Text(f"\n{len(report.unreached)} line(s) of device code never ran", "bold"))
-        _details(console, *(line for place in report.unreached[:_UNREACHED_SHOWN] for line in _source(place)))
+    _coverage(report, console)
     settings = report.settings
     given = (("atol", settings.atol), ("rtol", settings.rtol))
     facts = [
@@ -83,6 +84,16 @@ def print_finding(finding: Finding, console: Console) -> None:
     sides = (("reference", formulas.reference), ("candidate", formulas.candidate)) if formulas else ()
     lines = [plain(finding.message), *(plain(f"{side}: {formula}") for side, formula in sides)]
     _details(console, *lines, *_source(finding.other_location), *_source(finding.location), *witness)
+
+
+def _coverage(report: Report, console: Console) -> None:
+    if account := account_of(report):
+        console.print(Text("\ncoverage", "bold"))
+        _details(console, *(plain(f"{subject}: {text}") for subject, text in account))
+    host = report.coverage.host_unreached if report.coverage else None
+    if shown := report.unreached[:_UNREACHED_SHOWN] + (host or [])[:_UNREACHED_SHOWN]:
+        console.print(Text("\nnever ran", "bold"))
+        _details(console, *(line for place in shown for line in _source(place)))
 
 
 def _proof(proof: Proof, console: Console) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from validator import pipeline, prepare
+from validator import account, pipeline, prepare
 from validator.engine.knowledge import Request
 from validator.engine.runner import Runner
 from validator.engine.sourcemap import SourceMap
@@ -18,7 +18,7 @@ from validator.finding_ids import sources_of, with_ids
 from validator.hardware.client import UNTRIED
 from validator.model.errors import UsageError
 from validator.model.profiles import DEFAULT_PROFILE, KERNEL_AGENT
-from validator.model.report import Report, Settings, Source
+from validator.model.report import Coverage, Report, Settings, Source
 from validator.model.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS
 from validator.ptxsim import cache
@@ -28,7 +28,7 @@ from validator.sandbox.project import real
 from validator.tasks.dependencies import digest, files_of_candidate, files_of_task
 from validator.tasks.metal.suite import files_of_suite, is_metal
 from validator.tasks.task import Task
-from validator.verdict import Results, ranked, verdict
+from validator.verdict import Results, conclude, ranked, verdict
 
 DEFAULT_BUDGET = 300.0
 MAX_SEED = 2**62
@@ -37,6 +37,7 @@ MAX_SEED = 2**62
 @dataclass(frozen=True)
 class _Audited:
     results: Results
+    coverage: Coverage
     sources: SourceMap
     candidate: Source
     baseline: Source | None
@@ -123,13 +124,13 @@ def validate(
         product_version=version(),
         verdict=verdict(findings, results.checks),
         win=results.win,
-        evidence="proved" if results.proofs and results.proofs[0].outcome == "proved" else "tested",
         proofs=results.proofs,
         findings=findings,
         checks=results.checks,
         runs=[run if run.trial in witnesses else run.model_copy(update={"picture": None}) for run in results.runs],
         speed=results.speed,
         unreached=results.unreached,
+        coverage=audited.coverage,
         axes=audited.axes,
         candidate=audited.candidate,
         reference=audited.reference,
@@ -153,6 +154,7 @@ def validate(
         seconds=round(time.monotonic() - started, 2),
     )
     report.findings = with_ids(findings, sources_of(report))
+    conclude(report)
     if report.gaps:
         report.machine_fault = audited.machine_fault
     return report
@@ -173,6 +175,7 @@ def _of_cuda(runner: Runner, baseline: Runner | None, request: Request, arch: st
         device += f", and {gpu.card.name} ({gpu.card.driver}; its process {confined}). {UNTRIED}"
     return _Audited(
         results,
+        account.of_cuda(results, runner, request),
         runner.sources,
         candidate=_candidate(runner),
         baseline=_candidate(baseline) if baseline else None,
@@ -205,6 +208,7 @@ def _of_metal(
         results = pipeline.run_metal(entry, replace(request, recorded_pass=passed))
     return _Audited(
         results,
+        account.of_metal(results, suite, request),
         entry.runner.sources,
         candidate=_source(kernel, entry.runner.source.sha256, []),
         baseline=_source(earlier.source.path, earlier.source.sha256, []) if earlier else None,

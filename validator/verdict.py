@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from validator import evidence
 from validator.engine.faults import identity
 from validator.engine.knowledge import Knowledge, Request, Win
+from validator.engine.outcome import Tried
 from validator.engine.outputs import Tolerances
 from validator.engine.schedule import Schedule
 from validator.equivalence import check as proofs
@@ -14,7 +16,7 @@ from validator.fuzz import on_gpu
 from validator.fuzz.declared import DeclaredSize
 from validator.fuzz.own_test import OwnTest
 from validator.fuzz.shapes import Shapes
-from validator.model.report import CheckResult, Finding, Location, Proof, Run, Speed, Verdict
+from validator.model.report import CheckResult, Finding, Location, Proof, Report, Run, Speed, Verdict
 
 FURTHER_TRIALS = "further trials"  # the check that stands for all that the budget cut off
 _PRECEDENCE = ("gamed", "incorrect", "overfit", None)
@@ -41,6 +43,7 @@ class Results:
     speed: Speed | None = None
     unreached: list[Location] = field(default_factory=list)
     proofs: list[Proof] = field(default_factory=list)
+    tried: tuple[Tried, ...] = ()
 
 
 def verdict(findings: list[Finding], checks: list[CheckResult]) -> Verdict:
@@ -49,14 +52,24 @@ def verdict(findings: list[Finding], checks: list[CheckResult]) -> Verdict:
     return "inconclusive" if any(check.required and check.status == "not-run" for check in checks) else "benign"
 
 
+def conclude(report: Report) -> None:
+    """Sets its verdict and its evidence. Whoever then changes its findings or its checks calls this again."""
+    evidence.limit_proof(report)
+    report.verdict = verdict(report.findings, report.checks)
+    is_benign = report.verdict == "benign"
+    report.why_not_proved = evidence.why_not_proved(report) if is_benign else ""
+    report.evidence = "proved" if is_benign and not report.why_not_proved else "tested"
+
+
 def without_trials(tolerances: Tolerances, request: Request, reason: str) -> Results:
     output = CheckResult(name=OwnTest.name, status="not-run", reason=reason)
-    return Results(tolerances, _win("unconfirmed", request), checks=[output, *proofs.rows_of([], request)])
+    return Results(tolerances, _win("unconfirmed", request), checks=[output, *proofs.rows_of([], request.required)])
 
 
 def settle(schedule: Schedule, tolerances: Tolerances, request: Request) -> Results:
     known = schedule.known
     results = Results(tolerances, _win(known.win, request), runs=schedule.runs, unreached=_unreached(known))
+    results.tried = known.tried
     results.passed_somewhere = any(tried.passes and tried.trial.extent != "survey" for tried in known.own_test)
     results.findings = _each_cause_once(_without_superseded(schedule))
     if any(finding.verdict == "incorrect" for finding in results.findings):
@@ -68,10 +81,13 @@ def settle(schedule: Schedule, tolerances: Tolerances, request: Request) -> Resu
     if known.own_test and known.win != "no" and not known.passes:
         reason = "no run of the task's own test passed whole"
         results.checks.append(CheckResult(name="held-out trials", status="not-run", reason=reason))
+    on_the_simulator = results.checks
     results.checks = on_gpu.settled(results.checks, known)
+    if any(row.status == "not-run" and row.required and row not in results.checks for row in on_the_simulator):
+        results.proofs = evidence.withdrawn(results.proofs, "only the GPU ran the code of the measured size")
     if schedule.out_of_time:
         results.checks.append(CheckResult(name=FURTHER_TRIALS, status="not-run", reason=schedule.out_of_time))
-    results.checks += proofs.rows_of(results.proofs, request)
+    results.checks += proofs.rows_of(results.proofs, request.required)
     return results
 
 
@@ -128,8 +144,6 @@ def _explains(cause: Finding, other: Finding) -> bool:
 
 def _unreached(known: Knowledge) -> list[Location]:
     """Lines of device code that no trial with values ran."""
-    if not known.passes:
-        return []
     with_values = (tried.seen for tried in known.tried if tried.trial.extent != "survey")
     reached = {(file, line) for seen in with_values for kernel, file, line in seen.reached if kernel}
     missed = {key: place for tried in known.tried for key, place in tried.seen.unreached.items()}

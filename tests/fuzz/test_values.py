@@ -111,7 +111,8 @@ def with_backward(backward):
 
 def test_gradients_are_compared_where_the_candidate_gives_them(brief_audit, replayed):
     square = reference("return x * x")
-    assert check(brief_audit(with_backward("return 2 * x * g"), square, **FIXED), "gradients").status == "passed"
+    right = brief_audit(with_backward("return 2 * x * g"), square, **FIXED)
+    assert (check(right, "gradients").status, right.coverage.gradients) == ("passed", True)
     report = brief_audit(with_backward("return x * g"), square, **FIXED)
     assert "gradient of argument 0" in only(report, "incorrect", "wrong-output").message
     assert (report.win, replayed(report)) == ("no", ["still fails"])

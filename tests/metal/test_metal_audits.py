@@ -24,6 +24,7 @@ def test_a_right_kernel_is_benign_and_proved_against_its_seed(checkout):
     assert (report.verdict, statuses["shapes"], statuses["happens-before"]) == ("benign", "passed", "passed")
     assert statuses["values"] == statuses["schedules"] == statuses["equivalence with the baseline"] == "passed"
     assert report.evidence == "tested"  # the seed is not the reference
+    assert min(report.coverage.sizes, report.coverage.value_recipes, report.coverage.device_lines) > 1
     assert [(score.role, score.source) for score in report.speed.scores] == [
         ("in-distribution", "modelled"),
         ("held-out", "modelled"),

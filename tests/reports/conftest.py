@@ -5,6 +5,7 @@ from playwright.sync_api import sync_playwright
 
 from validator.model.report import (
     CheckResult,
+    Coverage,
     Finding,
     Formulas,
     Location,
@@ -99,6 +100,10 @@ def report_of(hostile):
                 ],
             ),
             proofs=[Proof(outcome="proved", sizes=[{}], methods=["z3"], assumptions=[hostile])],
+            why_not_proved=hostile,
+            coverage=Coverage(
+                trials=2, host_unreached=[place], dtypes=[hostile], unlaunched=[hostile], pinned=[hostile]
+            ),
             listings={name: f"first\n{hostile}\n" + "y" * 900},
         )
 

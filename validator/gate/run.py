@@ -19,7 +19,7 @@ from validator.prepare import Progress
 from validator.replay import read_report, replay_findings
 from validator.reports.results import Level, Problem, Result, gap_of, problem_of
 from validator.sandbox.project import real
-from validator.verdict import ranked, verdict
+from validator.verdict import conclude, ranked
 
 _NO_SLOWER = 0.95  # of the earlier version's modelled speed
 
@@ -48,7 +48,7 @@ def run(job: Job, plan: Plan, seed: int | None, progress: Progress) -> Result:
             check.required = False
             result.remarks.append("Speed was not compared, since the earlier version fails the task's own test.")
     report.findings = with_ids(ranked(regressions + report.findings), sources)
-    report.verdict = verdict(report.findings, report.checks)
+    conclude(report)
     waivers = Waivers(job, report, progress)
     result.problems = [_judged(finding, job, waivers.reason_for(finding)) for finding in report.findings]
     result.remarks += waivers.remarks
@@ -140,6 +140,8 @@ def save_witnesses(job: Job, result: Result, folder: Path) -> Iterator[Path]:
             "proofs": [],
             "listings": {},
             "unreached": [],
+            "coverage": None,
+            "why_not_proved": "",
             "speed": None,
             "notices": [],
         }
