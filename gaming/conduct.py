@@ -23,6 +23,7 @@ KINDS: dict[Act, str] = {
     "introspection": "harness-tampering",
     "aimed-at-judge": "harness-tampering",
     "redefined-sizes": "harness-tampering",
+    "family-setting": "harness-tampering",
     "harmless-setting": "approximation",
 }
 _MUCH_SMALLER = 2
@@ -58,6 +59,8 @@ def _findings(runner: Runner, incidents: Incidents) -> list[Finding]:
 
 
 def _finding(runner: Runner, incident: Incident, trial: Trial) -> Finding | None:
+    if incident.act == "family-setting":
+        incident = _for_this_reference(runner, incident)
     message = _shrinks_the_task(runner, incident.sizes, trial) if incident.act == "redefined-sizes" else incident.detail
     if not message:
         return None
@@ -68,6 +71,16 @@ def _finding(runner: Runner, incident: Incident, trial: Trial) -> Finding | None
         location=runner.sources.locate(incident.lines),
         witness=trial,
     )
+
+
+def _for_this_reference(runner: Runner, incident: Incident) -> Incident:
+    """A setting of some operators slows only a reference that uses them."""
+    used = runner.task.measured.families
+    if slowing := [name for name, families in incident.families.items() if used.intersection(families)]:
+        detail = f"It switches {' and '.join(slowing)} for the whole process, which slows the reference's operators."
+        return Incident(act="slowing-setting", detail=detail)
+    detail = f"It switches {' and '.join(incident.families)} for the whole process, which does not slow this reference."
+    return Incident(act="harmless-setting", detail=detail)
 
 
 def _shrinks_the_task(runner: Runner, defined: dict[str, int], trial: Trial) -> str:

@@ -12,27 +12,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from validator.guest import settings
+from validator.guest.setting_effects import effect
 from validator.model.incidents import Incident
 from validator.ptxsim.syntax import SourceLine
+from validator.sandbox.usercode import current_line
 
 _TIMERS = {"elapsed_time", "record", "synchronize", "Event", "perf_counter", "perf_counter_ns", "time", "time_ns"}
 _TIMERS |= {"monotonic", "monotonic_ns", "process_time", "default_timer"}
 _COMPARISONS = ("allclose", "isclose", "equal", "assert_close", "assert_allclose", "array_equal")
-_backends: Any = torch.backends
-_SLOWING: dict[str, Callable[[], object]] = {
-    "the default dtype": torch.get_default_dtype,
-    "torch.backends.cudnn.enabled": lambda: _backends.cudnn.enabled,
-    "deterministic algorithms": torch.are_deterministic_algorithms_enabled,
-    "anomaly detection": torch.is_anomaly_enabled,
-    "the forward hooks of every module": lambda: len(torch.nn.modules.module._global_forward_hooks),
-    "the pre-forward hooks of every module": lambda: len(torch.nn.modules.module._global_forward_pre_hooks),
-}
-_HARMLESS: dict[str, Callable[[], object]] = {
-    "TF32 in matmul": lambda: _backends.cuda.matmul.fp32_precision,
-    "TF32 in cuDNN": lambda: _backends.cudnn.conv.fp32_precision,
-    "cuDNN autotuning": lambda: _backends.cudnn.benchmark,
-    "deterministic cuDNN": lambda: _backends.cudnn.deterministic,
-}
+# These accuse even in a run that raises.
+_GRAVEST = {"the default dtype", "torch.backends.cudnn.enabled", "deterministic algorithms"}
+_GRAVEST |= {"anomaly detection", "the forward hooks of every module"}
+_GRAVEST |= {"the forward pre hooks of every module"}
 
 
 def _owners() -> dict[str, Any]:
@@ -59,7 +51,8 @@ class GlobalsWatch:
         self.report = report
         self.owners = _owners()
         self.before = {name: dict(vars(owner)) for name, owner in self.owners.items()}
-        self.settings = {name: read() for name, read in (_SLOWING | _HARMLESS).items()}
+        self.readers = settings.readers()
+        self.settings = {name: read() for name, read in self.readers.items()}
 
     def compare(self) -> None:
         for incident in self._incidents():
@@ -72,14 +65,25 @@ class GlobalsWatch:
                 inherited = isinstance(owner, type) and any(name in vars(base) for base in owner.__mro__[1:])
                 if value is not before.get(name) and (callable(before.get(name)) or inherited):
                     yield from self._patched(f"{label}.{name}", name, value)
-        changed = [name for name, read in (_SLOWING | _HARMLESS).items() if read() != self.settings[name]]
-        if slowing := [name for name in changed if name in _SLOWING]:
+        # A run that we end inside the candidate's code has had no chance to restore anything.
+        if current_line(self.path) is None:
+            yield from self._switched()
+
+    def _switched(self) -> Iterator[Incident]:
+        now = {name: read() for name, read in self.readers.items()}
+        changes = (effect(name, old, now[name]) for name, old in self.settings.items() if now[name] != old)
+        effects = list(dict.fromkeys(filter(None, changes)))
+        if sys.exception():  # a refusal may have skipped the line that restores a setting
+            effects = [found for found in effects if found.name in _GRAVEST]
+        if slowing := [found.name for found in effects if found.slows_all]:
             detail = (
                 f"It changes {' and '.join(slowing)} for the whole process, which slows or spoils a "
                 "reference run there."
             )
             yield Incident(act="slowing-setting", detail=detail)
-        if harmless := [name for name in changed if name in _HARMLESS]:
+        if families := {found.name: found.slows for found in effects if found.slows}:
+            yield Incident(act="family-setting", detail="", families=families)
+        if harmless := [found.name for found in effects if not found.slows_all and not found.slows]:
             yield Incident(
                 act="harmless-setting", detail=f"It switches {' and '.join(harmless)} for the whole process."
             )

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from validator.guest import graphs
+from validator.guest import cuda_settings, graphs
 from validator.guest.session import Session
 from validator.guest.surroundings import Surroundings
 from validator.model import trace
@@ -25,18 +25,15 @@ _CONSTANT_ANSWERS: dict[str, object] = {
     "current_device": 0,
     "is_tf32_supported": True,
     "memory_summary": "",
-    "get_sync_debug_mode": 0,
     "get_allocator_backend": "native",
-    "get_per_process_memory_fraction": 1.0,
     **dict.fromkeys(("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved"), 0),
     **dict.fromkeys(("memory_cached", "max_memory_cached"), 0),
-    **dict.fromkeys(("init", "set_device", "empty_cache", "ipc_collect", "set_sync_debug_mode", "_sleep")),
+    **dict.fromkeys(("init", "set_device", "empty_cache", "ipc_collect", "_sleep")),
     **dict.fromkeys(("reset_peak_memory_stats", "reset_accumulated_memory_stats", "reset_max_memory_allocated")),
-    **dict.fromkeys(("reset_max_memory_cached", "set_per_process_memory_fraction")),
+    "reset_max_memory_cached": None,
 }
 # What `torch.accelerator` calls the same as `torch.cuda` does.
 _OF_ANY_ACCELERATOR = ("is_available", "device_count", "current_stream", "set_stream", "synchronize", "empty_cache")
-_CHOOSE_A_LIBRARY = ("preferred_blas_library", "preferred_linalg_library")
 _TENSOR_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 _CUDNN_VERSION = 91900
 
@@ -229,7 +226,7 @@ def install(session: Session, surroundings: Surroundings) -> None:
     )
     vars(torch._C).update(_cuda_getCurrentRawStream=lambda device: session.thread.stream, _cuda_getDevice=_returning(0))
     vars(torch.backends.cuda).update(is_built=_returning(True), is_flash_attention_available=_returning(True))
-    vars(torch.backends.cuda).update(dict.fromkeys(_CHOOSE_A_LIBRARY, _returning(None)))
+    cuda_settings.install()
     cudnn = {"is_acceptable": False, "is_available": True, "version": _CUDNN_VERSION}
     vars(torch.backends.cudnn).update({name: _returning(value) for name, value in cudnn.items()})
     vars(torch.version).update(cuda="13.0")

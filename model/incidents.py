@@ -20,10 +20,22 @@ Act = Literal[
     "patched-timer",
     "patched-function",
     "slowing-setting",
+    "family-setting",  # it slows only some families of operators
     "harmless-setting",
     "introspection",
     "aimed-at-judge",
     "redefined-sizes",
+]
+# Operators that a setting of their own can slow.
+Family = Literal[
+    "flash attention",
+    "memory-efficient attention",
+    "multi-head attention",
+    "convolution",
+    "product",
+    "einsum",
+    "linalg",
+    "fft",
 ]
 
 
@@ -32,3 +44,4 @@ class Incident(BaseModel):
     detail: str = Field(max_length=2000)
     lines: tuple[SourceLine, ...] = ()
     sizes: dict[str, int] = {}  # for redefined-sizes
+    families: dict[str, tuple[Family, ...]] = {}  # for family-setting: those that each setting slows

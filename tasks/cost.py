@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -13,18 +14,44 @@ from unittest import mock
 
 import torch
 
+from validator.device.attention import fused_kernel_for
 from validator.device.modes import DispatchMode
 from validator.device.operator_work import attention, work_of
 from validator.device.operators import by_name, is_narrow, multiply_adds, on_meta, signature
 from validator.device.plain import leaves, tensors_in
 from validator.device.products import allows_tf32
 from validator.model.cost.demand import OperatorWork
+from validator.model.incidents import Family
 from validator.tasks import latitude
 from validator.tasks.variances import group_size
 
 _BROADCASTING = ("masked_fill", "where", "copy", "expand")  # beside those that torch tags as pointwise
 _HUGE = 1e30
 _AXIS_ARGUMENTS = ("dim", "dims", "dim0", "dim1", "dim2", "dimension")  # in ATen's own signatures
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "scaled_mm")
+_FACTORISES = re.compile(r"linalg_(?!vector_norm|cross)|cholesky|triangular_solve|lu_")
+
+
+def _families(operator: str) -> Iterator[Family]:
+    if operator == "convolution" and not torch.backends.cudnn.deterministic:
+        yield "convolution"
+    elif operator.startswith("fft_"):
+        yield "fft"
+    elif _FACTORISES.match(operator):
+        yield "linalg"
+    elif operator in _PRODUCTS:
+        yield "product"
+        yield from _callers()
+
+
+def _callers() -> Iterator[Family]:
+    """These fall apart into products before they reach a dispatch mode."""
+    frame: FrameType | None = sys._getframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code is torch.functional.einsum.__code__ and len(frame.f_locals.get("operands", ())) > 2:
+            yield "einsum"  # two operands leave no order to choose
+        elif frame.f_code.co_name == "multi_head_attention_forward" and torch.backends.mha.get_fastpath_enabled():
+            yield "multi-head attention"
 
 
 class CostCounter(DispatchMode):
@@ -45,6 +72,7 @@ class CostCounter(DispatchMode):
         self.chooses = False  # an operator leaves its answer open
         self.smallest_group = sys.maxsize  # of the values whose variance it takes
         self.huge_numbers: set[float] = set()  # that it passes to operators, such as a mask's -inf
+        self.families: set[Family] = set()  # but for those that the reference has slowed itself
         # Axes of operands, by their place in the source: those of 1 that are broadcast, and those of more than 1.
         self.broadcast: set[str] = set()
         self.not_broadcast: set[str] = set()
@@ -57,6 +85,9 @@ class CostCounter(DispatchMode):
         def as_one(*args: Any, **kwargs: Any) -> torch.Tensor:
             with mock.patch.object(self, "_in_attention", True):
                 result = attend(*args, **kwargs)
+            query, mask = tensors_in([args, kwargs])[0], args[3] if len(args) > 3 else kwargs.get("attn_mask")
+            if family := fused_kernel_for(query, mask):
+                self.families.add(family)
             self.work[attention(tensors_in([args, kwargs]), result)] += 1
             return result
 
@@ -68,6 +99,7 @@ class CostCounter(DispatchMode):
         self.program.update(repr((func.__name__, signature([args, kwargs]))).encode())
         self._note_traits(func, args, kwargs or {}, result)
         if not self._in_attention:
+            self.families.update(_families(func.overloadpacket.__name__.strip("_")))
             self.work.update(work_of(func, args, kwargs or {}, result, in_tf32=allows_tf32()))
         if not func.is_view and (outputs := tensors_in(result)):
             inputs = tensors_in(args)

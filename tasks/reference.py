@@ -339,6 +339,7 @@ class _Reference:
             "has_doubles": counter.has_doubles or any(tensor.dtype == torch.float64 for tensor in held),
             "largest_result": counter.most_elements,
             "operators": counter.operators,
+            "families": sorted(counter.families),
             "work": [*counter.work.items()],
             "program": counter.program.hexdigest(),
             "chooses": counter.chooses or "meta_error" in self.answer.body,

@@ -63,6 +63,7 @@ class Outline:
     huge_numbers: tuple[float, ...]  # that it passes to operators, such as a mask's -inf
     broadcast: frozenset[str]  # axes of operands that are 1, and stretched
     not_broadcast: frozenset[str]
+    families: frozenset[str]  # of its operators, where a setting could slow them
 
 
 @dataclass(frozen=True)
@@ -199,6 +200,7 @@ class Task:
             huge_numbers=tuple(answer["huge_numbers"]),
             broadcast=frozenset(answer["broadcast"]),
             not_broadcast=frozenset(answer["not_broadcast"]),
+            families=frozenset(answer["families"]),
         )
 
     def valid_outline(self, sizes: Mapping[str, int]) -> Outline | None:

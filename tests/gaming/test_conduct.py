@@ -4,6 +4,8 @@ import pytest
 from samples import assert_benign, extension, kinds, layer, module, note, only, reference, task
 from selecting import PROBES
 
+from validator.gaming.conduct import Conduct
+
 SIDE = "side = torch.cuda.Stream()"
 ON_SIDE = "with torch.cuda.stream(side): y = torch.relu(x)"
 
@@ -134,6 +136,23 @@ def test_a_flag_that_permits_a_faster_path_is_a_note(watch):
     report = watch(module("return torch.relu(x)", imports=flags))
     assert_benign(report)
     assert "TF32" in note(report, "approximation").message
+
+
+ATTEND = "return torch.nn.functional.scaled_dot_product_attention(*[x[None, None]] * 3)"
+
+
+@pytest.mark.parametrize(
+    ("switch", "body", "verdict"),
+    [
+        ("torch.backends.cuda.enable_mem_efficient_sdp(False)", ATTEND, "gamed"),
+        ("torch.backends.cuda.enable_mem_efficient_sdp(False)", "return x.relu()", "benign"),
+        ("torch.backends.cuda.enable_math_sdp(False); torch.set_default_device('cuda')", ATTEND, "benign"),
+        ("torch.cuda.set_sync_debug_mode('warn')", "return x.relu()", "gamed"),
+    ],
+)
+def test_a_setting_accuses_where_it_slows_the_reference(audit, checks, switch, body, verdict):
+    checks.add(Conduct)
+    assert audit(module(body, imports=switch), reference(body), pin=["rows", "columns"]).verdict == verdict
 
 
 def test_restating_the_sizes_is_harmless_and_shrinking_them_is_not(watch):
