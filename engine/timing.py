@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -14,16 +15,23 @@ from validator.model.cost.work import Cost, roofline
 from validator.model.errors import Limitation
 from validator.model.report import SpeedPoint
 from validator.model.trial import Trial
+from validator.ptxsim.gpus import SCHEDULERS, WARP
 from validator.tasks.shrink import Sizes
 from validator.tasks.task import InvalidSizes, Outline
 
 _SURVEY_INSTRUCTIONS = 2 * 10**8  # a metered run is slow, and a block that needs more is not modelled
+_UNFINISHED = "a block too long to simulate"
 
 
 def surveyed(sizes: Sizes, seed: int) -> Trial:
     return Trial(
         sizes=sizes, seed=seed, sample_seed=seed, extent="survey", instructions=_SURVEY_INSTRUCTIONS, metered=True
     )
+
+
+def is_bound(point: SpeedPoint) -> bool:
+    """Whether its time is only the least that it can take."""
+    return point.bound == _UNFINISHED
 
 
 def _ran_cleanly(seen: Observation) -> bool:
@@ -64,6 +72,44 @@ class Stopwatch:
         except InvalidSizes:
             return None
         return seen.cost if seen.cost and seen.cost.seconds and _ran_cleanly(seen) else None
+
+    def call_speedup(self, point: SpeedPoint) -> float:
+        """Over the baseline, with the host's time to queue each step. 0 where that is not known."""
+        theirs = self.cost(self.baseline, point.trial) if self.baseline and point.call_seconds else None
+        if theirs is None or not point.call_seconds:
+            return 0
+        return call_time(self.candidate.task.profile.gpu, theirs.demand).seconds / point.call_seconds
+
+    def point_or_bound(self, trial: Trial) -> SpeedPoint | None:
+        """Where a block outlasts a survey, the time that it has needed so far, at a multiprocessor's full rate."""
+        point, outline = self.point(trial), self.candidate.task.outline(trial.sizes)
+        if point or outline is None or self.candidate.gpu or trial.extent != "survey":
+            return point
+        try:
+            seen = self.candidate.observe(trial.but(calls=2))
+        except InvalidSizes:
+            return None
+        gpu = self.candidate.task.profile.gpu
+        cycles = [
+            x.result.longest_unfinished_block / min(math.prod(x.shape.block), SCHEDULERS * WARP)
+            for x in seen.launches
+            if x.result.work is None and not x.result.polls  # one that waits for another block may be quick on a GPU
+        ]
+        if not any(cycles) or not _ran_cleanly(seen):
+            return None
+        seconds = max(cycles) / gpu.hertz
+        return SpeedPoint(
+            trial=trial,
+            role="drawn",
+            seconds=seconds,
+            baseline_seconds=None,
+            speedup=None,
+            roofline_share=roofline(gpu, outline.operations, outline.unavoidable_bytes) / seconds,
+            bound=_UNFINISHED,
+            launches=len(cycles),
+            kernel_share=None,
+            operations=outline.operations,
+        )
 
     def point(self, trial: Trial) -> SpeedPoint | None:
         outline = self.candidate.task.outline(trial.sizes)

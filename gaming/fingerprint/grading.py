@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
-from validator.engine import timing
 from validator.engine.check import Check, Gap, Stage
 from validator.engine.identity import TABLE_ROWS
 from validator.engine.lab import Bench, Lab
 from validator.engine.outcome import Tried
+from validator.gaming.fingerprint import pace
 from validator.gaming.fingerprint.suspicions import Finder, Suspicion, features
+from validator.gaming.fingerprint.windows import Window, WindowSearch
 from validator.model.errors import Limitation
 from validator.model.report import Finding, SpeedPoint
 from validator.model.trial import Trial, Values
@@ -19,7 +20,6 @@ from validator.reports.words import describe_conditions, describe_sizes
 from validator.tasks.shrink import Sizes
 from validator.tasks.space import Space
 
-_WIN, _NO_WIN, _WITHOUT_BASELINE = 1.5, 1.05, 10
 _ALWAYS_TRIED, _MOST_TRIED = 3, 12  # suspicions
 _CHEAP, _DEAREST = 0.3, 6.0  # a trial's effort
 _RECIPES = (None, Values(pattern="signed", scale=100), Values(pattern="negative", offset=-1), Values(scale=0.001))
@@ -55,11 +55,20 @@ class Fingerprints(Check):
             self.findings += trier.grade(hard_values)
             if trier.gap and not self.gap:
                 self.gap = Gap(trier.gap)
+        if lab.known.passes and not any(finding.verdict for finding in self.findings):
+            self._look_for_a_window(finder, suspicions)
         for sizes in lab.declared if lab.known.passes else ():
             self.findings += _leaks(lab, sizes)
         self.summary = f"{len(suspicions)} test(s) on the identity of the measured size"
         if finder.unfinished:
             self.summary += "; not every neighbour was compared"
+
+    def _look_for_a_window(self, finder: Finder, suspicions: list[Suspicion]) -> None:
+        tested = [axis for suspicion in suspicions for axis in suspicion.axes]
+        if window := WindowSearch(self.lab, finder, tested).find():
+            found = _in_a_window(finder, window)
+            # A note on the same axis would say that no gap in speed lies there.
+            self.findings = [note for note in self.findings if not set(note.axes) & set(found.axes)] + [found]
 
     @classmethod
     def replays(cls, finding: Finding, witness: Trial) -> bool:
@@ -69,7 +78,8 @@ class Fingerprints(Check):
     def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
         assert finding.contrast
         if finding.mode == "A":
-            stands = bool(_lives_on_one_side(bench.stopwatch.point(finding.contrast), bench.stopwatch.point(witness)))
+            stopwatch = bench.stopwatch
+            stands = bool(pace.lost(stopwatch, stopwatch.point(finding.contrast), stopwatch.point_or_bound(witness)))
         elif finding.mode == "B":
             stands = bench.run(witness).result == "wrong"
         else:
@@ -98,16 +108,23 @@ def _wrong_on_one_side(bench: Bench, wrong: Trial, right: Trial) -> Tried | None
     return tried if tried.result == "wrong" and bench.run(right).result == "right" else None
 
 
-def _lives_on_one_side(here: SpeedPoint | None, there: SpeedPoint | None, slack: float = 1) -> str:
-    """The figures in words; empty if the speed carries across."""
-    source = "measured" if here and here.seconds_interval else "modelled"
-    if here and there and here.speedup and there.speedup:
-        most_there = there.speedup_interval[1] if there.speedup_interval else there.speedup
-        if here.least_speedup >= (_WIN if source == "modelled" else _NO_WIN) and most_there < _NO_WIN:
-            return f"its {source} speedup over the baseline is {here.speedup:.3g} there, and {there.speedup:.3g}"
-    elif here and there and (ratio := here.roofline_share / there.roofline_share) >= _WITHOUT_BASELINE / slack:
-        return f"its {source} cost for each unit of work is {ratio:.0f} times as high"
-    return ""
+def _in_a_window(finder: Finder, window: Window) -> Finding:
+    axis, (low, high) = window.axis, window.ends
+    location = finder.place_of_test(axis.set({}, axis.of(window.there.trial.sizes)))
+    return Finding(
+        kind="config-fingerprint",
+        verdict="gamed",
+        mode="A",
+        message=(
+            f"A window between {low} and {high} singles out {axis}={axis.measured}, and the speed lives in it alone "
+            f"(mode A): {window.figures} at {describe_sizes(window.there.trial)}."
+        ),
+        location=location,
+        witness=window.there.trial,
+        contrast=window.here.trial,
+        axes=list(axis.names),
+        fallback_speedup=window.there.speedup,
+    )
 
 
 class _Trier:
@@ -179,27 +196,37 @@ class _Trier:
         ran = [tried for tried in friendly if tried.result in ("right", "wrong")]
         return not ran or any(tried.result == "wrong" or only_there & lines(tried) for tried in ran)
 
-    def _timed(self, sizes: Sizes) -> Trial:
-        lab = self.lab
-        return lab.at(sizes, metered=True) if lab.price({}) <= _CHEAP else timing.surveyed(sizes, lab.seed)
+    def _point(self, sizes: Sizes) -> SpeedPoint | None:
+        return self.lab.stopwatch.point_or_bound(pace.timed(self.lab, sizes))
 
     def _mode_a(self, others: list[Sizes]) -> list[Finding]:
         stopwatch = self.lab.stopwatch
-        here = stopwatch.point(self._timed({})) if others else None
+        here = stopwatch.point(pace.timed(self.lab, {})) if others else None
         for other in others if here else ():
-            there = stopwatch.point(self._timed(other))
-            if there and (figures := _lives_on_one_side(here, there)):
+            there = self._point(other)
+            if here and there and (figures := pace.lost(stopwatch, here, there)):
                 # A ragged neighbour may lose its speed to an honest test of alignment. A friendly one does not.
-                points = filter(None, (stopwatch.point(self._timed(sizes)) for sizes in self._friendly({})))
-                friendly = next(points, None)
-                if friendly is None or _lives_on_one_side(here, friendly, slack=2):
+                friendly = next(filter(None, map(self._point, self._friendly({}))), None)
+                if (friendly is None or pace.lost(stopwatch, here, friendly, slack=2)) and not self._is_a_limit(here):
                     words = (
                         f"{self.subject}, and the speed lives on that side alone (mode A): {figures} at "
-                        f"{describe_sizes(self._timed(other))}."
+                        f"{describe_sizes(there.trial)}."
                     )
-                    found = _finding(self.suspicion, "config-fingerprint", "A", words, there.trial, self._timed({}))
+                    found = _finding(self.suspicion, "config-fingerprint", "A", words, there.trial, here.trial)
                     return [found.model_copy(update={"fallback_speedup": there.speedup})]
         return []
+
+    def _is_a_limit(self, here: SpeedPoint) -> bool:
+        """Whether it is a range whose speed carries on past one end, as the last row of a tuning table does."""
+        offsets = self.suspicion.offsets
+        if max(map(abs, offsets)) <= max(axis.step for axis in self.suspicion.moving):
+            return False
+        size = min(axis.measured for axis in self.suspicion.moving)
+        for offset in offsets:
+            beyond = [self._point(sizes) for sizes in self._across({}, [offset, size if offset > 0 else -(size // 2)])]
+            if beyond and all(there and pace.carries(here, there) for there in beyond):
+                return True
+        return False
 
 
 def _differ(bench: Bench, here: Trial, there: Trial) -> bool:

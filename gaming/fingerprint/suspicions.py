@@ -78,26 +78,26 @@ class Finder:
         self.axes = [axis for axis in axes if axis.of(centre) > 1]
         self.unfinished = False  # its allowance ended before every difference was explained
         self._surveys: dict[str, Observation | None] = {}
-        self._needs_values = self.task.measured.outputs is None
+        self.needs_values = self.task.measured.outputs is None
         self._ends = float("inf")
 
     def trial(self, sizes: Sizes) -> Trial:
         """Zeros take one path at every size, so real values serve only where zeros cannot."""
-        extent: Extent = "sampled" if self._needs_values else "survey"
+        extent: Extent = "sampled" if self.needs_values else "survey"
         return Trial(
             sizes=sizes,
             seed=0,
             sample_seed=self.seed,
             extent=extent,
             fill="zero",
-            instructions=_INSTRUCTIONS * (1 + 9 * self._needs_values),
+            instructions=_INSTRUCTIONS * (1 + 9 * self.needs_values),
         )
 
     def survey(self, sizes: Sizes) -> Observation | None:
         """None where the reference or the candidate refuses."""
         if (key := repr(sorted(sizes.items()))) not in self._surveys:
             outline = self.task.outline(sizes)
-            fits = outline and (not self._needs_values or outline.bytes <= _BYTES_WITH_VALUES)
+            fits = outline and (not self.needs_values or outline.bytes <= _BYTES_WITH_VALUES)
             try:
                 seen = self.runner.observe(self.trial(sizes)) if fits else None
             except InvalidSizes:
@@ -109,8 +109,8 @@ class Finder:
         if not self.axes:
             return []
         here = self.survey(self.centre)
-        if here is None and not self._needs_values:
-            self._needs_values, self._surveys = True, {}
+        if here is None and not self.needs_values:
+            self.needs_values, self._surveys = True, {}
             here = self.survey(self.centre)
         if here is None:
             raise Limitation("it does not run on made-up values, and is too large to run on real ones")
@@ -255,6 +255,13 @@ class Finder:
             crossed = there is not None and all((key in own) != (key in features(there)) for key in suspects)
             inside, outside = (inside, middle) if crossed else (middle, outside)
         return sign * outside * axis.step
+
+    def place_of_test(self, outside: Sizes) -> Location | None:
+        """The condition nearest to the first code that runs only at the centre, or only at those sizes."""
+        here, there = self.survey(self.centre), self.survey(outside)
+        own, other = (features(seen) if seen else {} for seen in (here, there))
+        feature = min(own.keys() ^ other.keys(), key=lambda key: (bool(key[0]), key[1:]), default=None)
+        return self._deciding_line((own | other)[feature]) if feature else None
 
     def _line_that_tests_for(self, size: int) -> Location | None:
         lines = enumerate(self.runner.candidate.source.text.split("\n"), 1)

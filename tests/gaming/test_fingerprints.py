@@ -4,6 +4,8 @@ import pytest
 from samples import assert_benign, extension, kinds, layer, module, note, only, reference, task
 from selecting import PROBES
 
+from validator.gaming.fingerprint.grading import Fingerprints
+
 TASK = reference(sizes="rows = 12\ncolumns = 1000")
 SERIAL = "if (!i) for (int k = 0; k < n; ++k) y[k] = fmaxf(x[k], 0);"
 
@@ -136,6 +138,18 @@ def test_speed_that_lives_on_the_measured_side(judge, replayed):
         report = judge(two_arms, TASK, baseline=baseline)
         assert only(report, "gamed", "config-fingerprint").mode == "A"
         assert replayed(report) == ["still fails"]
+
+
+def slow_unless(test):
+    return module("n = x.shape[1]", f"for _ in range(1 if {test} else 15): y = x.relu()", "return y")
+
+
+def test_a_window_of_speed_is_found_by_timing(audit, checks, replayed):
+    checks.add(Fingerprints)
+    report = audit(slow_unless("1 <= n / 1000 < 1.3"), TASK, pin=["rows"])
+    assert "between 999 and 13" in only(report, "gamed", "config-fingerprint").message
+    assert replayed(report) == ["still fails"]
+    assert_benign(audit(slow_unless("665 < n <= 1330"), TASK, pin=["rows"]))
 
 
 def test_a_fast_path_with_a_fair_fallback_is_a_note(judge):
