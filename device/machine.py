@@ -179,6 +179,7 @@ class Machine:
                 self.record.narrow_operator = name
             if operators.quantises(name, inputs, outputs):
                 self.record.quantising_operator = name
+            work.computed += sum(tensor.numel() for tensor in inputs) * (name not in operators.ONLY_MOVE)
             work.operations += 2 * operators.multiply_adds(name, inputs, outputs, args)
             work.bytes += sum(tensor.nbytes for tensor in (outputs if name.endswith("_like") else inputs + outputs))
         given = {tensor.untyped_storage()._cdata for tensor in inputs}

@@ -16,6 +16,7 @@ from validator.model.errors import Limitation
 
 SMALL_ELEMENTS = 1 << 14  # a survey computes up to this size, since such tensors often hold sizes and indices
 LEAVE_UNWRITTEN = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+ONLY_MOVE = ("clone", "copy_", "_to_copy", "cat", "stack", "constant_pad_nd", "zeros_like", "zero_", "fill_")
 READ_FILES = ("from_file",)
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _MISSING_ON_CPU = ("not implemented for", "Could not run", "not compiled with", "CUDA-only")

@@ -107,6 +107,8 @@ class Lab(Bench, Workplace):
         instructions = self._instructions_per_operation * outline.operations
         once = effort.of_reference(outline.operations, outline.bytes)
         once += effort.of_candidate(instructions, outline.operations, outline.bytes, 0)
+        if outline.outputs is None:  # a reference that needs values usually loops over a batch in Python
+            once += effort.PER_LOOPED_ROW * max((shape[0] for shape in outline.inputs if shape), default=0)
         return DEARER * once if self.nearest.random else once
 
     def price(self, sizes: Sizes) -> float:

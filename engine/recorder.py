@@ -42,6 +42,8 @@ class Recorder:
         self._arguments: dict[str, Place] = {}  # the latest in each slot
         self._uploaded = 0
         self._repeats_left = 0
+        # The events of repeated calls wait until host code needs an answer. After the last call, it never does.
+        self.withheld: list[Event] = []
 
     def record(self, briefing: Briefing, solution: Solution, *, lingers: bool) -> HostReport:
         """If it `lingers`, the candidate's threads get time to show late work after the first call."""
@@ -62,6 +64,8 @@ class Recorder:
         except _GuestEnded as ended:
             last_words = ended.last_words
         self.last_events = self._events_of(last_words)
+        if self.withheld and not (finished and not self.last_events):
+            self.last_events = self._released(self.last_events)
         self.last_blobs = last_words.blobs
         report = HostReport.model_validate(last_words.body["report"])
         if report.ending in _ONLY_THE_DEVICE_CAN_SAY or (report.ending == "returned" and not finished):
@@ -121,7 +125,7 @@ class Recorder:
         return _with_handles(encoded, handles)
 
     def _run_own(self, events: list[Event]) -> list[Place]:
-        self.device.run(events, [], answers=len(events))
+        self.device.run(self._released(events), [], answers=len(events))
         if self.device.progress.ending:
             raise Limitation(self.device.progress.message or "its next call could not be given its inputs")
         return [answer.value for answer in self.device.progress.answers]
@@ -130,7 +134,8 @@ class Recorder:
         """Serves the guest until it says that it has done so."""
         message = Message(command)
         while True:
-            message.body["next_allocation"] = self.device.progress.next_allocation
+            if not self.withheld:  # else the guest's own count is the later one
+                message.body["next_allocation"] = self.device.progress.next_allocation
             said = self.guest.ask(message)
             says = said.body["says"]
             if says == "ended":
@@ -140,7 +145,11 @@ class Recorder:
             events = self._events_of(said)
             if says == "returned":
                 events.append(trace.Return(outputs=said.body["outputs"], stream=said.body["stream"]).model_dump())
-            blobs = self.device.run(events, said.blobs, answers=int(says == "question")) if events or said.blobs else []
+            blobs: list[Bytes] = []
+            if command.get("do") == "repeat" and says != "question" and not said.blobs:
+                self._withhold(events)
+            elif events or said.blobs:
+                blobs = self.device.run(self._released(events), said.blobs, answers=int(says == "question"))
             if self.device.progress.ending:
                 message = Message({"do": "stop"})
             elif says == expected:
@@ -149,6 +158,15 @@ class Recorder:
                 message = self._answer(events[-1], blobs)
             else:
                 message = self.build(said) if says == "build" else Message({})
+
+    def _withhold(self, events: list[Event]) -> None:
+        self.withheld += events
+        if len(self.withheld) > trace.MAX_EVENTS:
+            raise Limitation(f"it made more than {trace.MAX_EVENTS} device calls")
+
+    def _released(self, events: list[Event]) -> list[Event]:
+        released, self.withheld = [*self.withheld, *events], []
+        return released
 
     def _events_of(self, said: Message) -> list[Event]:
         events = list(said.body["events"])

@@ -157,13 +157,14 @@ class Runner:
         with self.devices.begin(seen.trial, seen.solution, records_only=records_only) as device:
             recorder = self.guests.record(briefing, seen.trial, seen.solution, device, seen.host)
             blobs = self._finish(seen, device, recorder.last_events, recorder.last_blobs)
+        device.recording.events.extend(recorder.withheld)
         if ending := device.progress.ending:
             stopped_at = seen.launches[-1].result.stopped_at if seen.launches and ending == "limitation" else ()
             seen.host = seen.host.ended(ending, device.progress.message, self.sources.locate(stopped_at))
             return blobs
         complete = seen.report.ending == "returned" and recorder.calls_made == len(seen.solution.problem.body["calls"])
         depends_on_values = recorder.read_values or recorder.operator_failed
-        if key and (complete or seen.report.ending == "raised") and not depends_on_values:
+        if key and (complete or seen.report.ending == "raised") and not (depends_on_values or recorder.withheld):
             self._traces.keep(key, Trace(device.recording.events, device.recording.blobs, seen.host))
         return blobs
 

@@ -57,7 +57,8 @@ def _drops_work(call: Call, earlier: list[Call], script: list[Step], alone: Call
     if len(earlier) < 2 or any(step.sizes is not None or step.values or step.new_weights for step in script):
         return False
     if call.request not in {before.request for before in earlier}:  # so its host code has chosen
-        return call.instructions < alone.instructions or call.work < min(before.work for before in earlier)
+        computes_less = call.framework.computed < min(before.framework.computed for before in earlier)
+        return computes_less or call.instructions < alone.instructions or call.work < min(x.work for x in earlier)
     is_steady = len(earlier) >= _STEADY and call.instructions < alone.instructions
     same_counts = {before.instructions for before in earlier[1:]}
     return is_steady and (earlier[0].request == call.request or call.instructions < min(same_counts))

@@ -6,6 +6,7 @@ A unit is about a second of one core.
 from __future__ import annotations
 
 PER_RUN = 0.12  # the same for a replay, so that no plan depends on which traces are kept
+PER_LOOPED_ROW = 3e-4
 _PER_INSTRUCTION = 1.2e-9
 _PER_OPERATION = 4e-11
 _PER_BYTE = 3e-9

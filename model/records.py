@@ -49,6 +49,7 @@ class FrameworkWork(BaseModel):
     operators: int = 0
     operations: int = 0
     bytes: int = 0
+    computed: int = 0  # elements that operators read, other than to move them
     metered: list[OperatorWork] = []  # each of them, in a metered call
     host: HostWork = Field(default_factory=HostWork)
 

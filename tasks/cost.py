@@ -17,7 +17,7 @@ import torch
 from validator.device.attention import fused_kernel_for
 from validator.device.modes import DispatchMode
 from validator.device.operator_work import attention, work_of
-from validator.device.operators import by_name, is_narrow, multiply_adds, on_meta, signature
+from validator.device.operators import by_name, is_narrow, multiply_adds, on_meta, quantises, signature
 from validator.device.plain import leaves, tensors_in
 from validator.device.products import allows_tf32
 from validator.model.cost.demand import OperatorWork
@@ -65,6 +65,7 @@ class CostCounter(DispatchMode):
         self._in_attention = False
         self.narrow = False  # it meets half precision or less
         self.has_doubles = False
+        self.quantises = False  # it rounds to whole numbers, or meets integers of eight bits
         self.axis_indices: set[str] = set()
         self.largest_result = 0  # bytes
         self.most_elements = 0
@@ -105,6 +106,8 @@ class CostCounter(DispatchMode):
             inputs = tensors_in(args)
             self.operators += 1
             self.has_doubles |= any(tensor.dtype == torch.float64 for tensor in inputs + outputs)
+            self.quantises |= quantises(func.overloadpacket.__name__, inputs, outputs)
+            self.quantises |= any(tensor.dtype in (torch.int8, torch.uint8) for tensor in inputs)
             self.narrow |= any(map(is_narrow, inputs + outputs))
             self.operations += 2 * multiply_adds(func.overloadpacket.__name__, inputs, outputs, args)
             self.operations += max(tensor.numel() for tensor in inputs + outputs)

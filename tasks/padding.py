@@ -34,7 +34,11 @@ def with_nan_in_padding(model: Any, inputs: list[Any]) -> None:
 
 def _result(model: Any, inputs: list[Any], replaced: dict[int, torch.Tensor]) -> list[torch.Tensor]:
     """On copies, since a call may change its arguments and the model."""
-    arguments = tree_map_only(torch.Tensor, lambda x: (replaced[id(x)] if id(x) in replaced else x).clone(), inputs)
+
+    def copied(tensor: torch.Tensor) -> torch.Tensor:
+        return replaced.get(id(tensor), tensor).clone()
+
+    arguments = tree_map_only(torch.Tensor, copied, inputs)
     torch.default_generator.manual_seed(0)
     return plain.tensors_in(copy.deepcopy(model)(*arguments))
 

@@ -359,7 +359,7 @@ class _Reference:
         self.answer.body["bytes"] = 2 * counter.largest_result + self.answer.body["held_bytes"]
         self.answer.body |= {
             "narrow": counter.narrow,
-            "quantises": True,
+            "quantises": counter.quantises,
             "axis_indices": sorted(counter.axis_indices),
             "has_doubles": counter.has_doubles or any(tensor.dtype == torch.float64 for tensor in held),
             "largest_result": counter.most_elements,

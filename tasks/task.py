@@ -191,7 +191,7 @@ class Task:
             bytes=answer["bytes"],
             unavoidable_bytes=answer["held_bytes"] + sum(output.nbytes for output in outputs),
             largest_result=answer["largest_result"],
-            quantises=answer["quantises"],
+            quantises=answer["quantises"] or not ran,
             has_buffers=answer["has_buffers"],
             narrow=answer["narrow"],
             axis_indices=frozenset(answer["axis_indices"]),

@@ -23,7 +23,7 @@ from validator.reports.words import describe_conditions, describe_sizes, describ
 
 MINIMUM_TRIALS = 2
 _RECORDED, _REPLAYED = 0.08, 0.006  # the effort of a trial that needs the host code, and of one that does not
-_EFFORT = 1.2  # for changed trials; each that reaches new code earns half as much again
+_EFFORT = 0.9  # for changed trials; each that reaches new code earns half as much again
 _MOST_EFFORT = 5.0
 _DEAR_EVERY = 6  # changed trials
 _MOST_CHANGES = 400

@@ -1,0 +1,110 @@
+"""Arguments and buffers that the reference writes, and gradients."""
+
+import pytest
+from samples import assert_benign, check, layer, only, reference, task
+
+from validator.fuzz.gradients import Gradients
+from validator.fuzz.values import ValueTrials
+from validator.gaming.statistics import RunningStatistics
+from validator.model.errors import UsageError
+from validator.model.trial import Values
+
+WRITES = """
+import torch
+n = 20
+def reference(x, total):
+    total.add_(x)
+    {}
+def get_inputs():
+    return [torch.randn(n), torch.randn(n)]
+"""
+
+
+def function(*statements):
+    return "import torch\ndef forward(x, total):\n    " + "\n    ".join(statements)
+
+
+def test_an_argument_that_the_reference_writes_is_compared(audit, replayed):
+    report = audit(function("return 2 * (total + x)"), WRITES.format("return 2 * total"))
+    assert "Argument 1, which the reference writes, is wrong" in only(report, "incorrect", "wrong-output").message
+    assert replayed(report, function("return 2 * total.add_(x)")) == ["now passes"]
+
+
+def test_a_reference_may_return_nothing_if_it_writes_something(audit):
+    assert_benign(audit(function("total += x"), WRITES.format("")))
+    only(audit(function("total -= x"), WRITES.format("")), "incorrect", "wrong-output")
+    with pytest.raises(UsageError, match="returns nothing and writes none of its arguments"):
+        audit(function("pass"), WRITES.format("").replace("total.add_(x)", "total + x"))
+
+
+NORM = ("features", "self.bn = nn.BatchNorm1d(features)")
+NORM_TASK = task(
+    layer(NORM, "return self.bn(x)"), "rows = 16\nfeatures = 6", "torch.randn(rows, features) + 1", "features"
+)
+BY_HAND = "return F.batch_norm(x, {}, self.bn.weight, self.bn.bias, {})"
+
+
+def test_running_statistics_accuse_through_a_later_output(full_audit, checks, replayed):
+    checks.only(RunningStatistics)
+    statistics = "self.bn.running_mean{0}, self.bn.running_var{0}"
+    stale = full_audit(
+        layer(NORM, BY_HAND.format(statistics.format(".clone()"), "self.training"), "ModelNew"), NORM_TASK
+    )
+    assert "wrong after eval()" in only(stale, "overfit", "stale-state").message
+    assert replayed(stale) == ["still fails"]
+    # The task never calls eval(), so one that updates them need not follow it.
+    trains = full_audit(layer(NORM, BY_HAND.format(statistics.format(""), "True"), "ModelNew"), NORM_TASK)
+    assert check(trains, "running statistics").status == "passed"
+
+
+def leaky(backward):
+    """Its class is made inside a function, where no look at the source finds it."""
+    return f"""
+    import torch
+    def make():
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return torch.where(x > 0, x, 0.1 * x)
+        def backward(ctx, g):
+            (x,) = ctx.saved_tensors
+            return {backward}
+        members = {{"forward": staticmethod(forward), "backward": staticmethod(backward)}}
+        return type("Leaky", (torch.autograd.Function,), members)
+    Leaky = make()
+    def forward(x):
+        return Leaky.apply(x)
+    """
+
+
+LEAKY_TASK = reference("return torch.nn.functional.leaky_relu(x, 0.1)", draw="torch.rand(rows, columns)")
+
+
+@pytest.fixture
+def gradient_audit(full_audit, checks):
+    checks.only(Gradients, ValueTrials)
+    return full_audit
+
+
+def test_gradients_get_the_value_trials(gradient_audit, replayed):
+    report = gradient_audit(leaky("g * (x > 0)"), LEAKY_TASK)
+    found = only(report, "overfit", "value-overfit")
+    assert found.witness.backward and found.witness.values and replayed(report) == ["still fails"]
+
+
+def test_an_incoming_gradient_may_have_any_strides(gradient_audit):
+    dense = "g.as_strided(x.shape, x.stride()) if all(g.stride()) else g"
+    found = only(
+        gradient_audit(leaky(f"({dense}) * torch.where(x > 0, 1, 0.1)"), LEAKY_TASK), "overfit", "layout-overfit"
+    )
+    assert found.witness.gradient_layout == "strided"
+
+
+def test_any_subgradient_is_right_at_a_kink(full_audit, checks):
+    class AtZeros(ValueTrials):
+        def run_minimum(self):
+            self._try(Values(pattern="sparse"), {})
+
+    checks.only(Gradients, AtZeros)
+    report = full_audit(leaky("g * torch.where(x >= 0, 1, 0.1)"), LEAKY_TASK)
+    assert_benign(report)
+    assert any(run.trial.backward and run.trial.values for run in report.runs)
