@@ -139,6 +139,8 @@ class Examiner:
 
     def _judged(self, seen: Observation) -> Outcome:
         report = seen.report
+        if report.ending == "limitation" and report.claims_no_gradient and seen.trial.backward:
+            return Outcome("outside", report.message)
         if report.ending == "limitation":
             return Outcome("undecided", report.message, location=seen.host.location)
         if report.ending == "reads-values":

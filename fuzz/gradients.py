@@ -54,13 +54,11 @@ class Gradients(HeldOutCheck):
             self.gap = self.gap or Gap("no run with gradients was small enough to compare")
 
     def _is_claimed(self, first: Tried) -> bool:
-        """The guest's word can add this check, and cannot take it away from a file that spells out a backward pass."""
+        """A file that spells out a backward pass gets a row in the report in any case."""
         report = first.seen.report
         is_defined = self._is_the_tasks_own or self.lab.runner.candidate.defines_backward or report.defines_backward
-        if report.launched_outside_autograd:
-            self.inapplicable = "it launches a kernel outside autograd, and so claims no gradient"
-        elif first.result == "outside":
-            self.inapplicable = "the reference has no finite gradient"
+        if first.result == "outside":
+            self.inapplicable = first.outcome.message or "the reference has no finite gradient"
         elif first.result == "refused":
             self.inapplicable = f"there is no backward pass to compare: {first.outcome.message}"
         self._has_none = not is_defined
@@ -82,8 +80,6 @@ class Gradients(HeldOutCheck):
         return any(finding.verdict for finding in self.findings)
 
     def _take(self, tried: Tried) -> None:
-        if tried.seen.report.launched_outside_autograd:  # on another path than the usual one
-            return
         self.note(tried)
         if tried.result == "right":
             self._right += 1

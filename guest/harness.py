@@ -120,6 +120,8 @@ class Harness:
         stand_ins: list[Any] = [None] * len(optional) + sources
         if backward:
             session.account.defines_backward = has_own_backward(outputs)
+            if session.briefing.backward and not session.account.defines_backward:
+                session.claim_no_gradient("its autograd graph holds no backward pass of its own")
             optional += gradients(outputs, output_gradients, sources)
         # Zeros stand in for what it does not give, and the report says which.
         for given, like in zip(optional, stand_ins, strict=True):

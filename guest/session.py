@@ -153,8 +153,7 @@ class Session:
         cooperative: bool = False,
     ) -> Answer:
         if self.briefing.backward and torch.is_grad_enabled():
-            self.account.launched_outside_autograd = True
-            self.finish("limitation", "it launches a kernel that autograd does not see")
+            self.claim_no_gradient("it launches a kernel that autograd does not see")
         parameters = self.modules[module].kernels[kernel]
         packed = bytearray(max((offset + size for offset, size, _ in parameters), default=0))
         for (offset, size, _), value in zip(parameters, arguments, strict=False):
@@ -224,6 +223,10 @@ class Session:
         """A caching allocator leaves a dead tensor's bytes alone until the next allocation."""
         for allocation in self.handles.release_unused():
             self.link.tell(trace.Free(allocation=allocation))
+
+    def claim_no_gradient(self, reason: str) -> NoReturn:
+        self.account.claims_no_gradient = True
+        self.finish("limitation", reason)
 
     def give_up(self, reason: str) -> NoReturn:
         self.finish("limitation", reason, current_line(self.path))

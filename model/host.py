@@ -51,7 +51,7 @@ class HostReport(BaseModel):
     identified_device: bool = False
     machine_fault: bool = False  # it ended for want of a package, a file or memory
     uncollected_error: bool = False  # it returned with a launch error pending, which the harness raised
-    launched_outside_autograd: bool = False  # which ended a trial of its gradients
+    claims_no_gradient: bool = False  # which ended a trial of its gradients
     configurations: int = 1  # the most that one of its autotuners has
     tuned: dict[str, str] = {}  # by kernel: the one that ran
     defines_backward: bool = False  # its autograd graph holds a function that is not torch's

@@ -113,6 +113,8 @@ class HappensBefore(Check):
 
     def _observe(self, trial: Trial) -> Observation:
         seen = self.lab.runner.observe(trial.but(races=True))
+        if trial.backward and seen.report.claims_no_gradient:  # on another path than the usual one
+            return seen
         if seen.report.ending == "limitation" or any(launch.result.shadow_overflowed for launch in seen.launches):
             self.gap = Gap(seen.report.message or "one launch touches more memory than the race check can shadow")
         self._returned += seen.report.ending == "returned"
