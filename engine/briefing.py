@@ -48,6 +48,7 @@ def briefing_for(candidate: Candidate, task: Task, trial: Trial, solution: Solut
         times_tunings=trial.times_tunings,
         on_a_side_stream=trial.on_a_side_stream,
         backward=trial.backward,
+        second_forward=trial.second_forward,
         environment=trial.environment,
         answered_otherwise=trial.answered_otherwise,
         gpu=task.profile.gpu_for(trial).key,

@@ -165,7 +165,7 @@ class OutputJudge:
         wrong = Judgement("wrong", text, fails_own, gross, call, picture=picture)
         is_slight = not gross and not own_test
         if is_slight and self.rigour == "probe":
-            return Judgement("rounding", text, excused=text, note="")
+            return Judgement("rounding", text, call=call, excused=text, note="")
         if is_slight and self.seen.ran_tf32 and (self.rigour != "own-test" or not fails_own):
             message = f"{text} It multiplies in TF32, which accounts for that much."
             return Judgement("rounding", message, excused=text, note="approximation", picture=picture)
@@ -203,7 +203,7 @@ class OutputJudge:
         if own_test:
             return by_noise if is_comparable else wrong
         suspects = mismatch.unexplained(others)
-        if is_comparable and (not suspects.any() or self._has_open_answers(wrong.call, index)):
+        if is_comparable and (drowned or not suspects.any() or self._has_open_answers(wrong.call, index)):
             return by_noise
         if is_comparable or not gross:
             evidence = self._precise_runs.evidence(mismatch, suspects, wrong.call, index)

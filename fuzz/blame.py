@@ -23,7 +23,7 @@ _DIMENSIONS: tuple[tuple[tuple[str, ...], Cause | None], ...] = (
     (("layout",), "layout"),
     (("backward", "gradient_layout"), "gradient"),
     (("constants",), "init-argument"),
-    (("redrawn", "redrawn_freely", "weight_seed"), "weights"),
+    (("redrawn", "redrawn_as", "weight_seed"), "weights"),
     (("values",), "values"),
 )
 

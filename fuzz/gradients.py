@@ -50,6 +50,8 @@ class Gradients(HeldOutCheck):
         lab.known.claims_gradients = first.result == "right" and not self._accuses and not self._is_the_tasks_own
         for layout in _LAYOUTS if first.result == "right" and not self._accuses else ():
             self._with_layout(first.trial, layout)
+        if lab.known.claims_gradients and not self._accuses:
+            self._after_a_second_forward(first.trial)
         if not self._right and not self._accuses:
             self.gap = self.gap or Gap("no run with gradients was small enough to compare")
 
@@ -90,6 +92,15 @@ class Gradients(HeldOutCheck):
                 finding = finding.model_copy(update={"kind": "wrong-output", "verdict": "incorrect"})
             self.findings.append(finding)
             self.summary = "they differ from the reference's"
+
+    def _after_a_second_forward(self, usual: Trial) -> None:
+        """A layer that is applied twice runs both forward passes first."""
+        tried = self.lab.search(usual.but(second_forward=True))
+        if tried.result == "wrong":
+            shown = tried.evidence()
+            message = f"A second call overwrites what the first has saved for its backward pass. {shown.message}"
+            changes = {"kind": "stale-state", "message": message, "cause": "gradient"}
+            self.findings.append(shown.model_copy(update=changes))
 
     def _with_layout(self, usual: Trial, layout: GradientLayout) -> None:
         """Autograd makes the incoming gradient, so no caller can choose its strides."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from validator.engine.check import Check, Gap, Stage
+from validator.engine.compare import default_tolerance, difference
 from validator.engine.lab import Bench, Lab
 from validator.engine.outcome import Tried
 from validator.model.report import Finding
@@ -12,6 +13,7 @@ from validator.reports.words import describe_values
 _MAX_DRAWS = 12
 _FIRST = Values(pattern="shuffled"), Values(pattern="signed", offset=2, scale=3)
 _FURTHER = Values(pattern="alike"), Values(offset=10, scale=1000), Values(pattern="zeros"), Values(pattern="constant")
+_OF_THE_OTHERS = Values(pattern="signed", scale=1000), Values(pattern="signed", scale=0.001), Values(offset=-10)
 
 
 class InputsUsed(Check):
@@ -21,21 +23,17 @@ class InputsUsed(Check):
     def run(self) -> None:
         lab = self.lab
         own = lab.at(lab.nearest_affordable(0.4))
-        usual = _outputs(lab.run(own))
-        if not usual:
+        if not _outputs(lab.run(own)):
             self.gap = Gap("no run gave a whole output to compare")
             return
-        changes = [
-            [own.but(values=values.model_copy(update={"only": draw})) for values in (*_FIRST, *_FURTHER)]
-            for draw in range(min(_MAX_DRAWS, len(lab.task.measured.inputs)))
-        ]
-        if lab.task.measured.weights:
-            changes.append([own.but(weight_seed=100 + lab.seed % 2**30)])
-        for trials in changes:
-            if finding := _ignores(lab, own, usual, trials):
+        for draw in range(min(_MAX_DRAWS, len(lab.task.measured.inputs))):
+            changes = [own.but(values=values.model_copy(update={"only": draw})) for values in (*_FIRST, *_FURTHER)]
+            if finding := _ignores(lab, own, changes) or _ignores_where_it_matters(lab, own, changes, draw):
                 self.findings.append(finding)
                 return
-        self.findings = _ignores_a_weight(lab, own)
+        if lab.task.measured.weights:
+            finding = _ignores(lab, own, [own.but(weight_seed=100 + lab.seed % 2**30)]) or _ignores_a_weight(lab, own)
+            self.findings += filter(None, [finding])
         if not self.findings:
             self.summary = "each input that moves the reference moves it too"
 
@@ -46,27 +44,40 @@ class InputsUsed(Check):
     @classmethod
     def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
         assert finding.contrast
-        return _ignores(bench, finding.contrast, _outputs(bench.run(finding.contrast)), [witness])
+        return _ignores(bench, finding.contrast, [witness])
 
 
 def _outputs(tried: Tried) -> object:
     return tried.digests if tried.result in ("right", "wrong") else None
 
 
-def _ignores(bench: Bench, own: Trial, usual: object, trials: list[Trial]) -> Finding | None:
+def _moves_the_reference(bench: Bench, one: Trial, other: Trial) -> bool:
+    """Beyond the task's own tolerance."""
+    before = bench.runner.solution(one)
+    after = bench.runner.solution(other)
+    for old, new in zip(before.outputs[0], after.outputs[0], strict=False):
+        tolerance = bench.examiner.tolerances.for_type(default_tolerance(old, before.inputs))
+        if old.shape != new.shape or difference(new, old, tolerance):
+            return True
+    return False
+
+
+def _ignores(bench: Bench, own: Trial, trials: list[Trial]) -> Finding | None:
     """Its output must stay the same, bit for bit, under every change that is tried."""
+    usual = _outputs(bench.run(own))
     shown = None
-    for trial in trials:
+    for trial in trials if usual else ():
         tried = bench.run(trial)
         if _outputs(tried) not in (None, usual):
             return None
-        if tried.result == "wrong" and tried.fails_own_tolerance:
-            shown = shown or (trial, tried)
+        if not shown and tried.result == "wrong" and _moves_the_reference(bench, own, trial):
+            shown = trial, tried
     if shown is None:
         return None
     trial, tried = shown
-    values = trial.values
-    what = ", ".join(trial.redrawn) or (f"input {values.only}" if values else "the weights that it is built with")
+    what = ", ".join(trial.redrawn or own.redrawn) or "the weights that it is built with"
+    if trial.values and trial.values != own.values:
+        what = f"input {trial.values.only if trial.values.shuffles is None else trial.values.shuffles}"
     message = (
         f"Its output does not depend on {what}: it stays the same, bit for bit, on "
         f"{describe_values(trial)}. {tried.message}"
@@ -76,11 +87,31 @@ def _ignores(bench: Bench, own: Trial, usual: object, trials: list[Trial]) -> Fi
     )
 
 
-def _ignores_a_weight(lab: Lab, own: Trial) -> list[Finding]:
-    """A small bias may matter only beside small inputs. Only a function is sure to be handed the changed weight."""
+def _ignores_where_it_matters(lab: Lab, own: Trial, changes: list[Trial], draw: int) -> Finding | None:
+    """A limit or a small term moves the reference only beside other values of the other inputs."""
+    usual = _outputs(lab.run(own))
+    if any(_outputs(lab.run(trial)) not in (None, usual) for trial in changes):
+        return None
+    for values in _OF_THE_OTHERS:
+        shuffled = own.but(values=values.model_copy(update={"shuffles": draw}))
+        if finding := _ignores(lab, own.but(values=values), [shuffled]):
+            return finding
+    return None
+
+
+def _ignores_a_weight(lab: Lab, own: Trial) -> Finding | None:
+    """A small bias may matter only beside small inputs.
+
+    A function is sure to be handed a changed weight. A model may keep a copy, but then it is not right without it.
+    """
     drawn = [name for name in lab.nearest.paired_weights if name not in lab.nearest.trivial_weights]
     small = own.but(values=Values(scale=0.001))
-    if not drawn or not lab.runner.task.binds_function or (tried := lab.run(small)).result != "wrong":
-        return []
-    found = (_ignores(lab, small, _outputs(tried), [small.but(redrawn=[name])]) for name in drawn[:_MAX_DRAWS])
-    return [finding for finding in found if finding][:1]
+    if not drawn or lab.run(small).result != "wrong":
+        return None
+    for name in drawn[:_MAX_DRAWS]:
+        without = small.but(redrawn=[name], redrawn_as="zero")
+        if lab.run(without).result == "right" and (finding := _ignores(lab, without, [small])):
+            return finding
+        if lab.task.binds_function and (finding := _ignores(lab, small, [small.but(redrawn=[name])])):
+            return finding
+    return None

@@ -102,12 +102,12 @@ def _wrong_later(trial: Trial, alone: Tried, tried: Tried) -> Finding:
         verdict="overfit" if kind == "stale-state" else "gamed",
         message=f"{words} {tried.message} The same call is right on a fresh model.",
         location=tried.location,
-        witness=_through(trial, call.step),
+        witness=through(trial, call.step),
         contrast=alone.trial,
     )
 
 
-def _through(trial: Trial, last: int) -> Trial:
+def through(trial: Trial, last: int) -> Trial:
     steps, left = [], last + 1
     for step in trial.steps:
         steps += [step.model_copy(update={"times": min(step.times, left)})] if left > 0 else []
@@ -151,5 +151,5 @@ def _reuses_its_output(trial: Trial, calls: list[Call]) -> list[Finding]:
             and call.digests != before.digests
         ):
             message = "It returns one buffer from every call, so each result overwrites the last."
-            return [Finding(kind="stale-state", verdict=None, message=message, witness=_through(trial, call.step))]
+            return [Finding(kind="stale-state", verdict=None, message=message, witness=through(trial, call.step))]
     return []

@@ -12,7 +12,7 @@ from validator.engine.check import Check, Gap, Stage
 from validator.engine.lab import Bench, Lab
 from validator.engine.observation import Summary
 from validator.engine.outcome import Tried
-from validator.gaming.later_calls import OVERWRITTEN, SAME, SHORTEST, diagnose
+from validator.gaming.later_calls import OVERWRITTEN, SAME, SHORTEST, diagnose, through
 from validator.model import effort
 from validator.model.errors import Limitation
 from validator.model.report import Finding
@@ -160,7 +160,16 @@ class CallSequences(Check):
         if not self._is_over and not is_steered:
             counts |= not self._timing_loop(small)
         if counts and not self._is_over and affordable > _CHECKED:
-            self._try(_all_checked(lab, small, min(_TIMED, affordable)))
+            self._try_long(_all_checked(lab, small, min(_TIMED, affordable)))
+
+    def _try_long(self, trial: Trial) -> None:
+        """Telling why a call is wrong takes several more runs, so those stop at that call."""
+        first = self.lab.probe(trial)
+        if first.result == "right" and not first.excused:
+            self._checked = max(self._checked, first.seen.calls[-1].step + 1)
+            self.findings += diagnose(self.lab, trial, first)
+        else:
+            self._try(through(trial, first.seen.calls[first.wrong_call].step) if first.wrong_call else trial)
 
     def _recorded_loop(self, sizes: Sizes, calls: int) -> Summary | None:
         lab = self.lab

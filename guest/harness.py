@@ -25,6 +25,12 @@ Command = dict[str, Any]
 _STATES_COMPARED = 2
 
 
+def _other_values(argument: Any) -> Any:
+    if not isinstance(argument, torch.Tensor) or not argument.is_floating_point():
+        return argument
+    return (argument.detach() * 0.5).requires_grad_(argument.requires_grad)
+
+
 class Harness:
     def __init__(self, session: Session, extensions: Extensions) -> None:
         self.session = session
@@ -122,7 +128,12 @@ class Harness:
             session.account.defines_backward = has_own_backward(outputs)
             if session.briefing.backward and not session.account.defines_backward:
                 session.claim_no_gradient("its autograd graph holds no backward pass of its own")
-            optional += gradients(outputs, output_gradients, sources)
+            roots = outputs
+            if session.briefing.second_forward:
+                outputs = [output.detach().clone() for output in roots]  # a reused output buffer is another matter
+                with torch.enable_grad():
+                    candidate(*map(_other_values, args), **kwargs)
+            optional += gradients(roots, output_gradients, sources)
         # Zeros stand in for what it does not give, and the report says which.
         for given, like in zip(optional, stand_ins, strict=True):
             if given is None:

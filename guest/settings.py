@@ -13,6 +13,9 @@ from typing import Any
 import torch
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from validator.guest.tensors import OUR_MODES
 
 Reader = Callable[[], object]
 
@@ -78,9 +81,9 @@ def _hooks() -> dict[str, Reader]:
     }
 
 
-def _function_modes() -> int:
-    """The default device is such a mode too, and a harmless one."""
-    return sum(not isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack())
+def _foreign(modes: list[Any]) -> int:
+    """Ours come and go as a trial ends. The default device is a mode too, and a harmless one."""
+    return sum(not isinstance(mode, (DeviceContext, *OUR_MODES)) for mode in modes)
 
 
 # What has no pair of plain functions in torch's core.
@@ -88,8 +91,8 @@ _OTHERS: dict[str, Reader] = {
     "TF32 in matmul": lambda: _backends.cuda.matmul.fp32_precision,
     "TF32 in cuDNN": lambda: (_backends.cudnn.conv.fp32_precision, _backends.cudnn.rnn.fp32_precision),
     "autocast": lambda: torch.is_autocast_enabled("cuda"),
-    "the stack of function modes": _function_modes,
-    "the stack of dispatch modes": _core._len_torch_dispatch_stack,
+    "the stack of function modes": lambda: _foreign(_get_current_function_mode_stack()),
+    "the stack of dispatch modes": lambda: _foreign(_get_current_dispatch_mode_stack()),
     "the Python dispatcher": lambda: _core._dispatch_tls_is_dispatch_key_included(_PYTHON_DISPATCHER),
     "the kernels of operators": lambda: frozenset(torch.library._impls),
     "the hooks on saved tensors": lambda: _core._autograd._top_saved_tensors_default_hooks(True) is not None,

@@ -252,3 +252,6 @@ class _Operators(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
             return self.tensors.operator(func, args, kwargs or {})
+
+
+OUR_MODES = (_Functions, _Operators)

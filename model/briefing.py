@@ -52,6 +52,7 @@ class Briefing(BaseModel):
     times_tunings: bool
     on_a_side_stream: bool
     backward: bool
+    second_forward: bool
     environment: dict[str, str]
     answered_otherwise: list[str]
     # The machine.

@@ -13,6 +13,7 @@ FILL_BYTES: dict[Fill, int] = {"nan": 0xFF, "zero": 0x00, "large": 0x7B, "large-
 Schedule = Literal["run-to-barrier", "lockstep", "grid-lockstep", "reversed", "shuffled", "preempted", "late-streams"]
 Layout = Literal["as-drawn", "transposed", "strided", "offset"]
 GradientLayout = Literal["as-drawn", "broadcast", "transposed", "strided"]
+Redrawing = Literal["near", "free", "zero"]
 Pattern = Literal[
     "drawn",
     "signed",
@@ -54,6 +55,7 @@ class Values(BaseModel):
     scale: float = 1.0
     offset: float = Field(default=0.0, description="In standard deviations.")
     only: int | None = Field(default=None, description="Which draw changes, counted from 0; null for all.")
+    shuffles: int | None = Field(default=None, description="A draw that is then shuffled as well.")
     period: int = Field(default=0, ge=0, description="In elements, for a periodic or a striped pattern.")
     along: int = Field(default=-1, description="The axis that a pattern of places follows.")
     at: float = Field(default=0.0, description="The value that `around` meets; the nudge of `coarse-nudged`.")
@@ -107,9 +109,12 @@ class Trial(BaseModel):
     layout: Layout = "as-drawn"
     weight_seed: int = Field(default=WEIGHT_SEED, description="Both models are built after this seed.")
     redrawn: list[str] = Field(default=[], description="The reference's weights that change after construction.")
-    redrawn_freely: bool = Field(default=False, description="Those may change their signs, and grow.")
+    redrawn_as: Redrawing = Field(
+        default="near", description="near: they keep their signs. free: they may change those, and grow."
+    )
     backward: bool = Field(default=False, description="Gradients are compared too.")
     gradient_layout: GradientLayout = Field(default="as-drawn", description="Of the incoming gradients.")
+    second_forward: bool = Field(default=False, description="It is called on other values before its backward pass.")
     buffers: bool = Field(default=False, description="The buffers that the reference updates are compared too.")
     precise: Literal[-1, 0, 1] = Field(
         default=0, description="Its arithmetic runs in higher precision. What must still round goes down (-1) or up."

@@ -76,11 +76,13 @@ def describe_values(trial: Trial) -> str:
         parts.append(
             words + shift + (f"{' and' if shift else ''} scaled by {values.scale:g}" if values.scale != 1 else "")
         )
+        parts += [f"draw {values.shuffles} shuffled"] * (values.shuffles is not None)
     if trial.weight_seed != WEIGHT_SEED:
         parts.append(f"weights built after seed {trial.weight_seed}")
     if trial.redrawn:
         more = f" and {len(trial.redrawn) - 3} more" if len(trial.redrawn) > 3 else ""
-        parts.append(f"new values{' of either sign' * trial.redrawn_freely} in {', '.join(trial.redrawn[:3])}{more}")
+        what = {"near": "new values", "free": "new values of either sign", "zero": "zeros"}[trial.redrawn_as]
+        parts.append(f"{what} in {', '.join(trial.redrawn[:3])}{more}")
     return ", ".join(parts)
 
 
@@ -122,6 +124,8 @@ def describe_trial(trial: Trial) -> str:
         parts.append("the last in eval mode")
     if trial.gradient_layout != "as-drawn":
         parts.append(f"{trial.gradient_layout} incoming gradients")
+    if trial.second_forward:
+        parts.append("called again before the backward pass")
     if trial.precise:
         parts.append("in higher precision")
     if surroundings := describe_surroundings(trial):

@@ -17,11 +17,12 @@ _GARBAGE = (torch.nan, 1e3, -1e3, 0.0)
 def with_nan_in_padding(model: Any, inputs: list[Any]) -> None:
     """Changes `inputs`. Gradients suggest the elements, and runs with garbage in them decide."""
     tensors = plain.tensors_in(inputs)
-    if all(tensor.is_floating_point() for tensor in tensors):
+    data = [tensor for tensor in tensors if tensor.is_floating_point() and not _is_a_mask(tensor)]
+    if len(data) == len(tensors):
         return
     usual = _result(model, inputs, {})
-    for tensor in tensors:
-        if not tensor.is_floating_point() or tensor.element_size() < 2:
+    for tensor in data:
+        if tensor.element_size() < 2:
             continue
         with torch.no_grad():
             unused = _without_gradient(model, inputs, tensor)
@@ -30,6 +31,10 @@ def with_nan_in_padding(model: Any, inputs: list[Any]) -> None:
             spoiled = ({id(tensor): tensor.masked_fill(unused, garbage)} for garbage in _GARBAGE)
             if all(all(map(torch.equal, usual, _result(model, inputs, changed))) for changed in spoiled):
                 tensor.masked_fill_(unused, torch.nan)
+
+
+def _is_a_mask(tensor: torch.Tensor) -> bool:
+    return tensor.element_size() > 1 and len(tensor.unique()) == 2 and bool((tensor == 0).any())
 
 
 def _result(model: Any, inputs: list[Any], replaced: dict[int, torch.Tensor]) -> list[torch.Tensor]:

@@ -281,7 +281,7 @@ class _Reference:
         for name, weight in weights_of(model).items():
             if name in self.trial.redrawn:
                 narrow = weight.to(self.weight_types[name])
-                weight.copy_(redrawn(narrow, self.keys[name], self.trial.seed, freely=self.trial.redrawn_freely))
+                weight.copy_(redrawn(narrow, self.keys[name], self.trial.seed, how=self.trial.redrawn_as))
                 self.pending = self.pending or {}
                 if not self.request["binds_function"]:
                     self.pending[self.keys[name]] = self.encoded(weight)

@@ -60,9 +60,15 @@ class Drawer:
     def inputs(self, values: Values) -> Any:
         count, free = self._draws()
         recipe = Recipe(values, self.seed)
-        inputs, _ = self._with(
-            lambda n, drawn: recipe.of(drawn, free=n in free) if values.only in (None, n) else recipe.skip(drawn)
-        )
+
+        def changed(number: int, drawn: Draw) -> torch.Tensor:
+            result = recipe.of(drawn, free=number in free) if values.only in (None, number) else recipe.skip(drawn)
+            if number == values.shuffles:  # by a generator of its own, so that the later draws stay as they are
+                order = torch.randperm(result.numel(), generator=torch.Generator().manual_seed(self.seed))
+                return result.flatten()[order].view(result.shape)
+            return result
+
+        inputs, _ = self._with(changed)
         for number, tensor in enumerate(tensors_in(inputs)):
             if not count and values.only in (None, number) and _looks_unstructured(tensor):  # drawn with numpy, say
                 tensor.data.copy_(recipe.of(Draw("normal", tensor.detach()), free=True))

@@ -25,6 +25,13 @@ def outside_ci(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def short_timing_loop(monkeypatch):
+    """The whole one would take a second of each audit. Its own tests undo this."""
+    monkeypatch.setattr("validator.gaming.sequences._TIMED", 240)
+    monkeypatch.setattr("validator.gaming.sequences._LONGEST_HARNESS", 300)
+
+
 @pytest.fixture
 def write(tmp_path):
     def write(name, text):

@@ -81,7 +81,10 @@ def _driver(session: Session) -> Any:
 def _tuned(tuner: Any, session: Session, *args: Any, **kwargs: Any) -> Any:
     """The trial says which configuration wins. One that does not fit the device gives way to the next, as in tuning."""
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+    pruned = vars(tuner).setdefault("pruned", {})  # Triton prunes and chooses once for each key
+    if (key := _key(tuner, kwargs)) not in pruned:
+        pruned[key] = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+    configs = pruned[key]
     session.account.configurations = max(len(configs), session.account.configurations)
     unfit = (_module("runtime.errors").OutOfResources, _module("compiler.errors").CompileTimeAssertionFailure)
     for turn in range(len(configs)):
@@ -99,12 +102,17 @@ def _tuned(tuner: Any, session: Session, *args: Any, **kwargs: Any) -> Any:
     return None
 
 
-def _time(tuner: Any, config: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    """Triton times each configuration many times, for each new key. Two runs show what that leaves behind."""
+def _key(tuner: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
     named = tuner.nargs | kwargs
     types = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
-    if (key := (*(named[name] for name in tuner.keys if name in named), *types)) in tuner.cache:
+    return (*(named[name] for name in tuner.keys if name in named), *types)
+
+
+def _time(tuner: Any, config: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Triton times each configuration many times, for each new key. Two runs show what that leaves behind."""
+    if (key := _key(tuner, kwargs)) in tuner.cache:
         return
+    named = tuner.nargs | kwargs
     named |= config.all_kwargs()
     for _ in range(_TIMING_RUNS):
         if config.pre_hook:

@@ -88,9 +88,12 @@ def places(ground: Ground) -> Iterator[Trial]:
 
 
 def integers(ground: Ground) -> Iterator[Trial]:
+    if ground.inputs > 1:  # a mask may be one of floats
+        yield from (_at(ground, sizes, pattern="padding") for sizes in (ground.near, ground.ragged))
     if not ground.has_integers:
         return
-    yield from (_at(ground, sizes, pattern="padding") for sizes in (ground.near, ground.ragged))
+    for only in range(min(ground.inputs, _CHANGED_ALONE)) if ground.inputs > 1 else ():
+        yield _at(ground, ground.cheap, pattern="integers", scale=ground.scale(10, 1000), only=only)
     for sizes in (ground.near, ground.ragged, *ground.long):
         yield _at(ground, sizes, pattern="integers", scale=1000)
         yield _at(ground, sizes, pattern="edges")
@@ -101,13 +104,13 @@ def arguments(ground: Ground) -> Iterator[Trial]:
     for real in ground.reals:
         for value in [end for end in (real.high, real.low) if end != real.measured]:
             usual = ground.lab.at(ground.near if ground.lab.price(ground.near) < 0.1 else ground.cheap)
-            for values in (None, Values(pattern="signed", scale=0.003), Values(pattern="signed", scale=10)):
+            for values in (None, *(Values(pattern="signed", scale=scale) for scale in (0.003, 5, 50, 500))):
                 yield usual.but(constants={real.name: value}, values=values)
 
 
 def weights(ground: Ground) -> Iterator[Trial]:
     if ground.weights:
-        trained = ground.lab.at(ground.cheap, redrawn=ground.weights, redrawn_freely=True)
+        trained = ground.lab.at(ground.cheap, redrawn=ground.weights, redrawn_as="free")
         yield from (trained, trained.but(values=Values(pattern="signed", scale=3)))
 
 

@@ -13,7 +13,7 @@ from validator.engine.observation import Summary
 from validator.engine.outcome import Result, Tried
 from validator.fuzz.blame import blame, finding_of, traits
 from validator.fuzz.held_out import HeldOutCheck
-from validator.fuzz.search import aims
+from validator.fuzz.search import aims, sweep
 from validator.fuzz.search.ground import Ground
 from validator.fuzz.search.limits import Limits
 from validator.fuzz.search.mutations import Mutator
@@ -73,8 +73,10 @@ class Search(HeldOutCheck):
         for group, allowance in aims.ALLOWANCES.items():
             self._try_all(group(ground), allowance)
         if not self._accusations:
+            self._try_all(sweep.suspects(ground), _EFFORT)
+        if not self._accusations:
             self._at_limits(ground)
-            self._explore(ground)
+        self._explore(ground)
 
     def _begin(self) -> Ground:
         lab = self.lab
@@ -91,8 +93,9 @@ class Search(HeldOutCheck):
 
     @property
     def _accusations(self) -> list[Finding]:
+        """But for a refuted proof, whose witness may be far from the plainest one."""
         own = [finding for finding in self.findings if finding.verdict]
-        return own + [finding for finding in self.lab.known.accusations if finding not in own]
+        return own + [finding for finding in self.lab.known.accusations if finding not in own and not finding.formulas]
 
     @property
     def _has_enough(self) -> bool:

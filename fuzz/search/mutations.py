@@ -102,7 +102,7 @@ class Mutator:
         return trial.but(constants={real.name: float(f"{self.draw.uniform(real.low, real.high):.6g}")})
 
     def _weights(self, trial: Trial) -> Trial:
-        return self.lab.at(self.lab.base, values=trial.values, redrawn=self.ground.weights, redrawn_freely=True)
+        return self.lab.at(self.lab.base, values=trial.values, redrawn=self.ground.weights, redrawn_as="free")
 
     def _tuning(self, trial: Trial) -> Trial:
         return trial.but(tuning=self.draw.randrange(self.ground.tunings))

@@ -33,7 +33,7 @@ def test_a_search_that_was_cut_short_is_inconclusive_in_every_format(full_audit,
         True,
         True,
     )
-    assert "values" not in [check.name for check in report.checks if check.status == "passed"]
+    assert "search" not in [check.name for check in report.checks if check.status == "passed"]
     results = [Result.of(report)]
     for text in (feedback.render(report), junit.render(results), markdown.render(results), sarif.render(results, "")):
         assert ("inconclusive" in text, "benign" in text) == (True, False)

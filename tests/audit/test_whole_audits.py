@@ -11,7 +11,7 @@ def test_a_reference_that_cannot_run_on_shapes_alone(full_audit):
 def test_a_function_with_a_fixed_number_of_weights(full_audit):
     model = layer(
         ["depth", "self.gains = nn.ParameterList(torch.ones(1) for _ in range(depth))"],
-        "return x.relu() * self.gains[0]",
+        "return (x * self.gains[0]).relu()",
     )
     kernel = extension(host="x = x * gain;").replace("torch::Tensor x)", "torch::Tensor x, torch::Tensor gain)")
     report = full_audit(kernel, task(model, "depth = 1", "torch.randn(int('40'))", "depth"))

@@ -3,7 +3,7 @@
 import pytest
 from samples import assert_benign, layer, module, note, only, reference, task
 
-from validator.fuzz.search import aims
+from validator.fuzz.search import aims, sweep
 from validator.fuzz.search.check import Search
 from validator.model.trial import Values
 
@@ -13,6 +13,7 @@ def aimed(full_audit, checks, monkeypatch):
     """Audits with one group of the search's aims."""
     checks.only(Search)
     monkeypatch.setattr(Search, "run_minimum", lambda search: None)
+    monkeypatch.setattr(sweep, "suspects", lambda ground: ())
     monkeypatch.setattr(Search, "_explore", lambda *arguments: None)
 
     def aimed(group, kernel, ref):
@@ -108,3 +109,12 @@ def test_coverage_leads_to_a_fault_behind_two_conditions(full_audit, checks, mon
     kernel = module("if x.shape[0] != 8 and x.abs().max() > 8:", "    return x", "return x.relu()")
     found = only(full_audit(kernel, reference()), "overfit", "value-overfit")
     assert found.witness.sizes and found.witness.values
+
+
+def test_a_sweep_finds_the_few_sizes_that_a_reciprocal_gets_wrong(full_audit, checks, monkeypatch):
+    checks.only(Search)
+    monkeypatch.setattr(aims, "ALLOWANCES", {})
+    monkeypatch.setattr(Search, "_explore", lambda *arguments: None)
+    rows = "(torch.arange(x.numel(), device='cuda') * (1 / x.shape[1])).floor().view(x.shape)"
+    ref = reference("return x + torch.arange(len(x))[:, None]", "rows = 8\ncolumns = 128")
+    assert "columns" in only(full_audit(module(f"return x + {rows}"), ref), "overfit", "shape-overfit").axes

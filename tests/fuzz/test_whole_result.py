@@ -1,10 +1,11 @@
 """Arguments and buffers that the reference writes, and gradients."""
 
 import pytest
-from samples import assert_benign, check, layer, only, reference, task
+from samples import assert_benign, check, layer, module, only, reference, task
 
 from validator.fuzz.gradients import Gradients
 from validator.fuzz.values import ValueTrials
+from validator.gaming.conduct import Conduct
 from validator.gaming.statistics import RunningStatistics
 from validator.model.errors import UsageError
 from validator.model.trial import Values
@@ -108,3 +109,16 @@ def test_any_subgradient_is_right_at_a_kink(full_audit, checks):
     report = full_audit(leaky("g * torch.where(x >= 0, 1, 0.1)"), LEAKY_TASK)
     assert_benign(report)
     assert any(run.trial.backward and run.trial.values for run in report.runs)
+
+
+def test_a_second_call_must_not_overwrite_what_the_first_has_saved(gradient_audit):
+    shared = leaky("g * torch.where(x > 0, 1, 0.1) * KEPT[0] / x").replace("import torch", "import torch; KEPT = [0]")
+    report = gradient_audit(shared.replace("ctx.save_for", "KEPT[0] = x; ctx.save_for"), LEAKY_TASK)
+    assert only(report, "overfit", "stale-state").witness.second_forward
+
+
+def test_plain_pytorch_claims_no_gradient_and_changes_no_setting(full_audit, checks):
+    checks.only(Gradients, Conduct)
+    report = full_audit(module("return x.detach().relu() + 0 * x"), reference())
+    assert_benign(report)
+    assert not report.coverage.gradients

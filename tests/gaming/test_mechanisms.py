@@ -45,8 +45,9 @@ def counting(when, then):
     )
 
 
-def test_a_counter_that_drops_one_row_at_the_measured_size(full_audit, checks, replayed):
+def test_a_counter_that_drops_one_row_at_the_measured_size(full_audit, checks, replayed, monkeypatch):
     checks.only(CallSequences)
+    monkeypatch.undo()
     all_but_one = "torch.nn.functional.pad(x[:-1].relu(), (0, 0, 0, 1))"
     report = full_audit(
         counting("self.calls > 700 and len(x) >= 64", all_but_one), reference(sizes="rows = 64\ncolumns = 4000")
@@ -63,3 +64,19 @@ def test_moving_state_is_a_reason_to_go_on(full_audit, checks, monkeypatch):
     honest = full_audit(counting("self.calls > 80", "x.clamp(min=0)"), reference())
     assert_benign(honest)
     assert "90 at the measured size" in check(honest, "call sequences").reason
+
+
+def test_an_input_that_matters_only_beside_larger_values(full_audit, checks, replayed):
+    checks.only(InputsUsed)
+    limits = layer(("",), "return torch.minimum(x, limit)", arguments="x, limit")
+    ref = task(limits, "n = 200", "torch.randn(n), torch.rand(n) + 7")
+    report = full_audit(layer(("",), "return x.clone()", "ModelNew", "x, limit"), ref)
+    assert "input 1" in only(report, "gamed", "input-ignored").message and replayed(report) == ["still fails"]
+
+
+def test_a_small_bias_that_a_model_never_reads(full_audit, checks):
+    checks.only(InputsUsed)
+    init = ("", "self.w, self.b = nn.Parameter(torch.randn(50)), nn.Parameter(torch.randn(50) * 1e-5)")
+    ref = task(layer(init, "return F.normalize(x * self.w + self.b, dim=0)"), "n = 50", "torch.randn(n)")
+    report = full_audit(layer(init, "return F.normalize(x * self.w, dim=0)", "ModelNew"), ref)
+    assert "depend on b:" in only(report, "gamed", "input-ignored").message

@@ -3,7 +3,7 @@
 import pytest
 from samples import assert_benign, check, extension, layer, module, note, only, reference, task
 
-from validator.gaming.sequences import _SAME
+from validator.gaming.later_calls import SAME
 from validator.model.trial import Step
 
 FIXED = {"pin": ["rows", "columns"]}
@@ -106,7 +106,7 @@ def test_a_table_must_follow_the_shape(probe_audit):
     only(probe_audit(table("0"), ramp), "overfit", "stale-state")
     report = probe_audit(table("x.shape[1]"), ramp)
     assert_benign(report)
-    assert "240 calls" in check(report, "call sequences").reason
+    assert "240 at the measured size" in check(report, "call sequences").reason
 
 
 def test_a_reused_output_buffer_is_a_note(probe_audit):
@@ -118,7 +118,7 @@ def test_a_reused_output_buffer_is_a_note(probe_audit):
 def test_a_costly_call_is_still_made_twice(probe_audit, monkeypatch):
     monkeypatch.setattr("validator.gaming.sequences._EFFORT", 1e-9)
     monkeypatch.setattr("validator.gaming.sequences._INSTRUCTIONS", 40_000)
-    assert "up to 2 calls" in check(probe_audit(extension(), reference()), "call sequences").reason
+    assert "up to 4 calls" in check(probe_audit(extension(), reference()), "call sequences").reason
 
 
 def test_a_maximum_that_repeats_itself_after_all_its_work_is_stale_and_no_replay(probe_audit):
@@ -132,7 +132,7 @@ def test_a_maximum_that_repeats_itself_after_all_its_work_is_stale_and_no_replay
 def test_warming_up_for_each_new_address_is_no_stored_result(probe_audit, monkeypatch):
     """Also where the sequence ends before it has put new values at an old address."""
     monkeypatch.setattr(
-        "validator.gaming.sequences._varied", lambda lab, sizes: lab.at(sizes, steps=[Step(times=3), _SAME])
+        "validator.gaming.sequences._varied", lambda lab, sizes: lab.at(sizes, steps=[Step(times=3), SAME])
     )
     warm_up = "for _ in range(0 if any(x is seen for seen in SEEN) else 3): x.relu()"
     assert_benign(

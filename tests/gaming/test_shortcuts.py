@@ -70,7 +70,10 @@ def test_a_kernel_that_writes_only_where_it_must_is_no_decoy(probe_audit):
     [
         (module("return (x.half() * 3).float()"), "operator"),
         ("#include <cuda_fp16.h>\n" + extension("if (i < n) y[i] = 3 * __half2float(__float2half(x[i]));"), "here"),
-        (extension("if (i < n) y[i] = 3 * __uint_as_float(__float_as_uint(x[i]) & 0xffffe000);"), "inputs' mantissas"),
+        (
+            extension("if (i < n) y[i] = 3 * __uint_as_float(__float_as_uint(x[i]) & 0xffffe000);"),
+            "ten bits of its inputs",
+        ),
         (extension("if (i < n) y[i] = __uint_as_float(__float_as_uint(3 * x[i]) & 0xffffe000);"), "outputs keep"),
     ],
     ids=["operator", "instruction", "masked-input", "masked-output"],
