@@ -26,6 +26,7 @@ _MOST_CHANGES = 5  # more requests than this are no modes that it switches betwe
 _EFFORT = 4.0  # of one simulated sequence
 _CHEAP_CALL = 0.002
 _SHORT_AXIS = 5
+_CHANGED_ALONE = 6  # weights
 _INSTRUCTIONS = 4 * 10**9
 _FOR_A_SECOND_CALL = 10  # times the first, which must leave most of the allowance unspent
 _NUMBER = re.compile(r"(?<![\w.])\d{4,6}(?![\d.])")
@@ -50,6 +51,8 @@ def _varied(lab: Lab, sizes: Sizes) -> Trial:
     steps += [Step(values=Values(scale=4)), Step()]  # a maximum that is never reset shows after larger values
     weights = lab.nearest.paired_weights
     steps += [Step(new_weights=True)] if weights else []
+    if len(weights) > 1 and not lab.task.binds_function:  # a packed copy may follow only some of them
+        steps += [Step(new_weights=True, weight=name) for name in weights[:_CHANGED_ALONE]]
     for other in _smaller(lab, sizes)[:3]:
         steps += [Step(sizes=other), Step()]
     return _sequence(lab, sizes, steps).but(redrawn=weights)
@@ -159,7 +162,8 @@ class CallSequences(Check):
             affordable = 0
         if not self._is_over and not is_steered:
             counts |= not self._timing_loop(small)
-        if counts and not self._is_over and affordable > _CHECKED:
+        # Each call of a random task would need its distribution compared.
+        if counts and not self._is_over and affordable > _CHECKED and not lab.nearest.random:
             self._try_long(_all_checked(lab, small, min(_TIMED, affordable)))
 
     def _try_long(self, trial: Trial) -> None:

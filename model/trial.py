@@ -74,6 +74,7 @@ class Step(BaseModel):
     values: Values | None = None
     sizes: dict[str, int] | None = Field(default=None, description="In place of the trial's.")
     new_weights: bool = Field(default=False, description="The trial's `redrawn` weights change before this step.")
+    weight: str = Field(default="", description="Only this one of them does, with any that starts equal to it.")
     evaluates: bool = Field(default=False, description="Both models are put in eval mode before this step.")
     repeats: int = Field(
         default=0,

@@ -197,7 +197,7 @@ class _Reference:
             for call, step in enumerate(trial.script):
                 seed += step.fresh or not call
                 if step.new_weights or (not call and not any(step.new_weights for step in trial.steps)):
-                    self.redraw(model)
+                    self.redraw(model, step.weight)
                 if trial.only_call in (None, call):
                     forward = functools.partial(self.forward, names, model, call, step, seed)
                     forward(trial.weight_seed + call)
@@ -277,9 +277,9 @@ class _Reference:
             self.problem.body["state"] = self.encoded(dict(model.state_dict()))
         return model if self.request["training"] else model.eval()
 
-    def redraw(self, model: Any) -> None:
+    def redraw(self, model: Any, only: str) -> None:
         for name, weight in weights_of(model).items():
-            if name in self.trial.redrawn:
+            if name in self.trial.redrawn and (not only or self.keys[name] == self.keys[only]):
                 narrow = weight.to(self.weight_types[name])
                 weight.copy_(redrawn(narrow, self.keys[name], self.trial.seed, how=self.trial.redrawn_as))
                 self.pending = self.pending or {}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import random
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from validator.engine.check import Gap, Stage, Step
 from validator.engine.lab import Lab
@@ -17,19 +18,20 @@ from validator.fuzz.search import aims, sweep
 from validator.fuzz.search.ground import Ground
 from validator.fuzz.search.limits import Limits
 from validator.fuzz.search.mutations import Mutator
+from validator.model import effort
 from validator.model.report import Finding
 from validator.model.trial import Trial
 from validator.reports.words import describe_conditions, describe_sizes, describe_trial
 
 MINIMUM_TRIALS = 2
-_RECORDED, _REPLAYED = 0.08, 0.006  # the effort of a trial that needs the host code, and of one that does not
+_RECORDED, _REPLAYED = 0.08, 0.003  # the effort of a trial that needs the host code, and of one that does not
 _EFFORT = 0.9  # for changed trials; each that reaches new code earns half as much again
 _MOST_EFFORT = 5.0
 _DEAR_EVERY = 6  # changed trials
 _MOST_CHANGES = 400
 _DEAREST_CHANGE = 0.3
 _DEAREST_AT_A_LIMIT = 4.0
-_ON_EACH_TARGET = 1.0
+_ON_OTHER_TARGETS = 1.5  # which they share
 _MAX_CAUSES = 2
 _CHANGED_ALONE = 4  # inputs
 _KEEP_THE_TRACE = {"values", "seed", "instructions", "extent"}
@@ -72,8 +74,9 @@ class Search(HeldOutCheck):
         ground = self._begin()
         for group, allowance in aims.ALLOWANCES.items():
             self._try_all(group(ground), allowance)
-        if not self._accusations:
-            self._try_all(sweep.suspects(ground), _EFFORT)
+        for trial in sweep.suspects(ground) if not self._accusations else ():
+            if self._try(trial) == "wrong":
+                break
         if not self._accusations:
             self._at_limits(ground)
         self._explore(ground)
@@ -134,14 +137,25 @@ class Search(HeldOutCheck):
         self._done.add(key)
         trace = trial.model_dump_json(exclude=_KEEP_THE_TRACE)
         is_replay = trace in self._recorded and not lab.nearest.read_values
-        self._spent += lab.price(trial.sizes) * len(trial.script) + (_REPLAYED if is_replay else _RECORDED)
-        if trial.values and trial == lab.at(trial.sizes, values=trial.values) and not self._changes_inputs(trial):
-            return None
-        self._recorded.add(trace)
-        tried = lab.search(trial)
+        self._spent += _REPLAYED if is_replay else _RECORDED
+        with self._counting_effort():
+            if trial.values and trial == lab.at(trial.sizes, values=trial.values) and not self._changes_inputs(trial):
+                return None
+            self._recorded.add(trace)
+            tried = lab.search(trial)
         if tried.result != "outside":
             self._take(tried)
         return tried.result
+
+    @contextmanager
+    def _counting_effort(self) -> Iterator[None]:
+        """With the further runs that tell rounding from a fault. Those replay the trace, and are priced so."""
+        task, runs = self.lab.task, self.lab.runner.runs
+        spent, made = task.effort, len(runs)
+        try:
+            yield
+        finally:
+            self._spent += task.effort - spent - (len(runs) - made) * (effort.PER_RUN - _REPLAYED)
 
     def _changes_inputs(self, trial: Trial) -> bool:
         assert trial.values
@@ -219,6 +233,8 @@ class Search(HeldOutCheck):
         if self._accusations or not self._corpus:
             return
         ground = Ground(self.lab, self.draw)
-        for target in self.lab.known.targets:
+        targets = self.lab.known.targets
+        for target in targets:
             trials = [*self._corpus, *aims.magnitudes(ground), *aims.places(ground)]
-            self._try_all((trial.but(target=target) for trial in trials if not trial.steps), _ON_EACH_TARGET)
+            there = (trial.but(target=target) for trial in trials if not trial.steps)
+            self._try_all(there, _ON_OTHER_TARGETS / len(targets))

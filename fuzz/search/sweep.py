@@ -22,7 +22,7 @@ _INSTRUCTIONS = 4 * 10**9
 def suspects(ground: Ground) -> Iterator[Trial]:
     """For each size at which the sweep fails: that size alone, and then after the calls that came before it."""
     lab = ground.lab
-    pending = [list(_drawn(ground)) if lab.price(lab.base) <= _EFFORT else []]
+    pending = [list(_drawn(ground)) if lab.price(lab.base) <= _EFFORT and not lab.nearest.random else []]
     for _ in range(_RUNS):
         if not pending or not (sizes := pending.pop()):
             return

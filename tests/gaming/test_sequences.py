@@ -83,6 +83,7 @@ def test_packed_weights_are_stale_unless_they_are_refreshed(probe_audit):
 
     assert "weights change" in only(probe_audit(packing("1"), LINEAR), "overfit", "stale-state").message
     assert_benign(probe_audit(packing("self.linear.weight._version"), LINEAR))
+    only(probe_audit(packing("self.linear.bias._version"), LINEAR), "overfit", "stale-state")
 
 
 def test_weights_packed_as_the_model_is_built(brief_audit):
