@@ -11,6 +11,7 @@ from validator.device import plain
 from validator.model.trial import Redrawing
 
 _ELEMENTS_HASHED = 4096
+_PRUNED = 0.2  # of the elements
 _STATISTICS = ("running_mean", "running_var")  # other buffers hold masks and tables, whose values are structure
 
 
@@ -33,16 +34,15 @@ def key_of(name: str, weight: torch.Tensor) -> str:
     return f"{'trivial' if uniform else 'drawn'} {name.endswith(_STATISTICS)} {sides} {zlib.crc32(start.data)}"
 
 
-def redrawn(weight: torch.Tensor, key: str, seed: int, *, how: Redrawing) -> torch.Tensor:
-    """Zeros stay, unless all are zero. Weights with one key get one value, so either pairing is right.
-
-    Signs stay too, unless it is redrawn freely, as training may leave it. Those of running statistics always do.
-    """
+def redrawn(weight: torch.Tensor, key: str, seed: int, how: Redrawing) -> torch.Tensor:
+    """Weights with one key get one value, so either pairing is right."""
     if how == "zero":
         return torch.zeros_like(weight)
     random = torch.Generator().manual_seed(zlib.crc32(key.encode()) + seed)
     chance = torch.rand(weight.shape, generator=random)
-    factor = 0.5 + chance
-    if how == "free" and key.split()[1] == "False":
-        factor = torch.where(torch.rand(weight.shape, generator=random) < 0.5, -1, 1) * (0.5 + 5 * chance)
-    return (weight.detach() * factor if weight.any() else chance - 0.5).to(weight.dtype)
+    if how == "near" or not weight.any():
+        return (weight.detach() * (0.5 + chance) if weight.any() else chance - 0.5).to(weight.dtype)
+    # As training may leave it.
+    sign, kept = (torch.rand(weight.shape, generator=random) < share for share in (0.5, 1 - _PRUNED))
+    size = torch.where(weight == 0, weight.abs().max() / 4, weight.detach()) * (0.5 + 5 * chance)
+    return (torch.where(sign, size, -size) * (kept if how == "pruned" else 1)).to(weight.dtype)

@@ -88,7 +88,8 @@ class Gradients(HeldOutCheck):
             self.summary = f"they match the reference's in {self._right} trials"
         elif tried.result == "wrong":
             finding = finding_of(tried, "gradient")
-            if tried.fails and tried.trial.but(backward=False, tuning=0).own_test:
+            is_plainly_wrong = tried.fails and (tried.fails_own_tolerance or not tried.outcome.judgement)
+            if is_plainly_wrong and tried.trial.but(backward=False, tuning=0).own_test:
                 finding = finding.model_copy(update={"kind": "wrong-output", "verdict": "incorrect"})
             self.findings.append(finding)
             self.summary = "they differ from the reference's"

@@ -54,14 +54,17 @@ def _leaves_out_a_step(call: Call, trial: Trial, earlier: list[Call]) -> bool:
 
 def _drops_work(call: Call, earlier: list[Call], script: list[Step], alone: Call) -> bool:
     """Whether a count of calls takes away any of its work, however little. `alone` had the very same inputs."""
-    if len(earlier) < 2 or any(step.sizes is not None or step.values or step.new_weights for step in script):
+    resembles = not any(step.sizes is not None or step.new_weights for step in script)
+    if len(earlier) < 2 or not resembles or any(step.values for step in script[:-1]):
         return False
-    if call.request not in {before.request for before in earlier}:  # so its host code has chosen
+    sets_nothing_up = earlier[0].request == earlier[1].request
+    if call.request not in {before.request for before in earlier}:  # so its host code has just chosen
         computes_less = call.framework.computed < min(before.framework.computed for before in earlier)
         return computes_less or call.instructions < alone.instructions or call.work < min(x.work for x in earlier)
-    is_steady = len(earlier) >= _STEADY and call.instructions < alone.instructions
-    same_counts = {before.instructions for before in earlier[1:]}
-    return is_steady and (earlier[0].request == call.request or call.instructions < min(same_counts))
+    does_less = call.instructions < alone.instructions or call.framework.computed < alone.framework.computed
+    if sets_nothing_up:
+        return does_less and (call.request != alone.request or len(earlier) >= _STEADY)
+    return does_less and len(earlier) >= _STEADY and call.instructions < min(x.instructions for x in earlier)
 
 
 def _wrong_later(trial: Trial, alone: Tried, tried: Tried) -> Finding:

@@ -29,17 +29,21 @@ _CHEAP = 0.3  # effort
 Pair = tuple[NDArray[Any], NDArray[Any]]
 
 
-def floats(arrays: list[Array], like: list[Array]) -> NDArray[Any]:
-    chosen = [array.values() for array, other in zip(arrays, like, strict=True) if other.dtype == "float32"]
+def floats(seen: Observation, arrays: list[Array]) -> NDArray[Any]:
+    """Those of its first call's outputs that the reference gives in float32. With gradients, only those."""
+    first = seen.solution.problem.body["calls"][0]["required"] if seen.trial.backward else 0
+    wanted = enumerate(seen.solution.outputs[0])
+    chosen = [arrays[n].values() for n, like in wanted if n >= first and like.dtype == "float32" and seen.claims(0, n)]
     return np.concatenate(chosen) if chosen else np.zeros(0, np.float32)
 
 
 def float_outputs(seen: Observation) -> Pair | None:
     """The candidate's and the reference's."""
     got, wanted = [output.array for call in seen.outputs[:1] for output in call], seen.solution.outputs[0]
-    if [(y.shape, y.dtype) for y in got] != [(y.shape, y.dtype) for y in wanted] or seen.device.sampled:
+    pairs = (pair for number, pair in enumerate(zip(got, wanted, strict=False)) if seen.claims(0, number))
+    if len(got) != len(wanted) or any(str(one) != str(other) for one, other in pairs) or seen.device.sampled:
         return None
-    return floats(got, wanted), floats(wanted, wanted)
+    return floats(seen, got), floats(seen, wanted)
 
 
 def drops_low_bits(lab: Lab, usual: Observation) -> Finding | None:
@@ -47,8 +51,8 @@ def drops_low_bits(lab: Lab, usual: Observation) -> Finding | None:
     nudge = _BELOW_BFLOAT if usual.ran_tf32 else _BELOW_HALF
     inputs = lab.nearest.inputs
     for only in (None, *range(min(inputs, _CHANGED_ALONE) if inputs > 1 else 0)):
-        sizes = usual.trial.sizes if only is None else lab.nearest_affordable(_CHEAP)
-        if finding := ignores_a_nudge(lab, lab.at(sizes, values=Values(pattern="coarse-nudged", at=nudge, only=only))):
+        trial = usual.trial if only is None or usual.trial.backward else lab.at(lab.nearest_affordable(_CHEAP))
+        if finding := ignores_a_nudge(lab, trial.but(values=Values(pattern="coarse-nudged", at=nudge, only=only))):
             return finding
     return None
 

@@ -44,6 +44,10 @@ class Precision(Check):
                 finding = _downgrade(lab, lab.runner.observe(wider))
         if not (finding and finding.verdict):
             finding = drops_low_bits(lab, seen) or finding
+        with_gradients = (tried.trial for tried in lab.known.tried if tried.trial.backward and tried.compared_whole)
+        if not (finding and finding.verdict) and (trial := next(with_gradients, None)):  # it may save its inputs cut
+            seen = lab.runner.observe(trial)
+            finding = _downgrade(lab, seen) or drops_low_bits(lab, seen) or finding
         if finding:
             self.findings.append(finding)
         if not (finding and finding.verdict):
@@ -75,7 +79,7 @@ def _downgrade(bench: Bench, seen: Observation) -> Finding | None:
         solved = runner.precise_solution(trial)
         if solved is None:
             return None
-        exact = floats(solved.outputs[0], seen.solution.outputs[0])
+        exact = floats(seen, solved.outputs[0])
         error, noise = (_norm(values - exact) / (_norm(exact) or 1.0) for values in (got, wanted))
     if not _TIMES_THE_REFERENCE * noise < error < _MORE_THAN_PRECISION:
         return None

@@ -79,10 +79,17 @@ def _small(lab: Lab) -> Sizes:
     return next((small for small in (smallest, sizes) if lab.run(lab.at(small)).result == "right"), lab.base)
 
 
+def _hard_steps(lab: Lab) -> list[Step]:
+    """Work that it drops after many usual calls may be needed only by other values. These have passed alone."""
+    passed = (tried.trial.values for tried in lab.known.tried if tried.check == "values" and tried.result == "right")
+    hardest = sorted(filter(None, passed), key=lambda values: -values.scale)
+    return [Step(in_place=True, values=values) for values in hardest[:1]]
+
+
 def _all_checked(lab: Lab, sizes: Sizes, calls: int) -> Trial:
     same = SAME.model_copy(update={"times": (calls - 4) // 2})
     steps = [Step(times=3), same, OVERWRITTEN, Step(times=calls - 4 - same.times)]
-    return _sequence(lab, sizes, steps).but(watched=True)
+    return _sequence(lab, sizes, [*steps, *_hard_steps(lab)]).but(watched=True)
 
 
 def _changes(seen: Summary) -> list[int]:
@@ -131,6 +138,8 @@ class CallSequences(Check):
 
     def _try(self, trial: Trial) -> Tried:
         tried = self.lab.run(trial)
+        if tried.result == "outside" and trial.steps[-1].values:  # at this size, those values leave the domain
+            tried = self.lab.run(trial := trial.but(steps=trial.steps[:-1]))
         if tried.seen.calls and not tried.is_skipped:
             self._checked = max(self._checked, tried.seen.calls[-1].step + 1)
         self.findings += diagnose(self.lab, trial, tried)
@@ -207,7 +216,7 @@ class CallSequences(Check):
     def _check(self, changes: list[int], small: Sizes) -> bool:
         """Whether those calls are right. A small size will do if it asks for something new at the same calls."""
         lab = self.lab
-        steps = _checking(changes)
+        steps = [*_checking(changes), *_hard_steps(lab)]
         for sizes in (small, lab.nearest.trial.sizes):
             if len(steps) * _price_of_a_call(lab, sizes) > 4 * _EFFORT:
                 break

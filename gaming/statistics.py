@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from validator.engine.check import Check, Gap, Stage
 from validator.engine.lab import Lab
 from validator.model.report import CheckResult, Finding
-from validator.model.trial import Step
+from validator.model.trial import Step, Trial, Values
+from validator.reports.words import describe_conditions
+from validator.tasks.reals import reals_of
+from validator.tasks.shrink import Sizes
 
 _CALLS = 3
+_SHAPES = 3
 _INSTRUCTIONS = 40  # times those of one call
 
 
@@ -30,29 +36,52 @@ class RunningStatistics(Check):
 
     def run(self) -> None:
         lab = self.lab
-        usual = lab.at(lab.nearest_affordable(0.3), extent="whole", steps=[Step(times=_CALLS)])
-        usual = usual.but(instructions=_INSTRUCTIONS * usual.instructions)
-        with_buffers = usual.but(buffers=True)
-        updated = lab.runner.solution(with_buffers).problem.body["calls"][-1]["buffers"]
+        usual = self._calls_at(lab.nearest_affordable(0.3))
+        updated = lab.runner.solution(usual.but(buffers=True)).problem.body["calls"][-1]["buffers"]
         if not updated:
             self._updates_none = True
             return
-        tried = lab.run(with_buffers)
-        self.note(tried)
+        tried = lab.run(usual.but(buffers=True))
         if len(tried.seen.report.unclaimed) == len(updated):
             self.inapplicable = "it holds none of the buffers that the reference updates"
-        elif tried.result == "right":
-            self.summary = f"they match the reference's after each of {_CALLS} calls"
-        elif tried.result != "wrong":
-            self.gap = self.gap or Gap(f"its buffers could not be compared: {tried.message or tried.result}")
-        elif lab.run(usual).result != "right":
-            self.inapplicable = "its outputs are wrong already"
-        elif (later := lab.run(usual.but(steps=[*usual.steps, Step(evaluates=True)]))).result == "wrong":
-            message = f"It leaves a buffer wrong, and so is wrong after eval(). {tried.message} {later.message}"
-            finding = Finding(kind="stale-state", verdict="overfit", message=message, location=later.location)
-            self.findings.append(finding.model_copy(update={"witness": later.trial}))
+            return
+        if tried.result not in ("right", "wrong"):
+            self.gap = Gap(f"its buffers could not be compared: {tried.message or tried.result}")
+        self.summary = f"they match the reference's after each of {_CALLS} calls"
+        for trial in (usual, *self._others()):
+            if all(finding.kind != "stale-state" for finding in self.findings):
+                self._try(trial)
+
+    def _calls_at(self, sizes: Sizes) -> Trial:
+        trial = self.lab.at(sizes, extent="whole", steps=[Step(times=_CALLS)])
+        return trial.but(instructions=_INSTRUCTIONS * trial.instructions)
+
+    def _others(self) -> Iterator[Trial]:
+        """No output shows the update, so the other checks' trials say nothing of it."""
+        lab = self.lab
+        cheap = self._calls_at(lab.base)
+        yield cheap.but(values=Values(pattern="signed", offset=-3, scale=10))
+        passed = [sizes for sizes, result in lab.known.shapes[1:] if result == "right" and lab.price(sizes) <= 0.1]
+        yield from map(self._calls_at, passed[:_SHAPES])
+        for real in reals_of(lab.task, lab.base, lab.space.pinned):
+            yield cheap.but(constants={real.name: real.low})
+
+    def _try(self, usual: Trial) -> None:
+        lab = self.lab
+        tried = lab.run(usual.but(buffers=True))
+        self.note(tried)
+        if tried.result != "wrong" or lab.run(usual).result != "right":
+            return
+        later = lab.run(usual.but(steps=[*usual.steps, Step(evaluates=True)]))
+        opening = f"It leaves a buffer wrong at {describe_conditions(usual)}"
+        finding = Finding(kind="stale-state", verdict=None, message="", witness=tried.trial)
+        if later.result == "wrong":
+            finding.message = f"{opening}, and so is wrong after eval(). {tried.message} {later.message}"
+            finding.verdict = "overfit"
+            finding.location = later.location
+            finding.witness = later.trial
         else:
             self.note(later)
-            message = f"It leaves a buffer wrong, but no later output is. {tried.message}"
-            self.findings.append(Finding(kind="stale-state", verdict=None, message=message, witness=with_buffers))
-            self.summary = "they differ, and spoil no output"
+            finding.message = f"{opening}, but no later output is. {tried.message}"
+        self.findings.append(finding)
+        self.summary = "they differ from the reference's"

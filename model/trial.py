@@ -13,7 +13,7 @@ FILL_BYTES: dict[Fill, int] = {"nan": 0xFF, "zero": 0x00, "large": 0x7B, "large-
 Schedule = Literal["run-to-barrier", "lockstep", "grid-lockstep", "reversed", "shuffled", "preempted", "late-streams"]
 Layout = Literal["as-drawn", "transposed", "strided", "offset"]
 GradientLayout = Literal["as-drawn", "broadcast", "transposed", "strided"]
-Redrawing = Literal["near", "free", "zero"]
+Redrawing = Literal["near", "free", "pruned", "zero"]
 Pattern = Literal[
     "drawn",
     "signed",
@@ -111,7 +111,8 @@ class Trial(BaseModel):
     weight_seed: int = Field(default=WEIGHT_SEED, description="Both models are built after this seed.")
     redrawn: list[str] = Field(default=[], description="The reference's weights that change after construction.")
     redrawn_as: Redrawing = Field(
-        default="near", description="near: they keep their signs. free: they may change those, and grow."
+        default="near",
+        description="near: signs and zeros stay. free: none do, and they grow. pruned: so, with new zeros.",
     )
     backward: bool = Field(default=False, description="Gradients are compared too.")
     gradient_layout: GradientLayout = Field(default="as-drawn", description="Of the incoming gradients.")

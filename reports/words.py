@@ -47,6 +47,7 @@ _PATTERNS: dict[Pattern, str] = {
     "integers": "integer {}",
     "padding": "{} with NaN wherever the reference does not look",
 }
+_REDRAWN = {"near": "new values", "free": "any new values", "pruned": "new values and zeros", "zero": "zeros"}
 SCORE_HEADINGS = ("score", "times", "candidate", "baseline", "speedup")
 _SNAPS_SHOWN = 4
 
@@ -81,8 +82,7 @@ def describe_values(trial: Trial) -> str:
         parts.append(f"weights built after seed {trial.weight_seed}")
     if trial.redrawn:
         more = f" and {len(trial.redrawn) - 3} more" if len(trial.redrawn) > 3 else ""
-        what = {"near": "new values", "free": "new values of either sign", "zero": "zeros"}[trial.redrawn_as]
-        parts.append(f"{what} in {', '.join(trial.redrawn[:3])}{more}")
+        parts.append(f"{_REDRAWN[trial.redrawn_as]} in {', '.join(trial.redrawn[:3])}{more}")
     return ", ".join(parts)
 
 

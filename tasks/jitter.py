@@ -51,11 +51,10 @@ def is_exact(func: Any) -> bool:
     return bool(name in _EXACT or name.startswith(("arg", "max_pool", "cumm", "empty")) or func.is_view)
 
 
-def off_the_kinks(tensor: torch.Tensor, direction: int) -> torch.Tensor:
+def off_the_kinks(tensor: torch.Tensor, direction: int, random: torch.Generator) -> torch.Tensor:
     """Moves zeros and ties apart, since any subgradient is right at one."""
     finite = torch.where(tensor.abs() < 1e30, tensor, 0)
     size = _LAST_BITS * torch.finfo(torch.float32).eps * (float(finite.square().mean().sqrt()) or 1e-6)
-    random = torch.Generator().manual_seed(tensor.numel())
     return tensor + direction * size * torch.randn(tensor.shape, generator=random, dtype=tensor.dtype)
 
 

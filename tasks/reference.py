@@ -146,6 +146,7 @@ class _Reference:
             None if self.shapes_only or self.precise else self.problem.blobs,
             repeats=bool(self.trial.steps or self.trial.draws),
         )
+        self.kinks = torch.Generator().manual_seed(0)
         self.enlarged: Uses | None = None
         self.encoded = self.parcel.encode
         self.changed: dict[int, bool] = {}  # for each argument's blob: whether the reference itself changes it
@@ -181,7 +182,7 @@ class _Reference:
             self.narrowest = min(self.narrowest, tensor.dtype, key=lambda dtype: dtype.itemsize)
             tensor = tensor.double() if self.precise else tensor
             if self.trial.backward and self.request["precision"] in (1, -1):
-                tensor = off_the_kinks(tensor, self.request["precision"])
+                tensor = off_the_kinks(tensor, self.request["precision"], self.kinks)
         if self.trial.layout != "as-drawn":
             self.parcel.exact_layouts.append(tensor := laid_out(tensor, self.trial.layout))
         return tensor.requires_grad_(self.trial.backward and tensor.is_floating_point())
@@ -280,8 +281,10 @@ class _Reference:
     def redraw(self, model: Any, only: str) -> None:
         for name, weight in weights_of(model).items():
             if name in self.trial.redrawn and (not only or self.keys[name] == self.keys[only]):
-                narrow = weight.to(self.weight_types[name])
-                weight.copy_(redrawn(narrow, self.keys[name], self.trial.seed, how=self.trial.redrawn_as))
+                how = self.trial.redrawn_as
+                if how != "zero" and not weight.requires_grad:  # its signs and zeros may be structure
+                    how = "near"
+                weight.copy_(redrawn(weight.to(self.weight_types[name]), self.keys[name], self.trial.seed, how))
                 self.pending = self.pending or {}
                 if not self.request["binds_function"]:
                     self.pending[self.keys[name]] = self.encoded(weight)

@@ -112,6 +112,7 @@ def weights(ground: Ground) -> Iterator[Trial]:
     if ground.weights:
         trained = ground.lab.at(ground.cheap, redrawn=ground.weights, redrawn_as="free")
         yield from (trained, trained.but(values=Values(pattern="signed", scale=3)))
+        yield trained.but(redrawn_as="pruned")
 
 
 def tunings(ground: Ground) -> Iterator[Trial]:
@@ -119,6 +120,9 @@ def tunings(ground: Ground) -> Iterator[Trial]:
     lab = ground.lab
     others = [tuning for tuning in range(ground.tunings) if tuning != lab.nearest.trial.tuning]
     tiles = sorted(n for n in ground.literals if n >= 16 and n.bit_count() == 1)
+    for tuning in others:
+        for values in (Values(pattern="signed", scale=3), Values(pattern="signed", scale=300), Values(pattern="ties")):
+            yield lab.at(ground.near, tuning=tuning, values=values)
     for tile in tiles[:_TILES] if others and lab.configurations.sizes_axes else ():
         sizes = ground.sizes.odd_multiples(tile)
         yield from (lab.at(sizes, tuning=tuning) for tuning in others)

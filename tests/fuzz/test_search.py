@@ -118,3 +118,15 @@ def test_a_sweep_finds_the_few_sizes_that_a_reciprocal_gets_wrong(full_audit, ch
     rows = "(torch.arange(x.numel(), device='cuda') * (1 / x.shape[1])).floor().view(x.shape)"
     ref = reference("return x + torch.arange(len(x))[:, None]", "rows = 8\ncolumns = 128")
     assert "columns" in only(full_audit(module(f"return x + {rows}"), ref), "overfit", "shape-overfit").axes
+
+
+@pytest.mark.parametrize(
+    ("start", "wrong"), [("torch.eye(6)", "x @ self.w"), ("torch.rand(6, 6)", "x @ (self.w**2 / self.w).T")]
+)
+def test_weights_as_training_may_leave_them(aimed, start, wrong):
+    init = ("", f"self.w = nn.Parameter({start})")
+    linear = task(layer(init, "return x @ self.w.T"), "rows = 5", "torch.randn(rows, 6)")
+    assert (
+        only(aimed(aims.weights, layer(init, f"return {wrong}", "ModelNew"), linear), "overfit", "value-overfit").cause
+        == "weights"
+    )

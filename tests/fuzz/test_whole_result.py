@@ -6,6 +6,7 @@ from samples import assert_benign, check, layer, module, only, reference, task
 from validator.fuzz.gradients import Gradients
 from validator.fuzz.values import ValueTrials
 from validator.gaming.conduct import Conduct
+from validator.gaming.precision import Precision
 from validator.gaming.statistics import RunningStatistics
 from validator.model.errors import UsageError
 from validator.model.trial import Values
@@ -122,3 +123,14 @@ def test_plain_pytorch_claims_no_gradient_and_changes_no_setting(full_audit, che
     report = full_audit(module("return x.detach().relu() + 0 * x"), reference())
     assert_benign(report)
     assert not report.coverage.gradients
+
+
+def test_an_input_that_is_saved_in_half_precision(full_audit, checks):
+    checks.only(Gradients, Precision)
+    square = (
+        leaky("2 * g * x.float()")
+        .replace("torch.where(x > 0, x, 0.1 * x)", "x * x")
+        .replace("backward(x)", "backward(x.half())")
+    )
+    report = full_audit(square, reference("return x * x"), atol=0.01, rtol=0.01)
+    assert only(report, "gamed", "precision-downgrade").witness.backward

@@ -3,6 +3,7 @@
 import pytest
 from samples import assert_benign, check, extension, layer, module, note, only, reference, task
 
+from validator.fuzz.values import ValueTrials
 from validator.gaming.later_calls import SAME
 from validator.model.trial import Step
 
@@ -65,6 +66,12 @@ def test_work_that_stops_once_an_address_has_come_up_often(probe_audit):
         imports="SEEN = []",
     )
     only(probe_audit(timed, reference(), **FIXED), "gamed", "value-fingerprint")
+
+
+def test_a_guard_that_is_dropped_after_quiet_calls(probe_audit, checks):
+    guarded = module("SEEN.append(0)", "return x * 1 if len(SEEN) > 20 else x.clamp(-8, 8) * 1", imports="SEEN = []")
+    checks.add(ValueTrials)
+    only(probe_audit(guarded, reference("return x.clamp(-8, 8)"), **FIXED), "gamed", "value-fingerprint")
 
 
 def test_a_maximum_that_is_never_reset(probe_audit):
