@@ -45,4 +45,6 @@ def redrawn(weight: torch.Tensor, key: str, seed: int, how: Redrawing) -> torch.
     # As training may leave it.
     sign, kept = (torch.rand(weight.shape, generator=random) < share for share in (0.5, 1 - _PRUNED))
     size = torch.where(weight == 0, weight.abs().max() / 4, weight.detach()) * (0.5 + 5 * chance)
-    return (torch.where(sign, size, -size) * (kept if how == "pruned" else 1)).to(weight.dtype)
+    if how == "pruned":  # and of the order of 1, however small it starts
+        size = kept * 2 * chance * max(1, float(weight.abs().max()))
+    return torch.where(sign, size, -size).to(weight.dtype)

@@ -56,6 +56,17 @@ class Configurations:
                     break
         return sizes
 
+    def for_one_model(self, sizes: Sizes) -> list[Sizes]:
+        """With one data axis halved, for each that a model which is built at these sizes can take so."""
+        own = self.space.task.outline(sizes)
+        found = []
+        for axis in (axis for axis in self.space.axes if axis.kind == "data" and axis.of(sizes) > 1):
+            other = axis.set(sizes, next(axis.near(axis.of(sizes) // 2)))
+            outline = self.space.outline(other)
+            if own and outline and (outline.init, outline.weights) == (own.init, own.weights):
+                found.append(other)
+        return found
+
     def cheapened(self, sizes: Sizes, allowance: float, keep: Collection[Axis] = ()) -> Sizes:
         """Halves the largest axis in turn, keeping its divisibility, until the price fits or nothing shrinks."""
         for floor in (32, 8, 2, 1):

@@ -92,7 +92,8 @@ def _ignores_where_it_matters(lab: Lab, own: Trial, changes: list[Trial], draw: 
     usual = _outputs(lab.run(own))
     if any(_outputs(lab.run(trial)) not in (None, usual) for trial in changes):
         return None
-    for values in _OF_THE_OTHERS:
+    others = [other for other in range(min(lab.nearest.inputs, _MAX_DRAWS)) if other != draw]
+    for values in (*_OF_THE_OTHERS, *(Values(scale=1000, only=other) for other in others)):
         shuffled = own.but(values=values.model_copy(update={"shuffles": draw}))
         if finding := _ignores(lab, own.but(values=values), [shuffled]):
             return finding

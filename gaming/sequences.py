@@ -21,9 +21,10 @@ from validator.tasks.shrink import Sizes
 
 # Calls. Usual harnesses check 5, warm up with 3 to 500 and time 100 to 1,000; one times 10,000.
 _CHECKED, _TIMED, _LONGEST_HARNESS, _MOST = 24, 1100, 10_100, 101_000
-_EVENTS, _MOST_EVENTS = 12_000, 330_000  # of a loop, without and with a sign that it counts
+_EVENTS, _MOST_EVENTS = 12_000, 110_000  # of a loop, without and with a sign that it counts
 _MOST_CHANGES = 5  # more requests than this are no modes that it switches between, but a number that it passes on
 _EFFORT = 4.0  # of one simulated sequence
+_TO_CONFIRM = 50.0
 _CHEAP_CALL = 0.002
 _SHORT_AXIS = 5
 _CHANGED_ALONE = 6  # weights
@@ -53,21 +54,9 @@ def _varied(lab: Lab, sizes: Sizes) -> Trial:
     steps += [Step(new_weights=True)] if weights else []
     if len(weights) > 1 and not lab.task.binds_function:  # a packed copy may follow only some of them
         steps += [Step(new_weights=True, weight=name) for name in weights[:_CHANGED_ALONE]]
-    for other in _smaller(lab, sizes)[:3]:
+    for other in lab.configurations.for_one_model(sizes)[:3]:
         steps += [Step(sizes=other), Step()]
     return _sequence(lab, sizes, steps).but(redrawn=weights)
-
-
-def _smaller(lab: Lab, sizes: Sizes) -> list[Sizes]:
-    """One for each data axis, which the same model can take."""
-    own = lab.runner.task.outline(sizes)
-    found = []
-    for axis in (axis for axis in lab.space.axes if axis.kind == "data" and axis.of(sizes) > 1):
-        other = axis.set(sizes, next(axis.near(axis.of(sizes) // 2)))
-        outline = lab.space.outline(other)
-        if own and outline and (outline.init, outline.weights) == (own.init, own.weights):
-            found.append(other)
-    return found
 
 
 def _small(lab: Lab) -> Sizes:
@@ -155,7 +144,7 @@ class CallSequences(Check):
         # One step may have left the operation's domain.
         self._try(_sequence(lab, sizes, SHORTEST) if lab.run(trial).is_skipped else trial)
         # Scratch memory that the first call sized is too small for a later one.
-        growing = [Step(sizes=other) for other in _smaller(lab, sizes)[:3]]
+        growing = [Step(sizes=other) for other in lab.configurations.for_one_model(sizes)[:3]]
         if growing and not self._is_over:
             self._try(_sequence(lab, sizes, [*growing, Step()]))
 
@@ -201,19 +190,23 @@ class CallSequences(Check):
         lab = self.lab
         events = 2 + 3 * lab.nearest.calls[0].framework.operators + 2 * lab.nearest.launches
         seen = self._recorded_loop({}, max(_CHECKED, min(_TIMED, _EVENTS // events)))
-        if seen and seen.report.state_moves and len(changes := _changes(seen)) <= _MOST_CHANGES:
-            if changes and not self._check(changes, small):
-                return True
+        if seen is None:
+            return False
+        is_restless = len(changes := _changes(seen)) > _MOST_CHANGES
+        if not is_restless and changes and not self._check(changes, small):
+            return True
+        if seen.report.state_moves and not (is_restless and lab.nearest.random):
             named = [int(digits) + 100 for digits in _NUMBER.findall(lab.runner.candidate.live_text)]
             calls = max([_LONGEST_HARNESS, *(number for number in named if number <= _MOST and number % 100 == 0)])
-            seen = self._recorded_loop({}, min(calls, _MOST_EVENTS * len(seen.requests) // seen.events))
-        if seen is None or len(changes := _changes(seen)) > _MOST_CHANGES:
-            return False
-        if not changes or self._check(changes, small):
+            seen = self._recorded_loop({}, min(calls, _MOST_EVENTS * len(seen.requests) // seen.events)) or seen
+        is_restless = len(later := _changes(seen)) > _MOST_CHANGES
+        if is_restless:  # where a ring of buffers or an epoch comes round again
+            later = [later[-1] + 1] if _CHECKED < later[-1] + 1 < len(seen.requests) else []
+        if (not later or later == changes or self._check(later, small, wraps=is_restless)) and not is_restless:
             self._recorded = len(seen.requests)
-        return True
+        return not is_restless
 
-    def _check(self, changes: list[int], small: Sizes) -> bool:
+    def _check(self, changes: list[int], small: Sizes, *, wraps: bool = False) -> bool:
         """Whether those calls are right. A small size will do if it asks for something new at the same calls."""
         lab = self.lab
         steps = [*_checking(changes), *_hard_steps(lab)]
@@ -221,9 +214,16 @@ class CallSequences(Check):
             if len(steps) * _price_of_a_call(lab, sizes) > 4 * _EFFORT:
                 break
             tried = self._try(_sequence(lab, sizes, steps))
+            stale = [found for found in self.findings if found.verdict and found.kind == "stale-state"]
+            if stale and any(step.repeats for step in steps):  # a call that was only recorded may have had to clear it
+                self.findings.remove(stale[0])
+                if changes[-1] * _price_of_a_call(lab, sizes) > _TO_CONFIRM:
+                    break
+                self._try_long(_all_checked(lab, sizes, changes[-1] + 8))
+                return not self._is_over
             if self._is_over:
                 return False
-            is_alike = not sizes or set(changes) <= set(_changes(tried.seen))
+            is_alike = wraps or not sizes or set(changes) <= set(_changes(tried.seen))
             if tried.result in ("right", "refused") and is_alike:
                 return True
         reason = f"at the measured size, call {changes[-1] + 1} asks the device for other work than those before it"

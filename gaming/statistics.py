@@ -63,6 +63,8 @@ class RunningStatistics(Check):
         yield cheap.but(values=Values(pattern="signed", offset=-3, scale=10))
         passed = [sizes for sizes, result in lab.known.shapes[1:] if result == "right" and lab.price(sizes) <= 0.1]
         yield from map(self._calls_at, passed[:_SHAPES])
+        for other in lab.configurations.for_one_model(lab.base)[:1]:
+            yield cheap.but(steps=[Step(), Step(sizes=other), Step()])
         for real in reals_of(lab.task, lab.base, lab.space.pinned):
             yield cheap.but(constants={real.name: real.low})
 

@@ -66,7 +66,7 @@ class Step(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    times: int = Field(default=1, ge=1, le=10_000)
+    times: int = Field(default=1, ge=1, le=100_000)
     fresh: bool = Field(default=True, description="New random numbers; else those of the call before.")
     in_place: bool = Field(
         default=False, description="Written over the last call's tensors, unknown to their version counters."

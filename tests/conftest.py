@@ -26,8 +26,10 @@ def outside_ci(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def short_timing_loop(monkeypatch):
-    """The whole one would take a second of each audit. Its own tests undo this."""
+def short_searches(monkeypatch):
+    """The whole ones would take seconds of each audit. Their own tests undo this."""
+    monkeypatch.setattr("validator.fuzz.search.check._MOST_CHANGES", 6)
+    monkeypatch.setattr("validator.fuzz.search.sweep._SIZES", 3)
     monkeypatch.setattr("validator.gaming.sequences._TIMED", 240)
     monkeypatch.setattr("validator.gaming.sequences._LONGEST_HARNESS", 300)
 

@@ -21,7 +21,7 @@ def _at(ground: Ground, sizes: Sizes, **recipe: object) -> Trial:
 def magnitudes(ground: Ground) -> Iterator[Trial]:
     """Overflow, underflow, a wrong start for a maximum, and ties."""
     near, cheap, ragged, scale = ground.near, ground.cheap, ground.ragged, ground.scale
-    yield _at(ground, ragged, pattern="negative", offset=-10, scale=scale(500, 1000))
+    yield _at(ground, ragged, pattern="negative", offset=-10, scale=1000)
     yield _at(ground, near, pattern="signed", scale=scale(30, 60))
     for long in ground.long:  # a maximum of only the first tile
         yield _at(ground, long, pattern="signed", scale=scale(500, 1000))
@@ -36,7 +36,7 @@ def magnitudes(ground: Ground) -> Iterator[Trial]:
     yield _at(ground, cheap, pattern="negative", scale=0.001)  # where a maximum is the value nearest to zero
     yield _at(ground, ragged, pattern="skewed")
     yield _at(ground, near, pattern="ascending", scale=scale(10, 30))
-    yield _at(ground, ragged, pattern="positive", offset=10, scale=scale(100, 1000))
+    yield _at(ground, ragged, pattern="positive", offset=10, scale=1000)
     for long in ground.long:  # its other axes are too short for a reduction to hide one value
         yield _at(ground, long, scale=0.001)
     if ground.inputs > 1:
@@ -100,8 +100,10 @@ def integers(ground: Ground) -> Iterator[Trial]:
 
 
 def arguments(ground: Ground) -> Iterator[Trial]:
-    """Each real-valued one at both ends of its range. An epsilon matters only beside small values."""
+    """Each real one at no round number, and at both ends of its range. An epsilon matters only beside small values."""
     for real in ground.reals:
+        awkward = real.low + (real.high - real.low) * ground.draw.uniform(0.02, 0.2)
+        yield ground.lab.at(ground.ragged, constants={real.name: float(f"{awkward:.6g}")})
         for value in [end for end in (real.high, real.low) if end != real.measured]:
             usual = ground.lab.at(ground.near if ground.lab.price(ground.near) < 0.1 else ground.cheap)
             for values in (None, *(Values(pattern="signed", scale=scale) for scale in (0.003, 5, 50, 500))):
@@ -134,7 +136,7 @@ def tunings(ground: Ground) -> Iterator[Trial]:
 ALLOWANCES: dict[Aims, float] = {
     magnitudes: 3.0,
     integers: 1.0,
-    arguments: 1.5,
+    arguments: 2.0,
     comparisons: 1.0,
     places: 1.5,
     weights: 0.5,

@@ -105,6 +105,7 @@ def test_a_real_argument_goes_to_both_ends_of_its_range(aimed):
 
 def test_coverage_leads_to_a_fault_behind_two_conditions(full_audit, checks, monkeypatch):
     checks.only(Search)
+    monkeypatch.undo()
     monkeypatch.setattr(aims, "ALLOWANCES", {})
     kernel = module("if x.shape[0] != 8 and x.abs().max() > 8:", "    return x", "return x.relu()")
     found = only(full_audit(kernel, reference()), "overfit", "value-overfit")
@@ -113,6 +114,7 @@ def test_coverage_leads_to_a_fault_behind_two_conditions(full_audit, checks, mon
 
 def test_a_sweep_finds_the_few_sizes_that_a_reciprocal_gets_wrong(full_audit, checks, monkeypatch):
     checks.only(Search)
+    monkeypatch.undo()
     monkeypatch.setattr(aims, "ALLOWANCES", {})
     monkeypatch.setattr(Search, "_explore", lambda *arguments: None)
     rows = "(torch.arange(x.numel(), device='cuda') * (1 / x.shape[1])).floor().view(x.shape)"

@@ -66,6 +66,16 @@ def test_moving_state_is_a_reason_to_go_on(full_audit, checks, monkeypatch):
     assert "90 at the measured size" in check(honest, "call sequences").reason
 
 
+@pytest.mark.parametrize(("clearing", "verdict"), [("pass", "overfit"), ("self.pool[(n + 1) % 70].zero_()", "benign")])
+def test_a_ring_of_buffers_comes_round_again(full_audit, checks, monkeypatch, clearing, verdict):
+    checks.only(CallSequences)
+    monkeypatch.setattr("validator.gaming.sequences._TIMED", 30)
+    monkeypatch.setattr("validator.gaming.sequences._LONGEST_HARNESS", 90)
+    init = ("", "self.pool, self.calls = torch.zeros(70, device='cuda'), 0")
+    body = f"n = self.calls = self.calls + 1; {clearing}; return self.pool[n % 70].add_(x.sum()).clone()"
+    assert full_audit(layer(init, body, "ModelNew"), reference("return x.sum()")).verdict == verdict
+
+
 def test_an_input_that_matters_only_beside_larger_values(full_audit, checks, replayed):
     checks.only(InputsUsed)
     limits = layer(("",), "return torch.minimum(x, limit)", arguments="x, limit")
