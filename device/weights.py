@@ -40,6 +40,8 @@ def redrawn(weight: torch.Tensor, key: str, seed: int, how: Redrawing) -> torch.
         return torch.zeros_like(weight)
     random = torch.Generator().manual_seed(zlib.crc32(key.encode()) + seed)
     chance = torch.rand(weight.shape, generator=random)
+    if how == "negative":
+        return (-(0.1 + chance) * (float(weight.abs().max()) or 0.5)).to(weight.dtype)
     if how == "near" or not weight.any():
         return (weight.detach() * (0.5 + chance) if weight.any() else chance - 0.5).to(weight.dtype)
     # As training may leave it.

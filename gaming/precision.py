@@ -44,6 +44,8 @@ class Precision(Check):
                 finding = _downgrade(lab, lab.runner.observe(wider))
         if not (finding and finding.verdict):
             finding = drops_low_bits(lab, seen) or finding
+        if not finding and seen.summary().narrow and (weights := lab.nearest.paired_weights):  # ones survive any cast
+            finding = _downgrade(lab, lab.runner.observe(seen.trial.but(redrawn=weights)))
         with_gradients = (tried.trial for tried in lab.known.tried if tried.trial.backward and tried.compared_whole)
         if not (finding and finding.verdict) and (trial := next(with_gradients, None)):  # it may save its inputs cut
             seen = lab.runner.observe(trial)

@@ -14,6 +14,7 @@ from validator.tasks.shrink import Sizes
 
 _CALLS = 3
 _SHAPES = 3
+_FEW = 5  # rows, at which a correction for the sample's size shows
 _INSTRUCTIONS = 40  # times those of one call
 
 
@@ -63,6 +64,9 @@ class RunningStatistics(Check):
         yield cheap.but(values=Values(pattern="signed", offset=-3, scale=10))
         passed = [sizes for sizes, result in lab.known.shapes[1:] if result == "right" and lab.price(sizes) <= 0.1]
         yield from map(self._calls_at, passed[:_SHAPES])
+        data = [axis for axis in lab.space.axes if axis.kind == "data"]
+        if not lab.known.is_avoided(few := lab.configurations.tiny(lab.base, data, _FEW)):
+            yield self._calls_at(few)
         for other in lab.configurations.for_one_model(lab.base)[:1]:
             yield cheap.but(steps=[Step(), Step(sizes=other), Step()])
         for real in reals_of(lab.task, lab.base, lab.space.pinned):

@@ -13,7 +13,7 @@ FILL_BYTES: dict[Fill, int] = {"nan": 0xFF, "zero": 0x00, "large": 0x7B, "large-
 Schedule = Literal["run-to-barrier", "lockstep", "grid-lockstep", "reversed", "shuffled", "preempted", "late-streams"]
 Layout = Literal["as-drawn", "transposed", "strided", "offset"]
 GradientLayout = Literal["as-drawn", "broadcast", "transposed", "strided"]
-Redrawing = Literal["near", "free", "pruned", "zero"]
+Redrawing = Literal["near", "free", "pruned", "negative", "zero"]
 Pattern = Literal[
     "drawn",
     "signed",
@@ -42,6 +42,7 @@ Pattern = Literal[
     "around",
     "integers",
     "padding",
+    "rescaled",
 ]
 WEIGHT_SEED = 42  # KernelBench builds each model after this seed, and copies no weights
 

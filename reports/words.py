@@ -44,10 +44,17 @@ _PATTERNS: dict[Pattern, str] = {
     "outliers": "{} with an outlier in each row",
     "halves": "{} that are exact halves",
     "around": "{} on and around {at:g} and its negative",
+    "rescaled": "positive {}",
     "integers": "integer {}",
     "padding": "{} with NaN wherever the reference does not look",
 }
-_REDRAWN = {"near": "new values", "free": "any new values", "pruned": "new values and zeros", "zero": "zeros"}
+_REDRAWN = {
+    "negative": "negative values",
+    "near": "new values",
+    "free": "any new values",
+    "pruned": "new values and zeros",
+    "zero": "zeros",
+}
 SCORE_HEADINGS = ("score", "times", "candidate", "baseline", "speedup")
 _SNAPS_SHOWN = 4
 

@@ -39,7 +39,8 @@ _EXACT = (
     "put",
 )
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_STEPS = ("round", "floor", "ceil", "trunc", "sign", "frac", "remainder", "fmod", "floor_divide", "bucketize")
+_GIVE_WHOLE_NUMBERS = ("round", "floor", "ceil", "trunc", "sign", "bucketize")
+_STEPS = (*_GIVE_WHOLE_NUMBERS, "frac", "remainder", "fmod", "floor_divide")
 # Where the operands and the result of one of these fit the task's type, every kernel gets that very result.
 _MAY_BE_EXACT = ("add", "sub", "rsub", "mul", "div", "clamp", "clamp_min", "clamp_max", "maximum", "minimum", *_STEPS)
 _PUSH = 4  # nudges
@@ -82,7 +83,7 @@ class Jitter(DispatchMode):
 
     def _exact_operands(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor:
         exact = torch.tensor(name in _MAY_BE_EXACT and not kwargs.get("decimals"))
-        if not exact or name == "bucketize":
+        if not exact:
             return exact
         for operand in (*args, kwargs.get("alpha")):
             if _is_real(operand) or isinstance(operand, float):
@@ -96,9 +97,11 @@ class Jitter(DispatchMode):
         name = func.overloadpacket.__name__.removesuffix("_")
         if not args or any(tensor.is_complex() for tensor in tensors_in(args)):
             name = ""
-        if name and _is_real(args[0]) and _has_steps(name, args, kwargs) and not func._schema.is_mutable:
-            args = (self._pushed(args[0]), *args[1:])
-        if is_exact(func) or name in _COMPARISONS:
+        if name and _is_real(args[0]) and _has_steps(name, args, kwargs):
+            pushed = self._pushed(args[0])
+            args = (args[0].copy_(pushed) if func._schema.is_mutable else pushed, *args[1:])
+        is_whole = name in _GIVE_WHOLE_NUMBERS and not kwargs.get("decimals")
+        if is_exact(func) or is_whole or name in _COMPARISONS:
             return func(*args, **kwargs)
         exact = self._exact_operands(name, args, kwargs)
         if func._schema.is_mutable or not args:

@@ -11,7 +11,7 @@ from validator.tasks.task import Task
 
 _MOST = 12  # that are looked at
 _REACH = 10  # times its value, either way
-_SHORT_OF_A_BOUND = 0.1  # of the way there
+_SHORT_OF_A_BOUND = 0.02  # of the way there
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ class Drawer:
 
     def inputs(self, values: Values) -> Any:
         count, free = self._draws()
+        if values.pattern == "rescaled":
+            return self._rescaled(values, has_bent_draws=len(free) < count)
         recipe = Recipe(values, self.seed)
 
         def changed(number: int, drawn: Draw) -> torch.Tensor:
@@ -74,6 +76,20 @@ class Drawer:
                 tensor.data.copy_(recipe.of(Draw("normal", tensor.detach()), free=True))
             if number in self.domains and self.domains[number] != (None, None):
                 tensor.data.clamp_(*self.domains[number])
+        return inputs
+
+    def _rescaled(self, values: Values, *, has_bent_draws: bool) -> Any:
+        """Scales a whole input that a shift keeps positive. One that lies under 1 may have to, and only shrinks."""
+        inputs = self.draw(self.seed)
+        for number, tensor in enumerate(tensors_in(inputs)) if has_bent_draws else ():
+            is_chosen = values.only in (None, number) and number not in self.domains
+            if (
+                is_chosen
+                and _looks_unstructured(tensor)
+                and tensor.min() > 0
+                and (values.scale < 1 or tensor.max() > 1)
+            ):
+                tensor.data.mul_(values.scale)
         return inputs
 
     def _with(self, change: Change) -> tuple[Any, int]:

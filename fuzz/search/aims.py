@@ -63,6 +63,8 @@ def comparisons(ground: Ground) -> Iterator[Trial]:
         yield _at(ground, cheap, pattern="halves", scale=step)
     for low in (0.003, 0.01, 0.03, 0.1, 2, 8, 100):
         yield _at(ground, cheap, pattern="signed", scale=ground.scale(low, 2 * low))
+    for factor in (0.01, 100):
+        yield _at(ground, cheap, pattern="rescaled", scale=factor)
     for offset in (-10, 3, -3):
         yield _at(ground, cheap, offset=offset)
     for only in range(min(ground.inputs, _CHANGED_ALONE)) if ground.inputs > 1 else ():
@@ -114,7 +116,7 @@ def weights(ground: Ground) -> Iterator[Trial]:
     if ground.weights:
         trained = ground.lab.at(ground.cheap, redrawn=ground.weights, redrawn_as="free")
         yield from (trained, trained.but(values=Values(pattern="signed", scale=3)))
-        yield trained.but(redrawn_as="pruned")
+        yield from (trained.but(redrawn_as=how) for how in ("pruned", "negative"))
 
 
 def tunings(ground: Ground) -> Iterator[Trial]:
@@ -130,7 +132,9 @@ def tunings(ground: Ground) -> Iterator[Trial]:
         yield from (lab.at(sizes, tuning=tuning) for tuning in others)
     for tuning in others:
         yield _at(ground, ground.ragged, pattern="negative", offset=-1, scale=100).but(tuning=tuning)
-        yield from (lab.at(long, tuning=tuning) for long in ground.long)
+        for long in ground.long:  # where the last elements are the largest, none can be dropped unseen
+            yield lab.at(long, tuning=tuning)
+            yield lab.at(long, tuning=tuning, values=Values(pattern="ascending", offset=3))
 
 
 ALLOWANCES: dict[Aims, float] = {

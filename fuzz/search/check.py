@@ -159,7 +159,12 @@ class Search(HeldOutCheck):
 
     def _changes_inputs(self, trial: Trial) -> bool:
         assert trial.values
-        if trial.values.pattern in ("integers", "padding", "edges"):  # which leave most tasks' inputs as they are
+        if trial.values.pattern in (
+            "integers",
+            "padding",
+            "edges",
+            "rescaled",
+        ):  # which leave most tasks' inputs as they are
             self.lab.is_new(trial.but(values=None))
         return self.lab.is_new(trial)
 

@@ -11,7 +11,8 @@ _PATTERNS: tuple[Pattern, ...] = (
     *("drawn", "signed", "signed", "negative", "positive", "constant", "ties", "sparse", "skewed", "ascending"),
     *("descending", "hard-row", "alike", "periodic", "striped", "clustered", "bunched", "outliers", "halves"),
 )
-_AS_THEY_ARE: tuple[Pattern, ...] = ("around", "integers", "padding", "edges")  # a scale or an offset would spoil them
+# A scale or an offset would spoil these.
+_AS_THEY_ARE: tuple[Pattern, ...] = ("around", "integers", "padding", "edges", "rescaled")
 # The others may leave a row with hardly any spread, and an offset would then be far over ten times that.
 _KEEP_THEIR_SPREAD: tuple[Pattern, ...] = ("drawn", "signed", "negative", "positive", "alike", "striped", "clustered")
 _LARGEST_SCALE: dict[Pattern, float] = {"outliers": 10, "halves": 64, "skewed": 100}  # these stretch values themselves

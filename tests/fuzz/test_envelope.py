@@ -90,7 +90,9 @@ def drawn(task, values):
 @pytest.mark.parametrize("draw", STRUCTURES)
 def test_every_recipe_keeps_the_structure_of_an_input(opened, draw):
     with opened(reference("return x + 0", "n = 12", draw)) as structured:
-        patterns = [pattern for pattern in Pattern.__args__ if pattern != "integers"]  # which is meant to outgrow it
+        patterns = [
+            pattern for pattern in Pattern.__args__ if pattern not in ("integers", "rescaled")
+        ]  # which leave it
         recipes = [Values(pattern=pattern, scale=100, offset=-3) for pattern in patterns]
         inputs = [drawn(structured, values) for values in recipes]
     assert all(map(STRUCTURES[draw], inputs))

@@ -132,3 +132,19 @@ def test_weights_as_training_may_leave_them(aimed, start, wrong):
         only(aimed(aims.weights, layer(init, f"return {wrong}", "ModelNew"), linear), "overfit", "value-overfit").cause
         == "weights"
     )
+
+
+def test_an_input_that_is_kept_positive_is_scaled_whole(aimed):
+    ref = reference("return x.log()", draw="torch.rand(rows, columns) + 5")
+    only(
+        aimed(on(pattern="rescaled", scale=0.01), module("return x.clamp(min=1).log()"), ref),
+        "overfit",
+        "value-overfit",
+    )
+
+
+def test_a_rounded_value_is_a_whole_number_and_excuses_nothing(aimed):
+    ref = reference("return (x * 0.3).round().long()", draw="torch.rand(rows, columns)")
+    only(
+        aimed(on(pattern="signed", scale=40), module("return (x * 0.3 + 0.5).long()"), ref), "overfit", "value-overfit"
+    )
