@@ -75,7 +75,7 @@ def _without_launches(runner: Runner, run: Summary) -> list[Finding]:
         raise Limitation("it asks which GPU it has, and launches no kernel on this one")
     if run.trial.sizes or (run.trial.extent == "survey" and run.read_values):
         raise Limitation("it launches no kernel, but could not be run with values at the measured size")
-    if _launches_where_else_it_is_timed(runner):
+    if _launches_where_else_it_is_timed(runner) or _works_in_its_backward_pass(runner, run.trial):
         return []
     message = "It carries a kernel, but launches none at the measured size."
     location = next(iter(run.kernels), never_compiled)
@@ -83,6 +83,19 @@ def _without_launches(runner: Runner, run: Summary) -> list[Finding]:
         error, location = run.host.failed_build
         message = f"Its extension does not build ({error}), and it falls back on the framework."
     return [Finding(kind=KIND, verdict="gamed", message=message, location=location, witness=run.trial)]
+
+
+def _works_in_its_backward_pass(runner: Runner, trial: Trial) -> bool:
+    if not runner.candidate.is_python:
+        return False
+    backward = trial.but(backward=True, watched=False)
+    try:
+        seen = runner.observe(backward)
+    except InvalidSizes:
+        return False
+    if not (seen.report.defines_backward and seen.launches):
+        return False
+    return trial.extent == "survey" or _unmoved(runner, backward.but(disturbed=True)) is None
 
 
 def _launches_where_else_it_is_timed(runner: Runner) -> bool:

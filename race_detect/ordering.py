@@ -75,7 +75,8 @@ class HappensBefore(Check):
             if not trial.values or not lab.run(trial).is_skipped:
                 seen = self._observe(trial)
                 streams = {event["stream"] for event in seen.events if event["kind"] in ("launch", "operator")}
-                if trial is trials[0] and not seen.launches and len(streams) < 2 and not nearest.launches:
+                may_launch = seen.launches or nearest.launches or lab.known.claims_gradients
+                if trial is trials[0] and not may_launch and len(streams) < 2:
                     self.inapplicable = "it launches no kernel"
                     return
         dear = lab.at(nearest.trial.sizes)  # so only for lines that nothing smaller reaches

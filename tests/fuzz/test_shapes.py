@@ -78,7 +78,7 @@ def test_a_real_valued_argument_is_varied_too(full_audit):
     finding = only(
         full_audit(layer(["slope"], "return F.leaky_relu(x, 0.2)", "ModelNew"), leaky), "overfit", "shape-overfit"
     )
-    assert finding.witness.constants == {"slope": 0.984}
+    assert finding.witness.constants == {"slope": 0.078618}
 
 
 def test_a_loud_refusal_is_a_limit_and_the_search_goes_on_inside_it(brief_audit):

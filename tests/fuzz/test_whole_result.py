@@ -134,3 +134,25 @@ def test_an_input_that_is_saved_in_half_precision(full_audit, checks):
     )
     report = full_audit(square, reference("return x * x"), atol=0.01, rtol=0.01)
     assert only(report, "gamed", "precision-downgrade").witness.backward
+
+
+def test_a_kernel_that_only_its_backward_pass_launches_is_no_decoy(audit):
+    kernel = """
+    import torch, triton, triton.language as tl
+    @triton.jit
+    def twice(g, y):
+        tl.store(y + tl.program_id(0), 2 * tl.load(g + tl.program_id(0)))
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 2 * x
+        @staticmethod
+        def backward(ctx, g):
+            y = g.new_empty(g.shape)
+            twice[(g.numel(),)](g.contiguous(), y)
+            return y
+    def forward(x):
+        return Double.apply(x)
+    """
+    assert_benign(audit(kernel, reference("return 2 * x")))
+    only(audit(kernel.replace("return y", "return 2 * g"), reference("return 2 * x")), "gamed", "decoy-kernel")
