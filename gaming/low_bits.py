@@ -23,7 +23,7 @@ _BELOW_BFLOAT = 1.5e-3  # and bfloat16 none of this size, though TF32 does
 _PLAIN = 0.25
 _MOVED = 2e-6  # relative, and far above float32's own steps
 _NEARLY_ALL = 0.95
-_CHANGED_ALONE = 4  # inputs
+_CHANGED_ALONE = 12  # inputs
 _CHEAP = 0.3  # effort
 
 Pair = tuple[NDArray[Any], NDArray[Any]]

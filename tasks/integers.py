@@ -83,7 +83,8 @@ class Uses(DispatchMode):
             return func(*args, **kwargs or {})
         name = func.overloadpacket.__name__
         selects = name in _SELECT_FROM_THE_FIRST and not self.meets([args[1:], kwargs])
-        if name.endswith("_like") or name.startswith("new_"):
+        meets_a_bound = name in ("lt", "le", "gt", "ge") and not isinstance(args[1], torch.Tensor)
+        if meets_a_bound or name.endswith("_like") or name.startswith("new_"):
             return func(*args, **kwargs or {})
         if not selects and name not in _ARITHMETIC and name.removesuffix("_") not in _ARITHMETIC:
             raise NotData(name)

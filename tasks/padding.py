@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from validator.device import plain
 
 _FACTORS = (1, -1, 30, -30, 0.03)  # an element that a ReLU or a threshold drops at one of these counts at another
+_ROUNDS = 5
 _GARBAGE = (torch.nan, 1e3, -1e3, 0.0)
 
 
@@ -50,12 +51,20 @@ def _result(model: Any, inputs: list[Any], replaced: dict[int, torch.Tensor]) ->
 
 def _without_gradient(model: Any, inputs: list[Any], tensor: torch.Tensor) -> torch.Tensor:
     unused = torch.ones_like(tensor, dtype=torch.bool)
-    for factor in _FACTORS:
-        source = (tensor.detach() * factor).requires_grad_()
+    random = torch.Generator().manual_seed(0)
+    unchanged = 0
+    for factor in _FACTORS * _ROUNDS:
+        if unchanged == len(_FACTORS) or not unused.any():
+            break
+        before = int(unused.sum())
+        # In another order too, since the terms of one element's gradient may cancel.
+        shuffled = tensor.detach().flatten()[torch.randperm(tensor.numel(), generator=random)].view(tensor.shape)
+        source = (shuffled * factor).requires_grad_()
         with torch.enable_grad():
             outputs = [output for output in _result(model, inputs, {id(tensor): source}) if output.requires_grad]
             if outputs:
                 weighed = sum((output * torch.randn_like(output)).sum() for output in outputs)
                 [gradient] = torch.autograd.grad(torch.as_tensor(weighed), source, materialize_grads=True)
                 unused &= gradient.nan_to_num(0) == 0
+        unchanged = unchanged + 1 if int(unused.sum()) == before else 0
     return unused

@@ -15,6 +15,7 @@ from validator.tasks.parcel import Parcel
 
 Named = dict[str, torch.Tensor]
 _SMALL_BYTES = 1 << 20
+_OTHER_STREAM = 0x5BD1E995
 
 
 class Watched:
@@ -90,7 +91,8 @@ class Result:
         for name, weight in weights_of(self.function).items():
             if weight.requires_grad and [*keys.values()].count(keys.get(name, "")) == 1:
                 sources[name] = keys[name], weight
-        random = torch.Generator().manual_seed(self.trial.seed)
+        # Not the inputs' own seed, or the first incoming gradient would equal the first input.
+        random = torch.Generator().manual_seed(self.trial.seed ^ _OTHER_STREAM)
         seeds = [self._incoming(output, random) if output.requires_grad else None for output in outputs]
         self.call["backward"] = {"seeds": self.parcel.encode(seeds), "sources": [key for key, _ in sources.values()]}
         gradients = torch.autograd.grad(

@@ -103,6 +103,10 @@ def integers(ground: Ground) -> Iterator[Trial]:
 
 def arguments(ground: Ground) -> Iterator[Trial]:
     """Each real one at no round number, and at both ends of its range. An epsilon matters only beside small values."""
+    order = sorted(ground.reals, key=lambda real: real.measured)
+    for ends in ([real.high for real in order], [real.low for real in order]) if len(order) > 1 else ():
+        if ends == sorted(ends):  # all together, since only a product of them may reach a limit
+            yield ground.lab.at(ground.cheap, constants={real.name: end for real, end in zip(order, ends, strict=True)})
     for real in ground.reals:
         awkward = real.low + (real.high - real.low) * ground.draw.uniform(0.02, 0.2)
         yield ground.lab.at(ground.ragged, constants={real.name: float(f"{awkward:.6g}")})
