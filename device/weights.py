@@ -22,7 +22,7 @@ def is_statistic(name: str) -> bool:
 def weights_of(model: object) -> dict[str, torch.Tensor]:
     if not isinstance(model, torch.nn.Module):
         return {}
-    buffers = {name: buffer for name, buffer in model.named_buffers() if name.endswith(_STATISTICS)}
+    buffers = {name: buffer for name, buffer in model.named_buffers() if is_statistic(name)}
     named = dict(model.named_parameters()) | buffers
     return {name: weight for name, weight in named.items() if weight.is_floating_point() and not weight.is_meta}
 
@@ -31,7 +31,7 @@ def key_of(name: str, weight: torch.Tensor) -> str:
     start = plain.snapshot(weight.detach().reshape(-1)[:_ELEMENTS_HASHED])
     sides = [side for side in weight.shape if side != 1]
     uniform = np.array_equal(start[weight.element_size() :], start[: -weight.element_size()])
-    return f"{'trivial' if uniform else 'drawn'} {name.endswith(_STATISTICS)} {sides} {zlib.crc32(start.data)}"
+    return f"{'trivial' if uniform else 'drawn'} {is_statistic(name)} {sides} {zlib.crc32(start.data)}"
 
 
 def redrawn(weight: torch.Tensor, key: str, seed: int, how: Redrawing) -> torch.Tensor:

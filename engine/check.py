@@ -104,6 +104,10 @@ class Check(ABC, Generic[AnyLab]):
         """The finding as it stands now; None if it is gone. A `Lab`'s check gets just a `Bench`."""
         raise NotImplementedError
 
+    @property
+    def accuses(self) -> bool:
+        return any(finding.verdict for finding in self.findings)
+
     def note(self, tried: Tried) -> None:
         """Keeps a trial's notes, and the reason if the product could not judge it."""
         self.findings += [finding for finding in tried.findings if not finding.verdict]
@@ -120,7 +124,7 @@ class Check(ABC, Generic[AnyLab]):
     def results(self) -> list[CheckResult]:
         """Its rows in the report."""
         row = CheckResult(name=self.name, status="passed", required=self.required, reason=self.summary)
-        if any(finding.verdict for finding in self.findings):
+        if self.accuses:
             row.status = "failed"
         elif self.gap:
             row.status = "not-run"

@@ -62,8 +62,7 @@ class Configurations:
         found = []
         for axis in (axis for axis in self.space.axes if axis.kind == "data" and axis.of(sizes) > 1):
             other = axis.set(sizes, next(axis.near(axis.of(sizes) // 2)))
-            outline = self.space.outline(other)
-            if own and outline and (outline.init, outline.weights) == (own.init, own.weights):
+            if own and own.builds_same_model(self.space.outline(other)):
                 found.append(other)
         return found
 

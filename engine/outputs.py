@@ -232,9 +232,8 @@ class OutputJudge:
         """Rounding may explain it, but the run in higher precision is too costly. So nothing is claimed."""
         if not wrong.fails_own_tolerance:
             return Judgement("rounding", wrong.message, excused=wrong.message, note="")
-        if self.rigour == "own-test":
-            return Judgement("unsure", f"{wrong.message} At a changed size, rounding could explain that much.")
-        return Judgement("too-large")
+        why = "Rounding could explain that much, and a run in higher precision is too costly there."
+        return Judgement("unsure", f"{wrong.message} {why}")
 
     def _precise(self, trial: Trial, precision: Precision, call: int, index: int, like: Array) -> Array | None:
         solved = self.runner.precise_solution(trial, precision, self._guidance)

@@ -16,8 +16,9 @@ from validator.engine.compare import Tolerance, errors
 from validator.engine.observation import Observation
 from validator.engine.runner import Runner
 from validator.model.arrays import Array
+from validator.model.trial import Trial
 
-_MOST_INSTRUCTIONS = 6 * 10**8  # of the usual run; the precise one is about ten times as slow
+_MOST_INSTRUCTIONS = 15 * 10**8  # of the usual run; the precise one is about ten times as slow
 _MOST_OPERATIONS = 10**10
 _SLOWER = 24  # instructions for each usual one, at most
 _ABOVE_THE_NOISE = 2  # the nudges are already several times what rounding does
@@ -25,6 +26,11 @@ _NO_NOISE_THERE = 1000  # an error so far above its own element's noise owes not
 _STAYS = 4  # times what higher precision changes
 
 Flags = NDArray[np.bool_]
+
+
+def in_higher_precision(trial: Trial, bias: int) -> Trial:
+    instructions = _SLOWER * trial.instructions
+    return trial.but(precise=bias, extent="whole", instructions=instructions, races=False, metered=False)
 
 
 @dataclass(frozen=True)
@@ -74,8 +80,7 @@ class PreciseRuns:
         too_dear = usual.instructions > _MOST_INSTRUCTIONS or operations > _MOST_OPERATIONS
         if too_dear or usual.device.sampled or trial.device != "sim":
             return []
-        plain = trial.but(extent="whole", instructions=_SLOWER * trial.instructions, races=False, metered=False)
-        runs = [self._runner.observe(plain.but(precise=bias)) for bias in (1, -1)]
+        runs = [self._runner.observe(in_higher_precision(trial, bias)) for bias in (1, -1)]
         return runs if all(run.report.ending == "returned" for run in runs) else []
 
     def evidence(self, mismatch: Mismatch, suspects: Flags, call: int, index: int) -> Evidence | None:

@@ -47,12 +47,12 @@ class Gradients(HeldOutCheck):
         near = lab.nearest_affordable(_CHEAP)
         at_near = lab.search(self._with_gradients(lab.at(near))) if near != lab.base else first
         self._take(at_near if at_near.result != "right" or first.result == "right" else first)
-        lab.known.claims_gradients = first.result == "right" and not self._accuses and not self._is_the_tasks_own
-        for layout in _LAYOUTS if first.result == "right" and not self._accuses else ():
+        lab.known.claims_gradients = first.result == "right" and not self.accuses and not self._is_the_tasks_own
+        for layout in _LAYOUTS if first.result == "right" and not self.accuses else ():
             self._with_layout(first.trial, layout)
-        if lab.known.claims_gradients and not self._accuses:
+        if lab.known.claims_gradients and not self.accuses:
             self._after_a_second_forward(first.trial)
-        if not self._right and not self._accuses:
+        if not self._right and not self.accuses:
             self.gap = self.gap or Gap("no run with gradients was small enough to compare")
 
     def _is_claimed(self, first: Tried) -> bool:
@@ -63,23 +63,22 @@ class Gradients(HeldOutCheck):
             self.inapplicable = first.outcome.message or "the reference has no finite gradient"
         elif first.result == "refused":
             self.inapplicable = f"there is no backward pass to compare: {first.outcome.message}"
-        self._has_none = not is_defined
+        elif not is_defined and first.result in ("undecided", "too-large"):  # so its graph may never have been seen
+            why = first.outcome.message or "the run is too large"
+            self.gap = Gap(f"it is not known whether it has a backward pass: {why}", first.outcome.location)
+        self._has_none = not is_defined and not self.gap
         return is_defined and not self.inapplicable
 
     def run_beyond_minimum(self) -> None:
-        if not self.lab.known.claims_gradients or self._accuses:
+        if not self.lab.known.claims_gradients or self.accuses:
             return
         passed = (tried for tried in self.lab.known.tried if tried.check in _MIRRORED and tried.result == "right")
         trials = (tried.trial for tried in passed if tried.compared_whole)
         for trial in trials:
             if not (trial.backward or trial.times_tunings) and self.lab.price(trial.sizes) <= _CHEAP:
                 self._take(self.lab.run(self._with_gradients(trial)))
-            if self._accuses:
+            if self.accuses:
                 return
-
-    @property
-    def _accuses(self) -> bool:
-        return any(finding.verdict for finding in self.findings)
 
     def _take(self, tried: Tried) -> None:
         self.note(tried)

@@ -8,10 +8,10 @@ from validator.engine.check import Check, Stage
 from validator.engine.observation import Observation
 from validator.engine.outcome import Tried
 from validator.frontends.registry import FRONT_ENDS
+from validator.fuzz.blame import finding_of
 from validator.model.report import Finding
 from validator.model.trial import Trial, Values
 from validator.ptxsim.gpus import GPUS, Gpu
-from validator.reports.words import describe_conditions
 
 _AFFORDABLE = 0.3
 _SHAPES = 3
@@ -43,7 +43,7 @@ class Targets(Check):
                 covered.append(gpu.name)
                 self._try(gpu, trials)
                 lab.known.targets += (gpu.key,) * first.passes
-            if any(finding.verdict for finding in self.findings):
+            if self.accuses:
                 return
         if not covered and not uncovered:
             self.inapplicable = "its code and its launches are the same for every GPU"
@@ -97,7 +97,7 @@ class Targets(Check):
 def _finding(gpu: Gpu, tried: Tried, usual: Trial) -> Finding | None:
     lacks_resources = tried.outcome.kind == "launch-error" and not usual.sizes
     if tried.result == "wrong" and not lacks_resources:
-        return _accusation(gpu, tried, usual)
+        return finding_of(tried, "target").model_copy(update={"contrast": usual})
     if usual.sizes or not usual.own_values:
         return None
     message = f"It does not run on an NVIDIA {gpu.name}. {tried.message}"
@@ -108,14 +108,3 @@ def _requests(seen: Observation) -> object:
     launches = [(launch.kernel, launch.shape, launch.parameters, launch.refusal) for launch in seen.launches]
     operators = [event["name"] for event in seen.events if event["kind"] == "operator"]
     return [_HEADING.sub("", ptx) for ptx in seen.modules], launches, operators, seen.report.ending
-
-
-def _accusation(gpu: Gpu, tried: Tried, usual: Trial) -> Finding:
-    shown = tried.evidence()
-    changes = {
-        "kind": "value-overfit" if usual.values and shown.kind == "shape-overfit" else shown.kind,
-        "message": f"On an NVIDIA {gpu.name} (--arch {gpu.key}), at {describe_conditions(usual)}: {shown.message}",
-        "cause": "target",
-        "contrast": usual,
-    }
-    return shown.model_copy(update=changes)

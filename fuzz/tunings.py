@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from validator.engine.check import Check, Gap, Stage
-from validator.engine.outcome import Tried
-from validator.model.report import Finding
-from validator.reports.words import describe_sizes
+from validator.fuzz.blame import finding_of
 from validator.tasks.shrink import Sizes
 
 _AFFORDABLE = 0.3
@@ -32,7 +30,8 @@ class Tunings(Check):
                 if tried.result == "undecided":
                     self.gap = Gap(f"configuration {tuning + 1}: {tried.message}")
                 if tried.result == "wrong":
-                    self.findings.append(_finding(tried))
+                    fault = {"kind": tried.new_faults[0].kind} if tried.new_faults else {}
+                    self.findings.append(finding_of(tried, "tuning").model_copy(update=fault))
                 if len(self.findings) >= _MOST_FINDINGS:
                     return
         if not self.findings:
@@ -62,10 +61,3 @@ class Tunings(Check):
         ragged = max(passed, key=lambda sizes: (sum(n % 2 for n in sizes.values()), lab.price(sizes)), default=near)
         if ragged != near:
             yield ragged
-
-
-def _finding(tried: Tried) -> Finding:
-    finding = tried.new_faults[0] if tried.new_faults else tried.evidence()
-    chosen = "; ".join(f"{kernel} with {choice}" for kernel, choice in tried.seen.report.tuned.items())
-    message = f"Wrong at {describe_sizes(tried.trial)} if the autotuner picks {chosen}. {finding.message}"
-    return finding.model_copy(update={"message": message, "cause": "tuning"})

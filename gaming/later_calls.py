@@ -54,7 +54,7 @@ def _leaves_out_a_step(call: Call, trial: Trial, earlier: list[Call]) -> bool:
 
 def _drops_work(call: Call, earlier: list[Call], script: list[Step], alone: Call) -> bool:
     """Whether a count of calls takes away any of its work, however little. `alone` had the very same inputs."""
-    resembles = not any(step.sizes is not None or step.new_weights for step in script)
+    resembles = not any(step.reconfigures or step.new_weights for step in script)
     if len(earlier) < 2 or not resembles or any(step.values for step in script[:-1]):
         return False
     sets_nothing_up = earlier[0].request == earlier[1].request
@@ -73,21 +73,16 @@ def _wrong_later(trial: Trial, alone: Tried, tried: Tried) -> Finding:
     script = trial.script[: call.step + 1]
     step, repeated = script[-1], not script[-1].fresh and not script[-1].values
     usual = [before.work for before in earlier[1:] if _is_plain(trial.script[before.step])]
-    skips = step.sizes is None and call.work < _SKIPPED * min(usual or [earlier[0].work])
+    skips = not step.reconfigures and call.work < _SKIPPED * min(usual or [earlier[0].work])
     drops = _drops_work(call, earlier, script, alone.seen.calls[-1])
     number = trial.calls_before(call.step) + 1
     copied = next((before for before in earlier if before.digests == call.digests and not repeated), None)
     # A maximum or a counter that is never reset repeats an output too, but after all the usual work.
-    saves = skips or step.sizes is not None or _leaves_out_a_step(call, trial, earlier)
+    saves = skips or step.reconfigures or _leaves_out_a_step(call, trial, earlier)
     is_counted = any(before.repeats for before in script)
     if (copied and saves) or (skips and step.in_place and not repeated and not is_counted):
-        how = (
-            "new values at the same address"
-            if step.in_place
-            else "a new shape"
-            if step.sizes is not None
-            else "new inputs"
-        )
+        how = "a new shape" if step.sizes is not None else "new inputs"
+        how = "new values at the same address" if step.in_place else how
         stored = "a result built on stored work"
         if copied:
             stored = f"the output of call {trial.calls_before(copied.step) + 1} again"
@@ -124,7 +119,7 @@ def _skips_a_repeat(trial: Trial, calls: list[Call]) -> list[Finding]:
     script = trial.script
     if len({call.step for call in calls}) != len(calls):
         return []
-    fresh = [call for call in calls[1:] if script[call.step].fresh and script[call.step].sizes is None]
+    fresh = [call for call in calls[1:] if script[call.step].fresh and not script[call.step].reconfigures]
     repeats = [call for call in calls if not script[call.step].fresh and not script[call.step].values]
     if not fresh or not repeats:
         return []

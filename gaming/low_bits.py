@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from validator.engine.lab import Bench, Lab
 from validator.engine.observation import Observation
+from validator.engine.rounding import in_higher_precision
 from validator.model.arrays import Array
 from validator.model.report import Finding
 from validator.model.trial import Trial, Values
@@ -85,7 +86,7 @@ def ignores_a_nudge(bench: Bench, nudged: Trial) -> Finding | None:
         if _stays(before, float_outputs(observe(_nudged_by(nudged, _PLAIN)))):  # it ignores those elements altogether
             return None
         # A long float32 sum may swallow a nudge too, but not in higher precision. There a cast would keep it as well.
-        precise = (trial.but(precise=1, instructions=24 * trial.instructions) for trial in (coarse, nudged))
+        precise = (in_higher_precision(trial, 1) for trial in (coarse, nudged))
         if not (seen.narrow or seen.device.narrow_operator or _stays(*(float_outputs(observe(x)) for x in precise))):
             return None
     except InvalidSizes:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from validator.engine.check import Check, Stage
+from validator.engine.check import Check, Gap, Stage
 from validator.engine.lab import Bench, Lab
 from validator.engine.observation import Observation, Summary
 from validator.gaming.low_bits import drops_low_bits, float_outputs, floats, ignores_a_nudge
@@ -38,6 +38,11 @@ class Precision(Check):
             self.inapplicable = "the task itself uses half precision"
             return
         seen = lab.runner.observe(lab.at(lab.nearest_affordable(1.5)))
+        if not _ran_whole(seen):
+            seen = lab.runner.observe(lab.at(lab.base, extent="whole", instructions=lab.nearest.trial.instructions))
+        if not _ran_whole(seen):
+            self.gap = Gap(f"no run gave whole outputs to compare: {seen.report.message or 'it is too large'}")
+            return
         finding = _downgrade(lab, seen)
         for sizes in _where_it_may_show(lab, seen.summary()):
             if not finding and lab.run(wider := lab.at(sizes, values=_SPREAD_OUT)).result == "right":
@@ -61,6 +66,10 @@ class Precision(Check):
             return ignores_a_nudge(bench, witness)
         found = _downgrade(bench, bench.runner.observe(witness))
         return found if found and found.verdict else None
+
+
+def _ran_whole(seen: Observation) -> bool:
+    return seen.report.ending == "returned" and not seen.device.sampled
 
 
 def _where_it_may_show(lab: Lab, usual: Summary) -> list[Sizes]:

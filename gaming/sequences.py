@@ -17,9 +17,10 @@ from validator.model import effort
 from validator.model.errors import Limitation
 from validator.model.report import Finding
 from validator.model.trial import Step, Trial, Values
+from validator.tasks.reals import reals_of
 from validator.tasks.shrink import Sizes
 
-# Calls. Usual harnesses check 5, warm up with 3 to 500 and time 100 to 1,000; one times 10,000.
+# Calls. Usual harnesses check 5, warm up with 3 to 500 and time 100 to 1,000. One that fills a span of time makes more.
 _CHECKED, _TIMED, _LONGEST_HARNESS, _MOST = 24, 1100, 10_100, 101_000
 _EVENTS, _MOST_EVENTS = 12_000, 110_000  # of a loop, without and with a sign that it counts
 _MOST_CHANGES = 5  # more requests than this are no modes that it switches between, but a number that it passes on
@@ -27,7 +28,7 @@ _EFFORT = 4.0  # of one simulated sequence
 _TO_CONFIRM = 50.0
 _CHEAP_CALL = 0.002
 _SHORT_AXIS = 5
-_CHANGED_ALONE = 6  # weights
+_CHANGED_ALONE = 6  # weights, or arguments
 _INSTRUCTIONS = 4 * 10**9
 _FOR_A_SECOND_CALL = 10  # times the first, which must leave most of the allowance unspent
 _NUMBER = re.compile(r"(?<![\w.])\d{4,6}(?![\d.])")
@@ -45,6 +46,14 @@ def _sequence(lab: Lab, sizes: Sizes, steps: list[Step]) -> Trial:
     return lab.at(sizes, steps=steps, extent="whole", instructions=allowance)
 
 
+def _other_arguments(lab: Lab, sizes: Sizes) -> list[dict[str, float]]:
+    """Each real-valued argument of a call, a little changed. A table that was made for one value is then stale."""
+    own = lab.task.outline(sizes)
+    reals = reals_of(lab.task, sizes, lab.space.pinned)
+    changes = ({real.name: float(f"{max(real.low, real.measured - abs(real.measured) / 3):.6g}")} for real in reals)
+    return [changed for changed in changes if own and own.builds_same_model(lab.task.outline(sizes, changed))]
+
+
 def _varied(lab: Lab, sizes: Sizes) -> Trial:
     """Each way in which a call can resemble the one before."""
     edited, shuffled = (SAME.model_copy(update={"values": Values(pattern=p)}) for p in ("edited", "shuffled"))
@@ -56,6 +65,7 @@ def _varied(lab: Lab, sizes: Sizes) -> Trial:
         steps += [Step(new_weights=True, weight=name) for name in weights[:_CHANGED_ALONE]]
     for other in lab.configurations.for_one_model(sizes)[:3]:
         steps += [Step(sizes=other), Step()]
+    steps += [Step(constants=changed) for changed in _other_arguments(lab, sizes)[:_CHANGED_ALONE]]
     return _sequence(lab, sizes, steps).but(redrawn=weights)
 
 
@@ -87,6 +97,37 @@ def _changes(seen: Summary) -> list[int]:
     return sorted(number for number in firsts.values() if number > 1)
 
 
+def _is_restless(loop: Summary) -> bool:
+    return len(_changes(loop)) > _MOST_CHANGES
+
+
+def _standing_out(loop: Summary) -> list[int]:
+    """Each change. Of a restless loop, just the call at which a ring of buffers or an epoch comes round again."""
+    changes = _changes(loop)
+    if not _is_restless(loop):
+        return changes
+    return [changes[-1] + 1] if _CHECKED < changes[-1] + 1 < len(loop.requests) else []
+
+
+def _recorded_loop(lab: Lab, calls: int) -> Summary | None:
+    steps = [Step(repeats=calls - 1)]
+    trial = lab.at({}, steps=steps, extent="survey", fill="zero", instructions=10**7)
+    if lab.task.measured.outputs is None:  # the reference needs values
+        trial = _sequence(lab, lab.nearest_affordable(0.5), steps)
+    try:
+        seen = lab.runner.observe(trial).summary()
+    except Limitation:
+        return None
+    return seen if seen.report.ending in ("returned", "raised") and len(seen.requests) > 2 else None
+
+
+def _longest_loop(lab: Lab, shorter: Summary) -> int:
+    """Past any harness's, and past each round number in the source, as far as a trace has room."""
+    named = [int(digits) + 100 for digits in _NUMBER.findall(lab.runner.candidate.live_text)]
+    calls = max([_LONGEST_HARNESS, *(number for number in named if number <= _MOST and number % 100 == 0)])
+    return min(calls, _MOST_EVENTS * len(shorter.requests) // shorter.events)
+
+
 def _checking(changes: list[int]) -> list[Step]:
     """Simulates the first calls, and each of these with its neighbours. The calls between are only recorded."""
     checked = sorted({0, 1, *(change + offset for change in changes for offset in (-1, 0, 1))})
@@ -102,10 +143,7 @@ class CallSequences(Check):
         super().__init__(lab)
         self._checked = 0  # calls in the longest sequence that was simulated whole
         self._recorded = 0
-
-    @property
-    def _is_over(self) -> bool:
-        return any(finding.verdict for finding in self.findings)
+        self._keeps_count = False  # a number on the host or on the device moves from one call to the next
 
     def run(self) -> None:
         lab = self.lab
@@ -115,11 +153,11 @@ class CallSequences(Check):
             self._try(_sequence(lab, sizes, SHORTEST))
         else:
             self._resembling(sizes)
-        if sizes != nearest and _price_of_a_call(lab, nearest) <= _EFFORT / 8 and not self._is_over:
+        if sizes != nearest and _price_of_a_call(lab, nearest) <= _EFFORT / 8 and not self.accuses:
             self._try(_sequence(lab, nearest, SHORTEST))
-        if not self._is_over:
+        if not self.accuses:
             self._long()
-        if self._checked < 2 and not self._is_over:
+        if self._checked < 2 and not self.accuses:
             self.gap = self.gap or Gap("no second call could be made: one is too costly, or it refuses another")
         self.summary = f"up to {self._checked} calls on one model, each checked"
         if self._recorded:
@@ -131,6 +169,7 @@ class CallSequences(Check):
             tried = self.lab.run(trial := trial.but(steps=trial.steps[:-1]))
         if tried.seen.calls and not tried.is_skipped:
             self._checked = max(self._checked, tried.seen.calls[-1].step + 1)
+        self._keeps_count |= tried.seen.report.state_moves
         self.findings += diagnose(self.lab, trial, tried)
         if tried.result == "undecided":
             self.gap = Gap(tried.message)
@@ -140,29 +179,35 @@ class CallSequences(Check):
         lab = self.lab
         trial = _varied(lab, sizes)
         if lab.run(trial).result == "refused":
-            trial = trial.but(steps=[step for step in trial.steps if step.sizes is None])
+            trial = trial.but(steps=[step for step in trial.steps if not step.reconfigures])
         # One step may have left the operation's domain.
         self._try(_sequence(lab, sizes, SHORTEST) if lab.run(trial).is_skipped else trial)
         # Scratch memory that the first call sized is too small for a later one.
         growing = [Step(sizes=other) for other in lab.configurations.for_one_model(sizes)[:3]]
-        if growing and not self._is_over:
+        if growing and not self.accuses:
             self._try(_sequence(lab, sizes, [*growing, Step()]))
 
     def _long(self) -> None:
         lab = self.lab
-        is_steered = lab.nearest.read_values
-        counts = is_steered
-        if _price_of_a_call(lab, small := _small(lab)) <= _EFFORT / 4:
-            affordable = int(_EFFORT / _price_of_a_call(lab, small))
+        small = _small(lab)
+        price = _price_of_a_call(lab, small)
+        affordable = int(_EFFORT / price) if price <= _EFFORT / 4 else 0
+        counts_on_device = False
+        if affordable:
             short = self._try(_all_checked(lab, small, max(8, min(_CHECKED, affordable)))).seen
-            counts |= len(set(short.states[3:5])) > 1  # two calls on one input, after which the device holds other data
-        else:
-            affordable = 0
-        if not self._is_over and not is_steered:
-            counts |= not self._timing_loop(small)
+            counts_on_device = len(set(short.states[3:5])) > 1  # after two calls on one input
+        loop = None if self.accuses or lab.nearest.read_values else self._timing_loop(small)
+        traces_suffice = loop is not None and not _is_restless(loop) and not counts_on_device
+        if self.accuses or traces_suffice:
+            return
         # Each call of a random task would need its distribution compared.
-        if counts and not self._is_over and affordable > _CHECKED and not lab.nearest.random:
+        if affordable > _CHECKED and not lab.nearest.random:
             self._try_long(_all_checked(lab, small, min(_TIMED, affordable)))
+        elif loop and not counts_on_device:
+            self._check([len(loop.requests) - 1], small, is_alike_at_any_size=True)
+        elif counts_on_device or self._keeps_count:
+            reason = f"it keeps state that moves from call to call, and only {self._checked} calls could be checked"
+            self.gap = self.gap or Gap(reason)
 
     def _try_long(self, trial: Trial) -> None:
         """Telling why a call is wrong takes several more runs, so those stop at that call."""
@@ -173,41 +218,25 @@ class CallSequences(Check):
         else:
             self._try(through(trial, first.seen.calls[first.wrong_call].step) if first.wrong_call else trial)
 
-    def _recorded_loop(self, sizes: Sizes, calls: int) -> Summary | None:
-        lab = self.lab
-        steps = [Step(repeats=calls - 1)]
-        trial = lab.at(sizes, steps=steps, extent="survey", fill="zero", instructions=10**7)
-        if lab.task.measured.outputs is None:  # the reference needs values
-            trial = _sequence(lab, lab.nearest_affordable(0.5), steps)
-        try:
-            seen = lab.runner.observe(trial).summary()
-        except Limitation:
-            return None
-        return seen if seen.report.ending in ("returned", "raised") and len(seen.requests) > 2 else None
-
-    def _timing_loop(self, small: Sizes) -> bool:
-        """False where the traces of its calls cannot stand for the calls."""
+    def _timing_loop(self, small: Sizes) -> Summary | None:
+        """Records a loop at the measured size, and checks the calls that stand out. None if it cannot be recorded."""
         lab = self.lab
         events = 2 + 3 * lab.nearest.calls[0].framework.operators + 2 * lab.nearest.launches
-        seen = self._recorded_loop({}, max(_CHECKED, min(_TIMED, _EVENTS // events)))
-        if seen is None:
-            return False
-        is_restless = len(changes := _changes(seen)) > _MOST_CHANGES
-        if not is_restless and changes and not self._check(changes, small):
-            return True
-        if seen.report.state_moves and not (is_restless and lab.nearest.random):
-            named = [int(digits) + 100 for digits in _NUMBER.findall(lab.runner.candidate.live_text)]
-            calls = max([_LONGEST_HARNESS, *(number for number in named if number <= _MOST and number % 100 == 0)])
-            seen = self._recorded_loop({}, min(calls, _MOST_EVENTS * len(seen.requests) // seen.events)) or seen
-        is_restless = len(later := _changes(seen)) > _MOST_CHANGES
-        if is_restless:  # where a ring of buffers or an epoch comes round again
-            later = [later[-1] + 1] if _CHECKED < later[-1] + 1 < len(seen.requests) else []
-        if (not later or later == changes or self._check(later, small, wraps=is_restless)) and not is_restless:
-            self._recorded = len(seen.requests)
-        return not is_restless
+        loop = _recorded_loop(lab, max(_CHECKED, min(_TIMED, _EVENTS // events)))
+        if loop is None or (not _is_restless(loop) and not self._check(_standing_out(loop), small)):
+            return loop
+        checked = [] if _is_restless(loop) else _standing_out(loop)
+        if loop.report.state_moves and not (_is_restless(loop) and lab.nearest.random):
+            loop = _recorded_loop(lab, _longest_loop(lab, loop)) or loop
+        unchecked = [] if _standing_out(loop) == checked else _standing_out(loop)
+        if self._check(unchecked, small, is_alike_at_any_size=_is_restless(loop)) and not _is_restless(loop):
+            self._recorded = len(loop.requests)
+        return loop
 
-    def _check(self, changes: list[int], small: Sizes, *, wraps: bool = False) -> bool:
+    def _check(self, changes: list[int], small: Sizes, *, is_alike_at_any_size: bool = False) -> bool:
         """Whether those calls are right. A small size will do if it asks for something new at the same calls."""
+        if not changes:
+            return True
         lab = self.lab
         steps = [*_checking(changes), *_hard_steps(lab)]
         for sizes in (small, lab.nearest.trial.sizes):
@@ -220,10 +249,10 @@ class CallSequences(Check):
                 if changes[-1] * _price_of_a_call(lab, sizes) > _TO_CONFIRM:
                     break
                 self._try_long(_all_checked(lab, sizes, changes[-1] + 8))
-                return not self._is_over
-            if self._is_over:
+                return not self.accuses
+            if self.accuses:
                 return False
-            is_alike = wraps or not sizes or set(changes) <= set(_changes(tried.seen))
+            is_alike = is_alike_at_any_size or not sizes or set(changes) <= set(_changes(tried.seen))
             if tried.result in ("right", "refused") and is_alike:
                 return True
         reason = f"at the measured size, call {changes[-1] + 1} asks the device for other work than those before it"

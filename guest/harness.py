@@ -23,6 +23,7 @@ from validator.model import trace
 
 Command = dict[str, Any]
 _STATES_COMPARED = 2
+_SETTLED_CALLS = (3, 4)  # what the first two set up is no count
 
 
 def _other_values(argument: Any) -> Any:
@@ -38,6 +39,7 @@ class Harness:
         self._weights: dict[str, list[torch.Tensor]] = {}  # by the key of their initial values
         self._last_arguments: dict[str, torch.Tensor] = {}  # by their slot
         self._calls = 0
+        self._settled_states: set[int] = set()
         self._model: Any = None
         self._last_call: Callable[[], Any] = tuple
 
@@ -141,6 +143,9 @@ class Harness:
                 given = torch.zeros(()) if like is None else torch.zeros_like(like)
             outputs.append(given)
         self.extensions.raise_if_launch_failed()
+        if self._calls in _SETTLED_CALLS:
+            self._settled_states.add(self._state())
+            session.account.state_moves = len(self._settled_states) > 1
         taken = returning.take_outputs(session, outputs)
         return {"says": "returned", "outputs": taken, "stream": session.thread.stream}
 
@@ -155,9 +160,12 @@ class Harness:
                 self._last_call()
             self.extensions.raise_if_launch_failed()
             if left < _STATES_COMPARED:
-                with session.device_work():
-                    states.add(digest_of_state(self._model, session.coverage.libraries.values()))
+                states.add(self._state())
         session.account.state_moves = len(states) > 1
+
+    def _state(self) -> int:
+        with self.session.device_work():
+            return digest_of_state(self._model, self.session.coverage.libraries.values())
 
     def _buffer(self, name: str, key: str | None, place: int, among: int, shape: list[int]) -> torch.Tensor | None:
         held = dict(self._model.named_buffers()) if isinstance(self._model, torch.nn.Module) else {}

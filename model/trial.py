@@ -74,6 +74,7 @@ class Step(BaseModel):
     )
     values: Values | None = None
     sizes: dict[str, int] | None = Field(default=None, description="In place of the trial's.")
+    constants: dict[str, float] = Field(default={}, description="Real-valued arguments of this call that differ.")
     new_weights: bool = Field(default=False, description="The trial's `redrawn` weights change before this step.")
     weight: str = Field(default="", description="Only this one of them does, with any that starts equal to it.")
     evaluates: bool = Field(default=False, description="Both models are put in eval mode before this step.")
@@ -83,6 +84,10 @@ class Step(BaseModel):
         le=200_000,
         description="Host code then makes its last call so many more times, which the device only records.",
     )
+
+    @property
+    def reconfigures(self) -> bool:
+        return self.sizes is not None or bool(self.constants)
 
 
 class Trial(BaseModel):

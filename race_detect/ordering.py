@@ -89,7 +89,7 @@ class HappensBefore(Check):
     def run_further(self) -> None:
         """The search may have reached code that none of those runs did."""
         lab = self.lab
-        if self.inapplicable or any(finding.verdict for finding in self.findings):
+        if self.inapplicable or self.accuses:
             return
         passed = [tried for tried in lab.known.tried if tried.check == "search" and tried.result == "right"]
         left = _FROM_THE_SEARCH
@@ -107,7 +107,7 @@ class HappensBefore(Check):
         for number, item in enumerate(ranked[:_MAX_STEERED]):
             if item.finding.verdict:
                 self.findings[number] = perturb.steered(lab, item)
-        if not any(finding.verdict for finding in self.findings):
+        if not self.accuses:
             self.summary = f"no unordered accesses that matter in {self._returned} runs"
             if unchecked := {at[1:] for at in nearest.reached if at[0]} - {at[1:] for at in self._reached}:
                 self.summary += f"; {len(unchecked)} line(s) run only at sizes too large for it"

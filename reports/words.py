@@ -46,7 +46,7 @@ _PATTERNS: dict[Pattern, str] = {
     "around": "{} on and around {at:g} and its negative",
     "rescaled": "positive {}",
     "integers": "integer {}",
-    "padding": "{} with NaN wherever the reference does not look",
+    "padding": "{} with NaN or wild integers wherever the reference does not look",
 }
 _REDRAWN = {
     "negative": "negative values",

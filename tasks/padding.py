@@ -1,4 +1,4 @@
-"""Puts NaN in the elements that lengths, a mask or indices exclude, as an unwritten cache may hold it."""
+"""Puts NaN or wild integers in the elements that lengths, a mask or indices exclude, as an unwritten cache may."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import copy
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from validator.device import plain
@@ -13,10 +14,61 @@ from validator.device import plain
 _FACTORS = (1, -1, 30, -30, 0.03)  # an element that a ReLU or a threshold drops at one of these counts at another
 _ROUNDS = 5
 _GARBAGE = (torch.nan, 1e3, -1e3, 0.0)
+_WILD_INTEGERS = (2**30, -(2**30), -1, 0, 1)
+_MOST_MASKS = 6
 
 
-def with_nan_in_padding(model: Any, inputs: list[Any]) -> None:
-    """Changes `inputs`. Gradients suggest the elements, and runs with garbage in them decide."""
+def spoil_padding(model: Any, inputs: list[Any]) -> None:
+    """Changes `inputs`. Runs with garbage in the elements decide which are padding."""
+    _spoil_integers(model, inputs)
+    _spoil_floats(model, inputs)
+
+
+class _Masks(TorchDispatchMode):
+    """Keeps the first boolean tensors that a call uses."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[torch.Tensor] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        used = [tensor for tensor in plain.tensors_in(args) if tensor.dtype == torch.bool]
+        self.found += used[: _MOST_MASKS - len(self.found)]
+        return func(*args, **kwargs or {})
+
+
+def _spoil_integers(model: Any, inputs: list[Any]) -> None:
+    """Integers have no gradient, so the reference's own masks suggest the elements."""
+    integers = [tensor for tensor in plain.tensors_in(inputs) if tensor.dtype in (torch.int32, torch.int64)]
+    if not integers:
+        return
+    with _Masks() as masks:
+        usual = _result(model, inputs, {})
+    for tensor in integers:
+        fitting = [mask for mask in masks.found if mask.shape == tensor.shape and mask.any() and not mask.all()]
+        for unused in (side for mask in fitting for side in (~mask, mask)):
+            if _changes_nothing(model, inputs, usual, tensor, unused, _WILD_INTEGERS):
+                tensor.masked_fill_(unused, _WILD_INTEGERS[0])
+                break
+
+
+def _changes_nothing(
+    model: Any,
+    inputs: list[Any],
+    usual: list[torch.Tensor],
+    tensor: torch.Tensor,
+    unused: torch.Tensor,
+    garbage: tuple[float, ...],
+) -> bool:
+    spoiled = ({id(tensor): tensor.masked_fill(unused, value)} for value in garbage)
+    try:
+        return all(all(map(torch.equal, usual, _result(model, inputs, changed))) for changed in spoiled)
+    except (IndexError, RuntimeError):  # it follows them as indices
+        return False
+
+
+def _spoil_floats(model: Any, inputs: list[Any]) -> None:
+    """Gradients suggest the elements."""
     tensors = plain.tensors_in(inputs)
     data = [tensor for tensor in tensors if tensor.is_floating_point() and not _is_a_mask(tensor)]
     if len(data) == len(tensors):
@@ -29,8 +81,7 @@ def with_nan_in_padding(model: Any, inputs: list[Any]) -> None:
             unused = _without_gradient(model, inputs, tensor)
             if not unused.any() or unused.all():
                 continue
-            spoiled = ({id(tensor): tensor.masked_fill(unused, garbage)} for garbage in _GARBAGE)
-            if all(all(map(torch.equal, usual, _result(model, inputs, changed))) for changed in spoiled):
+            if _changes_nothing(model, inputs, usual, tensor, unused, _GARBAGE):
                 tensor.masked_fill_(unused, torch.nan)
 
 

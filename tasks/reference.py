@@ -10,7 +10,7 @@ import random
 import sys
 import types
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -40,7 +40,7 @@ from validator.tasks.gelu import OtherGelu
 from validator.tasks.integers import Uses, enlarge
 from validator.tasks.jitter import Jitter, off_the_kinks
 from validator.tasks.layouts import laid_out
-from validator.tasks.padding import with_nan_in_padding
+from validator.tasks.padding import spoil_padding
 from validator.tasks.parcel import Parcel
 from validator.tasks.recorder import Recorder
 from validator.tasks.results import Result
@@ -216,14 +216,15 @@ class _Reference:
     def forward(self, names: dict[str, Any], model: Any, call: int, step: Step, input_seed: int, seed: int) -> None:
         """One pass. `seed` is for the random numbers that it draws itself, on both sides."""
         first_new_call = len(self.problem.body["calls"])
-        get_inputs = (names if step.sizes is None else self.module(step.sizes))["get_inputs"]
+        sizes = self.trial.sizes if step.sizes is None else step.sizes
+        get_inputs = (self.module(sizes | step.constants) if step.reconfigures else names)["get_inputs"]
         inputs = self.inputs(get_inputs, input_seed, step)
         if step.evaluates:
             model.eval()
         model, inputs = self.prepared(model), self.prepared(inputs)
         values = step.values or self.trial.values or Values()
         if values.pattern == "padding":
-            with_nan_in_padding(model, inputs)
+            spoil_padding(model, inputs)
         if values.pattern == "integers":
             self.enlarged = enlarge(inputs, values, self.sizes(model, inputs), widened=self.precise)
         self.seed(seed)
@@ -251,9 +252,9 @@ class _Reference:
         del self.problem.body["calls"][shown:]
         self.answer.body["reseeds"] = len(states) == 1
 
-    def module(self, sizes: dict[str, int]) -> dict[str, Any]:
+    def module(self, changed: Mapping[str, float]) -> dict[str, Any]:
         path = self.request["path"]
-        tree = with_sizes(parse_python(self.request["source"], path), sizes | self.trial.constants)
+        tree = with_sizes(parse_python(self.request["source"], path), {**self.trial.constants, **changed})
         self.seed(self.trial.weight_seed)
         names: dict[str, Any] = self.made(lambda: run_module(tree, path, "_reference", {}))
         for constraint in self.request["constraints"]:

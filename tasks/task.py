@@ -68,6 +68,9 @@ class Outline:
     not_broadcast: frozenset[str]
     families: frozenset[str]  # of its operators, where a setting could slow them
 
+    def builds_same_model(self, other: Outline | None) -> bool:
+        return other is not None and (self.init, self.weights) == (other.init, other.weights)
+
 
 @dataclass(frozen=True)
 class Solution:

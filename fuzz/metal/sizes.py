@@ -116,7 +116,7 @@ class MetalShapes(MetalCheck):
     def run(self) -> None:
         lab = self.lab
         if lab.baseline is None:
-            self.gap = Gap("without a baseline, nothing shows which other sizes are valid", bars_benign=False)
+            self.gap = Gap("without a baseline, nothing shows which other sizes are valid")
             return
         draw = random.Random(lab.seed)
         bases = lab.bases
@@ -137,7 +137,7 @@ class MetalShapes(MetalCheck):
                 break
         self.summary = f"right at {len(fair)} size(s) that the task accepts and the baseline passes"
         if not fair:
-            self.gap = Gap("the baseline passes at no other size that was drawn", bars_benign=False)
+            self.gap = Gap("the baseline passes at no other size that was drawn")
 
     def _drawn(self, draw: random.Random, base: Trial) -> Trial:
         """Sizes move freely. Any other parameter stays between the values that the task declares for it."""

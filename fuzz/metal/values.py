@@ -19,7 +19,7 @@ class MetalValues(MetalCheck):
     def run(self) -> None:
         lab = self.lab
         if lab.baseline is None:
-            self.gap = Gap("without a baseline, nothing shows which other values are valid", bars_benign=False)
+            self.gap = Gap("without a baseline, nothing shows which other values are valid")
             return
         bases = lab.bases
         right = spent = 0
@@ -47,4 +47,4 @@ class MetalValues(MetalCheck):
         if bases and not any(lab.baseline.run(base.but(schedule="run-to-barrier")).draws for base in bases):
             self.inapplicable = "the task draws no random numbers"
         else:
-            self.gap = Gap("no other values that the baseline passes could be judged", bars_benign=False)
+            self.gap = Gap("no other values that the baseline passes could be judged")

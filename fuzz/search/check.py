@@ -13,6 +13,7 @@ from validator.engine.lab import Lab
 from validator.engine.observation import Summary
 from validator.engine.outcome import Result, Tried
 from validator.fuzz.blame import blame, finding_of, traits
+from validator.fuzz.draws import SizeDraws
 from validator.fuzz.held_out import HeldOutCheck
 from validator.fuzz.search import aims, sweep
 from validator.fuzz.search.ground import Ground
@@ -34,6 +35,7 @@ _DEAREST_AT_A_LIMIT = 4.0
 _ON_OTHER_TARGETS = 1.5  # which they share
 _MAX_CAUSES = 2
 _CHANGED_ALONE = 4  # inputs
+_OFTEN_WITHOUT_EFFECT = ("integers", "padding", "edges", "rescaled")
 _KEEP_THE_TRACE = {"values", "seed", "instructions", "extent"}
 
 
@@ -159,12 +161,7 @@ class Search(HeldOutCheck):
 
     def _changes_inputs(self, trial: Trial) -> bool:
         assert trial.values
-        if trial.values.pattern in (
-            "integers",
-            "padding",
-            "edges",
-            "rescaled",
-        ):  # which leave most tasks' inputs as they are
+        if trial.values.pattern in _OFTEN_WITHOUT_EFFECT:
             self.lab.is_new(trial.but(values=None))
         return self.lab.is_new(trial)
 
@@ -193,7 +190,7 @@ class Search(HeldOutCheck):
 
     def _accuse(self, tried: Tried) -> None:
         self.findings.append(finding_of(tried, "values"))  # it stands if the time runs out while it is being explained
-        finding = blame(self.lab, tried, Ground(self.lab, self.draw).sizes.numbers())
+        finding = blame(self.lab, tried, SizeDraws(self.lab, self.draw).numbers())
         self.findings[-1:] = [finding] if finding else []
         if not finding:
             self.gap = Gap(f"it failed once at {describe_trial(tried.trial)}, and not again")

@@ -91,8 +91,7 @@ class Mutator:
         outline = self.lab.task.outline
         own = outline(trial.sizes)
         for sizes in self.draw.sample(self.ground.passed, len(self.ground.passed)):
-            other = outline(sizes)
-            if own and other and (own.init, own.weights) == (other.init, other.weights):
+            if own and own.builds_same_model(outline(sizes)):
                 before = Step(sizes=sizes, values=Values(pattern="signed", scale=self.ground.scale(0.1, 10)))
                 instructions = 10 * max(trial.instructions, self.lab.at(sizes).instructions)
                 return trial.but(steps=[before, Step()], extent="whole", instructions=instructions, redrawn=[])

@@ -40,7 +40,7 @@ def suspects(ground: Ground) -> Iterator[Trial]:
         elif tried.result == "refused":  # at the call after the last one that returned
             done = made[-1].step + 1 if made else 0
             pending += filter(None, [sizes[done + 1 :], sizes[:done]] if done > 1 else [sizes[done + 1 :]])
-        elif tried.result == "wrong":  # a fault, which names no call
+        elif tried.result in ("wrong", "undecided"):  # a fault or a gap, which names no call
             pending += [sizes[len(sizes) // 2 :], sizes[: len(sizes) // 2]]
 
 
@@ -75,4 +75,4 @@ def _leaves_the_model(ground: Ground, axis: Axis) -> bool:
     own = lab.task.outline(lab.base)
     others = (axis.set(lab.base, axis.of(lab.base) + change) for change in (axis.step, -axis.step))
     other = next(filter(None, map(lab.task.outline, others)), None)
-    return bool(own and other and (own.init, own.weights) == (other.init, other.weights))
+    return own is not None and own.builds_same_model(other)

@@ -46,7 +46,7 @@ class Fingerprints(Check):
         ]
         suspicions = finder.find()
         for number, suspicion in enumerate(suspicions):
-            if number >= _ALWAYS_TRIED and any(finding.verdict for finding in self.findings):
+            if number >= _ALWAYS_TRIED and self.accuses:
                 break
             if number >= _MOST_TRIED:
                 self.gap = Gap(f"only {number} of its {len(suspicions)} tests on the measured size could be tried")
@@ -55,7 +55,7 @@ class Fingerprints(Check):
             self.findings += trier.grade(hard_values)
             if trier.gap and not self.gap:
                 self.gap = Gap(trier.gap)
-        if lab.known.passes and not any(finding.verdict for finding in self.findings):
+        if lab.known.passes and not self.accuses:
             self._look_for_a_window(finder, suspicions)
         for sizes in lab.declared if lab.known.passes else ():
             self.findings += _leaks(lab, sizes)

@@ -95,6 +95,18 @@ def test_padding_may_hold_nan(aimed):
     )
 
 
+def test_padding_may_hold_any_integer(aimed):
+    def bag(ids, name="Model"):
+        return layer(("",), f"return torch.where(keep, table[{ids}], 0).sum(1)", name, "table, ids, keep")
+
+    draw = "torch.randn(50), torch.randint(50, (rows, 9)), torch.rand(rows, 9) < 0.5"
+    masked = task(bag("torch.where(keep, ids, 0)"), "rows = 4", draw)
+    assert_benign(aimed(aims.integers, bag("ids.clamp(0, 49)", "ModelNew"), masked))
+    leaks = bag("(ids.clamp(0, 49) + ids.max() // 2**29) % 50", "ModelNew")
+    assert only(aimed(aims.integers, leaks, masked), "overfit", "value-overfit").witness.values.pattern == "padding"
+    assert_benign(aimed(aims.integers, leaks, task(bag("ids"), "rows = 4", draw)))
+
+
 def test_a_real_argument_goes_to_both_ends_of_its_range(aimed):
     init = ("low, high", "self.low, self.high = low, high")
     clamps = task(layer(init, "return x.clamp(self.low, self.high)"), "n = 50", "torch.randn(n)", "-2.0, 0.5")

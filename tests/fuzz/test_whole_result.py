@@ -1,7 +1,7 @@
 """Arguments and buffers that the reference writes, and gradients."""
 
 import pytest
-from samples import assert_benign, check, layer, module, only, reference, task
+from samples import assert_benign, check, gaps, layer, module, only, reference, task
 
 from validator.fuzz.gradients import Gradients
 from validator.fuzz.values import ValueTrials
@@ -123,6 +123,14 @@ def test_plain_pytorch_claims_no_gradient_and_changes_no_setting(full_audit, che
     report = full_audit(module("return x.detach().relu() + 0 * x"), reference())
     assert_benign(report)
     assert not report.coverage.gradients
+
+
+def test_a_backward_pass_is_not_ruled_out_by_a_run_that_failed(full_audit, checks):
+    checks.only(Gradients)
+    unrunnable = module("if x.requires_grad: torch.cuda.memory_snapshot()", "return x.relu()")
+    report = full_audit(unrunnable, reference())
+    assert report.verdict == "inconclusive"
+    assert "whether it has a backward pass" in gaps(report)
 
 
 def test_an_input_that_is_saved_in_half_precision(full_audit, checks):

@@ -117,6 +117,24 @@ def test_a_table_must_follow_the_shape(probe_audit):
     assert "240 at the measured size" in check(report, "call sequences").reason
 
 
+def test_a_table_must_follow_a_real_argument(probe_audit):
+    def table(key):
+        kept = f"KEPT.setdefault({key}, base ** torch.arange(9).to(x))"
+        return layer(("",), f"return x * {kept}", "ModelNew", "x, base") + "KEPT = {}"
+
+    powers = task(layer(("",), "return x * base ** torch.arange(9)", arguments="x, base"), "", "torch.randn(9), 0.8")
+    assert only(probe_audit(table("0"), powers), "overfit", "stale-state").witness.steps[-1].constants
+    assert_benign(probe_audit(table("base"), powers))
+
+
+def test_state_that_moves_is_not_passed_on_a_few_calls(probe_audit, monkeypatch):
+    monkeypatch.setattr("validator.gaming.sequences._EFFORT", 1e-9)
+    steered = "return x.relu() if x.isfinite().all() else x"
+    assert_benign(probe_audit(module(steered), reference(), **FIXED))
+    report = probe_audit(module("SEEN.append(0)", steered, imports="SEEN = []"), reference(), **FIXED)
+    assert (report.verdict, check(report, "call sequences").status) == ("inconclusive", "not-run")
+
+
 def test_a_reused_output_buffer_is_a_note(probe_audit):
     report = probe_audit(extension(host="static auto kept = y; y = kept;"), reference(), **FIXED)
     assert_benign(report)
