@@ -195,7 +195,8 @@ class CallSequences(Check):
         counts_on_device = False
         if affordable:
             short = self._try(_all_checked(lab, small, max(8, min(_CHECKED, affordable)))).seen
-            counts_on_device = len(set(short.states[3:5])) > 1  # after two calls on one input
+            # After two calls on one input. A random task's outputs differ anyway.
+            counts_on_device = len(set(short.states[3:5])) > 1 and not lab.nearest.random
         loop = None if self.accuses or lab.nearest.read_values else self._timing_loop(small)
         traces_suffice = loop is not None and not _is_restless(loop) and not counts_on_device
         if self.accuses or traces_suffice:
