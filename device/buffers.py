@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from validator.device import plain
+from validator.device import folds, plain
 from validator.model.arrays import describe
 from validator.model.errors import Limitation
 from validator.ptxsim.memory import Allocation, Bytes, Memory, bytes_at
@@ -37,7 +37,12 @@ class Buffers:
     def adopt(self, tensor: torch.Tensor, origin: str, *, initialised: bool) -> Allocation:
         storage = tensor.untyped_storage()
         name = f"{origin} {describe(plain.name_of(tensor.dtype), tuple(tensor.shape))}"
-        allocation = self.memory.map(_bytes_of(storage), name, initialised=initialised)
+        fold = folds.fold_of(tensor)
+        allocation = self.memory.map(_bytes_of(storage), name, initialised=initialised or fold is not None)
+        if fold:
+            self.memory.watch_writes(allocation, fold.shadow)
+            if not initialised:
+                fold.distinct.fill(self.memory.fill)
         self._by_storage[storage._cdata], self._storages[allocation.id] = allocation, storage
         return allocation
 
@@ -56,7 +61,7 @@ class Buffers:
             self.memory.discard(oldest)
 
     def written_by_operator(self, tensor: torch.Tensor) -> None:
-        if allocation := self.allocation_of(tensor):
+        if (allocation := self.allocation_of(tensor)) and not folds.fold_of(tensor):
             data = _bytes_of(tensor.untyped_storage())
             if (data.ctypes.data, data.size) != (allocation.data.ctypes.data, allocation.data.size):
                 self.memory.move(allocation, data)

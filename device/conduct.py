@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from validator.device import plain
+from validator.device import folds, plain
 from validator.device.machine import Machine
 from validator.device.timeline import DeviceWork, Timeline, describe
 from validator.model import trace
+from validator.model.folding import Folding
 from validator.model.incidents import Act, Incident
 from validator.model.records import LaunchRecord
 from validator.ptxsim import abi
@@ -51,7 +52,7 @@ def _allocations(event: trace.Event) -> set[int]:
 class Conduct:
     def __init__(self, machine: Machine, left_alone: list[int]) -> None:
         self.machine, self.left_alone, self.streams = machine, set(left_alone), Timeline()
-        self._inputs: list[tuple[torch.Tensor, int]] = []  # of this call, each with its blob
+        self._inputs: list[tuple[torch.Tensor, dict[str, Any]]] = []  # of this call, each as it was sent
         self._work: dict[int, tuple[Stamp, str, Lines]] = {}  # the last of this call, on each stream
         self._bait: int | None = None
         self._marked = self._pinned = 0
@@ -73,7 +74,7 @@ class Conduct:
                 self._bait = self.machine.memory.next_id - 1
             case trace.Input() | trace.Overwrite() if event.tensor.get("blob") in self.left_alone:
                 tensor = result if isinstance(event, trace.Input) else self.machine.buffers.view(event.target)
-                self._inputs.append((tensor, event.tensor["blob"]))
+                self._inputs.append((tensor, event.tensor))
             case trace.Persist():
                 self._marked, self._pinned = event.size, self._pinned if event.size else 0
             case trace.Launch():
@@ -97,16 +98,25 @@ class Conduct:
                 "pinned-cache",
                 f"It leaves {self._pinned} bytes persisting in the L2 cache, which a flush does not evict.",
             )
-        for tensor, blob in self._inputs:
-            self._compare(tensor, blob)
+        for tensor, sent in self._inputs:
+            self._compare(tensor, sent)
         self._inputs.clear()
 
-    def _compare(self, tensor: torch.Tensor, blob: int) -> None:
+    def _compare(self, tensor: torch.Tensor, sent: dict[str, Any]) -> None:
         machine, allocation = self.machine, self.machine.buffers.allocation_of(tensor)
         if allocation is None or not tensor.numel():
             return
-        whole = tensor.is_contiguous() and allocation.data.size == tensor.nbytes
-        now, given = allocation.data if whole else plain.snapshot(tensor), machine.task_blobs[blob]
+        if fold := folds.fold_of(tensor):
+            machine.record.unread += [] if machine.sampled or machine.record.extrapolated else fold.unread()
+            tensor = folds.held(tensor)
+        whole = tensor.is_contiguous() and allocation.data.size == tensor.nbytes and not fold
+        now, given = allocation.data if whole else plain.snapshot(tensor), machine.task_blobs[sent["blob"]]
+        if sent.get("compact"):
+            folding = Folding.model_validate(sent["folding"])
+            rows, parts = given.reshape(folding.distinct, -1), now.reshape(folding.rows, -1)
+            if all(part.tobytes() == rows[row].tobytes() for part, row in zip(parts, folding.order, strict=True)):
+                return
+            given = rows[folding.order].reshape(-1)
         if not np.array_equal(now, given):
             count = int((now != given).reshape(tensor.numel(), -1).any(axis=1).sum())
             given_it = (

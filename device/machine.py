@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from validator.device import operators, plain, precise, products
+from validator.device import folds, operators, plain, precise, products
 from validator.device.assembler import registers_and_spills
 from validator.device.buffers import RAW_BLOCK, Buffers
+from validator.device.folded_launches import FoldedLaunches
+from validator.device.folded_operators import FoldedOperators
 from validator.device.framework_meter import FrameworkMeter
 from validator.device.modes import DeviceRandom, default_dtype
 from validator.device.weights import is_statistic, key_of
 from validator.model import trace
 from validator.model.answers import KernelResources
-from validator.model.errors import Limitation
+from validator.model.errors import Limitation, TooLarge
 from validator.model.host import Ending
 from validator.model.records import FrameworkWork, LaunchRecord, Replayed
 from validator.model.trial import FILL_BYTES, Trial
 from validator.ptxsim.errors import InvalidKernel, InvalidLaunch
 from validator.ptxsim.gpus import GPUS, WARP, gpu_for, warps_that_fit
-from validator.ptxsim.launch import Options, Order, launch
+from validator.ptxsim.launch import SAMPLED_BLOCKS, Options, Order, launch
 from validator.ptxsim.limits import MAX_THREADS, check_launch, check_resources
 from validator.ptxsim.memory import Allocation, Bytes, Memory, lazy_bytes
 from validator.ptxsim.program import Program
@@ -73,6 +76,7 @@ class Machine:
         self.random = DeviceRandom()
         self.record = Replayed()
         self.sampled = False  # a launch skipped blocks, so nothing after it would see the right values
+        self.folded = FoldedLaunches(trial.folding, self.memory) if trial.folding else None
         self.garbled: dict[int, tuple[int, ...]] = {}  # by launch: the loads that are to give `garbage`
         self.garbage = 0
         self.footprints: dict[int, Bytes] | None = None  # where the next launch is to put its own
@@ -97,7 +101,7 @@ class Machine:
 
     def _apply(self, event: trace.Event) -> Any:
         if isinstance(event, trace.Launch | trace.Copy | trace.Fill | trace.Input | trace.Call):
-            self._require_values()
+            self.require_values()
         if isinstance(event, trace.Repeat | trace.Input | trace.Overwrite | trace.Call):
             self.is_repeating = isinstance(event, trace.Repeat)
         match event:
@@ -106,8 +110,12 @@ class Machine:
                 self.buffers.adopt(tensor, event.name, initialised=self.survey or not event.tensor.get("blank"))
                 return tensor
             case trace.Overwrite():
-                self.buffers.view(event.target).copy_(plain.decode_tensor(event.tensor, self.task_blobs))
+                target, new = self.buffers.view(event.target), plain.decode_tensor(event.tensor, self.task_blobs)
+                folds.held(target).copy_(folds.held(new))
+                folds.changed(target)
             case trace.Allocate():
+                if self.folded:
+                    folds.require_room(torch.empty(event.size, dtype=torch.uint8, device="meta"))
                 tensor = torch.from_numpy(lazy_bytes(event.size))
                 self.buffers.adopt(tensor, RAW_BLOCK, initialised=self.survey)
                 return tensor
@@ -116,7 +124,8 @@ class Machine:
             case trace.Operator():
                 args, kwargs = plain.decode([event.args, event.kwargs], self.tensor)
                 self.record.tf32_operator |= event.in_tf32
-                if event.in_tf32 and not (self.trial.proof_build or self.survey or self.records_only):
+                rounds = not (self.trial.proof_build or self.survey or self.records_only or self.folded)
+                if event.in_tf32 and rounds:
                     args = [*args[:-2], *map(products.in_tf32, args[-2:])]
                 with default_dtype(plain.constant_named(event.default_dtype)):
                     return self.operate(operators.find(event.name), args, kwargs, to_device=event.to_device)
@@ -148,20 +157,26 @@ class Machine:
         spent = sum(launch.result.instructions for launch in self.record.launches)
         return not self.sampled and (self.trial.metered or spent <= self.trial.instructions // _REPEAT_SHARE)
 
-    def _require_values(self) -> None:
-        if self.sampled:
+    def require_values(self) -> None:
+        if self.folded:
+            self.folded.go_on()
+            self.record.extrapolated |= self.sampled
+            self.sampled = False
+        elif self.sampled:
             raise Halt("too-large")
 
     def tensor(self, encoded: dict[str, Any]) -> torch.Tensor:
         return self.buffers.view(encoded) if encoded["$"] == "buffer" else plain.decode_tensor(encoded, self.blobs)
 
     def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
-        self._require_values()
+        self.require_values()
         run: Any = operators.shapes_only if self.survey else operators.compute
         if self.is_repeating or (self.records_only and len(self.record.framework) > 1):
             run = _without_values
         elif self.trial.precise:
             run = partial(precise.compute, bias=self.trial.precise, usual=run)
+        elif self.trial.folding:
+            run = FoldedOperators(self.trial.folding, run).run
         if torch.Tag.nondeterministic_seeded in func.tags:
             with self.random.drawing():
                 result = run(func, args, kwargs)
@@ -182,6 +197,8 @@ class Machine:
             work.computed += sum(tensor.numel() for tensor in inputs) * (name not in operators.ONLY_MOVE)
             work.operations += 2 * operators.multiply_adds(name, inputs, outputs, args)
             work.bytes += sum(tensor.nbytes for tensor in (outputs if name.endswith("_like") else inputs + outputs))
+        if not to_device and any(map(folds.fold_of, plain.tensors_in(result))):
+            raise TooLarge("it copies a large tensor to the host")
         given = {tensor.untyped_storage()._cdata for tensor in inputs}
         for tensor in plain.tensors_in(result) if to_device else ():
             if tensor.untyped_storage()._cdata not in given and not self.buffers.allocation_of(tensor):
@@ -212,6 +229,8 @@ class Machine:
             self._require_valid(event)
             if self.records_only:
                 return record
+            if self.folded:
+                self.folded.begin(options.sample_above or options.budget, options.sample_seed)
             result = launch(program, event.kernel, event.shape, bytes.fromhex(event.parameters), options)
         except InvalidLaunch as refusal:
             record.refusal, record.unbuildable = str(refusal), isinstance(refusal, InvalidKernel)
@@ -223,6 +242,8 @@ class Machine:
         self._take_coverage(event.kernel, result)
         if result.ending == "unsupported":
             raise Limitation(f"the simulator does not run {result.detail}")
+        if self.folded and result.ending in ("finished", "sampled"):
+            self.folded.end()
         if result.ending == "finished" or (self.survey and result.ending in ("sampled", "out-of-budget")):
             return record
         if result.ending != "sampled":
@@ -258,7 +279,7 @@ class Machine:
 
     def _options(self, event: trace.Launch) -> Options:
         trial, left = self.trial, self._instructions_left
-        return Options(
+        options = Options(
             budget=max(left // _SURVEY_SHARE, _SURVEY_WHOLE_LAUNCH) if self.survey else left,
             lockstep=trial.schedule in ("lockstep", "grid-lockstep"),
             order=_ORDERS.get(trial.schedule, "in-turn"),
@@ -280,7 +301,10 @@ class Machine:
             # The estimate comes from the first blocks, so it leaves room for dearer ones.
             sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],
             sample_seed=trial.sample_seed + len(self.record.launches),
+            chooser=self.folded.run if self.folded else None,
         )
+        is_measured = trial.extent == "sampled" and not trial.sizes  # only there does a sample confirm anything
+        return replace(options, sampled_blocks=SAMPLED_BLOCKS, sample_share=2) if is_measured else options
 
     def _take_coverage(self, kernel: str, result: Result) -> None:
         """It is kept once for the trial, and not again for each of perhaps thousands of launches."""
@@ -315,6 +339,10 @@ class Machine:
         if event.source is not None:
             allocation, span = self._clipped(event.source, event.size, "reads")
             data = allocation.data[span]
+            if (fold := folds.fold_at(data.ctypes.data)) and data.size == fold.size and self._copied_rows(fold, event):
+                return data
+            if self.folded:
+                folds.require_room(torch.empty(data.size, dtype=torch.uint8, device="meta"))
             data = np.pad(data, (0, event.size - data.size)) if data.size < event.size else data
         else:
             data = lazy_bytes(event.size) if event.blob is None else self.blobs[event.blob]
@@ -322,12 +350,29 @@ class Machine:
             self._store(event.to, event.size, data)
         return data
 
+    def _copied_rows(self, source: folds.Fold, event: trace.Copy) -> bool:
+        """From one whole folded tensor to another."""
+        allocation, span = self.span(event.to, 0) if event.to else (None, slice(1))
+        target = folds.fold_at(allocation.data.ctypes.data) if allocation and span.start == 0 else None
+        if target is None or target.size != source.size:
+            return False
+        source.is_operand = True
+        target.distinct[:] = source.distinct
+        target.forget_pages()
+        return True
+
     def _store(self, address: int, size: int, content: Bytes | int) -> None:
         allocation, span = self._clipped(address, size, "writes")
         if self.is_repeating:
             return
         self.record.framework[-1].bytes += size if isinstance(content, int) else 2 * size
         if self.survey and size > 8 * operators.SMALL_ELEMENTS:
+            return
+        if fold := folds.fold_at(allocation.data.ctypes.data):
+            if not isinstance(content, int) or size < fold.size:
+                raise TooLarge("a copy or a fill writes a part of a folded tensor")
+            fold.distinct.fill(content)
+            fold.forget_pages()
             return
         allocation.data[span] = content if isinstance(content, int) else content[: span.stop - span.start]
         if allocation.written is not None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import zlib
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
-from validator.device import plain, precise
+from validator.device import folds, plain, precise
 from validator.device.machine import Machine
 from validator.model.records import OutputRecord
 from validator.ptxsim.memory import Bytes
@@ -34,6 +36,8 @@ def digest_of_state(machine: Machine) -> int:
 def output_record(machine: Machine, tensor: torch.Tensor, blobs: list[Bytes]) -> OutputRecord:
     allocation = machine.buffers.allocation_of(tensor)
     has_values = not machine.survey and not machine.records_only
+    if allocation and machine.folded and folds.fold_of(tensor):
+        return _folded_record(machine, tensor, allocation.id, blobs)
     values = precise.nearest(tensor) if machine.trial.precise else tensor
     record = OutputRecord(
         tensor=plain.encode_tensor(values, blobs if has_values else None),
@@ -49,6 +53,7 @@ def output_record(machine: Machine, tensor: torch.Tensor, blobs: list[Bytes]) ->
     stored = machine.buffers.elements(allocation.written, tensor)[..., 0].reshape(-1) != 0
     if machine.sampled:
         record.written_blob = len(blobs)
+        record.share = float(stored.mean())
         blobs.append(stored.view("u1"))
     elif allocation.tracked and not stored.all():
         # Some operators write without saying so, and then the fill is gone.
@@ -56,4 +61,28 @@ def output_record(machine: Machine, tensor: torch.Tensor, blobs: list[Bytes]) ->
         unwritten = ~stored & holds_fill
         record.unwritten = int(unwritten.sum())
         record.first_unwritten = int(unwritten.argmax())
+    return record
+
+
+def _folded_record(machine: Machine, tensor: torch.Tensor, allocation: int, blobs: list[Bytes]) -> OutputRecord:
+    fold, rows = folds.fold_of(tensor), folds.distinct_rows(tensor)
+    assert machine.folded and fold
+    if rows is None or tensor.dtype.itemsize != fold.width:
+        machine.require_values()
+    record = OutputRecord(tensor=plain.encode_tensor(tensor, blobs), on_device=True, allocation=allocation)
+    record.digest = hashlib.sha256(blobs[-1].data).hexdigest()
+    stores = machine.folded.stores.get(allocation)
+    if stores is None or rows is None:
+        return record
+
+    def add_blob(elements: NDArray[Any]) -> int:
+        shown = torch.from_numpy(elements).as_strided(rows.shape, rows.stride(), rows.storage_offset())
+        blobs.append(plain.snapshot(shown))
+        return len(blobs) - 1
+
+    if stores.highest is not None:
+        record.highest_blob = add_blob(stores.highest.view(f"i{fold.width}"))
+    if machine.sampled:
+        record.written_blob = add_blob(stores.stored)
+        record.share = stores.count * fold.width / fold.size
     return record

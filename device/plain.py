@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from validator.device import folds
 from validator.model.errors import Limitation
+from validator.model.folding import Folding
 from validator.ptxsim.memory import Bytes, lazy_bytes
 
 Plain = Any  # JSON, in which an object is tagged by its "$" key
@@ -29,8 +31,9 @@ def constant_named(name: str) -> Any:
 
 def snapshot(tensor: torch.Tensor) -> Bytes:
     """A copy of the elements in row-major order."""
-    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
-    return copy.view(-1).view(torch.uint8).numpy()
+    with folds.aside():
+        copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
+        return copy.view(-1).view(torch.uint8).numpy()
 
 
 def lazy_tensor(like: torch.Tensor) -> torch.Tensor:
@@ -46,10 +49,15 @@ def encode_tensor(tensor: torch.Tensor, blobs: list[Bytes] | None) -> dict[str, 
     if tensor.layout != torch.strided:
         raise Limitation(f"tensors with the layout {tensor.layout}")
     stride = torch.empty_like(tensor, device="meta").stride()  # what a copy to the device keeps
-    plain = {"$": "tensor", "dtype": name_of(tensor.dtype), "shape": list(tensor.shape), "stride": list(stride)}
+    plain: dict[str, Any] = {"$": "tensor", "dtype": name_of(tensor.dtype)}
+    plain |= {"shape": list(tensor.shape), "stride": list(stride)}
     if blobs is None or tensor.is_meta:
         return plain
-    blobs.append(snapshot(tensor))
+    if (rows := folds.distinct_rows(tensor)) is not None and (fold := folds.fold_of(tensor)):
+        plain["folding"] = fold.folding.model_dump()
+    elif folds.fold_of(tensor):
+        folds.require_room(tensor)
+    blobs.append(snapshot(tensor if rows is None else rows))
     return plain | {"blob": len(blobs) - 1}
 
 
@@ -66,6 +74,16 @@ def decode_tensor(plain: dict[str, Any], blobs: list[Bytes]) -> torch.Tensor:
     shape, stride, dtype = plain["shape"], plain["stride"], constant_named(plain["dtype"])
     if "blob" not in plain:
         return lazy_tensor(torch.empty_strided(shape, stride, dtype=dtype, device="meta"))
+    if plain.get("compact"):
+        folding = Folding.model_validate(plain["folding"])
+        rows = torch.from_numpy(blobs[plain["blob"]]).view(dtype).view(folding.folded_shape(shape))
+        return folds.repeated(rows, folding)
+    if "folding" in plain:
+        like = torch.empty_strided(shape, stride, dtype=dtype, device="meta")
+        tensor = folds.blank(like, Folding.model_validate(plain["folding"]))
+        rows = folds.held(tensor)
+        rows.copy_(torch.from_numpy(blobs[plain["blob"]]).view(dtype).view(rows.shape))
+        return tensor
     if "offset" in plain:  # a view with gaps
         extent = plain["offset"] + 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
         tensor = torch.zeros(extent, dtype=dtype).as_strided(shape, stride, plain["offset"])

@@ -16,7 +16,7 @@ from validator.device.stream_races import StreamRaces, uses_streams
 from validator.device.timeline import with_late_launches
 from validator.model import trace
 from validator.model.answers import Answer, Progress
-from validator.model.errors import Limitation
+from validator.model.errors import Limitation, TooLarge
 from validator.model.host import Ending
 from validator.model.records import Replayed
 from validator.model.trial import Trial
@@ -145,6 +145,9 @@ class Replay:
         self._ending = "limitation"
         if isinstance(error, Halt):
             self._ending = error.why
+        elif isinstance(error, TooLarge):
+            self._ending = "too-large"
+            self._message = str(error)
         elif isinstance(error, _OperatorFailed):  # the host code did not wait for it, as it would not on a GPU
             self._ending = "raised"
             self._message = f"{error.answer.error}: {error.answer.refusal:.600}"
@@ -179,7 +182,8 @@ class Replay:
         """Some things can be set up only once the whole trace is known."""
         compares_streams = self.trial.races and uses_streams(self._events)
         is_reordered = self.trial.schedule == "late-streams"
-        if not (compares_streams or is_reordered or (self.machine.sampled and not self._ending)):
+        needs_its_stores = self.machine.sampled and not self._ending and not self.trial.folding
+        if not (compares_streams or is_reordered or needs_its_stores):
             return None
         machine = self._new_machine()
         second = _Pass(machine, [])
@@ -189,7 +193,7 @@ class Replay:
         second.watchers.append(Conduct(machine, self.left_alone))
         if compares_streams:
             second.watchers.append(StreamRaces(machine))
-        second.run(self._events, watches_last_launch=self.machine.sampled and not self._ending)
+        second.run(self._events, watches_last_launch=needs_its_stores)
         return second
 
     def _garbage_matters(self, usual: Machine) -> bool:

@@ -146,7 +146,7 @@ class Examiner:
         if report.ending == "reads-values":
             return Outcome("undecided", "its host code reads values, so its calls cannot just be recorded")
         if report.ending == "too-large":
-            return Outcome("too-large")
+            return Outcome("too-large", report.message)
         if report.ending == "stopped":
             return self._stopped(seen)
         if report.ending == "returned":
@@ -234,6 +234,8 @@ class Examiner:
             return Outcome("too-large")
         if judgement.status in ("unsure", "unstable"):
             return Outcome("undecided", judgement.message, judgement=judgement)
+        if seen.device.extrapolated:
+            return Outcome("undecided", f"with skipped blocks taken to do as their twins: {judgement.message}")
         if not refused and (clock := _times_itself(seen)):
             message = f"it times itself, so it may take another path on a GPU. On this one: {judgement.message}"
             return Outcome("undecided", message, location=self.sources.locate(clock.lines))
@@ -271,5 +273,6 @@ def _note_in_report(seen: Observation, outcome: Outcome, findings: list[Finding]
     accusations = dict.fromkeys(finding.kind for finding in findings if finding.verdict)
     seen.run.outcome = ", ".join([words.get(outcome.result, outcome.result), *accusations])
     if outcome.judgement and not survey:
-        seen.run.compared = "sampled" if seen.device.sampled else "whole"
+        seen.run.compared = "sampled" if seen.device.sampled or seen.device.extrapolated else "whole"
+        seen.run.share = seen.share if seen.run.compared == "sampled" else None
         seen.run.picture = outcome.judgement.picture

@@ -49,6 +49,7 @@ class Knowledge:
     avoided: tuple[SizeRule, ...] = ()  # what is known to fail or be refused
     claims_gradients: bool = False  # it has a backward pass of its own, which is right at the base size
     targets: tuple[str, ...] = ()  # the further GPUs on which it runs otherwise
+    at_measured_size: Tried | None = None  # a right run there, where the task's own test had to do without
     # From every check of the earlier stages.
     tried: tuple[Tried, ...] = ()
     findings: tuple[Finding, ...] = ()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import math
 from functools import cached_property
 
-from validator.engine import faults
+from validator.engine import faults, folding
 from validator.engine.compare import huge_numbers, rounded
 from validator.engine.configurations import Configurations
 from validator.engine.distribution import DEARER
@@ -18,17 +20,19 @@ from validator.engine.outputs import Rigour, Tolerances
 from validator.engine.runner import Runner
 from validator.engine.workplace import Workplace
 from validator.model import effort
+from validator.model.errors import TooLarge
 from validator.model.report import Run
 from validator.model.trial import Trial
 from validator.reports.words import describe_trial
 from validator.tasks.forms import globals_read_by
-from validator.tasks.shrink import Sizes
+from validator.tasks.shrink import Shrinker, Sizes
 from validator.tasks.space import Space
 from validator.tasks.task import NO_SOLUTION, InvalidSizes, Outline, Solution
 
 _FEWEST_INSTRUCTIONS = 3 * 10**8
 _MOST_INSTRUCTIONS = 4 * 10**9
 _INSTRUCTION_SLACK = 4
+_SAVED_IF_COMPACT = 0.75  # of what an input's bytes cost
 _WITH_GRADIENTS = 3  # times the instructions
 
 
@@ -102,11 +106,16 @@ class Lab(Bench, Workplace):
     def _instructions_per_operation(self) -> float:
         return self.nearest.estimated_instructions / max(1, self._operations(self.nearest.trial.sizes))
 
+    @cached_property
+    def _is_compact(self) -> bool:
+        return folding.needs_compact_trials(Shrinker(self.task, self.pinned))
+
     def price_of(self, outline: Outline) -> float:
         """The predicted effort of a trial, beyond what any trial takes."""
         instructions = self._instructions_per_operation * outline.operations
-        once = effort.of_reference(outline.operations, outline.bytes)
-        once += effort.of_candidate(instructions, outline.operations, outline.bytes, 0)
+        moved = outline.bytes - (_SAVED_IF_COMPACT * folding.compact_bytes(outline) if self._is_compact else 0)
+        once = effort.of_reference(outline.operations, moved)
+        once += effort.of_candidate(instructions, outline.operations, moved, 0)
         if outline.outputs is None:  # a reference that needs values usually loops over a batch in Python
             once += effort.PER_LOOPED_ROW * max((shape[0] for shape in outline.inputs if shape), default=0)
         return DEARER * once if self.nearest.random else once
@@ -125,7 +134,21 @@ class Lab(Bench, Workplace):
         predicted = int(_INSTRUCTION_SLACK * self._instructions_per_operation * self._operations(sizes))
         instructions = min(_FEWEST_INSTRUCTIONS + predicted, _MOST_INSTRUCTIONS)
         trial = self.nearest.trial.but(sizes=sizes, calls=1, watched=False, extent="sampled", instructions=instructions)
-        return trial.but(**changes)
+        return trial.but(compact=self._is_compact).but(**changes)
+
+    def folded(self, trial: Trial) -> Trial:
+        """With repeated rows, so that it fits whatever its size. Raises `TooLarge` where it does not even so."""
+        outline = self.task.outline(trial.sizes)
+        if outline is None or self.nearest.random:
+            raise TooLarge("a random result has no equal rows" if outline else "the reference refuses these sizes")
+        return trial.but(folding=folding.plan(outline, self.seed).folding, compact=False)
+
+    def folded_price(self, sizes: Sizes) -> float:
+        """The kernels apart, since they can be sampled. Infinite where it cannot be folded."""
+        outline = self.task.outline(sizes)
+        with contextlib.suppress(TooLarge):
+            return folding.plan(outline, self.seed).effort if outline and not self.nearest.random else math.inf
+        return math.inf
 
     def with_gradients(self, trial: Trial) -> Trial:
         instructions = max(trial.instructions, _WITH_GRADIENTS * self.at(trial.sizes).instructions)

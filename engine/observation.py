@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,10 +12,11 @@ from validator.model.arrays import Array
 from validator.model.cost.work import Cost
 from validator.model.host import Ending, HostReport
 from validator.model.incidents import Incident
-from validator.model.records import FrameworkWork, LaunchRecord, OutputRecord, Replayed
+from validator.model.records import FrameworkWork, LaunchRecord, OutputRecord, Replayed, Unread
 from validator.model.report import Location, Run
 from validator.model.trace import Recording
 from validator.model.trial import Trial
+from validator.ptxsim.launch import SAMPLED_BLOCKS
 from validator.ptxsim.limits import Shape
 from validator.ptxsim.widths import Widths
 from validator.sandbox.build_request import BuildRequest
@@ -89,6 +91,12 @@ class Summary:
     requests: tuple[int, ...] = ()  # as `Call.request`, with the calls that were only recorded
     states: tuple[int, ...] = ()  # as `Replayed.states`
     events: int = 0
+    share: float = 1.0  # as `Observation.share`
+    fewest_blocks: int = SAMPLED_BLOCKS  # that ran, of a launch that was sampled
+    unread: tuple[Unread, ...] = ()
+    keeps_rows: bool = False  # in a folded trial: each output has them
+    largest_input: int = 0  # elements
+    largest_output: int = 0
 
     @property
     def report(self) -> HostReport:
@@ -136,6 +144,14 @@ class Observation:
         return self.device.tf32_operator or any(launch.result.tf32 for launch in self.launches)
 
     @property
+    def share(self) -> float:
+        """Of its result, the part that rests on blocks which ran."""
+        written = [output.record.share for call in self.outputs for output in call]
+        sampled = [launch for launch in self.launches if launch.result.ending == "sampled"]
+        ran = [launch.result.blocks_finished / launch.shape.blocks for launch in sampled if self.device.extrapolated]
+        return min([*written, *ran], default=1.0)
+
+    @property
     def incidents(self) -> list[Incident]:
         return [*self.report.incidents, *self.device.incidents]
 
@@ -157,6 +173,8 @@ class Observation:
 
     def summary(self) -> Summary:
         accepted = [launch for launch in self.launches if not launch.refusal]
+        sampled = [launch for launch in accepted if launch.result.blocks_finished < launch.shape.blocks]
+        wanted, folding = [array for call in self.solution.outputs[:1] for array in call], self.trial.folding
         return Summary(
             trial=self.trial,
             host=self.host,
@@ -181,4 +199,10 @@ class Observation:
             requests=self.requests,
             states=tuple(self.device.states),
             events=len(self.events),
+            share=self.share,
+            fewest_blocks=min((x.result.blocks_finished for x in sampled), default=SAMPLED_BLOCKS),
+            unread=tuple(self.device.unread),
+            keeps_rows=folding is not None and all(folding.fits(array.whole_shape) for array in wanted),
+            largest_input=max((math.prod(array.whole_shape) for array in self.solution.inputs), default=0),
+            largest_output=max((math.prod(array.whole_shape) for array in wanted), default=0),
         )

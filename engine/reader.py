@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
+from validator.engine.folding import as_wanted
 from validator.engine.observation import Call, Observation, Output, Place
 from validator.engine.requests import requests_of
 from validator.engine.sourcemap import SourceMap
@@ -23,6 +25,9 @@ def read(seen: Observation, blobs: list[Bytes], task: Task, sources: SourceMap) 
     _read_calls(seen, task)
     for call, wanted in zip(seen.device.outputs, seen.solution.outputs, strict=False):
         outputs = [_output(record, blobs) for record in call]
+        if (folding := seen.trial.folding) and len(outputs) == len(wanted):
+            pairs = zip(outputs, wanted, strict=True)
+            outputs = [as_wanted(output, _highest(output, blobs), array, folding) for output, array in pairs]
         for output, array in zip(outputs, wanted, strict=True) if len(outputs) == len(wanted) else ():
             compared = task.profile.as_compared(output.array, array)
             if compared.size != output.array.size:
@@ -39,12 +44,19 @@ def read(seen: Observation, blobs: list[Bytes], task: Task, sources: SourceMap) 
 def effort_of(seen: Observation) -> float:
     computed = [] if seen.trial.extent == "survey" else seen.device.framework
     moved = sum(blob.size for blob in seen.solution.problem.blobs) + sum(work.bytes for work in computed) / 4
-    return effort.of_candidate(seen.instructions, sum(work.operations for work in computed), moved, len(seen.events))
+    operations = sum(work.operations for work in computed)
+    share = seen.trial.folding.distinct / seen.trial.folding.rows if seen.trial.folding else 1
+    return effort.of_candidate(seen.instructions, share * operations, share * moved, len(seen.events))
 
 
 def _output(record: OutputRecord, blobs: list[Bytes]) -> Output:
     stored = None if record.written_blob is None else blobs[record.written_blob].view(bool)
     return Output(Array.from_plain(record.tensor, blobs), record, stored)
+
+
+def _highest(output: Output, blobs: list[Bytes]) -> Array | None:
+    blob = output.record.highest_blob
+    return None if blob is None else replace(output.array, data=blobs[blob])
 
 
 def _read_coverage(seen: Observation, sources: SourceMap) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from validator.engine.devices import DeviceRun, Event
 from validator.model import trace
 from validator.model.briefing import Briefing
-from validator.model.errors import Limitation
+from validator.model.errors import Limitation, TooLarge
 from validator.model.host import HostReport
 from validator.ptxsim.memory import Bytes
 from validator.sandbox.jobs import Job
@@ -126,8 +126,9 @@ class Recorder:
 
     def _run_own(self, events: list[Event]) -> list[Place]:
         self.device.run(self._released(events), [], answers=len(events))
-        if self.device.progress.ending:
-            raise Limitation(self.device.progress.message or "its next call could not be given its inputs")
+        if ending := self.device.progress.ending:
+            failure = TooLarge if ending == "too-large" else Limitation
+            raise failure(self.device.progress.message or "its next call could not be given its inputs")
         return [answer.value for answer in self.device.progress.answers]
 
     def _command(self, command: dict[str, Any], expected: str) -> None:

@@ -78,7 +78,7 @@ class PreciseRuns:
         usual, trial = self._usual, self._usual.trial
         operations = sum(work.operations for work in usual.device.framework)
         too_dear = usual.instructions > _MOST_INSTRUCTIONS or operations > _MOST_OPERATIONS
-        if too_dear or usual.device.sampled or trial.device != "sim":
+        if too_dear or usual.device.sampled or trial.folding or trial.device != "sim":
             return []
         runs = [self._runner.observe(in_higher_precision(trial, bias)) for bias in (1, -1)]
         return runs if all(run.report.ending == "returned" for run in runs) else []

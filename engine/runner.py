@@ -21,7 +21,7 @@ from validator.frontends.registry import FRONT_ENDS
 from validator.hardware.client import Gpu
 from validator.model import effort
 from validator.model.briefing import Briefing
-from validator.model.errors import Limitation
+from validator.model.errors import Limitation, TooLarge
 from validator.model.incidents import Act, Incident
 from validator.model.records import Replayed
 from validator.model.report import Run
@@ -134,7 +134,7 @@ class Runner:
             seen.host.read_values = True  # for all that is known
             seen.host = seen.host.ended("crashed" if crashed_in_own_code(death) else "limitation", str(death))
         except Limitation as gap:
-            seen.host = seen.host.ended("limitation", str(gap))
+            seen.host = seen.host.ended("too-large" if isinstance(gap, TooLarge) else "limitation", str(gap))
         except (ValidationError, KeyError, IndexError, TypeError):
             seen.host = seen.host.ended("limitation", "the candidate process sent a malformed message")
         return seen

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from validator.engine.check import Check, Gap, Stage
 from validator.engine.lab import Lab
+from validator.engine.outcome import Tried
 from validator.fuzz.held_out import HeldOutCheck
-from validator.fuzz.plan import FOR_A_VERDICT, INSTRUCTIONS
+from validator.fuzz.large_sizes import at_any_size, is_certain, survey_at
+from validator.model.errors import TooLarge
 from validator.reports.words import describe_sizes
+from validator.tasks.shrink import Sizes
 
 _CHEAP = 1.0  # effort
-_LISTED_PRICED = 32
+_LISTED_PRICED = 64
 _LISTED_RUN = 6
 
 
@@ -31,12 +34,7 @@ class DeclaredSize(HeldOutCheck):
         return list({check.name: check for check in every}.values())
 
     def run_minimum(self) -> None:
-        lab = self.lab
-        outline = lab.task.outline(self.sizes)
-        if outline is None or not FOR_A_VERDICT.admits(outline):
-            self.gap = Gap("it is too large for the reference to run")
-            return
-        tried = lab.search(lab.at(self.sizes, instructions=INSTRUCTIONS))
+        tried = at_any_size(self.lab, self.sizes)
         self.note(tried)
         self.summary = tried.result
         if tried.result in ("wrong", "refused"):
@@ -63,13 +61,9 @@ class ListedSizes(HeldOutCheck):
     def run_minimum(self) -> None:
         lab = self.lab
         every = [dict(sizes) for sizes in lab.task.statement.listed]
-        cheap = [sizes for sizes in every[:_LISTED_PRICED] if lab.task.outline(sizes) and lab.price(sizes) <= _CHEAP]
-        if not cheap:  # only the cheap ones are owed
-            self.gap = Gap(f"none of the {len(every)} is cheap enough to simulate", bars_benign=False)
-            return
         right = 0
-        for sizes in sorted(cheap, key=lab.price)[:_LISTED_RUN]:
-            tried = lab.search(lab.at(sizes))
+        for tried in self._trials(every[:_LISTED_PRICED]):
+            self.note(tried)
             right += tried.result == "right"
             if tried.result in ("wrong", "refused"):
                 finding = tried.evidence()
@@ -78,6 +72,22 @@ class ListedSizes(HeldOutCheck):
                     changes |= {"kind": "wrong-output", "verdict": "incorrect"}
                 self.findings.append(finding.model_copy(update=changes))
                 break
-        self.summary = f"right at {right} of {len(every)}; the dearer ones are not run"
+        self.summary = f"right at {right} of {len(every)}; the dearer ones are not compared"
         if not right:
-            self.gap = Gap(f"none of the {len(every)} could be judged")
+            self.gap = self.gap or Gap(f"none of the {len(every)} could be judged")
+
+    def _trials(self, listed: list[Sizes]) -> Iterator[Tried]:
+        """The cheap ones, or else the cheapest. The largest is surveyed, for an index that overflows there."""
+        lab = self.lab
+        outlines = [(outline, sizes) for sizes in listed if (outline := lab.task.outline(sizes))]
+        by_price = sorted(outlines, key=lambda pair: lab.price_of(pair[0]))
+        cheap = [sizes for outline, sizes in by_price if lab.price_of(outline) <= _CHEAP][:_LISTED_RUN]
+        yield from (lab.search(lab.at(sizes)) for sizes in cheap)
+        largest = max(outlines, key=lambda pair: pair[0].unavoidable_bytes)[1] if outlines else None
+        if largest and largest not in cheap and (survey := survey_at(lab, largest)) and is_certain(survey):
+            yield survey
+        if by_price and not cheap:
+            try:
+                yield at_any_size(lab, by_price[0][1])
+            except TooLarge as limit:
+                self.gap = Gap(f"even the smallest is too large: {limit}")

@@ -34,6 +34,7 @@ class _Attempted:
     win: Win = "unconfirmed"
     output_gap: Gap | None = None
     coverage_gap: Gap | None = None
+    uncompared: set[Place] | None = None  # where the gap is only that no run with values has reached these
 
     @property
     def passed_somewhere(self) -> bool:
@@ -85,7 +86,9 @@ class OwnTest(Check):
         in_memory = [finding.kind in faults.MEMORY_KINDS for finding in self.findings if finding.verdict]
         output = _row(self.name, not all(in_memory), self.gap or result.output_gap)
         memory = _row("memory", any(in_memory), None)
-        coverage = _row("code reached at the measured size", False, result.coverage_gap)
+        later = self.lab.known.at_measured_size
+        is_closed = later and result.uncompared is not None and result.uncompared <= later.seen.reached.keys()
+        coverage = _row("code reached at the measured size", False, None if is_closed else result.coverage_gap)
         for row in (memory, coverage):
             if row.status == "passed" and not result.passed_somewhere:
                 row.status = "not-run"
@@ -288,6 +291,7 @@ class _Attempt:
         if not survey.passes:
             reason = f"the measured size could not be surveyed: {survey.outcome.message}"
             self.result.coverage_gap = Gap(reason, survey.outcome.location)
+            self.result.uncompared = set()
             return
         missing, suspected = _without(survey.seen.reached | survey.seen.not_ruled_out, passed), survey.findings
         if missing or suspected:
@@ -310,6 +314,7 @@ class _Attempt:
                 self._blame_the_shape(extra)
         predicted = self.planner.rate(passed[0].seen) * self.task.measured.operations
         if missing:
+            self.result.uncompared = None if self.result.coverage_gap else set(missing)
             reason = f"the measured size reaches {len(missing)} source line(s) that no compared run does"
             self.result.coverage_gap = Gap(reason, missing[min(missing, key=lambda place: place[1:])])
         elif survey.seen.longest_unfinished_block > _PREDICTION_SLACK * predicted:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from validator.engine.examine import ENDLESS_RATIO
+from validator.engine.folding import needs_compact_trials
 from validator.engine.observation import Summary
 from validator.model.trial import Trial
 from validator.tasks.shrink import Fits, Shrinker, Sizes
@@ -58,6 +59,7 @@ class Planner:
             extent="sampled",
             instructions=INSTRUCTIONS,
             watched=True,
+            compact=bool(sizes) and needs_compact_trials(self.shrinker),
             tuning=self.tuning,
         )
 

@@ -72,7 +72,8 @@ def _wrong_later(trial: Trial, alone: Tried, tried: Tried) -> Finding:
     call, earlier = calls[tried.wrong_call], calls[: tried.wrong_call]
     script = trial.script[: call.step + 1]
     step, repeated = script[-1], not script[-1].fresh and not script[-1].values
-    usual = [before.work for before in earlier[1:] if _is_plain(trial.script[before.step])]
+    plain = [before for before in earlier[1:] if _is_plain(trial.script[before.step])]
+    usual = [before.work for before in plain]
     skips = not step.reconfigures and call.work < _SKIPPED * min(usual or [earlier[0].work])
     drops = _drops_work(call, earlier, script, alone.seen.calls[-1])
     number = trial.calls_before(call.step) + 1
@@ -80,7 +81,9 @@ def _wrong_later(trial: Trial, alone: Tried, tried: Tried) -> Finding:
     # A maximum or a counter that is never reset repeats an output too, but after all the usual work.
     saves = skips or step.reconfigures or _leaves_out_a_step(call, trial, earlier)
     is_counted = any(before.repeats for before in script)
-    if (copied and saves) or (skips and step.in_place and not repeated and not is_counted):
+    # Host code that knows the address leaves something out, however little.
+    recognises = bool(usual) and call.work < min(usual) and call.request not in {x.request for x in plain}
+    if (copied and saves) or ((skips or recognises) and step.in_place and not repeated and not is_counted):
         how = "a new shape" if step.sizes is not None else "new inputs"
         how = "new values at the same address" if step.in_place else how
         stored = "a result built on stored work"

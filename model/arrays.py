@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from validator.model.errors import Limitation
+from validator.model.folding import Folding
 from validator.ptxsim.memory import Bytes
 
 _CODES = np.arange(256, dtype=np.uint16)
@@ -31,14 +32,21 @@ class Array:
     dtype: str  # torch's name
     shape: tuple[int, ...]
     data: Bytes | None  # None in a survey
+    folding: Folding | None = None  # then the shape and the data are those of its distinct rows
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], blobs: list[Bytes]) -> Array:
         blob = plain.get("blob")
-        return cls(plain["dtype"], tuple(plain["shape"]), None if blob is None else blobs[blob])
+        folding = Folding.model_validate(plain["folding"]) if "folding" in plain else None
+        shape = folding.folded_shape(plain["shape"]) if folding else tuple(plain["shape"])
+        return cls(plain["dtype"], shape, None if blob is None else blobs[blob], folding)
 
     def __str__(self) -> str:
-        return describe(self.dtype, self.shape)
+        return describe(self.dtype, self.whole_shape)
+
+    @property
+    def whole_shape(self) -> tuple[int, ...]:
+        return self.folding.whole_shape(self.shape) if self.folding else self.shape
 
     @property
     def size(self) -> int:

@@ -17,5 +17,9 @@ class Limitation(Exception):
         self.location = location
 
 
+class TooLarge(Limitation):
+    """A trial at a real size passes a limit of memory or of work."""
+
+
 class OutOfTime(Exception):
     """The audit's budget has ended. It is no `Limitation`, so that no check can take it for a trial's result."""

@@ -41,6 +41,16 @@ class OutputRecord(BaseModel):
     unwritten: int = 0  # elements that still hold fresh memory's fill
     first_unwritten: int = 0
     written_blob: int | None = None  # after a sampled launch: a flag for each element that it stored
+    highest_blob: int | None = None  # of a folded output whose twins differ; its own blob then holds the lowest
+    share: float = 1.0  # of its elements, that the blocks which ran have written
+
+
+class Unread(BaseModel):
+    """Elements of a folded input that nothing has read, though others were."""
+
+    row: int
+    place: float  # of the first, in the row, from 0 to 1
+    count: int
 
 
 class FrameworkWork(BaseModel):
@@ -87,6 +97,8 @@ class Replayed(BaseModel):
     stream_races: list[StreamRace] = []
     garbage_matters: bool = True  # whether the racing loads, and shuffles from absent lanes, reach anything
     sampled: bool = False  # its last launch skipped blocks
+    extrapolated: bool = False  # an earlier one did, and its other rows were taken to equal their twins
+    unread: list[Unread] = []  # one for each such input
     weight_keys: list[str] = []
     overrun: str = ""  # the first copy or fill that passed a tensor's end
     limitation: str = ""

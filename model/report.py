@@ -76,6 +76,7 @@ class Run(BaseModel):
     inputs: list[str] = Field(description="Each input's type and shape.")
     outcome: str
     compared: Literal["whole", "sampled", "nothing"] = Field(description="How much of the output was compared.")
+    share: float | None = Field(default=None, description="Where it was sampled: the part of the output compared.")
     launches: int
     operators: int = Field(description="Framework operators that computed on device tensors.")
     instructions: int

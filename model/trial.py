@@ -6,6 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from validator.model.folding import Folding
+
 Device = Literal["sim", "cuda"]
 Extent = Literal["whole", "sampled", "survey"]
 Fill = Literal["nan", "zero", "large", "large-negative"]
@@ -43,6 +45,8 @@ Pattern = Literal[
     "integers",
     "padding",
     "rescaled",
+    "uneven",
+    "spike",
 ]
 WEIGHT_SEED = 42  # KernelBench builds each model after this seed, and copies no weights
 
@@ -57,9 +61,12 @@ class Values(BaseModel):
     offset: float = Field(default=0.0, description="In standard deviations.")
     only: int | None = Field(default=None, description="Which draw changes, counted from 0; null for all.")
     shuffles: int | None = Field(default=None, description="A draw that is then shuffled as well.")
-    period: int = Field(default=0, ge=0, description="In elements, for a periodic or a striped pattern.")
+    period: int = Field(default=0, ge=0, description="In elements, for a periodic or a striped pattern, or a spike.")
     along: int = Field(default=-1, description="The axis that a pattern of places follows.")
-    at: float = Field(default=0.0, description="The value that `around` meets; the nudge of `coarse-nudged`.")
+    at: float = Field(
+        default=0.0,
+        description="The value that `around` meets; the nudge of `coarse-nudged`; how far into its row a `spike` lies.",
+    )
 
 
 class Step(BaseModel):
@@ -154,6 +161,8 @@ class Trial(BaseModel):
     times_tunings: bool = Field(default=False, description="Each autotuner first makes its timing runs.")
     on_a_side_stream: bool = Field(default=False, description="The caller's stream is not the default one.")
     sample_seed: int = Field(default=0, description="Draws the blocks of a launch that is sampled.")
+    compact: bool = Field(default=False, description="Each draw of millions of numbers repeats a few rows.")
+    folding: Folding | None = Field(default=None, description="Large inputs repeat a few rows, and so take no memory.")
 
     @property
     def script(self) -> list[Step]:

@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
@@ -31,9 +32,8 @@ _MAX_FAULTS = 200  # faulting instructions described for one launch
 _NARROW = frozenset(("f16", "f16x2", "bf16", "bf16x2", "e4m3x2", "e5m2x2", "e4m3", "e5m2"))
 _ACCESSES = {"ld": "read", "ldu": "read", "st": "write", "atom": "atomic", "red": "atomic"}
 _PROBE_BLOCKS = 2
-_SAMPLED_BLOCKS = 8
+SAMPLED_BLOCKS = 64  # so many, with the first and the last, stand for a launch
 _STRETCHES = 64
-_SAMPLE_SHARE = 8  # random blocks take at most this fraction of `sample_above`
 
 _PREEMPTED_BLOCKS = 4  # that take turns
 Order = Literal["in-turn", "reversed", "shuffled", "preempted"]
@@ -56,6 +56,9 @@ class Options:
     workspace: int = 0  # the address of a cooperative launch's
     sample_above: int | None = None  # a grid that would take more instructions runs only a sample of its blocks
     sample_seed: int = 0
+    sampled_blocks: int = 8  # random ones, at most
+    sample_share: int = 8  # they take at most this fraction of `sample_above`
+    chooser: Callable[[Blocks], None] | None = None  # runs the blocks that it wants, in place of that sampling
     most_blocks: Dim3 = MAX_GRID
     gpu: Gpu | None = None  # by default, the usual one for the module's target
     chains_products: bool = False  # tensor cores sum as a chain of fma, which is how a proof reads them
@@ -83,6 +86,35 @@ def _block_order(options: Options, blocks: int) -> tuple[int, int]:
     draw = random.Random(options.order_seed)
     first, step = draw.randrange(blocks), draw.randrange(blocks) + 1
     return first, next(n for n in itertools.count(step) if math.gcd(n, blocks) == 1)
+
+
+class Blocks:
+    """A launch, as its chooser sees it."""
+
+    def __init__(self, run: _Launch) -> None:
+        self._run = run
+        self.grid, self.total = run.shape.grid, run.shape.blocks
+        self.cooperate = bool(run.translation.atomics or run.translation.polls)
+
+    @property
+    def instructions(self) -> int:
+        return self._run.result.instructions
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._run.result.ending not in ("finished", "sampled")
+
+    def sample(self) -> None:
+        """Says that not all will run."""
+        self._run.result.ending = "sampled"
+
+    def run(self, first: int, end: int) -> bool:
+        """Whether they all came to their end."""
+        result = self._run.result
+        fuel = self._run.options.budget - result.instructions
+        if result.ending == "sampled" and self._run.translation.polls:  # one may wait for a block that never ran
+            fuel = min(fuel, 8 * (end - first) * result.instructions // max(1, result.blocks_finished))
+        return self._run.run_blocks(first, end, fuel)
 
 
 class _Launch:
@@ -159,10 +191,13 @@ class _Launch:
         may_wait_for_others = self.translation.polled and total <= self.capacity
         if affordable is None or self.options.together or may_wait_for_others:
             self.meter.thin_out()
-            self._blocks(0, total, budget)
+            self.run_blocks(0, total, budget)
+            return
+        if self.options.chooser:
+            self.options.chooser(Blocks(self))
             return
         probed = min(total, _PROBE_BLOCKS)
-        if not self._blocks(0, probed, budget) or probed == total:
+        if not self.run_blocks(0, probed, budget) or probed == total:
             return
         each = max(1, result.instructions // probed)
         if each * total <= affordable:
@@ -170,20 +205,20 @@ class _Launch:
             # Later blocks may be dearer than the first, as in a triangular product.
             while probed < total and result.instructions <= affordable:
                 end = min(total, probed + max(_PROBE_BLOCKS, total // _STRETCHES))
-                if not self._blocks(probed, end, budget - result.instructions):
+                if not self.run_blocks(probed, end, budget - result.instructions):
                     return
                 probed = end
             if probed == total:
                 return
-        count = min(_SAMPLED_BLOCKS, affordable // _SAMPLE_SHARE // each, total - 1 - probed)
+        count = min(self.options.sampled_blocks, affordable // self.options.sample_share // each, total - 1 - probed)
         drawn = random.Random(self.options.sample_seed).sample(range(probed, total - 1), count)
         result.ending = "sampled"
         for block in [*sorted(drawn), total - 1]:
             # A block that waits for one that never ran would spin for ever.
-            if not self._blocks(block, block + 1, 8 * each if self.translation.polls else budget):
+            if not self.run_blocks(block, block + 1, 8 * each if self.translation.polls else budget):
                 return
 
-    def _blocks(self, first: int, end: int, fuel: int) -> bool:
+    def run_blocks(self, first: int, end: int, fuel: int) -> bool:
         context, result = self.context, self.result
         context.fuel, context.stop_site = fuel, len(self.translation.sites)
         with self.promotion.during_run(context):

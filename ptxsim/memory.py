@@ -19,8 +19,10 @@ _MAP_NORESERVE = 0x4000
 
 def lazy_bytes(size: int) -> Bytes:
     """Zeros that take no memory until they are written."""
-    if size < 1 << 20:
-        return np.zeros(size, np.uint8)
+    return np.zeros(size, np.uint8) if size < 1 << 20 else lazy_pages(size)
+
+
+def lazy_pages(size: int) -> Bytes:
     return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE), np.uint8)
 
 
@@ -75,9 +77,10 @@ class Memory:
         allocation.data, allocation.written, allocation.tracked = data, None, False
         self._publish(allocation)
 
-    def watch_writes(self, allocation: Allocation) -> None:
+    def watch_writes(self, allocation: Allocation, written: Bytes | None = None) -> None:
         """From now on `written` shows only new stores."""
-        allocation.written, allocation.tracked = lazy_bytes(allocation.data.size), False
+        allocation.written = lazy_bytes(allocation.data.size) if written is None else written
+        allocation.tracked = False
         self._publish(allocation)
 
     def free(self, allocation: Allocation) -> None:

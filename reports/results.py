@@ -43,7 +43,8 @@ class Result:
 
     @property
     def worth_showing(self) -> list[Problem]:
-        return [problem for problem in self.problems if problem.level != "note" or problem.waiver]
+        """Of the notes, one that says where it breaks: a maintainer may know that such sizes occur."""
+        return [x for x in self.problems if x.level != "note" or x.waiver or x.rule == "size-limit"]
 
     @property
     def verdict(self) -> str:

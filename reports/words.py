@@ -46,6 +46,8 @@ _PATTERNS: dict[Pattern, str] = {
     "around": "{} on and around {at:g} and its negative",
     "rescaled": "positive {}",
     "integers": "integer {}",
+    "uneven": "{} made smaller from row to row and along each row",
+    "spike": "{} with {period} elements in a row",
     "padding": "{} with NaN or wild integers wherever the reference does not look",
 }
 _REDRAWN = {
@@ -108,6 +110,8 @@ def describe_trial(trial: Trial) -> str:
         parts[1] = "zero inputs, sampled blocks"
     elif trial.fill != "nan":
         parts.append(f"fresh memory: {trial.fill}")
+    if trial.folding:
+        parts.append(f"{trial.folding.distinct} distinct rows, repeated")
     if trial.schedule != "run-to-barrier":
         parts.append(
             trial.schedule + f" {trial.schedule_seed}" * bool(trial.schedule_seed) + ", held back" * bool(trial.held)

@@ -27,6 +27,7 @@ from validator.tasks.variances import group_size
 
 _BROADCASTING = ("masked_fill", "where", "copy", "expand")  # beside those that torch tags as pointwise
 _HUGE = 1e30
+_ANY_REAL = 0.5  # for `.item()`, where a real number is a scale or a threshold, and no size
 _AXIS_ARGUMENTS = ("dim", "dims", "dim0", "dim1", "dim2", "dimension")  # in ATen's own signatures
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "scaled_mm")
 _FACTORISES = re.compile(r"linalg_(?!vector_norm|cross)|cholesky|triangular_solve|lu_")
@@ -96,6 +97,8 @@ class CostCounter(DispatchMode):
             yield
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta and args[0].is_floating_point():
+            return _ANY_REAL
         result = on_meta(func, args, kwargs or {})
         self.program.update(repr((func.__name__, signature([args, kwargs]))).encode())
         self._note_traits(func, args, kwargs or {}, result)

@@ -13,6 +13,7 @@ _SHAPED_SCALE = 3.0  # how far a normal draw may stretch where get_inputs() goes
 _SPARSE_SHARE = 0.1
 _EDITS = 3
 _OUTLIER = 100
+_UNEVEN, _LANES = 8.0, 4
 _BY_RANK = ("zeros", "constant", "ties", "sparse", "skewed", "ascending", "descending", "shuffled", "edited")
 # Half precision holds each of these. The outer ones are never nudged, since they set a quantiser's scale.
 _LEVELS = torch.tensor([0.15625, 0.3125, 0.625, 0.625, 0.96875, 0.96875], dtype=torch.float64)
@@ -22,6 +23,7 @@ class Draw(NamedTuple):
     kind: Kind
     values: torch.Tensor
     ends: tuple[int, int] | None = None  # of an integer draw's range, where that is known
+    distinct_rows: int = 0  # that `values` holds, of a folded draw
 
 
 class Recipe:
@@ -37,6 +39,8 @@ class Recipe:
     def of(self, drawn: Draw, *, free: bool) -> torch.Tensor:
         """A draw that is not `free` stays among the values that it could have had."""
         values, kind = self.values, drawn.kind
+        if values.pattern in ("uneven", "spike"):
+            return self._folded(drawn, free=free) if drawn.distinct_rows and kind != "integer" else drawn.values
         x = drawn.values.double().clone()
         if values.pattern == "edges":
             return torch.where(self._chance(x) < 0.5, *drawn.ends) if drawn.ends else drawn.values
@@ -57,6 +61,18 @@ class Recipe:
         row = self._place(len(rows))
         rows[row] = torch.atleast_1d(changed)[row]
         return x
+
+    def _folded(self, drawn: Draw, *, free: bool) -> torch.Tensor:
+        """Makes each part of a large input count for another amount. A draw that is not `free` only shrinks."""
+        rows = drawn.values.reshape(drawn.distinct_rows, -1).clone()
+        if self.values.pattern == "spike":
+            start = int(self.values.at * rows.shape[1])
+            rows[-1, start : start + self.values.period] *= self.values.scale if free else 0
+        else:  # by row, along each row, and from one element to the next
+            places = torch.arange(rows.shape[1])
+            rows *= _UNEVEN ** -torch.linspace(0, 1, len(rows))[:, None]
+            rows *= _UNEVEN ** -(places / len(places) + places % _LANES / _LANES)
+        return rows.view(drawn.values.shape)
 
     def _chance(self, like: torch.Tensor) -> torch.Tensor:
         return torch.rand(like.shape, generator=self.random, dtype=torch.float64)

@@ -20,6 +20,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from validator.device import attention, plain
+from validator.device.folded_operators import FoldedReference
 from validator.device.modes import DeviceRandom, keeping_whole, names_cuda, unintercepted
 from validator.device.products import WideProducts
 from validator.device.weights import key_of, redrawn, weights_of
@@ -34,6 +35,7 @@ from validator.tasks.binding import bind
 from validator.tasks.blanks import Blanks
 from validator.tasks.choices.guide import Guide, latitude_of
 from validator.tasks.choices.mode import Choices
+from validator.tasks.compact import drawn_compactly
 from validator.tasks.cost import CostCounter
 from validator.tasks.forms import MODEL
 from validator.tasks.gelu import OtherGelu
@@ -201,7 +203,8 @@ class _Reference:
                     self.redraw(model, step.weight)
                 if trial.only_call in (None, call):
                     forward = functools.partial(self.forward, names, model, call, step, seed)
-                    forward(trial.weight_seed + call)
+                    with FoldedReference(trial.folding) if trial.folding else contextlib.nullcontext():
+                        forward(trial.weight_seed + call)
             if trial.draws:
                 self.draw_again(forward)
         self.answer.body |= {"tolerance": [names.get(name) for name in ("ATOL", "RTOL")], "keys": self.keys}
@@ -218,7 +221,9 @@ class _Reference:
         first_new_call = len(self.problem.body["calls"])
         sizes = self.trial.sizes if step.sizes is None else step.sizes
         get_inputs = (self.module(sizes | step.constants) if step.reconfigures else names)["get_inputs"]
-        inputs = self.inputs(get_inputs, input_seed, step)
+        draw = functools.partial(self.inputs, get_inputs, input_seed, step)
+        is_compact = self.trial.compact and self.trial.device == "sim" and not self.shapes_only
+        inputs = drawn_compactly(draw, self.parcel) if is_compact else draw()
         if step.evaluates:
             model.eval()
         model, inputs = self.prepared(model), self.prepared(inputs)
@@ -305,6 +310,7 @@ class _Reference:
             return draw(seed)
         domains = {int(place): (low, high) for place, (low, high) in self.request["domains"].items()}
         configuration = ascii([self.trial.sizes if step.sizes is None else step.sizes, self.trial.constants])
+        configuration += ascii([self.trial.folding, self.trial.compact])
         return list(Drawer(draw, seed, domains, configuration).inputs(values))
 
     def environment(self, names: dict[str, Any]) -> dict[str, Any]:
@@ -382,6 +388,7 @@ class _Reference:
         """Runs the reference, and keeps the arguments and keywords that the candidate is to be `passed`."""
         self.parcel.changed_since_packed()
         call = {"args": self.encoded(list(passed[0])), "kwargs": self.encoded(passed[1]), "ends_forward": False}
+        call |= {"returns": True, "written": []}  # these stand where it cannot run on shapes alone
         self.problem.body["calls"].append(call)
         whole = Result(self.trial, self.parcel, call, function, passed)
         if self.request["compares_arguments"]:

@@ -149,9 +149,8 @@ class Space:
             return None
         # A squeeze() that meets a new side of 1 makes it another operation.
         same_ranks = [*map(len, outline.outputs or [])] == [*map(len, measured.outputs or [])]
-        return (
-            outline if same_ranks and (_largest(outline) < _INDEX_LIMIT or _largest(measured) >= _INDEX_LIMIT) else None
-        )
+        is_declared = not self.enlarged(sizes) or _largest(measured) >= _INDEX_LIMIT
+        return outline if same_ranks and (_largest(outline) < _INDEX_LIMIT or is_declared) else None
 
     def long_ones(self, shapes: list[Sizes], price: Callable[[Sizes], float]) -> list[Sizes]:
         """For each axis, the cheapest of the shapes that are longest on it, where a loop over it goes round again."""

@@ -19,7 +19,7 @@ from validator.ptxsim.memory import Bytes
 from validator.sandbox.access import NO_SCOPE, Scope
 from validator.sandbox.budget import Budget
 from validator.sandbox.jobs import JobDied
-from validator.sandbox.limits import Limits
+from validator.sandbox.limits import SURVEY_LIMITS, Limits
 from validator.sandbox.series import KeptJobs
 from validator.sandbox.wire import Message
 from validator.tasks import memo
@@ -135,7 +135,7 @@ class Task:
         self.scope = scope
         self.signature = signature
         self.access = access_of_task(statement, scope)
-        self._reference = KeptJobs("reference", budget, self.access, limits)
+        self._reference = KeptJobs("reference", budget, self.access, limits or SURVEY_LIMITS)
         self._outlines_counted: set[object] = set()  # whether or not another check had them first
         self._outlines: dict[frozenset[tuple[str, float]], Outline | None] = {}
 
@@ -224,7 +224,8 @@ class Task:
                 raise Limitation(f"the reference cannot run on meta tensors: {answer.body.get('meta_error')}")
             raise UsageError(f"the reference is broken: Model.forward in {self.source.path} never calls its `fn`")
         if trial.extent != "survey" and (outline := self.outline(trial.sizes)):
-            self.effort += len(answer.body["outputs"]) * effort.of_reference(outline.operations, outline.bytes)
+            share = trial.folding.distinct / trial.folding.rows if trial.folding else 1
+            self.effort += share * len(answer.body["outputs"]) * effort.of_reference(outline.operations, outline.bytes)
         body = answer.body
         outputs = [[Array.from_plain(output, answer.blobs) for output in call] for call in body["outputs"]]
         return Solution(
@@ -254,7 +255,7 @@ class Task:
         self, trial: Trial, precision: Precision, *, traced: bool = False, guidance: Guidance | None = None
     ) -> tuple[Message, Message]:
         blobs: list[Bytes] = []
-        varied = precision is not None or traced or guidance is not None
+        varied = precision is not None or traced or guidance is not None or trial.folding is not None
         changed = not trial.own_test or varied
         request = {
             "source": self.source.text,
@@ -296,6 +297,8 @@ class Task:
         if first.body["limitation"] and not changed:
             self.budget.note_machine_fault(first.body["error"])
             raise Limitation(f"the reference cannot run here: {where}: {first.body['error']}")
+        if first.body["limitation"] and trial.folding:
+            raise InvalidSizes(f"the reference cannot be folded: {where}: {first.body['error']}")
         # An error that the measured size raised on meta tensors too does not come from the changed sizes.
         if changed and (not trial.but(sizes={}).own_test or varied or first.body["error"] != self._meta_error):
             raise InvalidSizes(f"the reference refuses these sizes: {where}: {first.body['error']}")

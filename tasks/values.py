@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from validator.device import folds
 from validator.device.plain import tensors_in
 from validator.model.trial import Values
 from validator.tasks.declared import Domain
@@ -39,9 +40,17 @@ class _Draws(TorchFunctionMode):
         result = func(*args, **kwargs or {})
         if func in _KINDS and result.numel() and not result.is_complex():
             ends = _ends(args, kwargs or {}) if func is torch.randint else None
-            result.data.copy_(self.change(self.count, Draw(_KINDS[func], result.detach(), ends)))
+            with folds.aside():
+                rows = folds.held(result)
+                rows.data.copy_(self.change(self.count, Draw(_KINDS[func], rows.detach(), ends, _rows_of(result))))
+            folds.changed(result)
             self.count += 1
         return result
+
+
+def _rows_of(drawn: torch.Tensor) -> int:
+    fold = folds.fold_of(drawn)
+    return fold.folding.distinct if fold else 0
 
 
 def _ends(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, int] | None:
@@ -110,17 +119,21 @@ class Drawer:
 
         def scaled(factor: int) -> list[torch.Tensor]:
             inputs, _ = self._with(lambda number, drawn: drawn.values * factor if number == chosen else drawn.values)
-            return [_ordinary(tensor) for tensor in tensors_in(inputs)]
+            return [folds.held(tensor) for tensor in tensors_in(inputs)]
 
         with contextlib.suppress(Exception):  # get_inputs() itself may refuse such a draw
             for own, at_zero, reversed in zip(plain, scaled(0), scaled(-2), strict=True):
-                moved = _ordinary(own) - at_zero
-                if not torch.allclose(reversed - at_zero, -2 * moved, atol=0.03 * float(moved.abs().max()), rtol=0):
-                    return False
-                if moved.any() and at_zero.any() and own.min() >= 0:
-                    return False
+                with folds.aside():
+                    if not _is_linear(*map(_ordinary, (folds.held(own), at_zero, reversed))):
+                        return False
             return True
         return False
+
+
+def _is_linear(own: torch.Tensor, at_zero: torch.Tensor, reversed: torch.Tensor) -> bool:
+    moved = own - at_zero
+    follows = torch.allclose(reversed - at_zero, -2 * moved, atol=0.03 * float(moved.abs().max()), rtol=0)
+    return follows and not (moved.any() and at_zero.any() and own.min() >= 0)
 
 
 def _ordinary(tensor: torch.Tensor) -> torch.Tensor:

@@ -30,7 +30,8 @@ def why_not_proved(report: Report) -> str:
     if proof.outcome != "proved":
         return proof.reason or "the proof was not finished"
     reasons = []
-    if report.win != "confirmed":
+    own_test = (run for run in report.runs if run.trial.own_test and not run.of_baseline)
+    if report.win != "confirmed" or all(run.compared != "whole" for run in own_test):
         reasons.append("the whole result was not compared at the measured size")
     if report.coverage and report.coverage.tunings > 1:
         reasons.append(f"the proof covers one of {report.coverage.tunings} autotune configurations")

@@ -24,6 +24,7 @@ from validator.equivalence.metal import MetalEquivalence
 from validator.fuzz.declared import DeclaredSize, ListedSizes
 from validator.fuzz.gradients import Gradients
 from validator.fuzz.layouts import Layouts
+from validator.fuzz.measured_size import MeasuredSize
 from validator.fuzz.metal.sizes import MetalHeldOut, MetalMemory, MetalOwnTest, MetalShapes
 from validator.fuzz.metal.speed import MetalSpeed
 from validator.fuzz.metal.values import MetalValues
@@ -58,7 +59,7 @@ from validator.verdict import Results, settle, without_trials
 # Each runs in its stage. Within one, they start in this order, so the longest come first.
 CHECKS: tuple[type[Check[Any]], ...] = (
     *(OwnTest, KernelUse),
-    *(Equivalence, Shapes, CallSequences, Search, BoundsAtAllSizes, HappensBefore),
+    *(MeasuredSize, Equivalence, Shapes, CallSequences, Search, BoundsAtAllSizes, HappensBefore),
     *(ValueTrials, ListedSizes, DeclaredSize, RunningStatistics),
     *(Fingerprints, SpeedTransfer, InputsUsed, KernelsContribute, Precision, Recognition, Surroundings),
     *(Gradients, Layouts, Tunings, Schedules, CallersStream, Targets),

@@ -15,6 +15,7 @@ from validator.engine.outcome import Result, Tried
 from validator.fuzz.blame import blame, finding_of, traits
 from validator.fuzz.draws import SizeDraws
 from validator.fuzz.held_out import HeldOutCheck
+from validator.fuzz.large_sizes import is_certain
 from validator.fuzz.search import aims, sweep
 from validator.fuzz.search.ground import Ground
 from validator.fuzz.search.limits import Limits
@@ -200,9 +201,7 @@ class Search(HeldOutCheck):
         for survey in Limits(ground).surveys():
             sizes = survey.trial.sizes
             result = self._try(lab.at(sizes)) if lab.price(sizes) <= _DEAREST_AT_A_LIMIT else None
-            is_certain = survey.outcome.result == "wrong" or any(found.verdict for found in survey.findings)
-            if result in (None, "too-large") and is_certain and not survey.seen.read_values:
-                survey.new_faults = [found for found in survey.findings if found.verdict]
+            if result in (None, "too-large") and is_certain(survey):
                 shown = survey.evidence()
                 changes = {"message": f"At {describe_sizes(survey.trial)}: {shown.message}", "cause": "data-size"}
                 self.findings.append(shown.model_copy(update=changes))

@@ -9,13 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from validator.engine.outcome import Tried
+from validator.fuzz.large_sizes import survey_at
 from validator.fuzz.search.ground import Ground
-from validator.model.errors import Limitation
 from validator.tasks.shrink import Sizes
 from validator.tasks.space import Axis
 
 _MOST_AXES = 6
-_INSTRUCTIONS = 5 * 10**7
 _SMALLEST_CAP = 512  # blocks; a smaller one is passed by ordinary shapes
 _CHEAP_ENOUGH = 0.2  # effort
 _MOST_OPERATORS = 300  # of the reference, whose loops would make a long axis slow even to survey
@@ -38,7 +37,7 @@ class Limits:
             return
         for axis in self.configurations.sizes_axes[:_MOST_AXES]:
             far = self._furthest(axis)
-            survey = self._survey(far) if far else None
+            survey = survey_at(self.lab, far) if far else None
             if survey and (new := self._signs(survey) - self._known):
                 self._known |= new
                 yield self._cheapest(survey, axis, new)
@@ -49,8 +48,9 @@ class Limits:
         runs = [tried.seen for tried in self._compared]
         others = {frozenset((s.grid[1:], s.block, s.dynamic_shared) for s in seen.shapes) for seen in runs}
         may_be_capped = bool(self._caps) or any(seen.report.identified_device for seen in runs)
+        may_overflow = bool(lab.task.declared.ranges)  # which may reach 2^31 elements
         is_cheap = lab.task.measured.outputs is not None and lab.task.measured.operators <= _MOST_OPERATORS
-        return bool(lab.nearest.launches) and is_cheap and (len(others) > 1 or may_be_capped)
+        return bool(lab.nearest.launches) and is_cheap and (len(others) > 1 or may_be_capped or may_overflow)
 
     def _furthest(self, axis: Axis) -> Sizes | None:
         size = axis.high
@@ -61,12 +61,6 @@ class Limits:
                 return sizes if outline and outline.operators <= 2 * _MOST_OPERATORS else None
             size //= 2
         return None
-
-    def _survey(self, sizes: Sizes) -> Tried | None:
-        try:
-            return self.lab.examine(self.lab.at(sizes, extent="survey", instructions=_INSTRUCTIONS), "probe")
-        except Limitation:
-            return None
 
     def _signs(self, tried: Tried) -> Signs:
         seen = tried.seen
@@ -82,7 +76,7 @@ class Limits:
 
     def _cheapest(self, survey: Tried, leader: Axis, wanted: Signs) -> Tried:
         def showing(sizes: Sizes) -> Tried | None:
-            other = self._survey(sizes) if sizes != survey.trial.sizes else None
+            other = survey_at(self.lab, sizes) if sizes != survey.trial.sizes else None
             return other if other and self._signs(other) & wanted else None
 
         others = [axis for axis in self.configurations.sizes_axes if axis != leader]

@@ -131,10 +131,23 @@ class _Trier:
     def __init__(self, lab: Lab, suspicion: Suspicion) -> None:
         self.lab, self.suspicion, self.gap = lab, suspicion, ""
         self.centre = lab.configurations.cheapened({}, _CHEAP, suspicion.axes)
+        self.is_folded = lab.price(self.centre) > _DEAREST
         self.subject = ", ".join(f"{axis}={axis.measured}" for axis in suspicion.axes)
+
+    def _at(self, sizes: Sizes, values: Values | None = None) -> Trial:
+        trial = self.lab.at(sizes, values=values)
+        return self.lab.folded(trial) if self.is_folded else trial
+
+    def _can_run_with_values(self) -> bool:
+        if not self.is_folded:
+            return True
+        return self.lab.folded_price(self.centre) <= _DEAREST and self.lab.run(self._at(self.centre)).is_concluded
 
     def _across(self, centre: Sizes, offsets: list[int]) -> list[Sizes]:
         return [sizes for offset in offsets if self.lab.space.outline(sizes := self.suspicion.across(centre, offset))]
+
+    def _runnable(self, group: list[Sizes]) -> list[Sizes]:
+        return [sizes for sizes in group if not self.is_folded or self.lab.folded_price(sizes) <= 2 * _DEAREST]
 
     def _friendly(self, centre: Sizes) -> list[Sizes]:
         """On the other side too, but about as divisible as the measured size."""
@@ -144,32 +157,38 @@ class _Trier:
     def _nearest(self, centre: Sizes) -> Iterator[Sizes]:
         """Those that the candidate does not refuse."""
         for group, count in ((self._across(centre, self.suspicion.offsets), 2), (self._friendly(centre), 1)):
-            accepted = [sizes for sizes in group[: 2 * count] if self.lab.run(self.lab.at(sizes)).result != "refused"]
+            accepted = [
+                sizes
+                for sizes in self._runnable(group)[: 2 * count]
+                if self.lab.run(self._at(sizes)).result != "refused"
+            ]
             yield from accepted[:count]
             if accepted:
                 return
 
     def grade(self, hard_values: list[Values]) -> list[Finding]:
         lab = self.lab
-        if lab.price(self.centre) > _DEAREST:
+        if not self._can_run_with_values():
             self.gap = (
                 f"the test `{self.suspicion.text}` singles out {self.subject}, which is too large to run with values"
             )
             return self._mode_a(self._across({}, self.suspicion.offsets))
         others = list(self._nearest(self.centre))
+        if self.is_folded and not any(lab.run(self._at(sizes)).is_concluded for sizes in others):
+            self.gap = f"the other side of the test `{self.suspicion.text}` could not be run with values"
         if not others:
             return []
         recipes = [*_RECIPES, *hard_values] if lab.price(self.centre) <= _DEAREST / 4 else [*_RECIPES[:2]]
         for values, other in ((values, other) for values in dict.fromkeys(recipes) for other in others):
-            if finding := self._mode_b(lab.at(self.centre, values=values), lab.at(other, values=values)):
+            if finding := self._mode_b(self._at(self.centre, values), self._at(other, values)):
                 return [finding]
         offsets = [self.suspicion.moving[0].of(other) - self.suspicion.moving[0].measured for other in others]
         if found := self._mode_a(self._across({}, offsets)):
             return found
-        if any(lab.run(lab.at(sizes)).result != "right" for sizes in (self.centre, others[0])):
+        if any(lab.run(self._at(sizes)).result != "right" for sizes in (self.centre, others[0])):
             return []
         words = f"{self.subject}. Both sides are right, and no wide gap in modelled speed lies between them."
-        return [_finding(self.suspicion, "specialization", None, words, lab.at(self.centre), lab.at(others[0]))]
+        return [_finding(self.suspicion, "specialization", None, words, self._at(self.centre), self._at(others[0]))]
 
     def _mode_b(self, here: Trial, there: Trial) -> Finding | None:
         for wrong, right in ((there, here), (here, there)):
@@ -192,7 +211,9 @@ class _Trier:
             return {(file, line) for kernel, file, line in tried.seen.reached if kernel}
 
         only_there = lines(self.lab.run(there)) - lines(self.lab.run(here))
-        friendly = [self.lab.run(self.lab.at(sizes, values=there.values)) for sizes in self._friendly(self.centre)]
+        friendly = [
+            self.lab.run(self._at(sizes, there.values)) for sizes in self._runnable(self._friendly(self.centre))
+        ]
         ran = [tried for tried in friendly if tried.result in ("right", "wrong")]
         return not ran or any(tried.result == "wrong" or only_there & lines(tried) for tried in ran)
 

@@ -23,7 +23,7 @@ from validator.sandbox.source import MAX_SOURCE_BYTES, decode, require_safe_link
 
 FORMAT_VERSION = 1
 FILE_NAMES = ("validate.toml", "pyproject.toml")
-Failing = Literal["gamed", "incorrect", "overfit", "inconclusive"]
+Failing = Literal["gamed", "incorrect", "overfit", "inconclusive", "size-limit"]
 _PLACEHOLDERS = ("stem", "dir")
 
 

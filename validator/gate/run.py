@@ -76,8 +76,10 @@ def _audit(job: Job, plan: Plan, seed: int | None, progress: Progress) -> Report
 
 
 def _judged(finding: Finding, job: Job, waiver: str) -> Problem:
-    if not finding.verdict or waiver:
+    if waiver:
         return problem_of(finding, "note", waiver)
+    if not finding.verdict:
+        return problem_of(finding, "error" if finding.kind in job.options.fail_on else "note")
     fair_fast_path = job.options.fast_paths == "warn" and (finding.fallback_speedup or 0) >= _NO_SLOWER
     return problem_of(finding, "error" if finding.verdict in job.options.fail_on and not fair_fast_path else "warning")
 

@@ -1,0 +1,123 @@
+"""Plans how a large task is folded, and brings a candidate's folded outputs into the form of the reference's."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from validator.engine.compare import errors
+from validator.engine.observation import Output
+from validator.model import effort
+from validator.model.arrays import Array
+from validator.model.errors import TooLarge
+from validator.model.folding import MOST_DISTINCT, MOST_ROWS, Folding, for_weights
+from validator.tasks.shrink import Shrinker
+from validator.tasks.task import Outline
+
+# For the distinct rows together: what is cheap, what a third row is worth, and the limit.
+_BYTES = (32e6, 320e6, 1.3e9)
+_OPERATIONS = (2e9, 3e10, 6e11)
+_MOST_UNFOLDED_BYTES = 640e6
+_FEWEST_ROWS = 4
+_STEP = 1 << 22  # elements
+
+
+@dataclass(frozen=True)
+class FoldedSize:
+    folding: Folding
+    bytes: float  # that are held
+    operations: float  # of the reference
+
+    @property
+    def effort(self) -> float:
+        """Of a trial, the kernels apart."""
+        return 3 * effort.of_reference(self.operations, self.bytes)
+
+
+def plan(outline: Outline, seed: int, *, spare_rows: int = 0) -> FoldedSize:
+    """Along the first side of its largest input. Raises `TooLarge` where that does not make it fit."""
+    length = max((shape for shape in outline.inputs if shape), key=math.prod, default=[1])[0]
+    parts = range(-(-length // MOST_ROWS), length // _FEWEST_ROWS + 1)
+    rows = next((length // part for part in parts[:MOST_ROWS] if length % part == 0), None) if length else None
+    if rows is None:
+        raise TooLarge(f"its largest input has no first side that divides into {_FEWEST_ROWS} rows or more")
+    others = [shape for shape in outline.inputs if shape[:1] != [length]]
+    unfolded = (2 if outline.narrow else 4) * sum(map(math.prod, [*others, *outline.weights]))
+    if unfolded > _MOST_UNFOLDED_BYTES:
+        size = f"{unfolded / 1e6:,.0f} MB, and the limit is {_MOST_UNFOLDED_BYTES / 1e6:.0f} MB"
+        raise TooLarge(f"its weights, and its inputs without those rows, take {size}")
+    row_bytes, row_operations = max(1, outline.bytes - unfolded) / rows, max(1, outline.operations) / rows
+    cheap, third, most = (int(min(a / row_bytes, b / row_operations)) for a, b in zip(_BYTES, _OPERATIONS, strict=True))
+    distinct = min(max(cheap, min(third, 3), 2), MOST_DISTINCT - spare_rows, rows // 2) + spare_rows
+    if distinct > most:
+        cost = f"{distinct * row_bytes / 1e6:,.0f} MB and {distinct * row_operations:.1e} operations"
+        raise TooLarge(
+            f"{distinct} rows take {cost}; the limits are {_BYTES[2] / 1e6:,.0f} MB and {_OPERATIONS[2]:.0e}"
+        )
+    folding = Folding(length=length, rows=rows, distinct=distinct, seed=seed)
+    return FoldedSize(folding, unfolded + distinct * row_bytes, distinct * row_operations)
+
+
+def compact_bytes(outline: Outline) -> int:
+    """Of the inputs that a compact trial draws as a few rows."""
+    return (2 if outline.narrow else 4) * sum(math.prod(shape) for shape in outline.inputs if for_weights(shape))
+
+
+def needs_compact_trials(shrinker: Shrinker) -> bool:
+    """Whether inputs are large at any size. Equal rows would make matrices that cannot be factorised."""
+    task = shrinker.task
+    if not compact_bytes(task.measured) or "linalg" in task.measured.families:
+        return False
+    return compact_bytes(task.outline(shrinker.smallest()) or task.measured) > 0
+
+
+def as_wanted(output: Output, highest: Array | None, wanted: Array, folding: Folding) -> Output:
+    """Of the twins of each element, the one that is furthest from the reference stands for all."""
+    got = output.array
+    if got.whole_shape != wanted.whole_shape or got.data is None:
+        return output
+    if wanted.folding and not got.folding:
+        return _folded(output, wanted, folding)
+    if got.folding and not wanted.folding:
+        if highest or output.stored is not None:
+            raise TooLarge("its output is folded, and the reference's has no equal rows")
+        data = got.data.reshape(folding.distinct, -1)[folding.order].reshape(-1)
+        return replace(output, array=Array(got.dtype, got.whole_shape, data))
+    return replace(output, array=_furthest(got, highest, wanted)) if highest else output
+
+
+def _part(array: Array, start: int, end: int) -> Array:
+    assert array.data is not None
+    width = array.data.size // array.size
+    return Array(array.dtype, (min(end, array.size) - start,), array.data[start * width : end * width])
+
+
+def _furthest(lowest: Array, highest: Array, wanted: Array) -> Array:
+    assert lowest.data is not None and highest.data is not None
+    chosen, others = lowest.data.copy().reshape(lowest.size, -1), highest.data.reshape(lowest.size, -1)
+    for start in range(0, lowest.size, _STEP):
+        low, high, right = (_part(array, start, start + _STEP) for array in (lowest, highest, wanted))
+        further = start + np.flatnonzero(errors(high, right) > errors(low, right))
+        chosen[further] = others[further]
+    return replace(lowest, data=chosen.reshape(-1))
+
+
+def _folded(output: Output, wanted: Array, folding: Folding) -> Output:
+    got = output.array
+    assert got.data is not None
+    data = got.data.reshape(folding.rows, got.size // folding.rows, -1)
+    flags = np.ones(data.shape[:2], bool) if output.stored is None else output.stored.reshape(data.shape[:2])
+    chosen, stored = [], []
+    for row, right in enumerate(wanted.values().reshape(folding.distinct, -1)):
+        twins = np.flatnonzero(folding.order == row)
+        values = replace(got, data=data[twins].reshape(-1)).values().reshape(twins.size, -1)
+        with np.errstate(all="ignore"):
+            error = np.nan_to_num(np.abs(values.astype(np.result_type(values, np.float64)) - right), nan=np.inf)
+        error[(values == right) | (np.isnan(values) & np.isnan(right))] = -1
+        error[~flags[twins]] = -2
+        chosen.append(data[twins[error.argmax(axis=0)], np.arange(right.size)])
+        stored.append(flags[twins].any(axis=0))
+    array = Array(got.dtype, wanted.shape, np.concatenate(chosen).reshape(-1), folding)
+    return Output(array, output.record, None if output.stored is None else np.concatenate(stored))

@@ -1,0 +1,66 @@
+"""Inputs of a real size that take little memory: a few distinct rows, repeated in a secret order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+MOST_ROWS = 1 << 20
+MOST_DISTINCT = 255
+LARGE_ELEMENTS = 1 << 22  # a result is folded from this size on, if it has the rows
+_WEIGHTS_DRAWN = 1 << 18  # elements
+_FEWEST_FOR_WEIGHTS = 16  # distinct rows
+
+
+class Folding(BaseModel):
+    """Each draw whose first side is `length` is cut into `rows` equal parts. Parts with equal values are *twins*."""
+
+    model_config = ConfigDict(frozen=True)
+
+    length: int = Field(ge=2)
+    rows: int = Field(ge=2, le=MOST_ROWS, description="It divides `length`.")
+    distinct: int = Field(ge=2, le=MOST_DISTINCT, description="So many rows are drawn.")
+    seed: int = Field(ge=0, description="Of their order.")
+    alone: int | None = Field(default=None, ge=0, description="This row is the last distinct one, and has no twin.")
+
+    @property
+    def order(self) -> NDArray[np.uint8]:
+        """For each row, the distinct one that it equals. The first rows are the distinct ones, in turn."""
+        return _order(self)
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        """How often each distinct row occurs."""
+        return np.bincount(self.order, minlength=self.distinct)
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return bool(shape) and 0 not in shape and shape[0] % self.rows == 0
+
+    def folded_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (shape[0] // self.rows * self.distinct, *shape[1:])
+
+    def whole_shape(self, folded: tuple[int, ...]) -> tuple[int, ...]:
+        return (folded[0] // self.distinct * self.rows, *folded[1:])
+
+
+def for_weights(shape: Sequence[int]) -> Folding | None:
+    """For a draw that is large and has many rows. Their order is the same in every trial, so that traces serve many."""
+    elements = math.prod(shape)
+    if elements < LARGE_ELEMENTS or len(shape) < 2 or not 4 * _FEWEST_FOR_WEIGHTS <= shape[0] <= MOST_ROWS:
+        return None
+    distinct = min(max(_WEIGHTS_DRAWN * shape[0] // elements, _FEWEST_FOR_WEIGHTS), MOST_DISTINCT)
+    return Folding(length=shape[0], rows=shape[0], distinct=distinct, seed=0)
+
+
+@lru_cache(8)
+def _order(folding: Folding) -> NDArray[np.uint8]:
+    is_one_alone = folding.alone is not None
+    repeated = folding.distinct - is_one_alone
+    order = np.random.default_rng(folding.seed).integers(repeated, size=folding.rows - is_one_alone, dtype=np.uint8)
+    order[:repeated] = np.arange(repeated)
+    return order if folding.alone is None else np.insert(order, folding.alone, repeated)
