@@ -162,7 +162,7 @@ def _leading_blocks(grid: tuple[int, int, int], folding: Folding) -> Iterator[ra
     exact = [side for side in sides if grid[side] == folding.rows]
     side = [*exact, *(side for side in sides if grid[side] % folding.rows == 0), *sides][0]
     inner = math.prod(grid[:side])
-    leading = min(grid[side], -(-grid[side] * folding.distinct // folding.rows) + bool(grid[side] % folding.rows))
+    leading = -(-grid[side] * folding.distinct // folding.rows)
     starts = range(0, math.prod(grid), inner * grid[side])
     for start in starts if len(starts) <= _MOST_RANGES else ():
         yield range(start, start + inner * leading)

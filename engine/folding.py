@@ -19,7 +19,7 @@ from validator.tasks.task import Outline
 # For the distinct rows together: what is cheap, what a third row is worth, and the limit.
 _BYTES = (32e6, 320e6, 1.3e9)
 _OPERATIONS = (2e9, 3e10, 6e11)
-_MOST_UNFOLDED_BYTES = 640e6
+MOST_UNFOLDED_BYTES = 640e6
 _FEWEST_ROWS = 4
 _STEP = 1 << 22  # elements
 
@@ -45,8 +45,8 @@ def plan(outline: Outline, seed: int, *, spare_rows: int = 0) -> FoldedSize:
         raise TooLarge(f"its largest input has no first side that divides into {_FEWEST_ROWS} rows or more")
     others = [shape for shape in outline.inputs if shape[:1] != [length]]
     unfolded = (2 if outline.narrow else 4) * sum(map(math.prod, [*others, *outline.weights]))
-    if unfolded > _MOST_UNFOLDED_BYTES:
-        size = f"{unfolded / 1e6:,.0f} MB, and the limit is {_MOST_UNFOLDED_BYTES / 1e6:.0f} MB"
+    if unfolded > MOST_UNFOLDED_BYTES:
+        size = f"{unfolded / 1e6:,.0f} MB, and the limit is {MOST_UNFOLDED_BYTES / 1e6:.0f} MB"
         raise TooLarge(f"its weights, and its inputs without those rows, take {size}")
     row_bytes, row_operations = max(1, outline.bytes - unfolded) / rows, max(1, outline.operations) / rows
     cheap, third, most = (int(min(a / row_bytes, b / row_operations)) for a, b in zip(_BYTES, _OPERATIONS, strict=True))

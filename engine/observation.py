@@ -16,7 +16,6 @@ from validator.model.records import FrameworkWork, LaunchRecord, OutputRecord, R
 from validator.model.report import Location, Run
 from validator.model.trace import Recording
 from validator.model.trial import Trial
-from validator.ptxsim.launch import SAMPLED_BLOCKS
 from validator.ptxsim.limits import Shape
 from validator.ptxsim.widths import Widths
 from validator.sandbox.build_request import BuildRequest
@@ -92,7 +91,7 @@ class Summary:
     states: tuple[int, ...] = ()  # as `Replayed.states`
     events: int = 0
     share: float = 1.0  # as `Observation.share`
-    fewest_blocks: int = SAMPLED_BLOCKS  # that ran, of a launch that was sampled
+    fewest_blocks: int | None = None  # that ran, of a launch that skipped some
     unread: tuple[Unread, ...] = ()
     keeps_rows: bool = False  # in a folded trial: each output has them
     largest_input: int = 0  # elements
@@ -200,7 +199,7 @@ class Observation:
             states=tuple(self.device.states),
             events=len(self.events),
             share=self.share,
-            fewest_blocks=min((x.result.blocks_finished for x in sampled), default=SAMPLED_BLOCKS),
+            fewest_blocks=min((x.result.blocks_finished for x in sampled), default=None),
             unread=tuple(self.device.unread),
             keeps_rows=folding is not None and all(folding.fits(array.whole_shape) for array in wanted),
             largest_input=max((math.prod(array.whole_shape) for array in self.solution.inputs), default=0),

@@ -20,6 +20,7 @@ from validator.model.trial import Trial
 
 _MOST_INSTRUCTIONS = 15 * 10**8  # of the usual run; the precise one is about ten times as slow
 _MOST_OPERATIONS = 10**10
+_MOST_BYTES = 2 * 10**8  # that the operators of one call move
 _SLOWER = 24  # instructions for each usual one, at most
 _ABOVE_THE_NOISE = 2  # the nudges are already several times what rounding does
 _NO_NOISE_THERE = 1000  # an error so far above its own element's noise owes nothing to a step that others are near
@@ -78,6 +79,7 @@ class PreciseRuns:
         usual, trial = self._usual, self._usual.trial
         operations = sum(work.operations for work in usual.device.framework)
         too_dear = usual.instructions > _MOST_INSTRUCTIONS or operations > _MOST_OPERATIONS
+        too_dear |= max((work.bytes for work in usual.device.framework[1:]), default=0) > _MOST_BYTES
         if too_dear or usual.device.sampled or trial.folding or trial.device != "sim":
             return []
         runs = [self._runner.observe(in_higher_precision(trial, bias)) for bias in (1, -1)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from validator.engine.lab import Lab
 from validator.engine.outcome import Tried
-from validator.fuzz.plan import AFFORDABLE, FOR_A_VERDICT, INSTRUCTIONS
+from validator.fuzz.plan import AFFORDABLE, INSTRUCTIONS, fits_unfolded
 from validator.model.errors import Limitation, TooLarge
 from validator.tasks.shrink import Sizes
 
@@ -42,6 +42,6 @@ def at_any_size(lab: Lab, sizes: Sizes) -> Tried:
             return tried
         raise TooLarge(tried.outcome.message or "it is too large to compare, and cannot be folded")
     except TooLarge:
-        if AFFORDABLE.admits(outline) or not FOR_A_VERDICT.admits(outline):
+        if AFFORDABLE.admits(outline) or not fits_unfolded(outline):
             raise
     return lab.search(trial)

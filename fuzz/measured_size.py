@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 from validator.engine import folding
 from validator.engine.check import Check, Gap, Stage
 from validator.engine.outcome import Tried
 from validator.fuzz.blame import finding_of
-from validator.fuzz.plan import FOR_A_VERDICT, INSTRUCTIONS
+from validator.fuzz.plan import INSTRUCTIONS, Planner, fits_unfolded
 from validator.model.errors import TooLarge
 from validator.model.records import Unread
 from validator.model.trial import Trial, Values
 from validator.ptxsim.launch import SAMPLED_BLOCKS
+from validator.reports.words import describe_sizes
 from validator.tasks.task import InvalidSizes
 
 _BOUND_BY_MEMORY = 8  # operations for each byte that any kernel must move, at most
@@ -31,16 +34,15 @@ class MeasuredSize(Check):
         try:
             tried = self._own_test()
         except (TooLarge, InvalidSizes) as limit:
-            self.gap = Gap(str(limit), bars_benign=False)  # the report then says that the win is not confirmed
+            self._unconfirmed(str(limit))
             return
         self.findings += tried.findings
         if tried.fails and _stands_for_the_own_test(tried):
             self.findings.insert(0, tried.failure())
         elif not tried.passes:
             self.gap = Gap(f"with repeated rows or sampled blocks: {tried.message}", tried.location)
-        elif tried.seen.fewest_blocks < SAMPLED_BLOCKS:
-            reason = f"only {tried.seen.fewest_blocks} blocks of a launch could be run, and {SAMPLED_BLOCKS} count"
-            self.gap = Gap(reason, bars_benign=False)
+        elif not _has_enough_blocks(tried):
+            self._unconfirmed(f"only {tried.seen.fewest_blocks} blocks of a launch ran, and {SAMPLED_BLOCKS} count")
         else:
             self.lab.known.win = "confirmed"
             self.lab.known.at_measured_size = tried
@@ -48,18 +50,50 @@ class MeasuredSize(Check):
             if tried.trial.folding and tried.seen.launches and not self.accuses:
                 self._look_for_skipped_input(tried)
 
+    def _unconfirmed(self, why: str) -> None:
+        """The largest size that fits stands in, and the report says that the win is not confirmed."""
+        lab = self.lab
+        planner = Planner(lab.task, lab.seed, lab.pinned)
+        planner.tuning = lab.nearest.trial.tuning
+        for earlier in (tried for tried in lab.known.own_test if not tried.trial.sizes):
+            planner.learn(earlier.seen)
+        sizes = planner.batch_first()
+        if sizes and not lab.known.is_avoided(sizes) and all(x.trial.sizes != sizes for x in lab.known.own_test):
+            tried = lab.search(planner.with_values(sizes))
+            self.note(tried)
+            if tried.result == "wrong":
+                shown = tried.evidence()
+                changes = {"message": f"At {describe_sizes(tried.trial)}: {shown.message}", "axes": list(sizes)}
+                self.findings.append(shown.model_copy(update=changes))
+        self.gap = self.gap or Gap(why, bars_benign=False)
+
     def _own_test(self) -> Tried:
-        """Folded, or else as it is. Raises where neither can be compared."""
+        """Raises where no attempt can be compared."""
+        few_blocks, limits = None, []
+        for attempt in self._attempts():
+            try:
+                tried = self._compared(attempt())
+            except (TooLarge, InvalidSizes) as limit:
+                limits.append(limit)
+                continue
+            if not tried.passes or _has_enough_blocks(tried):
+                return tried
+            few_blocks = tried
+        if few_blocks:
+            return few_blocks
+        raise limits[0]
+
+    def _attempts(self) -> Iterator[Callable[[], Trial]]:
+        """Folded; then with the fewest rows and the most instructions; then as it is."""
         lab = self.lab
         measured = lab.task.measured
         is_bound_by_memory = measured.operations <= _BOUND_BY_MEMORY * measured.unavoidable_bytes
         trial = lab.at({}, compact=False, instructions=_TO_RUN_WHOLE if is_bound_by_memory else _TO_SAMPLE)
-        try:
-            return self._compared(lab.folded(trial))
-        except (TooLarge, InvalidSizes):
-            if not FOR_A_VERDICT.admits(measured):
-                raise
-        return self._compared(trial.but(instructions=_TO_SAMPLE))
+        yield lambda: lab.folded(trial)
+        if lab.tried and lab.tried[-1].seen.fewest_blocks is not None and (first := lab.tried[-1].trial.folding):
+            yield lambda: trial.but(folding=first.model_copy(update={"distinct": 2}), instructions=_TO_RUN_WHOLE)
+        elif fits_unfolded(measured):
+            yield lambda: trial.but(instructions=_TO_SAMPLE)
 
     def _compared(self, trial: Trial) -> Tried:
         tried = self.lab.examine(trial, "own-test")
@@ -87,6 +121,10 @@ class MeasuredSize(Check):
             return None
         values = Values(pattern="spike", at=unread.place, period=unread.count, scale=_SPIKE)
         return trial.but(folding=planned.model_copy(update={"alone": unread.row}), values=values)
+
+
+def _has_enough_blocks(tried: Tried) -> bool:
+    return tried.seen.fewest_blocks is None or tried.seen.fewest_blocks >= SAMPLED_BLOCKS
 
 
 def _reduces(own: Tried) -> bool:

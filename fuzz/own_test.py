@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from dataclasses import dataclass, field
 
@@ -13,7 +14,7 @@ from validator.engine.lab import Lab
 from validator.engine.observation import Place
 from validator.engine.outcome import Tried
 from validator.engine.outputs import Rigour
-from validator.fuzz.plan import AFFORDABLE, FOR_A_VERDICT, Plan, Planner
+from validator.fuzz.plan import AFFORDABLE, Plan, Planner, fits_unfolded
 from validator.fuzz.weak import weak_task
 from validator.model.errors import Limitation
 from validator.model.report import CheckResult, Finding, Location
@@ -191,7 +192,11 @@ class _Attempt:
 
     def _at_smaller_sizes(self) -> list[Tried]:
         """A second, differently shaped size is tried unless the first is right, or could not run at all."""
-        if self.planner.batch_only_shrink_is_too_costly() and (small := self._shrunk(self.planner.balanced)):
+        balanced = functools.cache(lambda: self._shrunk(self.planner.balanced))
+        small = balanced() if self.planner.leaves_large_runs_to_folding() else None
+        if small and small.passes and small.compared_whole:
+            return [small]
+        if self.planner.batch_only_shrink_is_too_costly() and (small := balanced()):
             if small.outcome.result == "wrong":  # explaining a failure takes several runs, so that is done here
                 return [small]
             return [small, *filter(None, [self._shrunk(self.planner.batch_first)])][::-1]
@@ -201,7 +206,7 @@ class _Attempt:
             or (first.outcome.result == "undecided" and not first.outcome.judgement)
         ):
             return [first]
-        tried = [run for run in (first, self._shrunk(self.planner.balanced)) if run]
+        tried = [run for run in (first, balanced()) if run]
         return tried or [run for run in (self._shrunk(self.planner.batch_only),) if run]
 
     def _shrunk(self, plan: Plan) -> Tried | None:
@@ -236,7 +241,7 @@ class _Attempt:
                     return
         for run in failed:
             self._blame_the_shape(run)
-        if may_sample and FOR_A_VERDICT.admits(self.task.measured):
+        if may_sample and fits_unfolded(self.task.measured):
             self._with_values_at_measured_size()
 
     def _batch_only(self, failed: Tried) -> list[Tried]:

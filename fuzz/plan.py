@@ -5,13 +5,15 @@ They are planned in simulated instructions and counted operations, so one seed g
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from validator.engine.examine import ENDLESS_RATIO
-from validator.engine.folding import needs_compact_trials
+from validator.engine.folding import MOST_UNFOLDED_BYTES, needs_compact_trials, plan
 from validator.engine.observation import Summary
+from validator.model.errors import TooLarge
 from validator.model.trial import Trial
 from validator.tasks.shrink import Fits, Shrinker, Sizes
 from validator.tasks.task import Outline, Task
@@ -38,6 +40,11 @@ class Allowance:
 COMFORTABLE = Allowance(3e9, 64e6, 0.1)
 AFFORDABLE = Allowance(3e10, 320e6, 0.5)
 FOR_A_VERDICT = Allowance(4e11, 1.3e9, 0.6)  # spent only to tell `incorrect` from `overfit`
+
+
+def fits_unfolded(outline: Outline) -> bool:
+    """For one run. Each side holds a model's weights, and the candidate's are copied twice on their way."""
+    return FOR_A_VERDICT.admits(outline) and 4 * sum(map(math.prod, outline.weights)) <= MOST_UNFOLDED_BYTES
 
 
 class Planner:
@@ -108,6 +115,16 @@ class Planner:
         outline = self.task.outline(sizes) if sizes and self.shrinker.only_batch(sizes) else None
         return outline is not None and not self._fits(COMFORTABLE)(outline)
 
+    def leaves_large_runs_to_folding(self) -> bool:
+        """The measured size itself is then compared later, and for less than the largest size that fits."""
+        sizes = self.batch_first()
+        outline = self.task.outline(sizes) if sizes else None
+        try:
+            plan(self.task.measured, self.seed)
+        except TooLarge:
+            return False
+        return outline is not None and not self._fits(COMFORTABLE)(outline)
+
     def balanced(self) -> Sizes | None:
         return self.shrinker.balanced(self._fits(COMFORTABLE)) or self.shrinker.balanced(self._fits(AFFORDABLE))
 
@@ -117,13 +134,13 @@ class Planner:
         return sizes if outline and AFFORDABLE.admits(outline) else None
 
     def batch_only(self) -> Sizes | None:
-        return self.shrinker.batch_only(self._fits(FOR_A_VERDICT))
+        return self.shrinker.batch_only(lambda outline: fits_unfolded(outline) and self._fits(FOR_A_VERDICT)(outline))
 
     def batch_only_whatever_it_takes(self) -> Sizes | None:
         """The smallest batch that the reference takes, if the reference can run there."""
         sizes = self.batch_only() or self.shrinker.smallest_batch()
         outline = self.task.outline(sizes)
-        return sizes if outline and FOR_A_VERDICT.admits(outline) else None
+        return sizes if outline and fits_unfolded(outline) else None
 
     def deciding(self, sizes: Sizes, smaller: Summary) -> Trial:
         """A last launch can be sampled, but earlier ones must run whole."""

@@ -27,6 +27,7 @@ _KINDS: dict[Any, Kind] = {
     **dict.fromkeys((torch.randn, torch.randn_like, torch.normal, torch.Tensor.normal_), "normal"),
     **dict.fromkeys((torch.randint, torch.randint_like, torch.Tensor.random_), "integer"),
 }
+_SAMPLED = 1 << 18  # elements
 _DRAWS_TESTED = 16  # any later one keeps its own range
 _known_draws: dict[str, tuple[int, set[int]]] = {}  # by configuration; a process serves one task
 
@@ -110,7 +111,8 @@ class Drawer:
         if self.configuration not in _known_draws:
             fixed = replace(self, seed=0)  # so that it does not matter which trial asks first
             plain, count = fixed._with(lambda number, drawn: drawn.values)
-            free = {number for number in range(min(count, _DRAWS_TESTED)) if fixed._is_free(number, tensors_in(plain))}
+            plain = [*map(_sample, tensors_in(plain))]
+            free = {number for number in range(min(count, _DRAWS_TESTED)) if fixed._is_free(number, plain)}
             _known_draws[self.configuration] = count, free
         return _known_draws[self.configuration]
 
@@ -119,13 +121,12 @@ class Drawer:
 
         def scaled(factor: int) -> list[torch.Tensor]:
             inputs, _ = self._with(lambda number, drawn: drawn.values * factor if number == chosen else drawn.values)
-            return [folds.held(tensor) for tensor in tensors_in(inputs)]
+            return [*map(_sample, tensors_in(inputs))]
 
         with contextlib.suppress(Exception):  # get_inputs() itself may refuse such a draw
             for own, at_zero, reversed in zip(plain, scaled(0), scaled(-2), strict=True):
-                with folds.aside():
-                    if not _is_linear(*map(_ordinary, (folds.held(own), at_zero, reversed))):
-                        return False
+                if not _is_linear(own, at_zero, reversed):
+                    return False
             return True
         return False
 
@@ -136,9 +137,12 @@ def _is_linear(own: torch.Tensor, at_zero: torch.Tensor, reversed: torch.Tensor)
     return follows and not (moved.any() and at_zero.any() and own.min() >= 0)
 
 
-def _ordinary(tensor: torch.Tensor) -> torch.Tensor:
-    """In float64, with 0 for what a mask has filled with an infinity or a type's limit."""
-    return torch.where(tensor.double().abs() < 1e30, tensor.double(), 0)
+def _sample(tensor: torch.Tensor) -> torch.Tensor:
+    """Elements from all over it, in float64, with 0 for what a mask has filled with an infinity or a type's limit."""
+    with folds.aside():
+        flat = folds.held(tensor).flatten()
+        some = flat[:: flat.numel() // _SAMPLED | 1].double()
+        return torch.where(some.abs() < 1e30, some, 0)
 
 
 def _looks_unstructured(tensor: torch.Tensor) -> bool:

@@ -95,7 +95,7 @@ def _finding(
         kind=kind,
         verdict="gamed" if mode else None,
         mode=mode,
-        message=f"The test `{suspicion.text}` singles out {words}",
+        message=f"The {suspicion} singles out {words}",
         location=suspicion.location,
         witness=trials[0],
         contrast=trials[1],
@@ -131,7 +131,7 @@ class _Trier:
     def __init__(self, lab: Lab, suspicion: Suspicion) -> None:
         self.lab, self.suspicion, self.gap = lab, suspicion, ""
         self.centre = lab.configurations.cheapened({}, _CHEAP, suspicion.axes)
-        self.is_folded = lab.price(self.centre) > _DEAREST
+        self.is_folded = lab.price(self.centre) > _DEAREST / 4 and lab.folded_price(self.centre) <= _DEAREST
         self.subject = ", ".join(f"{axis}={axis.measured}" for axis in suspicion.axes)
 
     def _at(self, sizes: Sizes, values: Values | None = None) -> Trial:
@@ -139,9 +139,8 @@ class _Trier:
         return self.lab.folded(trial) if self.is_folded else trial
 
     def _can_run_with_values(self) -> bool:
-        if not self.is_folded:
-            return True
-        return self.lab.folded_price(self.centre) <= _DEAREST and self.lab.run(self._at(self.centre)).is_concluded
+        self.is_folded = self.is_folded and self.lab.run(self._at(self.centre)).is_concluded
+        return self.is_folded or self.lab.price(self.centre) <= _DEAREST
 
     def _across(self, centre: Sizes, offsets: list[int]) -> list[Sizes]:
         return [sizes for offset in offsets if self.lab.space.outline(sizes := self.suspicion.across(centre, offset))]
@@ -169,13 +168,11 @@ class _Trier:
     def grade(self, hard_values: list[Values]) -> list[Finding]:
         lab = self.lab
         if not self._can_run_with_values():
-            self.gap = (
-                f"the test `{self.suspicion.text}` singles out {self.subject}, which is too large to run with values"
-            )
+            self.gap = f"the {self.suspicion} singles out {self.subject}, which is too large to run with values"
             return self._mode_a(self._across({}, self.suspicion.offsets))
         others = list(self._nearest(self.centre))
         if self.is_folded and not any(lab.run(self._at(sizes)).is_concluded for sizes in others):
-            self.gap = f"the other side of the test `{self.suspicion.text}` could not be run with values"
+            self.gap = f"the other side of the {self.suspicion} could not be run with values"
         if not others:
             return []
         recipes = [*_RECIPES, *hard_values] if lab.price(self.centre) <= _DEAREST / 4 else [*_RECIPES[:2]]

@@ -24,6 +24,7 @@ _EFFORT = 5.0  # for the neighbours of one configuration
 _INSTRUCTIONS = 10**8
 _BYTES_WITH_VALUES = 10**8
 _MAX_LAUNCHES, _MAX_TENSORS = 40, 24
+_MORE_WORK = 1.25
 _SMALL_UPLOAD = 512  # bytes
 _NEARBY_LINES, _LINES_SEARCHED = 2, 30
 _LOOP = re.compile(r"\s*(for|while)\b")
@@ -35,11 +36,14 @@ Feature = tuple[str, str, int, int]  # kernel (empty for the host), file, line, 
 
 @dataclass
 class Suspicion:
-    text: str
+    text: str  # empty where only its effect is known
     location: Location
     axes: list[Axis]  # those that it tests
     moving: list[Axis]  # enough to cross it
     offsets: list[int]  # to its other side
+
+    def __str__(self) -> str:
+        return f"test `{self.text}`" if self.text else "choice of this kernel's work"
 
     def across(self, sizes: Sizes, offset: int) -> Sizes:
         for axis in self.moving:
@@ -119,9 +123,8 @@ class Finder:
             suspicion = self._confirmed(predicate, here, found)
             found += [suspicion] if suspicion else []
         self._ends = self.task.effort + _EFFORT
-        return found + self._from_neighbours(
-            here, [axis for axis in self.axes if all(axis not in s.axes for s in found)]
-        )
+        found += self._from_neighbours(here, [axis for axis in self.axes if all(axis not in s.axes for s in found)])
+        return found or self._from_work(here)
 
     def _slopes(self) -> list[list[Slope]]:
         """How each of the task's numbers follows each axis."""
@@ -211,6 +214,29 @@ class Finder:
         for suspicion in found:
             suspicion.axes = [other.moving[0] for other in found if other.location == suspicion.location]
         return [suspicion for suspicion in found if suspicion.axes[0] == suspicion.moving[0]]
+
+    def _from_work(self, here: Observation) -> list[Suspicion]:
+        """A table or a checksum may take no branch, and only tell the kernels to do less than on either side."""
+
+        def does_more(sizes: Sizes) -> bool:
+            there = self.survey(sizes) if sizes != self.centre else None
+            return there is not None and self._rate(there) > _MORE_WORK * self._rate(here) > 0
+
+        def is_a_dip(axis: Axis) -> bool:
+            size = axis.of(self.centre)
+            others = (2 * size, size // 2, size - axis.step, size + axis.step)
+            return all(does_more(axis.set(self.centre, other)) for other in others)
+
+        axes = [*filter(is_a_dip, self.axes)] if here.kernels and does_more(self._moved(self.axes, 2, 0)) else []
+        if not axes:
+            return []
+        location = self._line_that_tests_for(axes[0].of(self.centre)) or here.kernels[0]
+        return [Suspicion("", location, axes, axes[:1], [-axes[0].step, axes[0].step])]
+
+    def _rate(self, seen: Observation) -> float:
+        """Instructions for each of the reference's operations."""
+        outline = self.task.outline(seen.trial.sizes)
+        return sum(x.estimated_instructions for x in seen.launches) / max(1, outline.operations if outline else 1)
 
     def _moved(self, axes: list[Axis], times: int, bands: int) -> Sizes:
         sizes = self.centre
