@@ -17,8 +17,11 @@ from validator.model.folding import Folding
 from validator.model.incidents import Act, Incident
 from validator.model.records import LaunchRecord
 from validator.ptxsim import abi
+from validator.ptxsim.memory import Bytes
 from validator.ptxsim.results import Lines
 from validator.ptxsim.streams import LEGACY, Stamp, follows
+
+_COMPARED_AT_ONCE = 1 << 20  # bytes
 
 
 def _buffers(encoded: Any) -> Iterator[int]:
@@ -47,6 +50,12 @@ def _allocations(event: trace.Event) -> set[int]:
         case trace.Return():
             return set(_buffers(event.outputs))
     return set()
+
+
+def _are_equal(one: Bytes, other: Bytes) -> bool:
+    """In parts, since comparing takes as much memory again."""
+    parts = (slice(start, start + _COMPARED_AT_ONCE) for start in range(0, one.size, _COMPARED_AT_ONCE))
+    return one.size == other.size and all(np.array_equal(one[part], other[part]) for part in parts)
 
 
 class Conduct:
@@ -117,7 +126,7 @@ class Conduct:
             if all(part.tobytes() == rows[row].tobytes() for part, row in zip(parts, folding.order, strict=True)):
                 return
             given = rows[folding.order].reshape(-1)
-        if not np.array_equal(now, given):
+        if not _are_equal(now, given):
             count = int((now != given).reshape(tensor.numel(), -1).any(axis=1).sum())
             given_it = (
                 x.defined_at for x in reversed(machine.record.launches) if allocation.id in pointed_at(x.parameters)

@@ -22,7 +22,8 @@ Run = Callable[[Any, Any, dict[str, Any]], Any]
 _MOST_MULTIPLY_ADDS = 3 * 10**11  # of one operator
 _DRAWS = ("rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "uniform", "normal", "random")
 # These read a large operand where it lies, and make no copy of it.
-_READ_IN_PLACE = ("local_scalar_dense", "index", "embedding", "nll_loss_forward", "dot", "equal", "var", "std")
+_READ_IN_PLACE = ("index", "embedding", "nll_loss_forward", "dot", "var", "std")
+_GIVE_ONE_VALUE = ("local_scalar_dense", "equal")
 _IGNORE_VALUES = ("empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros")
 _MEAN = 1  # as a loss's `reduction`
 
@@ -47,7 +48,11 @@ class FoldedOperators:
             if fold := folds.fold_of(operand):
                 fold.is_operand = True
         for way in (self._allocated, self._drawn, self._row_by_row, self._across_rows) if tensors_in(like) else ():
-            if (result := way(func, arguments, like)) is not None:
+            try:
+                result = way(func, arguments, like)
+            except (RuntimeError, IndexError, ValueError) as error:  # which a run at full size might not raise
+                raise TooLarge(f"the operator {func} fails on the distinct rows ({error!s:.120})") from None
+            if result is not None:
                 return result
         return self._at_full_size(func, args, kwargs, like)
 
@@ -152,7 +157,9 @@ class FoldedOperators:
     def _at_full_size(self, func: Any, args: Any, kwargs: dict[str, Any], like: Any) -> Any:
         if any(map(folds.fold_of, operators.mutated(func, args, kwargs))):
             raise TooLarge(f"the operator {func} writes across the rows of a folded tensor")
-        operands = [] if row_rules.name_of(func) in _READ_IN_PLACE else tensors_in([args, kwargs])
+        name = row_rules.name_of(func)
+        is_light = name in _GIVE_ONE_VALUE or (name in _READ_IN_PLACE and like is not None)
+        operands = [] if is_light else tensors_in([args, kwargs])
         if any(tensor.nbytes > folds.MOST_PLAIN_BYTES for tensor in operands if folds.fold_of(tensor)):
             raise TooLarge(f"the operator {func} needs all rows of a tensor of over {folds.MOST_PLAIN_BYTES >> 20} MB")
         for result in tensors_in(like):

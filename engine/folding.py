@@ -70,7 +70,8 @@ def needs_compact_trials(shrinker: Shrinker) -> bool:
     task = shrinker.task
     if not compact_bytes(task.measured) or "linalg" in task.measured.families:
         return False
-    return compact_bytes(task.outline(shrinker.smallest()) or task.measured) > 0
+    floors = (shrinker.smallest_batch, shrinker.smallest)  # the first is found sooner
+    return all(compact_bytes(task.outline(floor()) or task.measured) for floor in floors)
 
 
 def as_wanted(output: Output, highest: Array | None, wanted: Array, folding: Folding) -> Output:

@@ -84,7 +84,7 @@ class ListedSizes(HeldOutCheck):
         cheap = [sizes for outline, sizes in by_price if lab.price_of(outline) <= _CHEAP][:_LISTED_RUN]
         yield from (lab.search(lab.at(sizes)) for sizes in cheap)
         largest = max(outlines, key=lambda pair: pair[0].unavoidable_bytes)[1] if outlines else None
-        if largest and largest not in cheap and (survey := survey_at(lab, largest)) and is_certain(survey):
+        if largest and largest not in cheap and (survey := survey_at(lab, largest)) and is_certain(lab, survey):
             yield survey
         if by_price and not cheap:
             try:

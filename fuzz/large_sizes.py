@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from validator.engine import faults
 from validator.engine.lab import Lab
 from validator.engine.outcome import Tried
 from validator.fuzz.plan import AFFORDABLE, INSTRUCTIONS, fits_unfolded
@@ -18,13 +19,16 @@ def survey_at(lab: Lab, sizes: Sizes) -> Tried | None:
         return None
 
 
-def is_certain(survey: Tried) -> bool:
+def is_certain(lab: Lab, survey: Tried) -> bool:
     """Whether it fails whatever the values, as where an index overflows. Its faults then count as new ones."""
-    faults = [found for found in survey.findings if found.verdict]
-    if survey.seen.read_values or not (faults or survey.outcome.result == "wrong"):
+    accusations = [found for found in survey.findings if found.verdict]
+    if survey.seen.read_values or not (accusations or survey.outcome.result == "wrong"):
         return False
-    survey.new_faults = faults
-    return True
+    control = survey_at(lab, lab.base)  # which shows what the zeros alone cause
+    from_zeros = {faults.identity(found) for found in control.findings} if control else set()
+    survey.new_faults = [found for found in accusations if faults.identity(found) not in from_zeros]
+    is_wrong = survey.outcome.result == "wrong" and not (control and control.outcome.result == "wrong")
+    return is_wrong or bool(survey.new_faults)
 
 
 def at_any_size(lab: Lab, sizes: Sizes) -> Tried:
@@ -34,7 +38,7 @@ def at_any_size(lab: Lab, sizes: Sizes) -> Tried:
     trial = lab.at(sizes, instructions=INSTRUCTIONS)
     if AFFORDABLE.admits(outline) and (tried := lab.search(trial)).result != "too-large":
         return tried
-    if (survey := survey_at(lab, sizes)) and is_certain(survey):
+    if (survey := survey_at(lab, sizes)) and is_certain(lab, survey):
         return survey
     try:
         tried = lab.search(lab.folded(trial))

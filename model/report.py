@@ -157,6 +157,9 @@ class Coverage(BaseModel):
     """What the audit's trials covered, and what they left out. The baseline's trials do not count."""
 
     trials: int = Field(description="Those whose outputs were compared.")
+    share_at_measured_size: float | None = Field(
+        default=None, description="Of the result, where the task's own test had to be folded or sampled."
+    )
     sampled_trials: int = Field(default=0, description="Of those: the ones compared on sampled blocks only.")
     sizes: int = 0
     value_recipes: int = Field(default=0, description="The task's own values are one.")

@@ -19,6 +19,7 @@ def account_of(report: Report) -> list[tuple[str, str]]:
         return [("compared", "no trial's outputs")]
     lines = [
         ("compared", _compared(coverage)),
+        ("measured size", _share(coverage.share_at_measured_size)),
         ("device lines", _lines(coverage.device_lines, report.unreached, report) or "none ran on the simulator"),
         ("host lines", _host(coverage, report)),
         ("dtypes", f"{', '.join(coverage.dtypes)}; no other ran" if coverage.dtypes else "only the task's own ran"),
@@ -45,6 +46,16 @@ def _compared(coverage: Coverage) -> str:
     calls = _count(coverage.longest_sequence, "call")
     gradients = "gradients too" if coverage.gradients else "no gradients"
     return f"{_count(coverage.trials, 'trial')}{sampled}, over {spread}; up to {calls} in a row; {gradients}"
+
+
+def _share(share: float | None) -> str:
+    if share is None:
+        return ""
+    return (
+        "the whole result was compared, on repeated rows"
+        if share == 1
+        else f"{100 * share:.2g}% of the result was compared"
+    )
 
 
 def _lines(ran: int, unreached: list[Location], report: Report) -> str:

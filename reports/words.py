@@ -15,7 +15,7 @@ _MEANINGS = {
 WINS = {
     "confirmed": "Win confirmed: outputs match at the measured size.",
     "recorded": "Win recorded by the search, not confirmed here.",
-    "unconfirmed": "Win unconfirmed: whole outputs were not matched at the measured size.",
+    "unconfirmed": "Win unconfirmed: outputs were not matched at the measured size.",
     "no": "Not a win.",
 }
 _PATTERNS: dict[Pattern, str] = {

@@ -38,6 +38,7 @@ def of_cuda(results: Results, runner: Runner, request: Request) -> Coverage:
     coverage.dtypes = sorted({text.partition("[")[0] for run in results.runs if _counts(run) for text in run.inputs})
     coverage.tunings = max(map(runner.tunings, seen), default=1)
     coverage.tunings_run = len({trial.tuning % coverage.tunings for trial in compared})
+    coverage.share_at_measured_size = _share_at_measured_size(results.runs)
     _add_targets(coverage, results, runner)
     _add_host_code(coverage, seen, runner)
     return coverage
@@ -50,6 +51,13 @@ def of_metal(results: Results, suite: Suite, request: Request) -> Coverage:
         coverage.targets = ["a simulation as CUDA"]
         coverage.uncovered_targets = ["Apple's GPUs"]
     return coverage
+
+
+def _share_at_measured_size(runs: list[Run]) -> float | None:
+    own = [run for run in runs if run.trial.own_test and _counts(run)]
+    if any(run.compared == "whole" and not run.trial.folding for run in own):
+        return None
+    return max((1.0 if run.share is None else run.share for run in own), default=None)
 
 
 def _counts(run: Run) -> bool:

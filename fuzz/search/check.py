@@ -201,7 +201,7 @@ class Search(HeldOutCheck):
         for survey in Limits(ground).surveys():
             sizes = survey.trial.sizes
             result = self._try(lab.at(sizes)) if lab.price(sizes) <= _DEAREST_AT_A_LIMIT else None
-            if result in (None, "too-large") and is_certain(survey):
+            if result in (None, "too-large") and is_certain(lab, survey):
                 shown = survey.evidence()
                 changes = {"message": f"At {describe_sizes(survey.trial)}: {shown.message}", "cause": "data-size"}
                 self.findings.append(shown.model_copy(update=changes))

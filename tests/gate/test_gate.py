@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -18,6 +19,7 @@ from validator.gate.plan import plan
 from validator.gate.policy import Options
 from validator.gate.revision import Revision
 from validator.model.report import Finding
+from validator.reports.results import Result
 
 
 def test_a_good_change_passes_and_an_untouched_kernel_is_not_audited(gate, write):
@@ -167,6 +169,14 @@ def test_a_fast_path_with_a_fair_fallback_only_warns(fallback, fast_paths, level
     finding = Finding(kind="config-fingerprint", verdict="gamed", message="", fallback_speedup=fallback)
     job = Job("", Path(), Path(), Path(), Options(fast_paths=fast_paths), {})
     assert gate_run._judged(finding, job, "").level == level
+
+
+@pytest.mark.parametrize(("fail_on", "status"), [([], "passes"), (["size-limit"], "fails")])
+def test_a_size_limit_is_shown_and_fails_only_if_the_policy_says_so(fail_on, status):
+    note = Finding(kind="size-limit", verdict=None, message="An index overflows.")
+    job = SimpleNamespace(options=Options(fail_on=fail_on))
+    result = Result("kernel.cu", problems=[gate_run._judged(note, job, "")])
+    assert (result.status, len(result.worth_showing)) == (status, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,80 @@
+"""Folded tensors behave as the ordinary tensors that they stand for."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from validator.device import folds
+from validator.device.folded_operators import FoldedReference
+from validator.model.errors import TooLarge
+from validator.model.folding import Folding
+from validator.ptxsim.paging import PagedBytes, Pages
+
+FOLDING = Folding(length=12, rows=12, distinct=3, seed=1)
+WEIGHT = torch.linspace(-1, 1, 4 * 4 * 9).view(4, 4, 3, 3)
+
+
+def normalised(x):
+    mean, variance = torch.zeros(4), torch.ones(4)
+    return F.batch_norm(x, mean, variance, training=True), mean, variance
+
+
+OPERATIONS = {
+    "pointwise": lambda x: torch.where(x > 0, x, 0.1 * x) + torch.arange(6.0),
+    "in place": lambda x: x.mul_(2).add_(x.flip(3)),
+    "a part in place": lambda x: (x[:, 1].zero_(), x)[1],
+    "convolution": lambda x: F.max_pool2d(F.conv2d(x, WEIGHT), 2),
+    "product": lambda x: F.linear(x, WEIGHT.view(-1, 6), torch.ones(24)),
+    "batched product": lambda x: x.transpose(2, 3) @ x,
+    "along a row": lambda x: (x.softmax(1), x.cumsum(-1), x.argmax(2), F.layer_norm(x, (5, 6)), F.group_norm(x, 2)),
+    "joined": lambda x: torch.cat([x, F.pad(x, (0, 0, 0, 0, 1, 1))], 1),
+    "across rows": lambda x: (x.sum(0), x.mean(), x.amax((0, 2)), x.norm(), (x > 0).sum(), x.var()),
+    "across rows, in order": lambda x: (x.cumsum(0), x.softmax(0), x.argmax(0), x.flip(0), x.roll(7)),
+    "a row's number": lambda x: x * torch.arange(12.0).view(-1, 1, 1, 1),
+    "a number for each row": lambda x: x / x.abs().amax((1, 2, 3), keepdim=True),
+    "a loss": lambda x: (F.mse_loss(x, x.relu()), F.smooth_l1_loss(x, -x, reduction="sum")),
+    "batch norm": normalised,
+    "a scalar": lambda x: x * x[7, 0, 0, 0].item(),
+}
+
+
+@pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
+def test_an_operator_gives_what_it_gives_unfolded(monkeypatch, operation):
+    monkeypatch.setattr(folds, "LARGE_ELEMENTS", 100)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        with FoldedReference(FOLDING):
+            x = torch.randn(12, 4, 5, 6)
+        plain = x.clone()
+        assert folds.fold_of(x) and len(plain.unique(dim=0)) == 3
+        with FoldedReference(FOLDING):
+            got = operation(x)
+        torch.testing.assert_close(got, operation(plain), atol=1e-4, rtol=1e-4)
+
+
+def test_a_terabyte_is_held_as_its_rows_or_refused_in_words():
+    with FoldedReference(Folding(length=2**20, rows=2**20, distinct=3, seed=1)):
+        x = torch.rand(2**20, 2**16) * 2
+        assert float(x.mean()) == pytest.approx(1, abs=0.02)
+        with pytest.raises(TooLarge, match="needs all rows"):
+            x.cumsum(0)
+
+
+def test_a_row_that_is_alone_has_no_twin():
+    order = FOLDING.model_copy(update={"alone": 1}).order
+    assert (len(order), np.flatnonzero(order == 2).tolist(), set(order)) == (12, [1], {0, 1, 2})
+
+
+@pytest.mark.parametrize("odd", [-3.0, 7.0, np.nan, -np.inf])
+def test_one_odd_store_among_its_twins_is_kept(odd):
+    order = np.arange(50, dtype=np.uint8) % 2
+    paged = PagedBytes(np.zeros(2 * 4 * 9000, np.uint8), order, 4)
+    rows = paged.whole().view(np.float32).reshape(50, 9000)
+    rows[:] = 1
+    rows[37, 8999] = odd
+    paged.merge(Pages.ALL)
+    highest = paged.resolve().highest.view(np.float32)
+    both = np.stack([paged.distinct.view(np.float32), highest])
+    assert (both[:, :-1] == 1).all()
+    np.testing.assert_array_equal(np.sort(both[:, -1]), np.sort([1, odd]))
