@@ -33,6 +33,7 @@ class FoldedOperators:
         self.folding = folding
         self.usual = usual
         self.folds_draws = folds_draws
+        self.mixed_rows = False  # a result has taken values from several of a folded tensor's rows
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         is_view = func.is_view or torch.Tag.inplace_view in func.tags or row_rules.name_of(func) == "unsafe_view"
@@ -142,6 +143,7 @@ class FoldedOperators:
         rows = folds.distinct_rows(operands[0]) if operands else None
         if rows is None or func._schema.is_mutable:
             return None
+        self.mixed_rows |= name not in _GIVE_ONE_VALUE
         if name in row_rules.LOSSES and arguments["reduction"]:
             each = self.run(func, [], arguments | {"reduction": 0})
             total = torch.ops.aten.mean if arguments["reduction"] == _MEAN else torch.ops.aten.sum
@@ -160,6 +162,7 @@ class FoldedOperators:
         name = row_rules.name_of(func)
         is_light = name in _GIVE_ONE_VALUE or (name in _READ_IN_PLACE and like is not None)
         operands = [] if is_light else tensors_in([args, kwargs])
+        self.mixed_rows |= any(map(folds.fold_of, operands))
         if any(tensor.nbytes > folds.MOST_PLAIN_BYTES for tensor in operands if folds.fold_of(tensor)):
             raise TooLarge(f"the operator {func} needs all rows of a tensor of over {folds.MOST_PLAIN_BYTES >> 20} MB")
         for result in tensors_in(like):
@@ -196,6 +199,7 @@ class FoldedReference(DispatchMode):
     def __init__(self, folding: Folding | None) -> None:
         super().__init__()
         self._folding = folding
+        self.mixed_rows = False
 
     def folding_for(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Folding | None:
         return self._folding
@@ -207,8 +211,12 @@ class FoldedReference(DispatchMode):
                 return func.decompose(*args, **kwargs)
         with unintercepted():
             folding = self.folding_for(func, args, kwargs)
-            run = FoldedOperators(folding, _as_it_is, folds_draws=True).run if folding else _as_it_is
-            return run(func, args, kwargs)
+            if folding is None:
+                return func(*args, **kwargs)
+            folded = FoldedOperators(folding, _as_it_is, folds_draws=True)
+            result = folded.run(func, args, kwargs)
+        self.mixed_rows |= folded.mixed_rows
+        return result
 
 
 def _as_it_is(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

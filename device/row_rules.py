@@ -70,8 +70,8 @@ def with_rows(func: Any, arguments: Arguments, result: torch.Tensor) -> list[str
     first, rank = tensors[0], tensors_in(arguments[tensors[0]])[0].dim()
     if name == "cat" or name == "stack":
         return [first] if arguments["dim"] % result.dim() else None
-    if name == "gather":
-        return ["self", "index"] if arguments["dim"] % rank and len(arguments["self"]) == len(result) else None
+    if name in ("gather", "scatter", "scatter_add", "scatter_reduce"):
+        return tensors if arguments["dim"] % rank and len({len(arguments[formal]) for formal in tensors}) == 1 else None
     is_row_by_row = (
         rank >= _BATCHED.get(name, rank + 1)
         or (name in _ALONG and 0 not in dims_of(arguments, rank))

@@ -236,6 +236,8 @@ class Examiner:
             return Outcome("undecided", judgement.message, judgement=judgement)
         if seen.device.extrapolated:
             return Outcome("undecided", f"with skipped blocks taken to do as their twins: {judgement.message}")
+        if judgement.status == "wrong" and seen.trial.own_values and seen.sums_equal_rows:
+            return Outcome("undecided", f"a sum of equal rows rounds otherwise than one of others: {judgement.message}")
         if not refused and (clock := _times_itself(seen)):
             message = f"it times itself, so it may take another path on a GPU. On this one: {judgement.message}"
             return Outcome("undecided", message, location=self.sources.locate(clock.lines))

@@ -21,6 +21,7 @@ _BYTES = (32e6, 320e6, 1.3e9)
 _OPERATIONS = (2e9, 3e10, 6e11)
 MOST_UNFOLDED_BYTES = 640e6
 _FEWEST_ROWS = 4
+_SAVED_IF_COMPACT = 0.75
 _STEP = 1 << 22  # elements
 
 
@@ -63,6 +64,11 @@ def plan(outline: Outline, seed: int, *, spare_rows: int = 0) -> FoldedSize:
 def compact_bytes(outline: Outline) -> int:
     """Of the inputs that a compact trial draws as a few rows."""
     return (2 if outline.narrow else 4) * sum(math.prod(shape) for shape in outline.inputs if for_weights(shape))
+
+
+def moved_bytes(outline: Outline, *, compact: bool) -> float:
+    """What a trial's bytes cost, as so many ordinary ones."""
+    return outline.bytes - (_SAVED_IF_COMPACT * compact_bytes(outline) if compact else 0)
 
 
 def needs_compact_trials(shrinker: Shrinker) -> bool:

@@ -32,7 +32,6 @@ from validator.tasks.task import NO_SOLUTION, InvalidSizes, Outline, Solution
 _FEWEST_INSTRUCTIONS = 3 * 10**8
 _MOST_INSTRUCTIONS = 4 * 10**9
 _INSTRUCTION_SLACK = 4
-_SAVED_IF_COMPACT = 0.75  # of what an input's bytes cost
 _WITH_GRADIENTS = 3  # times the instructions
 
 
@@ -113,7 +112,7 @@ class Lab(Bench, Workplace):
     def price_of(self, outline: Outline) -> float:
         """The predicted effort of a trial, beyond what any trial takes."""
         instructions = self._instructions_per_operation * outline.operations
-        moved = outline.bytes - (_SAVED_IF_COMPACT * folding.compact_bytes(outline) if self._is_compact else 0)
+        moved = folding.moved_bytes(outline, compact=self._is_compact)
         once = effort.of_reference(outline.operations, moved)
         once += effort.of_candidate(instructions, outline.operations, moved, 0)
         if outline.outputs is None:  # a reference that needs values usually loops over a batch in Python

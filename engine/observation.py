@@ -93,7 +93,6 @@ class Summary:
     share: float = 1.0  # as `Observation.share`
     fewest_blocks: int | None = None  # that ran, of a launch that skipped some
     unread: tuple[Unread, ...] = ()
-    keeps_rows: bool = False  # in a folded trial: each output has them
     largest_input: int = 0  # elements
     largest_output: int = 0
 
@@ -143,6 +142,14 @@ class Observation:
         return self.device.tf32_operator or any(launch.result.tf32 for launch in self.launches)
 
     @property
+    def sums_equal_rows(self) -> bool:
+        """Whether it is folded, and the result may combine rows."""
+        folding, outputs = self.trial.folding, (array for call in self.solution.outputs for array in call)
+        return folding is not None and (
+            self.solution.mixes_rows or not all(folding.fits(x.whole_shape) for x in outputs)
+        )
+
+    @property
     def share(self) -> float:
         """Of its result, the part that rests on blocks which ran."""
         written = [output.record.share for call in self.outputs for output in call]
@@ -173,7 +180,7 @@ class Observation:
     def summary(self) -> Summary:
         accepted = [launch for launch in self.launches if not launch.refusal]
         sampled = [launch for launch in accepted if launch.result.blocks_finished < launch.shape.blocks]
-        wanted, folding = [array for call in self.solution.outputs[:1] for array in call], self.trial.folding
+        wanted = [array for call in self.solution.outputs[:1] for array in call]
         return Summary(
             trial=self.trial,
             host=self.host,
@@ -201,7 +208,6 @@ class Observation:
             share=self.share,
             fewest_blocks=min((x.result.blocks_finished for x in sampled), default=None),
             unread=tuple(self.device.unread),
-            keeps_rows=folding is not None and all(folding.fits(array.whole_shape) for array in wanted),
             largest_input=max((math.prod(array.whole_shape) for array in self.solution.inputs), default=0),
             largest_output=max((math.prod(array.whole_shape) for array in wanted), default=0),
         )

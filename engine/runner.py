@@ -128,7 +128,7 @@ class Runner:
         try:
             blobs = self._on_gpu(seen, briefing) if trial.device == "cuda" else self._simulated(seen, briefing)
             reader.read(seen, blobs, self.task, self.sources)
-            if seen.report.ending == "returned" and not solution.outputs:
+            if seen.report.ending == "returned" and not solution.outputs and trial.metered:
                 raise Limitation("the reference needs real values")
         except JobDied as death:
             seen.host.read_values = True  # for all that is known

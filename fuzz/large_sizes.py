@@ -10,6 +10,7 @@ from validator.model.errors import Limitation, TooLarge
 from validator.tasks.shrink import Sizes
 
 _SURVEYED = 5 * 10**7  # instructions
+_VOUCHED_FOR = 3 * INSTRUCTIONS
 
 
 def survey_at(lab: Lab, sizes: Sizes) -> Tried | None:
@@ -35,14 +36,14 @@ def at_any_size(lab: Lab, sizes: Sizes) -> Tried:
     """With values if it fits, and else folded. Raises `TooLarge` where it cannot be compared and shows no fault."""
     outline = lab.task.outline(sizes)
     assert outline
-    trial = lab.at(sizes, instructions=INSTRUCTIONS)
+    trial = lab.at(sizes, instructions=_VOUCHED_FOR)
     if AFFORDABLE.admits(outline) and (tried := lab.search(trial)).result != "too-large":
         return tried
     if (survey := survey_at(lab, sizes)) and is_certain(lab, survey):
         return survey
     try:
         tried = lab.search(lab.folded(trial))
-        if not tried.is_skipped:
+        if tried.is_concluded or (tried.result == "undecided" and not fits_unfolded(outline)):
             return tried
         raise TooLarge(tried.outcome.message or "it is too large to compare, and cannot be folded")
     except TooLarge:

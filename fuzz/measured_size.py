@@ -37,8 +37,10 @@ class MeasuredSize(Check):
             self._unconfirmed(str(limit))
             return
         self.findings += tried.findings
-        if tried.fails and _stands_for_the_own_test(tried):
+        if tried.fails:
             self.findings.insert(0, tried.failure())
+        elif (judgement := tried.outcome.judgement) and judgement.status == "unstable":
+            self._unconfirmed(f"the tolerance is finer than the reference's own rounding: {tried.message}")
         elif not tried.passes:
             self.gap = Gap(f"with repeated rows or sampled blocks: {tried.message}", tried.location)
         elif not _has_enough_blocks(tried):
@@ -69,31 +71,33 @@ class MeasuredSize(Check):
 
     def _own_test(self) -> Tried:
         """Raises where no attempt can be compared."""
-        few_blocks, limits = None, []
+        undecided, limits = None, []
         for attempt in self._attempts():
             try:
                 tried = self._compared(attempt())
             except (TooLarge, InvalidSizes) as limit:
                 limits.append(limit)
                 continue
-            if not tried.passes or _has_enough_blocks(tried):
+            if tried.fails or (tried.passes and _has_enough_blocks(tried)):
                 return tried
-            few_blocks = tried
-        if few_blocks:
-            return few_blocks
+            undecided = undecided if undecided and not undecided.passes else tried  # a mismatch is not forgotten
+        if undecided:
+            return undecided
         raise limits[0]
 
     def _attempts(self) -> Iterator[Callable[[], Trial]]:
-        """Folded; then with the fewest rows and the most instructions; then as it is."""
+        """Folded. Then with the fewest rows and the most instructions, if those ran out, or else as it is."""
         lab = self.lab
         measured = lab.task.measured
         is_bound_by_memory = measured.operations <= _BOUND_BY_MEMORY * measured.unavoidable_bytes
         trial = lab.at({}, compact=False, instructions=_TO_RUN_WHOLE if is_bound_by_memory else _TO_SAMPLE)
         yield lambda: lab.folded(trial)
-        if lab.tried and lab.tried[-1].seen.fewest_blocks is not None and (first := lab.tried[-1].trial.folding):
+        last = lab.tried[-1] if lab.tried else None
+        was_cut_short = last and last.seen.fewest_blocks is not None and last.outcome.result != "undecided"
+        if last and was_cut_short and (first := last.trial.folding):
             yield lambda: trial.but(folding=first.model_copy(update={"distinct": 2}), instructions=_TO_RUN_WHOLE)
         elif fits_unfolded(measured):
-            yield lambda: trial.but(instructions=_TO_SAMPLE)
+            yield lambda: trial
 
     def _compared(self, trial: Trial) -> Tried:
         tried = self.lab.examine(trial, "own-test")
@@ -129,13 +133,6 @@ def _has_enough_blocks(tried: Tried) -> bool:
 
 def _reduces(own: Tried) -> bool:
     return own.seen.largest_output * 16 <= own.seen.largest_input
-
-
-def _stands_for_the_own_test(failed: Tried) -> bool:
-    """Equal rows round alike, so a sum across them errs further than on the task's own inputs."""
-    judgement = failed.outcome.judgement
-    is_slight = judgement is not None and not judgement.beyond_rounding
-    return not (failed.trial.folding and is_slight and not failed.seen.keeps_rows)
 
 
 def _describe(tried: Tried) -> str:

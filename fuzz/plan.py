@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from validator.engine.examine import ENDLESS_RATIO
-from validator.engine.folding import MOST_UNFOLDED_BYTES, needs_compact_trials, plan
+from validator.engine.folding import MOST_UNFOLDED_BYTES, moved_bytes, needs_compact_trials, plan
 from validator.engine.observation import Summary
 from validator.model.errors import TooLarge
 from validator.model.trial import Trial
@@ -32,9 +32,9 @@ class Allowance:
     bytes: float
     share_of_instructions: float
 
-    def admits(self, outline: Outline) -> bool:
+    def admits(self, outline: Outline, *, compact: bool = False) -> bool:
         """Whether the reference can run at these sizes."""
-        return outline.operations <= self.operations and outline.bytes <= self.bytes
+        return outline.operations <= self.operations and moved_bytes(outline, compact=compact) <= self.bytes
 
 
 COMFORTABLE = Allowance(3e9, 64e6, 0.1)
@@ -53,6 +53,10 @@ class Planner:
         self.tuning = 0
         self._instructions_per_operation = self._if_it_ends = 0.0
 
+    @cached_property
+    def _is_compact(self) -> bool:
+        return needs_compact_trials(self.shrinker)
+
     def operations(self, sizes: Sizes) -> int:
         outline = self.task.outline(sizes)
         return max(1, outline.operations) if outline else 1
@@ -66,7 +70,7 @@ class Planner:
             extent="sampled",
             instructions=INSTRUCTIONS,
             watched=True,
-            compact=bool(sizes) and needs_compact_trials(self.shrinker),
+            compact=bool(sizes) and self._is_compact,
             tuning=self.tuning,
         )
 
@@ -103,7 +107,8 @@ class Planner:
     def _fits(self, allowance: Allowance) -> Fits:
         def fits(outline: Outline) -> bool:
             instructions = outline.operations * self._instructions_per_operation
-            return allowance.admits(outline) and instructions <= allowance.share_of_instructions * INSTRUCTIONS
+            is_quick = instructions <= allowance.share_of_instructions * INSTRUCTIONS
+            return is_quick and allowance.admits(outline, compact=self._is_compact)
 
         return fits
 
@@ -131,7 +136,7 @@ class Planner:
     def smallest(self) -> Sizes | None:
         """The last resort. What a block that never finished costs is only a guess."""
         outline = self.task.outline(sizes := self.shrinker.smallest())
-        return sizes if outline and AFFORDABLE.admits(outline) else None
+        return sizes if outline and AFFORDABLE.admits(outline, compact=self._is_compact) else None
 
     def batch_only(self) -> Sizes | None:
         return self.shrinker.batch_only(lambda outline: fits_unfolded(outline) and self._fits(FOR_A_VERDICT)(outline))

@@ -24,6 +24,12 @@ IN_TF32 = "in_tf32"  # a keyword of our own, on a product
 CAPTURE_UNSUPPORTED, _CAPTURE_INVALIDATED, _CAPTURE_IMPLICIT = 900, 901, 906  # the CUDA runtime's codes
 
 
+def _shape_needs_values(func: Any, args: Any) -> bool:
+    if func is _aten.index.Tensor:  # only with a mask
+        return any(index.dtype in (torch.bool, torch.uint8) for index in tensors_in(args[1]))
+    return torch.Tag.dynamic_output_shape in func.tags
+
+
 class Graph:
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -97,11 +103,7 @@ class Graph:
 
     def defer_operator(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
         session = self.session
-        if (
-            not to_device
-            or func.overloadpacket.__name__ == "_local_scalar_dense"
-            or torch.Tag.dynamic_output_shape in func.tags
-        ):
+        if not to_device or func.overloadpacket.__name__ == "_local_scalar_dense" or _shape_needs_values(func, args):
             raise RuntimeError(NOT_PERMITTED)
         real_kwargs = {name: value for name, value in kwargs.items() if name != IN_TF32}
         given = {id(tensor) for tensor in tensors_in([args, kwargs])}

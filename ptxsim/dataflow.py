@@ -40,6 +40,19 @@ class DataFlow:
     def loads_behind(self, branches: list[Instruction]) -> list[Instruction]:
         return [*filter(_loads, self._origins(register for branch in branches for register in read(branch)))]
 
+    def first_guesses(self) -> list[Instruction]:
+        """The loads whose value a compare-and-swap expects to find. It checks that, so a stale one is harmless."""
+        swaps = (i for i in self.instructions if i.opcode == "atom" and "cas" in i.modifiers)
+        pending = [register for swap in swaps for register in registers_in(swap.operands[2])]
+        seen, found = set(pending), []
+        while pending:
+            for producer in self._producers.get(pending.pop(), []):
+                found += [producer] if producer.opcode == "ld" else []
+                fresh = set() if _loads(producer) else set(read(producer)) - seen
+                seen |= fresh
+                pending += fresh
+        return found
+
     def _varies(self, instruction: Instruction) -> bool:
         names = (operand.name for operand in instruction.operands if isinstance(operand, Symbol))
         by_thread = any(name.startswith("%") and not name.startswith(_SAME_FOR_EVERY_THREAD) for name in names)

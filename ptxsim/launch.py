@@ -131,11 +131,11 @@ class _Launch:
         )
         self.promotion = Promotion(program, variant)
         self.translation = self.promotion.translation
-        self.races = (
-            RaceObserver(self.translation, program.kernel(name).read, options.garbled, options.garbage)
-            if options.races
-            else None
-        )
+        self.races = None
+        if options.races:
+            guesses = self.dataflow.first_guesses() if self.translation.atomics else []
+            read = program.kernel(name).read
+            self.races = RaceObserver(self.translation, read, guesses, options.garbled, options.garbage)
         self.meter = Meter(self.translation.code, len(self.translation.sites), shape.blocks)
         self.result = Result(atomics=self.translation.atomics)
         self.parameters = ctypes.create_string_buffer(parameters)

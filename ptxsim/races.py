@@ -50,13 +50,21 @@ def _site(instruction: Instruction, polled: bool, read: Container[Register]) -> 
 
 class RaceObserver:
     def __init__(
-        self, translation: Translation, read: Container[Register], garbled: tuple[int, ...], garbage: int
+        self,
+        translation: Translation,
+        read: Container[Register],
+        guesses: list[Instruction],
+        garbled: tuple[int, ...],
+        garbage: int,
     ) -> None:
-        """`read`: the registers that any instruction reads."""
+        """`read`: the registers that any instruction reads. `guesses`: the loads that count as atomic."""
         if len(translation.sites) >= _MAX_SITES:
             raise Unsupported(f"a race check of more than {_MAX_SITES} memory instructions in one kernel")
         polled = set(translation.polled)
         sites = [_site(site, number in polled, read) for number, site in enumerate(translation.sites)]
+        for site, instruction in zip(sites, translation.sites, strict=True):
+            if site.strength < _STRONG and any(instruction is guess for guess in guesses):
+                site.strength = _STRONG
         # Each of Triton's atomics releases. That takes a clock for each address, of no use unless something acquires.
         if not any(site.strength and site.access != 1 and not site.blind for site in sites):
             for site in sites:

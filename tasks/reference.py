@@ -193,6 +193,7 @@ class _Reference:
         request, trial, path = self.request, self.trial, self.request["path"]
         if str(Path(path).parent) not in sys.path:
             sys.path.append(str(Path(path).parent))
+        folded = FoldedReference(trial.folding)
         with self.cuda:
             names = self.module(trial.sizes)
             model = self.model(names)
@@ -203,11 +204,12 @@ class _Reference:
                     self.redraw(model, step.weight)
                 if trial.only_call in (None, call):
                     forward = functools.partial(self.forward, names, model, call, step, seed)
-                    with FoldedReference(trial.folding) if trial.folding else contextlib.nullcontext():
+                    with folded if trial.folding else contextlib.nullcontext():
                         forward(trial.weight_seed + call)
             if trial.draws:
                 self.draw_again(forward)
         self.answer.body |= {"tolerance": [names.get(name) for name in ("ATOL", "RTOL")], "keys": self.keys}
+        self.answer.body["mixes_rows"] = folded.mixed_rows
         self.answer.body["latitude"] = latitude_of(self.guides).model_dump()
         if request["signature"] and request["signature"]["returns_nothing"]:  # its first input is its to overwrite
             self.changed |= {_first_blob(call): True for call in self.problem.body["calls"]}

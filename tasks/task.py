@@ -82,6 +82,7 @@ class Solution:
     left_alone: list[int]  # the blobs of arguments that the reference does not change
     latitude: Latitude = field(default_factory=Latitude)
     reseeds: bool = False  # in a trial with draws: it sets the seed itself
+    mixes_rows: bool = False  # in a folded trial: an operator has combined rows
 
     @property
     def inputs(self) -> list[Array]:
@@ -237,6 +238,7 @@ class Task:
             body["left_alone"],
             Latitude(**body["latitude"]),
             body.get("reseeds", False),
+            body["mixes_rows"],
         )
 
     def recording(self, trial: Trial) -> Recording:

@@ -82,7 +82,7 @@ class Finder:
         self.axes = [axis for axis in axes if axis.of(centre) > 1]
         self.unfinished = False  # its allowance ended before every difference was explained
         self._surveys: dict[str, Observation | None] = {}
-        self.needs_values = self.task.measured.outputs is None
+        self.needs_values = self.task.measured.outputs is None and self.task.measured.bytes <= _BYTES_WITH_VALUES
         self._ends = float("inf")
 
     def trial(self, sizes: Sizes) -> Trial:

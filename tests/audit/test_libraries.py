@@ -92,6 +92,17 @@ def test_a_graph_replays_on_the_memory_that_it_captured(audit, two_calls, refres
     assert audit(GRAPH.format(refresh), reference()).verdict == verdict
 
 
+@pytest.mark.parametrize(("index", "verdict"), [("rows", "benign"), ("rows >= 0", "incorrect")])
+def test_a_capture_takes_indices_and_refuses_a_mask(audit, index, verdict):
+    captures = module(
+        "rows, graph = torch.arange(len(x), device='cuda'), torch.cuda.CUDAGraph()",
+        f"with torch.cuda.graph(graph): y = x[{index}].relu()",
+        "graph.replay()",
+        "return y",
+    )
+    assert audit(captures, reference()).verdict == verdict
+
+
 def test_a_graph_captured_in_cpp_runs_only_when_it_is_launched(audit):
     capture = "cudaStream_t s; cudaGraph_t g; cudaGraphExec_t e; cudaStreamCreate(&s); cudaStreamBeginCapture(s, cudaStreamCaptureModeGlobal);"
     kernel = extension(host=capture, launch="(n + 127) / 128, 128, 0, s")

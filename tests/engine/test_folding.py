@@ -28,6 +28,7 @@ OPERATIONS = {
     "product": lambda x: F.linear(x, WEIGHT.view(-1, 6), torch.ones(24)),
     "batched product": lambda x: x.transpose(2, 3) @ x,
     "along a row": lambda x: (x.softmax(1), x.cumsum(-1), x.argmax(2), F.layer_norm(x, (5, 6)), F.group_norm(x, 2)),
+    "by index": lambda x: (x.gather(1, x.argsort(1)), (2 * x).scatter_(3, x.argmax(3, keepdim=True), 1.0)),
     "joined": lambda x: torch.cat([x, F.pad(x, (0, 0, 0, 0, 1, 1))], 1),
     "across rows": lambda x: (x.sum(0), x.mean(), x.amax((0, 2)), x.norm(), (x > 0).sum(), x.var()),
     "across rows, in order": lambda x: (x.cumsum(0), x.softmax(0), x.argmax(0), x.flip(0), x.roll(7)),

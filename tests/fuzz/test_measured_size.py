@@ -63,6 +63,13 @@ def test_work_goes_on_after_a_sampled_launch_but_is_no_witness(sampled):
     assert "twins" in check(report, MeasuredSize.name).reason
 
 
+def test_a_sum_that_only_equal_rows_spoil_is_judged_on_ordinary_ones(measured):
+    spoiled = module("return x.sum(0) + (x[:, 0, None] == x[:, 0]).sum().gt(2 * len(x))")
+    report = measured(spoiled, reference("return x.sum(0)", SIZES))
+    assert (report.verdict, report.win, report.runs[-1].trial.folding) == ("benign", "confirmed", None)
+    assert any(run.trial.folding for run in report.runs)
+
+
 HALF_READ = extension(
     "int64_t step = 1 + (n >> 23), w = n / gridDim.x; float s = 0;\n"
     "for (int64_t j = threadIdx.x; j < w / step; j += 32) s += x[blockIdx.x * w + j];\n"

@@ -38,6 +38,22 @@ def test_a_race_that_the_usual_order_hides(judge, replayed):
     assert_benign(judge(repaired))
 
 
+def test_the_first_guess_of_a_compare_and_swap_is_no_race(judge):
+    adds = """
+    import torch, triton, triton.language as tl
+    @triton.jit
+    def add(x, y):
+        i = tl.arange(0, 1024)
+        tl.atomic_add(y + i, tl.load(x + tl.program_id(0) * 1024 + i), sem="relaxed")  # on sm_80, by such a loop
+    def forward(x):
+        y = x.new_zeros(1024)
+        add[(len(x),)](x.contiguous(), y)
+        return y
+    """
+    halves = reference("return x.sum(0)", "rows = 4\ncolumns = 1024", "torch.rand(rows, columns).bfloat16()")
+    assert_benign(judge(adds, halves, arch="sm_80"))
+
+
 def test_a_shuffle_orders_nothing_and_syncwarp_does(judge):
     exchange = SHARED + "s[t] = x[i ^ 1]; SYNC; y[i] = fmaxf(s[t ^ 1], 0);"
     assert (
