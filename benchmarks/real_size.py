@@ -25,17 +25,8 @@ rows, columns = {rows}, 4096
 def reference(x): return x.softmax(1)
 def get_inputs(): return [torch.randn(rows, columns)]
 """
-_MATMUL = """
-import torch
-m, n, k = {rows}, 2048, 2048
-def reference(a, b): return a @ b
-def get_inputs(): return [torch.randn(m, k), torch.randn(k, n)]
-"""
-# Each with its rows, and the instructions that it may take.
-_TASKS = (
-    ("softmax, run whole", EXAMPLES / "softmax.cu", _SOFTMAX, 16_384, 100 * INSTRUCTIONS),
-    ("matmul, sampled", EXAMPLES / "kernels" / "split_k_matmul.cu", _MATMUL, 65_536, INSTRUCTIONS),
-)
+_ROWS = 16_384
+_ALLOWANCES = {"run whole": 100 * INSTRUCTIONS, "sampled": INSTRUCTIONS // 8}  # instructions
 
 
 def _family(process: str) -> Iterator[str]:
@@ -57,30 +48,30 @@ def measure(kernel: Path, reference: Path, instructions: int) -> tuple[float, in
 
     def watch() -> None:
         nonlocal peak
-        while not ended.wait(0.2):
+        while not ended.wait(0.05):
             with contextlib.suppress(OSError):  # a process has just ended
                 peak = max(peak, _held_bytes())
 
     with open_runner(kernel, reference, None, 3600, lambda message: None) as runner:
         planned = folding.plan(runner.task.measured, seed=1).folding
         trial = Trial(seed=1, extent="sampled", instructions=instructions, folding=planned)
-        runner.observe(trial.but(instructions=INSTRUCTIONS // 4))  # which builds it
+        runner.observe(trial.but(instructions=INSTRUCTIONS // 16))  # which builds it
         threading.Thread(target=watch).start()
         start = time.perf_counter()
         seen = runner.observe(trial)
         seconds = time.perf_counter() - start
         ended.set()
-    assert seen.report.ending == "returned", seen.report
+    assert seen.report.ending == "returned" and seen.instructions, (seen.report.message, seen.launches)
     return seconds, peak, seen.instructions
 
 
 def main() -> None:
-    for name, kernel, task, rows, instructions in _TASKS:
+    for name, instructions in _ALLOWANCES.items():
         runs = []
         for times in (1, 10):
             with tempfile.TemporaryDirectory() as folder:
-                (reference := Path(folder, "ref.py")).write_text(task.format(rows=times * rows))
-                runs.append(measure(kernel, reference, instructions))
+                (reference := Path(folder, "ref.py")).write_text(_SOFTMAX.format(rows=times * _ROWS))
+                runs.append(measure(EXAMPLES / "softmax.cu", reference, instructions))
         seconds, memory, work = (large / small for small, large in zip(*runs, strict=True))
         print(f"{name}: {work:.1f} times the instructions, {seconds:.1f} times the time, {memory:.2f} times the memory")
         print(f"    ({runs[1][0]:.1f} s and {runs[1][1] / 1e9:.1f} GB at ten times the size)")

@@ -17,6 +17,7 @@ from validator.device.plain import tensors_in
 from validator.device.row_rules import Arguments
 from validator.model.errors import Limitation, TooLarge
 from validator.model.folding import LARGE_ELEMENTS, Folding
+from validator.ptxsim.paging import pager
 
 Run = Callable[[Any, Any, dict[str, Any]], Any]
 _MOST_MULTIPLY_ADDS = 3 * 10**11  # of one operator
@@ -48,7 +49,8 @@ class FoldedOperators:
         for operand in tensors_in(arguments) if row_rules.name_of(func) not in _IGNORE_VALUES else ():
             if fold := folds.fold_of(operand):
                 fold.is_operand = True
-        for way in (self._allocated, self._drawn, self._row_by_row, self._across_rows) if tensors_in(like) else ():
+        ways = (self._allocated, self._drawn, self._row_by_row, self._instance_norm, self._across_rows)
+        for way in ways if tensors_in(like) else ():
             try:
                 result = way(func, arguments, like)
             except (RuntimeError, IndexError, ValueError) as error:  # which a run at full size might not raise
@@ -137,6 +139,17 @@ class FoldedOperators:
 
         return tree_map_only(torch.Tensor, unfolded, result)
 
+    def _instance_norm(self, func: Any, arguments: Arguments, like: Any) -> Any:
+        """torch runs it as a batch norm of one sample, whose channels are those of all rows."""
+        if row_rules.name_of(func) != "native_batch_norm" or len(arguments["input"]) != 1:
+            return None
+        rows = folds.distinct_rows(arguments["input"][0])
+        affine = {name: self._rows_of(arguments[name]) for name in ("weight", "bias") if arguments[name] is not None}
+        if rows is None or arguments["running_mean"] is not None or any(x is None for x in affine.values()):
+            return None
+        result, *statistics = self._call(func, arguments | affine | {"input": rows[None]})
+        return folds.unfolded(result[0], like[0][0], self.folding)[None], *self._unfolded(statistics, like[1:])
+
     def _across_rows(self, func: Any, arguments: Arguments, like: Any) -> Any:
         name = row_rules.name_of(func)
         operands = tensors_in(arguments)
@@ -171,6 +184,8 @@ class FoldedOperators:
         if like is not None:
             _require_affordable(func, args, kwargs)
         result = self.usual(func, args, kwargs)
+        if pager().has_lost_pages:
+            raise TooLarge(f"the operator {func} works on more folded memory at once than can be held")
         for tensor in tensors_in(result):
             folds.keep_count(tensor)
         return result
@@ -198,6 +213,7 @@ class FoldedReference(DispatchMode):
 
     def __init__(self, folding: Folding | None) -> None:
         super().__init__()
+        pager().has_lost_pages = 0
         self._folding = folding
         self.mixed_rows = False
 

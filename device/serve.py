@@ -15,6 +15,7 @@ from validator.model.trial import Trial
 from validator.sandbox.wire import Channel, Message
 
 _TRIALS_PER_COLLECTION = 16
+_BYTES_WORTH_A_COLLECTION = 32 << 20
 
 
 def serve(channel: Channel) -> None:
@@ -53,8 +54,11 @@ class _Device:
         return reply
 
     def _forget(self) -> None:
+        """A trial's objects refer to each other, so only a collection frees its tensors."""
+        assert self._replay
+        held = sum(allocation.data.size for allocation in self._replay.machine.memory.allocations.values())
         self._replay = None
         self._trials += 1
-        if self._trials % _TRIALS_PER_COLLECTION == 1:
+        if self._trials % _TRIALS_PER_COLLECTION == 1 or held > _BYTES_WORTH_A_COLLECTION:
             gc.collect()
             gc.freeze()  # what is left is parsed modules, which every later collection would walk again

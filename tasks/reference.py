@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import hashlib
 import inspect
 import random
@@ -64,6 +65,8 @@ def serve(channel: Channel) -> None:
             ours = isinstance(error, Limitation) or lacks_resources(error)
             replies = [Message({"error": text, "line": line, "limitation": ours})]
         del message
+        if request["trial"]["folding"] or request["trial"]["compact"]:
+            gc.collect()  # large tensors may hang on cycles
         while replies:  # nothing large stays behind
             channel.send(replies.pop(0))
 

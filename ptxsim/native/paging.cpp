@@ -14,6 +14,7 @@ namespace {
 constexpr u64 PAGE = 1 << 16;
 constexpr u64 MOST_CLEAN = 8192, MOST_DIRTY = 6144;  // pages
 constexpr int POPULATE = 23;                         // MADV_POPULATE_WRITE, which older headers lack
+constexpr int UNRESERVED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 enum State : u8 { HELD = 1, DIRTY = 2, TOUCHED = 4, WRITTEN = 8 };
 
@@ -52,13 +53,15 @@ void each_part(const Paged& p, u64 page, Visit visit) {
     }
 }
 
+// A new mapping merges with its neighbours. One that was only emptied may not, and a process may have 65,530 of them.
+void renew(u8* start, u64 bytes, int rights) { mmap(start, bytes, rights, UNRESERVED | MAP_FIXED, -1, 0); }
+
 void drop(Paged& p, u64 page) {
     if (p.states[page] & DIRTY) {
         --pager.dirty;
         madvise(p.shadow + page * PAGE, PAGE, MADV_DONTNEED);
     }
-    mprotect(p.data + page * PAGE, PAGE, PROT_NONE);
-    madvise(p.data + page * PAGE, PAGE, MADV_DONTNEED);
+    renew(p.data + page * PAGE, PAGE, PROT_NONE);
     p.states[page] &= ~(HELD | DIRTY);
 }
 
@@ -78,13 +81,11 @@ bool is_a_write(void* context) {
 
 void touch(Paged& p, u64 page, bool writes) {
     u8 *start = p.data + page * PAGE, &state = p.states[page];
-    if (!pager.faults_left) {  // it goes round more pages than can be held, so let it end quickly on zeros
-        pager.has_lost_pages = 1;
-        mprotect(p.data, p.size, PROT_READ | PROT_WRITE);
-        return;
+    if (!pager.faults_left || mprotect(start, PAGE, PROT_READ | PROT_WRITE)) {
+        pager.has_lost_pages = 1;  // it goes round more pages than can be held, so let it end quickly on zeros
+        return renew(p.data, p.size, PROT_READ | PROT_WRITE);
     }
     --pager.faults_left;
-    mprotect(start, PAGE, PROT_READ | PROT_WRITE);
     writes |= state & HELD;
     if (!(state & HELD)) {
         madvise(start, PAGE, POPULATE);
@@ -156,7 +157,7 @@ void merge_page(Paged& p, u64 page, bool only_stored) {
 extern "C" Pager* ptx_pager() { return &pager; }
 
 extern "C" u32 ptx_paged_open(Paged* p) {
-    void* data = mmap(nullptr, (p->size + PAGE - 1) / PAGE * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* data = mmap(nullptr, (p->size + PAGE - 1) / PAGE * PAGE, PROT_NONE, UNRESERVED, -1, 0);
     if (data == MAP_FAILED) return 0;
     p->data = static_cast<u8*>(data);
     struct sigaction ours = {}, before;
@@ -177,8 +178,7 @@ extern "C" void ptx_paged_forget(Paged* p) {
     }
     for (Page& page : clean)
         if (page.owner == p) page.owner = nullptr;
-    mprotect(p->data, pages * PAGE, PROT_NONE);
-    madvise(p->data, pages * PAGE, MADV_DONTNEED);
+    renew(p->data, pages * PAGE, PROT_NONE);
     madvise(p->shadow, pages * PAGE, MADV_DONTNEED);
 }
 

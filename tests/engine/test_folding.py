@@ -1,5 +1,7 @@
 """Folded tensors behave as the ordinary tensors that they stand for."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from validator.device import folds
 from validator.device.folded_operators import FoldedReference
 from validator.model.errors import TooLarge
 from validator.model.folding import Folding
-from validator.ptxsim.paging import PagedBytes, Pages
+from validator.ptxsim.paging import PAGE, PagedBytes, Pages
 
 FOLDING = Folding(length=12, rows=12, distinct=3, seed=1)
 WEIGHT = torch.linspace(-1, 1, 4 * 4 * 9).view(4, 4, 3, 3)
@@ -36,6 +38,7 @@ OPERATIONS = {
     "a number for each row": lambda x: x / x.abs().amax((1, 2, 3), keepdim=True),
     "a loss": lambda x: (F.mse_loss(x, x.relu()), F.smooth_l1_loss(x, -x, reduction="sum")),
     "batch norm": normalised,
+    "instance norm": lambda x: F.instance_norm(x, weight=torch.arange(4.0), bias=torch.ones(4)),
     "a scalar": lambda x: x * x[7, 0, 0, 0].item(),
 }
 
@@ -60,6 +63,12 @@ def test_a_terabyte_is_held_as_its_rows_or_refused_in_words():
         assert float(x.mean()) == pytest.approx(1, abs=0.02)
         with pytest.raises(TooLarge, match="needs all rows"):
             x.cumsum(0)
+
+
+def test_pages_that_are_touched_out_of_order_use_up_no_mappings():
+    paged = PagedBytes(np.ones(2 * PAGE, np.uint8), np.arange(40_000).astype(np.uint8) % 2, 1)
+    assert paged.whole()[:: 2 * PAGE].all()
+    assert len(Path("/proc/self/maps").read_text().splitlines()) < 25_000
 
 
 def test_a_row_that_is_alone_has_no_twin():
