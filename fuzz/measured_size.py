@@ -13,7 +13,7 @@ from validator.model.errors import TooLarge
 from validator.model.records import Unread
 from validator.model.trial import Trial, Values
 from validator.ptxsim.launch import SAMPLED_BLOCKS
-from validator.reports.words import describe_sizes
+from validator.reports.words import describe_sizes, describe_values
 from validator.tasks.task import InvalidSizes
 
 _BOUND_BY_MEMORY = 8  # operations for each byte that any kernel must move, at most
@@ -110,19 +110,18 @@ class MeasuredSize(Check):
         trials = [self._with_a_spike(own.trial, unread) for unread in own.seen.unread[:1]]
         if _reduces(own):
             trials.append(own.trial.but(values=_UNEVEN))
-        for trial in filter(None, trials):
+        for trial in trials:
             tried = self.lab.search(trial)
             if tried.result == "wrong":
                 self.findings.append(finding_of(tried, "values"))
                 return
             self.note(tried)
+            if tried.result == "too-large":
+                self.gap = Gap(f"the trial on {describe_values(trial)} is too large to compare")
 
-    def _with_a_spike(self, trial: Trial, unread: Unread) -> Trial | None:
-        """In elements that no kernel has read."""
-        try:
-            planned = folding.plan(self.lab.task.measured, self.lab.seed, spare_rows=1).folding
-        except TooLarge:
-            return None
+    def _with_a_spike(self, trial: Trial, unread: Unread) -> Trial:
+        """In elements that no kernel has read. Raises `TooLarge` where a further row does not fit."""
+        planned = folding.plan(self.lab.task.measured, self.lab.seed, spare_rows=1).folding
         values = Values(pattern="spike", at=unread.place, period=unread.count, scale=_SPIKE)
         return trial.but(folding=planned.model_copy(update={"alone": unread.row}), values=values)
 
