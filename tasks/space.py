@@ -149,7 +149,8 @@ class Space:
             return None
         # A squeeze() that meets a new side of 1 makes it another operation.
         same_ranks = [*map(len, outline.outputs or [])] == [*map(len, measured.outputs or [])]
-        is_declared = not self.enlarged(sizes) or _largest(measured) >= _INDEX_LIMIT
+        grows_in_a_range = any(axis.of(sizes) > axis.measured for axis in self.axes) and not self.enlarged(sizes)
+        is_declared = grows_in_a_range or _largest(measured) >= _INDEX_LIMIT
         return outline if same_ranks and (_largest(outline) < _INDEX_LIMIT or is_declared) else None
 
     def long_ones(self, shapes: list[Sizes], price: Callable[[Sizes], float]) -> list[Sizes]:
