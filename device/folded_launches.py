@@ -32,7 +32,7 @@ class FoldedLaunches:
     def __init__(self, folding: Folding, memory: Memory) -> None:
         self.folding = folding
         self.memory = memory
-        self.stores: dict[int, Stores] = {}  # by allocation: those of the last launch, and any whose twins differ
+        self.stores: dict[int, Stores] = {}  # by allocation: those of the last launch
         self._live: dict[int, Fold] = {}
         self._is_whole = True
         self._merged_partly = False

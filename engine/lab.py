@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import math
 from functools import cached_property
@@ -135,19 +134,22 @@ class Lab(Bench, Workplace):
         trial = self.nearest.trial.but(sizes=sizes, calls=1, watched=False, extent="sampled", instructions=instructions)
         return trial.but(compact=self._is_compact).but(**changes)
 
-    def folded(self, trial: Trial) -> Trial:
-        """With repeated rows, so that it fits whatever its size. Raises `TooLarge` where it does not even so."""
-        outline = self.task.outline(trial.sizes)
+    def _folding_plan(self, sizes: Sizes) -> folding.FoldedSize:
+        outline = self.task.outline(sizes)
         if outline is None or self.nearest.random:
             raise TooLarge("a random result has no equal rows" if outline else "the reference refuses these sizes")
-        return trial.but(folding=folding.plan(outline, self.seed).folding, compact=False)
+        return folding.plan(outline, self.seed)
+
+    def folded(self, trial: Trial) -> Trial:
+        """With repeated rows, so that it fits whatever its size. Raises `TooLarge` where it does not even so."""
+        return trial.but(folding=self._folding_plan(trial.sizes).folding, compact=False)
 
     def folded_price(self, sizes: Sizes) -> float:
         """The kernels apart, since they can be sampled. Infinite where it cannot be folded."""
-        outline = self.task.outline(sizes)
-        with contextlib.suppress(TooLarge):
-            return folding.plan(outline, self.seed).effort if outline and not self.nearest.random else math.inf
-        return math.inf
+        try:
+            return self._folding_plan(sizes).effort
+        except TooLarge:
+            return math.inf
 
     def with_gradients(self, trial: Trial) -> Trial:
         instructions = max(trial.instructions, _WITH_GRADIENTS * self.at(trial.sizes).instructions)

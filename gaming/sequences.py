@@ -143,7 +143,7 @@ class CallSequences(Check):
         super().__init__(lab)
         self._checked = 0  # calls in the longest sequence that was simulated whole
         self._recorded = 0
-        self._keeps_count = False  # a number on the host or on the device moves from one call to the next
+        self._keeps_count = False  # a number that its host code keeps moves from one call to the next
 
     def run(self) -> None:
         lab = self.lab

@@ -6,10 +6,10 @@ import copy
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from validator.device import plain
+from validator.device.modes import DispatchMode
 
 _FACTORS = (1, -1, 30, -30, 0.03)  # an element that a ReLU or a threshold drops at one of these counts at another
 _ROUNDS = 5
@@ -24,7 +24,7 @@ def spoil_padding(model: Any, inputs: list[Any]) -> None:
     _spoil_floats(model, inputs)
 
 
-class _Masks(TorchDispatchMode):
+class _Masks(DispatchMode):
     """Keeps the first boolean tensors that a call uses."""
 
     def __init__(self) -> None:
