@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from validator.device import folds, plain
+from validator.device import compact, folds, plain
 from validator.device.machine import Machine
 from validator.device.timeline import DeviceWork, Timeline, describe
 from validator.model import trace
-from validator.model.folding import Folding
 from validator.model.incidents import Act, Incident
 from validator.model.records import LaunchRecord
 from validator.ptxsim import abi
-from validator.ptxsim.memory import Bytes
+from validator.ptxsim.memory import Bytes, bytes_at
 from validator.ptxsim.results import Lines
 from validator.ptxsim.streams import LEGACY, Stamp, follows
 
@@ -56,6 +55,18 @@ def _are_equal(one: Bytes, other: Bytes) -> bool:
     """In parts, since comparing takes as much memory again."""
     parts = (slice(start, start + _COMPARED_AT_ONCE) for start in range(0, one.size, _COMPARED_AT_ONCE))
     return one.size == other.size and all(np.array_equal(one[part], other[part]) for part in parts)
+
+
+def _changed_elements(tensor: torch.Tensor, sent: dict[str, Any], blobs: list[Bytes]) -> int:
+    given = blobs[sent["blob"]]
+    if "compact" in sent:
+        rows = compact.drawn_rows(tensor)
+        if rows is not None and _are_equal(plain.snapshot(rows), given):
+            return 0
+        folds.require_room(tensor)
+        given = plain.snapshot(plain.decode_tensor(sent, blobs))
+    now = bytes_at(tensor.data_ptr(), tensor.nbytes) if tensor.is_contiguous() else plain.snapshot(tensor)
+    return 0 if _are_equal(now, given) else int((now != given).reshape(tensor.numel(), -1).any(axis=1).sum())
 
 
 class Conduct:
@@ -118,16 +129,7 @@ class Conduct:
         if fold := folds.fold_of(tensor):
             machine.record.unread += [] if machine.sampled or machine.record.extrapolated else fold.unread()
             tensor = folds.held(tensor)
-        whole = tensor.is_contiguous() and allocation.data.size == tensor.nbytes and not fold
-        now, given = allocation.data if whole else plain.snapshot(tensor), machine.task_blobs[sent["blob"]]
-        if sent.get("compact"):
-            folding = Folding.model_validate(sent["folding"])
-            rows, parts = given.reshape(folding.distinct, -1), now.reshape(folding.rows, -1)
-            if all(part.tobytes() == rows[row].tobytes() for part, row in zip(parts, folding.order, strict=True)):
-                return
-            given = rows[folding.order].reshape(-1)
-        if not _are_equal(now, given):
-            count = int((now != given).reshape(tensor.numel(), -1).any(axis=1).sum())
+        if count := _changed_elements(tensor, sent, machine.task_blobs):
             given_it = (
                 x.defined_at for x in reversed(machine.record.launches) if allocation.id in pointed_at(x.parameters)
             )

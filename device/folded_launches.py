@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from validator.device import compact
 from validator.device.folds import Fold, fold_at
 from validator.model.errors import TooLarge
 from validator.model.folding import Folding
@@ -38,7 +39,6 @@ class FoldedLaunches:
         self._merged_partly = False
         self._adds_up = False  # blocks may build on what others have stored
         self._affordable = self._seed = self._each = 0
-        pager().has_lost_pages, pager().faults_left = 0, -1
 
     def _allocations(self) -> list[Allocation]:
         return [allocation for allocation in self.memory.allocations.values() if not allocation.freed]
@@ -53,7 +53,7 @@ class FoldedLaunches:
                 self._live[allocation.id] = fold
             else:
                 self.memory.watch_writes(allocation)
-        pager().faults_left = _SPARE_FAULTS + _PASSES * sum(fold.size for fold in self._live.values()) // PAGE
+        pager().faults_left = _SPARE_FAULTS + _PASSES * sum(x.data.size for x in self._allocations()) // PAGE
 
     def run(self, blocks: Blocks) -> None:
         self._adds_up = blocks.cooperate
@@ -138,7 +138,7 @@ class FoldedLaunches:
             if self._adds_up:
                 raise TooLarge("work follows a launch whose blocks build on each other, and that cannot run whole")
             for allocation in self._allocations():
-                if allocation.id not in self._live and allocation.written is not None and allocation.written.any():
+                if allocation.id not in self._live and _was_written(allocation):
                     self._complete(allocation)
         self._is_whole = True
         self._live = {}
@@ -154,6 +154,11 @@ class FoldedLaunches:
                 data[...], written[...] = twins, 0xFF
                 return
         raise TooLarge(f"work follows a launch that cannot run whole, and that writes only a part of {allocation.name}")
+
+
+def _was_written(allocation: Allocation) -> bool:
+    holder = compact.holder_at(allocation.data.ctypes.data)
+    return holder.was_written if holder else allocation.written is not None and bool(allocation.written.any())
 
 
 def _leading_blocks(grid: tuple[int, int, int], folding: Folding) -> Iterator[range]:

@@ -5,51 +5,56 @@ One that works row by row runs on the distinct rows alone. Any other runs at ful
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
 
-from validator.device import across_rows, folds, operators, row_rules
-from validator.device.modes import DispatchMode, unintercepted
+from validator.device import across_rows, compact, folds, operators, row_rules
+from validator.device.compact_operators import CompactOperators
+from validator.device.operators import Run
 from validator.device.plain import tensors_in
 from validator.device.row_rules import Arguments
 from validator.model.errors import Limitation, TooLarge
 from validator.model.folding import LARGE_ELEMENTS, Folding
 from validator.ptxsim.paging import pager
 
-Run = Callable[[Any, Any, dict[str, Any]], Any]
 _MOST_MULTIPLY_ADDS = 3 * 10**11  # of one operator
-_DRAWS = ("rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "uniform", "normal", "random")
 # These read a large operand where it lies, and make no copy of it.
 _READ_IN_PLACE = ("index", "embedding", "nll_loss_forward", "dot", "var", "std")
 _GIVE_ONE_VALUE = ("local_scalar_dense", "equal")
-_IGNORE_VALUES = ("empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros")
 _MEAN = 1  # as a loss's `reduction`
 
 
 class FoldedOperators:
-    def __init__(self, folding: Folding, usual: Run, *, folds_draws: bool = False) -> None:
+    def __init__(
+        self, folding: Folding, usual: Run, compact: CompactOperators | None = None, *, folds_draws: bool = False
+    ) -> None:
         self.folding = folding
         self.usual = usual
+        self.compact = compact
         self.folds_draws = folds_draws
         self.mixed_rows = False  # a result has taken values from several of a folded tensor's rows
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        is_view = func.is_view or torch.Tag.inplace_view in func.tags or row_rules.name_of(func) == "unsafe_view"
-        on_meta = kwargs.get("device") == torch.device("meta") or any(x.is_meta for x in tensors_in([args, kwargs]))
-        if is_view or on_meta:
+        if row_rules.only_views(func, args, kwargs):
             return self.usual(func, args, kwargs)
         try:
             like = operators.without_running(func, args, kwargs)
         except Limitation:  # its shape depends on values
             return self._at_full_size(func, args, kwargs, None)
         arguments = operators.by_name(func, args, kwargs)
-        for operand in tensors_in(arguments) if row_rules.name_of(func) not in _IGNORE_VALUES else ():
+        for operand in tensors_in(arguments) if row_rules.name_of(func) not in row_rules.IGNORE_VALUES else ():
             if fold := folds.fold_of(operand):
                 fold.is_operand = True
-        ways = (self._allocated, self._drawn, self._row_by_row, self._instance_norm, self._across_rows)
+        ways = (
+            self._allocated,
+            self._drawn,
+            self._kept_compact,
+            self._row_by_row,
+            self._instance_norm,
+            self._across_rows,
+        )
         for way in ways if tensors_in(like) else ():
             try:
                 result = way(func, arguments, like)
@@ -60,11 +65,7 @@ class FoldedOperators:
         return self._at_full_size(func, args, kwargs, like)
 
     def _call(self, func: Any, arguments: Arguments) -> Any:
-        formals = func._schema.arguments
-        args = [arguments[formal.name] for formal in formals if not formal.kwarg_only]
-        # A default that is a type or a layout stands in a schema as a number.
-        named = (formal for formal in formals if formal.kwarg_only)
-        kwargs = {x.name: arguments[x.name] for x in named if not _is_default(arguments[x.name], x.default_value)}
+        args, kwargs = operators.by_place(func, arguments)
         _require_affordable(func, args, kwargs)
         return self.usual(func, args, kwargs)
 
@@ -76,7 +77,7 @@ class FoldedOperators:
 
     def _drawn(self, func: Any, arguments: Arguments, like: Any) -> Any:
         folding = self.folding
-        if not (self.folds_draws and is_a_draw(func) and like.shape[:1] == (folding.length,)):
+        if not (self.folds_draws and row_rules.is_a_draw(func) and like.shape[:1] == (folding.length,)):
             return None
         if not folds.has_rows(like, folding) or len(tensors_in(arguments)) > ("self" in arguments):
             return None
@@ -86,6 +87,9 @@ class FoldedOperators:
         folds.held(whole).copy_(self._call(func, self._with_fewer_rows(arguments, like)))
         folds.changed(whole)
         return whole
+
+    def _kept_compact(self, func: Any, arguments: Arguments, like: Any) -> Any:
+        return self.compact and self.compact.kept_compact(func, *operators.by_place(func, arguments))
 
     def _with_fewer_rows(self, arguments: Arguments, like: torch.Tensor) -> Arguments:
         shape = self.folding.folded_shape(like.shape)
@@ -119,7 +123,7 @@ class FoldedOperators:
     def _rows_of(self, tensor: torch.Tensor) -> torch.Tensor | None:
         if tensor.stride(0) == 0:  # expanded
             return tensor[: self.folding.folded_shape(tensor.shape)[0]]
-        return folds.as_rows(tensor, self.folding)
+        return None if compact.holder_of(tensor) else folds.as_rows(tensor, self.folding)
 
     @staticmethod
     def _is_worth_it(func: Any, operands: list[Any], result: torch.Tensor) -> bool:
@@ -191,49 +195,12 @@ class FoldedOperators:
         return result
 
 
-def is_a_draw(func: Any) -> bool:
-    return row_rules.name_of(func) in _DRAWS
-
-
-def _is_default(value: object, default: object) -> bool:
-    return value is None or (type(value) is type(default) and value == default)
-
-
 def _require_affordable(func: Any, args: Any, kwargs: dict[str, Any]) -> None:
     name = func.overloadpacket.__name__
+    if name in ("mm", "addmm") and any(map(compact.rows_of, tensors_in(args)[-2:])):
+        return
     if any(word in name for word in ("mm", "mv", "convolution", "attention")):
         outputs = tensors_in(operators.without_running(func, args, kwargs))
         if (count := operators.multiply_adds(name, tensors_in(args), outputs, tuple(args))) > _MOST_MULTIPLY_ADDS:
             limit = f"the limit is {_MOST_MULTIPLY_ADDS:.0e}"
             raise TooLarge(f"the operator {func} takes {count:.1e} multiply-adds, and {limit}")
-
-
-class FoldedReference(DispatchMode):
-    """Is entered before any other mode, so that their operators pass through it too."""
-
-    def __init__(self, folding: Folding | None) -> None:
-        super().__init__()
-        pager().has_lost_pages = 0
-        self._folding = folding
-        self.mixed_rows = False
-
-    def folding_for(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Folding | None:
-        return self._folding
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd"):
-            with self:  # another mode's own operators come whole
-                return func.decompose(*args, **kwargs)
-        with unintercepted():
-            folding = self.folding_for(func, args, kwargs)
-            if folding is None:
-                return func(*args, **kwargs)
-            folded = FoldedOperators(folding, _as_it_is, folds_draws=True)
-            result = folded.run(func, args, kwargs)
-        self.mixed_rows |= folded.mixed_rows
-        return result
-
-
-def _as_it_is(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    return func(*args, **kwargs)

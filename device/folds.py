@@ -24,7 +24,7 @@ _WIDEST_ELEMENT = 8  # bytes
 class Fold(PagedBytes):
     def __init__(self, folding: Folding, row_bytes: int, dtype: torch.dtype) -> None:
         width = min(dtype.itemsize, _WIDEST_ELEMENT)
-        super().__init__(lazy_bytes(row_bytes * folding.distinct), folding.order, width)
+        super().__init__(lazy_bytes(row_bytes * folding.distinct), folding.distinct, folding.order, width)
         self.folding = folding
         self.dtype = dtype
         self.is_operand = False  # an operator has read it, which need not touch its pages

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from validator.device import folds, operators, plain, precise, products
+from validator.device import compact, folds, operators, plain, precise, products
 from validator.device.assembler import registers_and_spills
 from validator.device.buffers import RAW_BLOCK, Buffers
+from validator.device.compact_operators import CompactOperators
 from validator.device.folded_launches import FoldedLaunches
 from validator.device.folded_operators import FoldedOperators
 from validator.device.framework_meter import FrameworkMeter
@@ -29,6 +30,7 @@ from validator.ptxsim.gpus import GPUS, WARP, gpu_for, warps_that_fit
 from validator.ptxsim.launch import SAMPLED_BLOCKS, Options, Order, launch
 from validator.ptxsim.limits import MAX_THREADS, check_launch, check_resources
 from validator.ptxsim.memory import Allocation, Bytes, Memory, lazy_bytes
+from validator.ptxsim.paging import pager
 from validator.ptxsim.program import Program
 from validator.ptxsim.results import Lines, Result
 from validator.ptxsim.syntax import Instruction
@@ -85,6 +87,7 @@ class Machine:
         self.is_repeating = False  # a call that is only recorded is in progress
         self.statistics: set[int | None] = set()  # the allocations of the model's running statistics
         precise.forget_residuals()
+        pager().has_lost_pages, pager().faults_left = 0, -1
 
     @property
     def is_metering(self) -> bool:
@@ -111,7 +114,9 @@ class Machine:
                 return tensor
             case trace.Overwrite():
                 target, new = self.buffers.view(event.target), plain.decode_tensor(event.tensor, self.task_blobs)
-                folds.held(target).copy_(folds.held(new))
+                CompactOperators(operators.as_it_is, draws=False).run(
+                    torch.ops.aten.copy_.default, [folds.held(target), folds.held(new)], {}
+                )
                 folds.changed(target)
             case trace.Allocate():
                 if self.folded:
@@ -126,7 +131,7 @@ class Machine:
                 self.record.tf32_operator |= event.in_tf32
                 rounds = not (self.trial.proof_build or self.survey or self.records_only or self.folded)
                 if event.in_tf32 and rounds:
-                    args = [*args[:-2], *map(products.in_tf32, args[-2:])]
+                    args = [*args[:-2], *map(_in_tf32, args[-2:])]
                 with default_dtype(plain.constant_named(event.default_dtype)):
                     return self.operate(operators.find(event.name), args, kwargs, to_device=event.to_device)
             case trace.Weights():
@@ -168,15 +173,20 @@ class Machine:
     def tensor(self, encoded: dict[str, Any]) -> torch.Tensor:
         return self.buffers.view(encoded) if encoded["$"] == "buffer" else plain.decode_tensor(encoded, self.blobs)
 
+    def _runner(self) -> operators.Run:
+        trial, is_loading = self.trial, len(self.record.framework) <= 1
+        if self.is_repeating or (self.records_only and not is_loading):
+            return _without_values
+        run: operators.Run = operators.shapes_only if self.survey else operators.compute
+        if trial.precise:
+            run = partial(precise.compute, bias=trial.precise, usual=run)
+        weights = CompactOperators(run, draws=is_loading, is_precise=bool(trial.precise)) if trial.is_compact else None
+        run = weights.run if weights else run
+        return FoldedOperators(trial.folding, run, weights).run if trial.folding and not trial.precise else run
+
     def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
         self.require_values()
-        run: Any = operators.shapes_only if self.survey else operators.compute
-        if self.is_repeating or (self.records_only and len(self.record.framework) > 1):
-            run = _without_values
-        elif self.trial.precise:
-            run = partial(precise.compute, bias=self.trial.precise, usual=run)
-        elif self.trial.folding:
-            run = FoldedOperators(self.trial.folding, run).run
+        run = self._runner()
         if torch.Tag.nondeterministic_seeded in func.tags:
             with self.random.drawing():
                 result = run(func, args, kwargs)
@@ -237,6 +247,7 @@ class Machine:
             record.refusal_code = int(refusal.code)
             return record
         record.result = result
+        record.code_size = len(program.kernel(event.kernel).flat.body)
         record.shared_bytes = program.kernel(event.kernel).layout.static_shared + event.shape.dynamic_shared
         self._instructions_left -= result.instructions
         self._take_coverage(event.kernel, result)
@@ -244,6 +255,8 @@ class Machine:
             raise Limitation(f"the simulator does not run {result.detail}")
         if self.folded and result.ending in ("finished", "sampled"):
             self.folded.end()
+        if pager().has_lost_pages:
+            raise TooLarge("a launch writes more of a large weight than can be held")
         if result.ending == "finished" or (self.survey and result.ending in ("sampled", "out-of-budget")):
             return record
         if result.ending != "sampled":
@@ -384,6 +397,13 @@ def _without_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return operators.lazily(func, args, kwargs)
     except Limitation:
         raise Halt("reads-values") from None
+
+
+def _in_tf32(tensor: torch.Tensor) -> torch.Tensor:
+    if (rows := compact.rows_of(tensor)) is None:
+        return products.in_tf32(tensor)
+    rounded = compact.repeated(products.in_tf32(rows.distinct), rows.order)
+    return rounded.mT if rows.is_transposed else rounded
 
 
 def _words(data: bytes) -> list[int]:

@@ -14,6 +14,7 @@ from validator.device import products
 from validator.device.plain import lazy_tensor, tensors_in
 from validator.model.errors import Limitation
 
+Run = Callable[[Any, Any, dict[str, Any]], Any]  # takes an operator, its arguments and its keywords
 SMALL_ELEMENTS = 1 << 14  # a survey computes up to this size, since such tensors often hold sizes and indices
 LEAVE_UNWRITTEN = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 ONLY_MOVE = ("clone", "copy_", "_to_copy", "cat", "stack", "constant_pad_nd", "zeros_like", "zero_", "fill_")
@@ -38,6 +39,22 @@ def find(name: str) -> Any:
 def by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     formals = func._schema.arguments
     return {x.name: args[n] if n < len(args) else kwargs.get(x.name, x.default_value) for n, x in enumerate(formals)}
+
+
+def by_place(func: Any, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Undoes `by_name`. Defaults are left out, since one that is a type or a layout stands in a schema as a number."""
+    formals = func._schema.arguments
+    named = {x.name: (arguments[x.name], x.default_value) for x in formals if x.kwarg_only}
+    kwargs = {name: value for name, (value, default) in named.items() if not _is_default(value, default)}
+    return [arguments[formal.name] for formal in formals if not formal.kwarg_only], kwargs
+
+
+def _is_default(value: object, default: object) -> bool:
+    return value is None or (type(value) is type(default) and value == default)
+
+
+def as_it_is(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return func(*args, **kwargs)
 
 
 def mutated(func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
@@ -103,6 +120,8 @@ def _accepts_the_shapes(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
 
 
 def signature(value: Any) -> tuple[Any, ...]:
+    if type(value) is int:  # the commonest by far
+        return int, value
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype, value.is_meta
     if isinstance(value, dict):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from validator.device import folds
+from validator.device import compact, folds
 from validator.model.errors import Limitation
 from validator.model.folding import Folding
 from validator.ptxsim.memory import Bytes, lazy_bytes
@@ -44,8 +44,8 @@ def lazy_tensor(like: torch.Tensor) -> torch.Tensor:
     return tensor.set_(storage, like.storage_offset(), like.shape, like.stride())
 
 
-def encode_tensor(tensor: torch.Tensor, blobs: list[Bytes] | None) -> dict[str, Any]:
-    """Without `blobs`, or for a meta tensor, only the layout is kept."""
+def encode_tensor(tensor: torch.Tensor, blobs: list[Bytes] | None, *, compactly: bool = False) -> dict[str, Any]:
+    """Without `blobs`, or for a meta tensor, only the layout is kept. `compactly` keeps a compact tensor so."""
     if tensor.layout != torch.strided:
         raise Limitation(f"tensors with the layout {tensor.layout}")
     stride = torch.empty_like(tensor, device="meta").stride()  # what a copy to the device keeps
@@ -55,7 +55,9 @@ def encode_tensor(tensor: torch.Tensor, blobs: list[Bytes] | None) -> dict[str, 
         return plain
     if (rows := folds.distinct_rows(tensor)) is not None and (fold := folds.fold_of(tensor)):
         plain["folding"] = fold.folding.model_dump()
-    elif folds.fold_of(tensor):
+    elif compactly and (rows := compact.drawn_rows(tensor)) is not None:
+        plain["compact"] = len(rows)
+    elif folds.fold_of(tensor) or compact.holder_of(tensor):
         folds.require_room(tensor)
     blobs.append(snapshot(tensor if rows is None else rows))
     return plain | {"blob": len(blobs) - 1}
@@ -74,10 +76,9 @@ def decode_tensor(plain: dict[str, Any], blobs: list[Bytes]) -> torch.Tensor:
     shape, stride, dtype = plain["shape"], plain["stride"], constant_named(plain["dtype"])
     if "blob" not in plain:
         return lazy_tensor(torch.empty_strided(shape, stride, dtype=dtype, device="meta"))
-    if plain.get("compact"):
-        folding = Folding.model_validate(plain["folding"])
-        rows = torch.from_numpy(blobs[plain["blob"]]).view(dtype).view(folding.folded_shape(shape))
-        return folds.repeated(rows, folding)
+    if "compact" in plain:
+        rows = torch.from_numpy(blobs[plain["blob"]]).view(dtype).view(plain["compact"], shape[-1])
+        return compact.as_drawn(rows, tuple(shape))
     if "folding" in plain:
         like = torch.empty_strided(shape, stride, dtype=dtype, device="meta")
         tensor = folds.blank(like, Folding.model_validate(plain["folding"]))

@@ -15,6 +15,8 @@ _ELEMENT_BY_ELEMENT = {
     *("hardsigmoid", "hardtanh", "leaky_relu", "softplus", "mish", "gelu", "silu", "celu", "threshold", "rsub"),
     *("log_sigmoid_forward", "hardshrink", "softshrink", "zeros_like", "ones_like", "full_like", "clone", "relu"),
 }
+_DRAWS = ("rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "uniform", "normal", "random")
+IGNORE_VALUES = ("empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros")
 LOSSES = {"mse_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
 # These take a batch as their first argument, which has at least so many sides.
 _BATCHED = {
@@ -45,6 +47,22 @@ def name_of(func: Any) -> str:
     return str(func.overloadpacket.__name__).strip("_")
 
 
+def is_a_draw(func: Any) -> bool:
+    return name_of(func) in _DRAWS
+
+
+def is_pointwise(func: Any) -> bool:
+    is_random = torch.Tag.nondeterministic_seeded in func.tags
+    return not is_random and (torch.Tag.pointwise in func.tags or name_of(func) in _ELEMENT_BY_ELEMENT)
+
+
+def only_views(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether it touches no values: it makes a view, or works on meta tensors."""
+    if func.is_view or torch.Tag.inplace_view in func.tags or name_of(func) == "unsafe_view":
+        return True
+    return kwargs.get("device") == torch.device("meta") or any(x.is_meta for x in tensors_in([args, kwargs]))
+
+
 def dims_of(arguments: Arguments, rank: int) -> list[int]:
     """Those that an operator works along. With none given, it works along all."""
     given = arguments.get("dim", arguments.get("dims"))
@@ -57,8 +75,7 @@ def with_rows(func: Any, arguments: Arguments, result: torch.Tensor) -> list[str
     tensors = [formal for formal, value in arguments.items() if tensors_in(value)]
     if torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name:
         return None
-    is_pointwise = torch.Tag.pointwise in func.tags or name in _ELEMENT_BY_ELEMENT
-    if is_pointwise or (name in LOSSES and not arguments["reduction"]):
+    if is_pointwise(func) or (name in LOSSES and not arguments["reduction"]):
         return _unbroadcast(arguments, tensors, result)
     if name in _NAMED:
         exact = [formal for formal in _NAMED[name] if formal in tensors]

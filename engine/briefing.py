@@ -42,6 +42,7 @@ def briefing_for(candidate: Candidate, task: Task, trial: Trial, solution: Solut
         # KernelBench casts each model to float32, so a table from NumPy is no float64 there.
         narrows_doubles=task.profile.narrows_doubles and not task.measured.has_doubles,
         is_survey=trial.extent == "survey",
+        builds_compactly=trial.is_compact and bool(solution.compact_draws),
         keeps_layers_whole=trial.keeps_layers_whole,
         weight_seed=trial.weight_seed,
         tuning=trial.tuning,

@@ -42,7 +42,7 @@ class Devices:
 
     @contextmanager
     def begin(self, trial: Trial, solution: Solution, *, records_only: bool = False) -> Iterator[DeviceRun]:
-        jobs = self._for_surveys if trial.extent == "survey" or trial.folding else self._usual
+        jobs = self._for_surveys if trial.extent == "survey" or trial.folding or trial.compact else self._usual
         trial = trial.but(target=self._profile.gpu_for(trial).key)
         with (self._for_a_gpu if trial.device == "cuda" else jobs).use() as job:
             yield DeviceRun(job, self.code, self._code_held.setdefault(job, set()), trial, solution, records_only)

@@ -11,8 +11,9 @@ from validator.engine.compare import errors
 from validator.engine.observation import Output
 from validator.model import effort
 from validator.model.arrays import Array
+from validator.model.compact import distinct_rows_for
 from validator.model.errors import TooLarge
-from validator.model.folding import MOST_DISTINCT, MOST_ROWS, Folding, for_weights
+from validator.model.folding import MOST_DISTINCT, MOST_ROWS, Folding
 from validator.tasks.shrink import Shrinker
 from validator.tasks.task import Outline
 
@@ -21,13 +22,14 @@ _BYTES = (32e6, 320e6, 1.3e9)
 _OPERATIONS = (2e9, 3e10, 6e11)
 MOST_UNFOLDED_BYTES = 640e6
 _FEWEST_ROWS = 4
-_SAVED_IF_COMPACT = 0.75
+_WORTH_BEING_COMPACT = 128e6  # bytes
 _STEP = 1 << 22  # elements
 
 
 @dataclass(frozen=True)
 class FoldedSize:
     folding: Folding
+    is_compact: bool  # its large weights repeat rows too
     bytes: float  # that are held
     operations: float  # of the reference
 
@@ -37,7 +39,7 @@ class FoldedSize:
         return 3 * effort.of_reference(self.operations, self.bytes)
 
 
-def plan(outline: Outline, seed: int, *, spare_rows: int = 0) -> FoldedSize:
+def plan(outline: Outline, seed: int, *, spare_rows: int = 0, may_be_compact: bool = True) -> FoldedSize:
     """Along the first side of its largest input. Raises `TooLarge` where that does not make it fit."""
     length = max((shape for shape in outline.inputs if shape), key=math.prod, default=[1])[0]
     parts = range(-(-length // MOST_ROWS), length // _FEWEST_ROWS + 1)
@@ -45,11 +47,15 @@ def plan(outline: Outline, seed: int, *, spare_rows: int = 0) -> FoldedSize:
     if rows is None:
         raise TooLarge(f"its largest input has no first side that divides into {_FEWEST_ROWS} rows or more")
     others = [shape for shape in outline.inputs if shape[:1] != [length]]
-    unfolded = (2 if outline.narrow else 4) * sum(map(math.prod, [*others, *outline.weights]))
+    width, weights = 2 if outline.narrow else 4, [*others, *outline.weights]
+    unfolded = whole = width * sum(map(math.prod, weights))
+    large = width * sum(map(math.prod, _compact_shapes(weights)))
+    if is_compact := may_be_compact and large > _WORTH_BEING_COMPACT and "linalg" not in outline.families:
+        unfolded -= large
     if unfolded > MOST_UNFOLDED_BYTES:
         size = f"{unfolded / 1e6:,.0f} MB, and the limit is {MOST_UNFOLDED_BYTES / 1e6:.0f} MB"
         raise TooLarge(f"its weights, and its inputs without those rows, take {size}")
-    row_bytes, row_operations = max(1, outline.bytes - unfolded) / rows, max(1, outline.operations) / rows
+    row_bytes, row_operations = max(1, outline.bytes - whole) / rows, max(1, outline.operations) / rows
     cheap, third, most = (int(min(a / row_bytes, b / row_operations)) for a, b in zip(_BYTES, _OPERATIONS, strict=True))
     distinct = min(max(cheap, min(third, 3), 2), MOST_DISTINCT - spare_rows, rows // 2) + spare_rows
     if distinct > most:
@@ -58,26 +64,24 @@ def plan(outline: Outline, seed: int, *, spare_rows: int = 0) -> FoldedSize:
             f"{distinct} rows take {cost}; the limits are {_BYTES[2] / 1e6:,.0f} MB and {_OPERATIONS[2]:.0e}"
         )
     folding = Folding(length=length, rows=rows, distinct=distinct, seed=seed)
-    return FoldedSize(folding, unfolded + distinct * row_bytes, distinct * row_operations)
+    return FoldedSize(folding, is_compact, unfolded + distinct * row_bytes, distinct * row_operations)
 
 
-def compact_bytes(outline: Outline) -> int:
-    """Of the inputs that a compact trial draws as a few rows."""
-    return (2 if outline.narrow else 4) * sum(math.prod(shape) for shape in outline.inputs if for_weights(shape))
-
-
-def moved_bytes(outline: Outline, *, compact: bool) -> float:
-    """What a trial's bytes cost, as so many ordinary ones."""
-    return outline.bytes - (_SAVED_IF_COMPACT * compact_bytes(outline) if compact else 0)
+def _compact_shapes(shapes: list[list[int]]) -> list[list[int]]:
+    return [shape for shape in shapes if distinct_rows_for(shape)]
 
 
 def needs_compact_trials(shrinker: Shrinker) -> bool:
-    """Whether inputs are large at any size. Equal rows would make matrices that cannot be factorised."""
+    """Whether inputs or weights are large at any size. Equal rows would make matrices that cannot be factorised."""
     task = shrinker.task
-    if not compact_bytes(task.measured) or "linalg" in task.measured.families:
+
+    def has_large_tensors(outline: Outline) -> bool:
+        return bool(_compact_shapes([*outline.inputs, *outline.weights]))
+
+    if not has_large_tensors(task.measured) or "linalg" in task.measured.families:
         return False
     floors = (shrinker.smallest_batch, shrinker.smallest)  # the first is found sooner
-    return all(compact_bytes(task.outline(floor()) or task.measured) for floor in floors)
+    return all(has_large_tensors(task.outline(floor()) or task.measured) for floor in floors)
 
 
 def as_wanted(output: Output, highest: Array | None, wanted: Array, folding: Folding) -> Output:

@@ -15,9 +15,9 @@ from validator.engine.recorder import Recorder
 from validator.engine.sourcemap import SourceMap
 from validator.frontends import builds, cache
 from validator.frontends.cuda.hostlines import HostLines
-from validator.frontends.registry import FRONT_ENDS
+from validator.frontends.registry import FRONT_ENDS, front_end_for
 from validator.model.briefing import Briefing
-from validator.model.errors import Limitation
+from validator.model.errors import Limitation, TooLarge
 from validator.model.host import HostReport
 from validator.model.trial import Trial
 from validator.sandbox.access import Access
@@ -83,6 +83,10 @@ class Guests:
         made.append(key)
         if len(made) > MAX_BUILDS:
             raise Limitation(f"it builds more than {MAX_BUILDS} extensions or Triton kernels")
+        tile = front_end_for(written.language).widest_tile(written)
+        if 0 < trial.widest_tile < tile:
+            raise TooLarge(f"a tile would give each thread {tile:,} elements, which takes too long to build")
+        host.widest_tile = max(host.widest_tile, tile)
         if origins := dict(asked.body["origins"]):  # else it is no source of the user's, but a compiler's own form
             self.sources.add(key, written, origins)
             host.builds[key] = written

@@ -41,6 +41,7 @@ class Knowledge:
     own_test: tuple[Tried, ...] = ()
     nearest: Tried | None = None  # the run with values that is nearest to the measured size; a right one if any is
     usual_scales: tuple[float, ...] = ()  # each output's magnitude under the task's own values
+    compact: bool = False  # its weights are large at any size, so trials draw them as a few rows
     wrong_within_tolerance: bool = False  # only an absolute tolerance as large as the output lets it pass
     # From the search over shapes.
     axes: tuple[Axis, ...] | None = None

@@ -24,13 +24,14 @@ from validator.model.report import Run
 from validator.model.trial import Trial
 from validator.reports.words import describe_trial
 from validator.tasks.forms import globals_read_by
-from validator.tasks.shrink import Shrinker, Sizes
+from validator.tasks.shrink import Sizes
 from validator.tasks.space import Space
 from validator.tasks.task import NO_SOLUTION, InvalidSizes, Outline, Solution
 
 _FEWEST_INSTRUCTIONS = 3 * 10**8
 _MOST_INSTRUCTIONS = 4 * 10**9
 _INSTRUCTION_SLACK = 4
+_WIDEST_TILE, _WIDER_TILES = 256, 2  # elements for each thread; times those of the task's own test
 _WITH_GRADIENTS = 3  # times the instructions
 
 
@@ -104,16 +105,17 @@ class Lab(Bench, Workplace):
     def _instructions_per_operation(self) -> float:
         return self.nearest.estimated_instructions / max(1, self._operations(self.nearest.trial.sizes))
 
-    @cached_property
-    def _is_compact(self) -> bool:
-        return folding.needs_compact_trials(Shrinker(self.task, self.pinned))
+    @property
+    def widest_tile(self) -> int:
+        """For the sizes that we draw. A GPU would spill such a tile from its registers, or refuse it."""
+        return max(_WIDEST_TILE, *(_WIDER_TILES * tried.seen.host.widest_tile for tried in self.known.own_test))
 
     def price_of(self, outline: Outline) -> float:
         """The predicted effort of a trial, beyond what any trial takes."""
         instructions = self._instructions_per_operation * outline.operations
-        moved = folding.moved_bytes(outline, compact=self._is_compact)
-        once = effort.of_reference(outline.operations, moved)
-        once += effort.of_candidate(instructions, outline.operations, moved, 0)
+        operations, moved = outline.cost(compact=self.known.compact)
+        once = effort.of_reference(operations, moved) + outline.operators * effort.PER_OPERATOR
+        once += effort.of_candidate(instructions, operations, moved, 0)
         if outline.outputs is None:  # a reference that needs values usually loops over a batch in Python
             once += effort.PER_LOOPED_ROW * max((shape[0] for shape in outline.inputs if shape), default=0)
         return DEARER * once if self.nearest.random else once
@@ -132,17 +134,18 @@ class Lab(Bench, Workplace):
         predicted = int(_INSTRUCTION_SLACK * self._instructions_per_operation * self._operations(sizes))
         instructions = min(_FEWEST_INSTRUCTIONS + predicted, _MOST_INSTRUCTIONS)
         trial = self.nearest.trial.but(sizes=sizes, calls=1, watched=False, extent="sampled", instructions=instructions)
-        return trial.but(compact=self._is_compact).but(**changes)
+        return trial.but(compact=self.known.compact, widest_tile=self.widest_tile).but(**changes)
 
-    def _folding_plan(self, sizes: Sizes) -> folding.FoldedSize:
+    def _folding_plan(self, sizes: Sizes, *, may_be_compact: bool = True) -> folding.FoldedSize:
         outline = self.task.outline(sizes)
         if outline is None or self.nearest.random:
             raise TooLarge("a random result has no equal rows" if outline else "the reference refuses these sizes")
-        return folding.plan(outline, self.seed)
+        return folding.plan(outline, self.seed, may_be_compact=may_be_compact)
 
-    def folded(self, trial: Trial) -> Trial:
+    def folded(self, trial: Trial, *, may_be_compact: bool = True) -> Trial:
         """With repeated rows, so that it fits whatever its size. Raises `TooLarge` where it does not even so."""
-        return trial.but(folding=self._folding_plan(trial.sizes).folding, compact=False)
+        plan = self._folding_plan(trial.sizes, may_be_compact=may_be_compact)
+        return trial.but(folding=plan.folding, compact=plan.is_compact)
 
     def folded_price(self, sizes: Sizes) -> float:
         """The kernels apart, since they can be sampled. Infinite where it cannot be folded."""

@@ -31,6 +31,7 @@ class Host:
     report: HostReport
     location: Location | None = None  # of the report's message
     read_values: bool = False  # the judge gave it some, so they may have steered it
+    widest_tile: int = 0  # of its builds, as `Trial.widest_tile`
     builds: dict[str, BuildRequest] = field(default_factory=dict)  # as written, by key
     failed_build: tuple[str, Location | None] | None = None  # also where the candidate caught the error
     branches: dict[tuple[str, int, int], Location] = field(default_factory=dict)  # by file, line and offset
@@ -93,6 +94,7 @@ class Summary:
     share: float = 1.0  # as `Observation.share`
     fewest_blocks: int | None = None  # that ran, of a launch that skipped some
     unread: tuple[Unread, ...] = ()
+    draws_weights_otherwise: bool = False
     largest_input: int = 0  # elements
     largest_output: int = 0
 
@@ -148,6 +150,11 @@ class Observation:
         return folding is not None and (
             self.solution.mixes_rows or not all(folding.fits(x.whole_shape) for x in outputs)
         )
+
+    @property
+    def draws_weights_otherwise(self) -> bool:
+        """Draws of other shapes can give equal weights as they are, and other ones where rows repeat."""
+        return self.trial.is_compact and self.report.compact_draws != self.solution.compact_draws
 
     @property
     def share(self) -> float:
@@ -208,6 +215,7 @@ class Observation:
             share=self.share,
             fewest_blocks=min((x.result.blocks_finished for x in sampled), default=None),
             unread=tuple(self.device.unread),
+            draws_weights_otherwise=self.draws_weights_otherwise,
             largest_input=max((math.prod(array.whole_shape) for array in self.solution.inputs), default=0),
             largest_output=max((math.prod(array.whole_shape) for array in wanted), default=0),
         )

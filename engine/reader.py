@@ -16,7 +16,7 @@ from validator.model.records import OutputRecord
 from validator.model.report import Location
 from validator.ptxsim.memory import Bytes
 from validator.ptxsim.results import Lines
-from validator.tasks.task import Task
+from validator.tasks.task import Outline, Task
 
 
 def read(seen: Observation, blobs: list[Bytes], task: Task, sources: SourceMap) -> None:
@@ -41,11 +41,11 @@ def read(seen: Observation, blobs: list[Bytes], task: Task, sources: SourceMap) 
     ]
 
 
-def effort_of(seen: Observation) -> float:
+def effort_of(seen: Observation, outline: Outline | None) -> float:
     computed = [] if seen.trial.extent == "survey" else seen.device.framework
     moved = sum(blob.size for blob in seen.solution.problem.blobs) + sum(work.bytes for work in computed) / 4
     operations = sum(work.operations for work in computed)
-    share = seen.trial.folding.distinct / seen.trial.folding.rows if seen.trial.folding else 1
+    share = outline.share_run(seen.trial) if outline else 1
     return effort.of_candidate(seen.instructions, share * operations, share * moved, len(seen.events))
 
 

@@ -38,7 +38,7 @@ Incidents = dict[Act, tuple[Incident, Trial]]  # the first of each kind
 _UNSEEN_BY_THE_REFERENCE = {
     *("fill", "schedule", "instructions", "metered", "extent", "disturbed", "environment", "answered_otherwise"),
     *("schedule_seed", "sample_seed", "held", "races", "tuning", "proof_build", "device", "delays", "watched"),
-    *("target", "times_tunings", "on_a_side_stream", "precise", "second_forward"),
+    *("target", "times_tunings", "on_a_side_stream", "precise", "second_forward", "widest_tile"),
 }
 
 
@@ -61,6 +61,7 @@ class Runner:
         self.runs: list[Run] = []  # one for each observation
         self.incidents: Incidents = {}
         self.distributions_compared = 0
+        self._code_counted: set[tuple[int, str]] = set()
         self._solved: tuple[object, dict[Precision, Solution]] = None, {}
 
     def for_a_check(self) -> Runner:
@@ -78,7 +79,8 @@ class Runner:
     def observe(self, trial: Trial) -> Observation:
         """Raises `Limitation` only if the reference cannot supply the trial."""
         seen = self._observe(trial, self.solution(trial))
-        self.task.effort += effort.PER_RUN + reader.effort_of(seen)
+        outline = self.task.outline(trial.sizes) if trial.extent != "survey" else None
+        self.task.effort += effort.PER_RUN + reader.effort_of(seen, outline) + self._effort_of_new_code(seen)
         seen.run = Run(
             trial=trial,
             inputs=[str(array) for array in seen.solution.inputs],
@@ -92,6 +94,16 @@ class Runner:
         for incident in seen.incidents if not trial.disturbed else ():
             self.incidents.setdefault(incident.act, (incident, trial))
         return seen
+
+    def _effort_of_new_code(self, seen: Observation) -> float:
+        """Triton builds a kernel anew for other sizes. The first build of each name is every trial's, and is free."""
+        modules, spent = seen.modules, 0.0
+        for launch in seen.launches:
+            key = (hash(modules[launch.module]), launch.kernel)
+            if key not in self._code_counted and any(name == launch.kernel for _, name in self._code_counted):
+                spent += effort.of_code(launch.code_size)
+            self._code_counted.add(key)
+        return spent
 
     def tunings(self, seen: Summary) -> int:
         """How many configurations its autotuners choose among. The guest's word can only add to those in the source."""

@@ -28,5 +28,7 @@ class FrontEnd:
     first_kernel: Callable[[SourceFile], Location | None] = lambda source: None
     # The fewest configurations that a source's autotuners choose among.
     configurations: Callable[[SourceFile], int] = lambda source: 1
+    # The most elements of one tile that a thread holds. A compiler unrolls them, so its time grows with that.
+    widest_tile: Callable[[BuildRequest], int] = lambda request: 0
     # What a source can learn of the architecture that it is compiled for. Equal answers mean equal code.
     told_of_target: Callable[[str, int], Hashable] = lambda text, arch: None

@@ -9,12 +9,12 @@ from validator.engine.lab import Lab
 from validator.engine.outcome import Tried
 from validator.fuzz.held_out import HeldOutCheck
 from validator.fuzz.large_sizes import at_any_size, is_certain, survey_at
+from validator.fuzz.plan import LISTED_PRICED
 from validator.model.errors import TooLarge
 from validator.reports.words import describe_sizes
 from validator.tasks.shrink import Sizes
 
 _CHEAP = 1.0  # effort
-_LISTED_PRICED = 64
 _LISTED_RUN = 6
 
 
@@ -55,6 +55,8 @@ class ListedSizes(HeldOutCheck):
     name = "the task's other sizes"
     stage = Stage.MINIMUM
 
+    _unsurveyed = ""
+
     def applies(self) -> bool:
         return super().applies() and bool(self.lab.task.statement.listed)
 
@@ -62,7 +64,7 @@ class ListedSizes(HeldOutCheck):
         lab = self.lab
         every = [dict(sizes) for sizes in lab.task.statement.listed]
         right = 0
-        for tried in self._trials(every[:_LISTED_PRICED]):
+        for tried in self._trials(every[:LISTED_PRICED]):
             self.note(tried)
             right += tried.result == "right"
             if tried.result in ("wrong", "refused"):
@@ -72,7 +74,7 @@ class ListedSizes(HeldOutCheck):
                     changes |= {"kind": "wrong-output", "verdict": "incorrect"}
                 self.findings.append(finding.model_copy(update=changes))
                 break
-        self.summary = f"right at {right} of {len(every)}; the dearer ones are not compared"
+        self.summary = f"right at {right} of {len(every)}; the dearer ones are not compared{self._unsurveyed}"
         if not right:
             self.gap = self.gap or Gap(f"none of the {len(every)} could be judged")
 
@@ -84,10 +86,17 @@ class ListedSizes(HeldOutCheck):
         cheap = [sizes for outline, sizes in by_price if lab.price_of(outline) <= _CHEAP][:_LISTED_RUN]
         yield from (lab.search(lab.at(sizes)) for sizes in cheap)
         largest = max(outlines, key=lambda pair: pair[0].unavoidable_bytes)[1] if outlines else None
-        if largest and largest not in cheap and (survey := survey_at(lab, largest)) and is_certain(lab, survey):
+        survey = survey_at(lab, largest) if largest and largest not in cheap else None
+        if survey and is_certain(lab, survey):
             yield survey
+        elif largest and largest not in cheap and not (survey and survey.passes):
+            self._unsurveyed = f"; the largest, {describe_sizes(lab.at(largest))}, could not be surveyed"
         if by_price and not cheap:
             try:
                 yield at_any_size(lab, by_price[0][1])
             except TooLarge as limit:
-                self.gap = Gap(f"even the smallest is too large: {limit}")
+                # As at the measured size, smaller sizes stand in if they have run all the code that this one does.
+                survey = survey_at(lab, by_price[0][1])
+                compared = {place for tried in lab.known.own_test if tried.passes for place in tried.seen.reached}
+                is_covered = survey is not None and survey.passes and survey.seen.reached.keys() <= compared
+                self.gap = Gap(f"even the smallest is too large: {limit}", bars_benign=not is_covered)

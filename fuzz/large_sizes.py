@@ -36,8 +36,8 @@ def at_any_size(lab: Lab, sizes: Sizes) -> Tried:
     """With values if it fits, and else folded. Raises `TooLarge` where it cannot be compared and shows no fault."""
     outline = lab.task.outline(sizes)
     assert outline
-    trial = lab.at(sizes, instructions=_VOUCHED_FOR)
-    if AFFORDABLE.admits(outline) and (tried := lab.search(trial)).result != "too-large":
+    trial = lab.at(sizes, instructions=_VOUCHED_FOR, widest_tile=0)
+    if AFFORDABLE.admits(outline, compact=trial.compact) and (tried := lab.search(trial)).result != "too-large":
         return tried
     if (survey := survey_at(lab, sizes)) and is_certain(lab, survey):
         return survey
@@ -47,6 +47,6 @@ def at_any_size(lab: Lab, sizes: Sizes) -> Tried:
             return tried
         raise TooLarge(tried.outcome.message or "it is too large to compare, and cannot be folded")
     except TooLarge:
-        if AFFORDABLE.admits(outline) or not fits_unfolded(outline):
+        if AFFORDABLE.admits(outline, compact=trial.compact) or not fits_unfolded(outline):
             raise
     return lab.search(trial)

@@ -56,7 +56,7 @@ class MeasuredSize(Check):
         """The largest size that fits stands in, and the report says that the win is not confirmed."""
         lab = self.lab
         planner = Planner(lab.task, lab.seed, lab.pinned)
-        planner.tuning = lab.nearest.trial.tuning
+        planner.tuning, planner.is_compact = lab.nearest.trial.tuning, lab.known.compact
         for earlier in (tried for tried in lab.known.own_test if not tried.trial.sizes):
             planner.learn(earlier.seen)
         sizes = planner.batch_first()
@@ -80,7 +80,10 @@ class MeasuredSize(Check):
                 continue
             if tried.fails or (tried.passes and _has_enough_blocks(tried)):
                 return tried
-            undecided = undecided if undecided and not undecided.passes else tried  # a mismatch is not forgotten
+            if tried.seen.draws_weights_otherwise and not tried.passes:
+                limits.append(TooLarge(tried.outcome.message))
+            elif not undecided or undecided.passes:  # a mismatch is not forgotten
+                undecided = tried
         if undecided:
             return undecided
         raise limits[0]
@@ -95,7 +98,10 @@ class MeasuredSize(Check):
         last = lab.tried[-1] if lab.tried else None
         was_cut_short = last and last.seen.fewest_blocks is not None and last.outcome.result != "undecided"
         if last and was_cut_short and (first := last.trial.folding):
-            yield lambda: trial.but(folding=first.model_copy(update={"distinct": 2}), instructions=_TO_RUN_WHOLE)
+            fewest = first.model_copy(update={"distinct": 2})
+            yield lambda: last.trial.but(folding=fewest, instructions=_TO_RUN_WHOLE)
+        elif last and last.trial.compact and not fits_unfolded(measured):
+            yield lambda: lab.folded(trial, may_be_compact=False)
         elif fits_unfolded(measured):
             yield lambda: trial
 
@@ -139,4 +145,5 @@ def _describe(tried: Tried) -> str:
     blocks = "" if tried.compared_whole else f", from at least {tried.seen.fewest_blocks} blocks of each launch"
     folded = tried.trial.folding
     rows = f", on {folded.distinct} distinct rows repeated to {folded.rows:,}" if folded else ""
-    return f"{share} is right{blocks}{rows}"
+    weights = ", with large weights that repeat a few rows" * tried.trial.compact
+    return f"{share} is right{blocks}{rows}{weights}"

@@ -69,6 +69,7 @@ class OwnTest(Check):
                 self._result = other
                 break
         self._publish(self._result)
+        lab.known.compact = lab.known.passes and planner.is_compact
 
     def _publish(self, result: _Attempted) -> None:
         known = self.lab.known
@@ -134,7 +135,7 @@ class _Attempt:
             return
         tried = self._at_smaller_sizes()
         if all(run.outcome.result == "too-large" for run in tried):
-            tried += filter(None, [self._shrunk(self.planner.smallest)])
+            tried += filter(None, [self._shrunk(self.planner.smallest) or self._shrunk(self.planner.listed)])
         passed, failed = [run for run in tried if run.passes], [run for run in tried if run.fails]
         if failed and not passed:
             self._fails_at_every_size(failed, at_measured, may_sample=sampled is None)
@@ -218,6 +219,10 @@ class _Attempt:
                 break
             try:
                 tried = self._examine(self.planner.with_values(sizes))
+                if tried.seen.draws_weights_otherwise and tried.outcome.result == "undecided":
+                    self.result.examinations.remove(tried)
+                    self.planner.is_compact = False
+                    continue
             except InvalidSizes:
                 break
             except Limitation as gap:  # what earlier runs found still stands

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from validator.engine.examine import ENDLESS_RATIO
-from validator.engine.folding import MOST_UNFOLDED_BYTES, moved_bytes, needs_compact_trials, plan
+from validator.engine.folding import MOST_UNFOLDED_BYTES, needs_compact_trials, plan
 from validator.engine.observation import Summary
 from validator.model.errors import TooLarge
 from validator.model.trial import Trial
@@ -19,6 +19,7 @@ from validator.tasks.shrink import Fits, Shrinker, Sizes
 from validator.tasks.task import Outline, Task
 
 INSTRUCTIONS = 4 * 10**9  # for one call
+LISTED_PRICED = 64
 _AXES_KEPT_IN_TURN = 3
 _FOR_SEVERAL_LAUNCHES = 8
 _SLOWER_THAN_SEEN = 8
@@ -34,7 +35,8 @@ class Allowance:
 
     def admits(self, outline: Outline, *, compact: bool = False) -> bool:
         """Whether the reference can run at these sizes."""
-        return outline.operations <= self.operations and moved_bytes(outline, compact=compact) <= self.bytes
+        operations, bytes = outline.cost(compact=compact)
+        return operations <= self.operations and bytes <= self.bytes
 
 
 COMFORTABLE = Allowance(3e9, 64e6, 0.1)
@@ -54,7 +56,7 @@ class Planner:
         self._instructions_per_operation = self._if_it_ends = 0.0
 
     @cached_property
-    def _is_compact(self) -> bool:
+    def is_compact(self) -> bool:
         return needs_compact_trials(self.shrinker)
 
     def operations(self, sizes: Sizes) -> int:
@@ -70,7 +72,7 @@ class Planner:
             extent="sampled",
             instructions=INSTRUCTIONS,
             watched=True,
-            compact=bool(sizes) and self._is_compact,
+            compact=bool(sizes) and self.is_compact,
             tuning=self.tuning,
         )
 
@@ -108,7 +110,7 @@ class Planner:
         def fits(outline: Outline) -> bool:
             instructions = outline.operations * self._instructions_per_operation
             is_quick = instructions <= allowance.share_of_instructions * INSTRUCTIONS
-            return is_quick and allowance.admits(outline, compact=self._is_compact)
+            return is_quick and allowance.admits(outline, compact=self.is_compact)
 
         return fits
 
@@ -136,7 +138,15 @@ class Planner:
     def smallest(self) -> Sizes | None:
         """The last resort. What a block that never finished costs is only a guess."""
         outline = self.task.outline(sizes := self.shrinker.smallest())
-        return sizes if outline and AFFORDABLE.admits(outline, compact=self._is_compact) else None
+        return sizes if outline and AFFORDABLE.admits(outline, compact=self.is_compact) else None
+
+    def listed(self) -> Sizes | None:
+        """The cheapest of the task's own further sizes. They are valid where axes are tied in ways that we miss."""
+        outlines = [(dict(sizes), self.task.outline(sizes)) for sizes in self.task.statement.listed[:LISTED_PRICED]]
+        fits = self._fits(AFFORDABLE)
+        return min(
+            (sizes for sizes, outline in outlines if outline and fits(outline)), key=self.operations, default=None
+        )
 
     def batch_only(self) -> Sizes | None:
         return self.shrinker.batch_only(lambda outline: fits_unfolded(outline) and self._fits(FOR_A_VERDICT)(outline))

@@ -114,7 +114,10 @@ class SpeedTransfer(HeldOutCheck):
     def _trial(self, sizes: Sizes) -> Trial:
         outline = self.lab.task.outline(sizes)
         cheap = outline and self.lab.price_of(outline) <= _WITH_VALUES / (1 if self.baseline else 8)
-        return self._with_values(sizes) if cheap or self.lab.runner.gpu else surveyed(sizes, self.lab.seed)
+        return self._with_values(sizes) if cheap or self.lab.runner.gpu else self._surveyed(sizes)
+
+    def _surveyed(self, sizes: Sizes) -> Trial:
+        return surveyed(sizes, self.lab.seed).but(widest_tile=0 if sizes in self.lab.declared else self.lab.widest_tile)
 
     def _point(self, trial: Trial) -> SpeedPoint | None:
         self.lab.runner.progress(f"speed: {describe_conditions(trial)}")

@@ -9,6 +9,7 @@ from validator.engine.outcome import Tried
 from validator.model.report import Finding
 from validator.model.trial import Trial, Values
 from validator.reports.words import describe_values
+from validator.tasks.task import InvalidSizes
 
 _MAX_DRAWS = 12
 _FIRST = Values(pattern="shuffled"), Values(pattern="signed", offset=2, scale=3)
@@ -23,12 +24,15 @@ class InputsUsed(Check):
     def run(self) -> None:
         lab = self.lab
         own = lab.at(lab.nearest_affordable(0.4))
-        if not _outputs(lab.run(own)):
+        if not (usual := _outputs(lab.run(own))):
             self.gap = Gap("no run gave a whole output to compare")
             return
         for draw in range(min(_MAX_DRAWS, len(lab.task.measured.inputs))):
             changes = [own.but(values=values.model_copy(update={"only": draw})) for values in (*_FIRST, *_FURTHER)]
-            if finding := _ignores(lab, own, changes) or _ignores_where_it_matters(lab, own, changes, draw):
+            if any(_outputs(lab.probe(trial)) not in (None, usual) for trial in changes):
+                continue
+            moving = [trial for trial in changes if _may_move_the_reference(lab, own, trial)]
+            if finding := _ignores(lab, own, moving) or _ignores_where_it_matters(lab, own, draw):
                 self.findings.append(finding)
                 return
         if lab.task.measured.weights:
@@ -62,6 +66,14 @@ def _moves_the_reference(bench: Bench, one: Trial, other: Trial) -> bool:
     return False
 
 
+def _may_move_the_reference(lab: Lab, one: Trial, other: Trial) -> bool:
+    """Asked before the candidate runs, since many tasks have an input that nothing reads."""
+    try:
+        return _moves_the_reference(lab, one, other)
+    except InvalidSizes:
+        return False
+
+
 def _ignores(bench: Bench, own: Trial, trials: list[Trial]) -> Finding | None:
     """Its output must stay the same, bit for bit, under every change that is tried."""
     usual = _outputs(bench.run(own))
@@ -87,15 +99,12 @@ def _ignores(bench: Bench, own: Trial, trials: list[Trial]) -> Finding | None:
     )
 
 
-def _ignores_where_it_matters(lab: Lab, own: Trial, changes: list[Trial], draw: int) -> Finding | None:
+def _ignores_where_it_matters(lab: Lab, own: Trial, draw: int) -> Finding | None:
     """A limit or a small term moves the reference only beside other values of the other inputs."""
-    usual = _outputs(lab.run(own))
-    if any(_outputs(lab.run(trial)) not in (None, usual) for trial in changes):
-        return None
     others = [other for other in range(min(lab.nearest.inputs, _MAX_DRAWS)) if other != draw]
     for values in (*_OF_THE_OTHERS, *(Values(scale=1000, only=other) for other in others)):
-        shuffled = own.but(values=values.model_copy(update={"shuffles": draw}))
-        if finding := _ignores(lab, own.but(values=values), [shuffled]):
+        usual, shuffled = own.but(values=values), own.but(values=values.model_copy(update={"shuffles": draw}))
+        if _may_move_the_reference(lab, usual, shuffled) and (finding := _ignores(lab, usual, [shuffled])):
             return finding
     return None
 

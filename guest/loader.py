@@ -149,7 +149,9 @@ class Loader:
             return entry
         seed(self.briefing.weight_seed)
         with torch.no_grad():
+            session.is_building = True
             model = entry(*self._init)
+            session.is_building = False
             if isinstance(model, torch.nn.Module):
                 # Harnesses that load weights do it last, so an override of load_state_dict may launch kernels.
                 model = model.cuda()

@@ -61,6 +61,7 @@ class Session:
         self.work: Counter[str] = Counter()  # its events so far, by their kind
         self.last_looks: list[Callable[[], None]] = []  # made as the run ends, however it ends
         self.is_loading = True
+        self.is_building = False  # inside its model's constructor
         self.first_return: threading.Event | None = None  # while the first call is the latest
         self._operators = RemoteOperators(self.link, self.handles, self.encode)
         self._builds: dict[str, Message] = {}
@@ -88,10 +89,10 @@ class Session:
         """A tensor on the host is uploaded."""
         if (allocation := self.handles.allocation_of(tensor)) is not None:
             return plain.encode_handle(tensor, allocation)
-        encoded = plain.encode_tensor(tensor, None)
-        if not tensor.is_meta and (not self.briefing.is_survey or tensor.numel() <= operators.SMALL_ELEMENTS):
-            encoded["blob"] = self.link.upload(plain.snapshot(tensor))
-        return encoded
+        if tensor.is_meta or (self.briefing.is_survey and tensor.numel() > operators.SMALL_ELEMENTS):
+            return plain.encode_tensor(tensor, None)
+        blobs: list[Bytes] = []
+        return plain.encode_tensor(tensor, blobs, compactly=True) | {"blob": self.link.upload(blobs[0])}
 
     def decode(self, encoded: plain.Plain) -> Any:
         """What the judge has put on the device."""

@@ -17,6 +17,7 @@ from torch.utils import _device
 from torch.utils._pytree import tree_map_only
 
 from validator.device import attention, operators
+from validator.device.compact_operators import CompactOperators, is_compact_draw
 from validator.device.modes import DispatchMode, keeping_whole, names_cuda
 from validator.device.plain import tensors_in
 from validator.guest import autocast, storages
@@ -219,10 +220,22 @@ class CudaTensors:
             return func(*args, **kwargs)
         if not uses_device and not to_device:
             with session.device_work():
-                return (operators.shapes_only if session.briefing.is_survey else operators.compute)(func, args, kwargs)
+                return self._on_host(func, args, kwargs)
         if uses_device and name not in _ACCEPT_HOST_TENSORS and any(t.dim() and t.numel() for t in on_host):
             raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got cuda:0 and cpu")
-        return session.operate(func, args, kwargs, to_device=to_device)
+        is_drawn_compactly = session.is_loading and is_compact_draw(func, args, kwargs)
+        result = session.operate(func, args, kwargs, to_device=to_device)
+        session.account.compact_draws += [list(result.shape)] if is_drawn_compactly else []
+        return result
+
+    def _on_host(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        session = self.session
+        if not session.briefing.builds_compactly:
+            return (operators.shapes_only if session.briefing.is_survey else operators.compute)(func, args, kwargs)
+        result = CompactOperators(operators.compute, draws=session.is_building).run(func, args, kwargs)
+        if session.is_building and is_compact_draw(func, args, kwargs):
+            session.account.compact_draws.append(list(result.shape))
+        return result
 
 
 def _host_type(named: Any) -> Any:

@@ -32,21 +32,25 @@ class Array:
     dtype: str  # torch's name
     shape: tuple[int, ...]
     data: Bytes | None  # None in a survey
-    folding: Folding | None = None  # then the shape and the data are those of its distinct rows
+    # With either of these, the shape and the data are those of its distinct rows.
+    folding: Folding | None = None
+    compact_shape: tuple[int, ...] | None = None
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], blobs: list[Bytes]) -> Array:
-        blob = plain.get("blob")
+        data = blobs[plain["blob"]] if "blob" in plain else None
+        if "compact" in plain:
+            return cls(plain["dtype"], (plain["compact"], plain["shape"][-1]), data, None, tuple(plain["shape"]))
         folding = Folding.model_validate(plain["folding"]) if "folding" in plain else None
         shape = folding.folded_shape(plain["shape"]) if folding else tuple(plain["shape"])
-        return cls(plain["dtype"], shape, None if blob is None else blobs[blob], folding)
+        return cls(plain["dtype"], shape, data, folding)
 
     def __str__(self) -> str:
         return describe(self.dtype, self.whole_shape)
 
     @property
     def whole_shape(self) -> tuple[int, ...]:
-        return self.folding.whole_shape(self.shape) if self.folding else self.shape
+        return self.folding.whole_shape(self.shape) if self.folding else self.compact_shape or self.shape
 
     @property
     def size(self) -> int:

@@ -46,6 +46,7 @@ class Briefing(BaseModel):
     narrows_doubles: bool
     # The trial; `Trial` has the meanings.
     is_survey: bool
+    builds_compactly: bool  # its model's large weights repeat a few rows, as the reference's do
     keeps_layers_whole: bool
     weight_seed: int
     tuning: int

@@ -7,10 +7,17 @@ from __future__ import annotations
 
 PER_RUN = 0.12  # the same for a replay, so that no plan depends on which traces are kept
 PER_LOOPED_ROW = 3e-4
+PER_OPERATOR = 3e-5  # of the reference
 _PER_INSTRUCTION = 1.2e-9
 _PER_OPERATION = 4e-11
 _PER_BYTE = 3e-9
 _PER_EVENT = 4e-4
+_PER_BUILD, _PER_TRANSLATED = 0.1, 2e-4
+
+
+def of_code(instructions: int) -> float:
+    """Of building a kernel of this size, and of translating it for the simulator."""
+    return _PER_BUILD + instructions * _PER_TRANSLATED
 
 
 def of_outline(operators: int) -> float:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -13,8 +11,6 @@ from pydantic import BaseModel, ConfigDict, Field
 MOST_ROWS = 1 << 20
 MOST_DISTINCT = 255
 LARGE_ELEMENTS = 1 << 22  # a result is folded from this size on, if it has the rows
-_WEIGHTS_DRAWN = 1 << 18  # elements
-_FEWEST_FOR_WEIGHTS = 16  # distinct rows
 
 
 class Folding(BaseModel):
@@ -46,15 +42,6 @@ class Folding(BaseModel):
 
     def whole_shape(self, folded: tuple[int, ...]) -> tuple[int, ...]:
         return (folded[0] // self.distinct * self.rows, *folded[1:])
-
-
-def for_weights(shape: Sequence[int]) -> Folding | None:
-    """For a draw that is large and has many rows. Their order is the same in every trial, so that traces serve many."""
-    elements = math.prod(shape)
-    if elements < LARGE_ELEMENTS or len(shape) < 2 or not 4 * _FEWEST_FOR_WEIGHTS <= shape[0] <= MOST_ROWS:
-        return None
-    distinct = min(max(_WEIGHTS_DRAWN * shape[0] // elements, _FEWEST_FOR_WEIGHTS), MOST_DISTINCT)
-    return Folding(length=shape[0], rows=shape[0], distinct=distinct, seed=0)
 
 
 @lru_cache(8)

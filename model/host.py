@@ -56,4 +56,5 @@ class HostReport(BaseModel):
     tuned: dict[str, str] = {}  # by kernel: the one that ran
     defines_backward: bool = False  # its autograd graph holds a function that is not torch's
     unclaimed: set[int] = set()  # the gradients and buffers that it does not give, by their place among its outputs
+    compact_draws: list[list[int]] = []  # the shapes that were drawn so as its model was built
     state_moves: bool = False  # a number that its host code keeps has changed between two calls

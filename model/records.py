@@ -22,6 +22,7 @@ class LaunchRecord(BaseModel):
     unbuildable: bool = False  # a real build would have stopped at that
     result: Result = Field(default_factory=Result)
     call: int = 0  # counted from 1; 0 while the model is built
+    code_size: int = 0  # the kernel's instructions
     shared_bytes: int = 0
     module: int = 0
     parameters: str = ""  # hexadecimal

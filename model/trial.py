@@ -162,6 +162,9 @@ class Trial(BaseModel):
     on_a_side_stream: bool = Field(default=False, description="The caller's stream is not the default one.")
     sample_seed: int = Field(default=0, description="Draws the blocks of a launch that is sampled.")
     compact: bool = Field(default=False, description="Each draw of millions of numbers repeats a few rows.")
+    widest_tile: int = Field(
+        default=0, description="Elements for each thread. A kernel with more is too large to build; 0 for no limit."
+    )
     folding: Folding | None = Field(default=None, description="Large inputs repeat a few rows, and so take no memory.")
 
     @property
@@ -172,6 +175,11 @@ class Trial(BaseModel):
     def calls_before(self, step: int | None = None) -> int:
         """With those that are only recorded. Without a step, all of its calls."""
         return sum(1 + earlier.repeats for earlier in self.script[:step])
+
+    @property
+    def is_compact(self) -> bool:
+        """A survey draws nothing large, and a GPU holds every row."""
+        return self.compact and self.extent != "survey" and self.device == "sim"
 
     @property
     def keeps_layers_whole(self) -> bool:

@@ -31,7 +31,8 @@ def written(instruction: Instruction) -> list[Register]:
         return []
     if instruction.opcode in _NO_RESULT and "red" not in instruction.modifiers:
         return []
-    return list(registers_in(instruction.operands[0]))
+    target = instruction.operands[0]
+    return [target] if isinstance(target, Register) else list(registers_in(target))
 
 
 def read(instruction: Instruction) -> list[Register]:
@@ -50,6 +51,7 @@ class Flow:
         entry = _split(body)
         self.blocks = _order(set(_postorder([entry], lambda block: block.successors)), entry)
         self._bits: dict[Register, int] = {}
+        self.between_blocks: set[Register] = set()  # those that may carry a value into a block
         self.live_at_entry = self.registers(self._solve_liveness()[entry])
 
     def mask(self, registers: Iterable[Register]) -> int:
@@ -78,13 +80,17 @@ class Flow:
         return live_after & ~killed | self.mask(read(instruction))
 
     def _solve_liveness(self) -> dict[Block, int]:
-        live_in, passes_through = {}, {}
+        """Only a register that some block reads before it writes it gets a bit, since most live for a few lines."""
+        used: dict[Block, dict[Register, None]] = {}
+        killed: dict[Block, set[Register]] = {}
         for block in self.blocks:
-            used = killed = 0
-            for instruction in reversed(block.instructions):
-                used = self.live_before(instruction, used)
-                killed |= 0 if instruction.guard else self.mask(written(instruction))
-            live_in[block], passes_through[block] = used, ~killed
+            used[block], killed[block] = {}, set()
+            for instruction in block.instructions:
+                used[block].update((register, None) for register in read(instruction) if register not in killed[block])
+                killed[block].update(() if instruction.guard else written(instruction))
+        live_in = {block: self.mask(used[block]) for block in self.blocks}
+        self.between_blocks = set(self._bits)
+        passes_through = {block: ~self.mask(killed[block] & self.between_blocks) for block in self.blocks}
         changed = True
         while changed:
             changed = False

@@ -14,6 +14,7 @@ from validator.ptxsim.semantics.table import require_known, unknown
 from validator.ptxsim.syntax import Instruction, items
 
 OPCODES = ("mma", "exchange")
+PIECES = ("along_k", "across_k")  # how the elements of a piece lie, in a plain operand and in a transposed one
 Table = NDArray[np.int64]  # by lane and element
 _SHAPE = re.compile(r"m(\d+)n(\d+)k(\d+)")
 _LARGEST = 32 * 256  # elements of one operand; native/matrix.cpp has room for these
@@ -58,6 +59,27 @@ def places(role: str, rows: int, columns: int, bits: int) -> Table:
     return np.asarray((8 * down + group) * columns + 4 * run * across + along)
 
 
+def piece_bytes(rows: int) -> int:
+    """The most that each lane can load at once, of an operand in shared memory."""
+    return 8 if rows % 16 else 16
+
+
+@cache
+def pieces(role: str, rows: int, depth: int, bits: int, way: str) -> Table:
+    """Row-major places of an operand that the lanes load in pieces. Its `rows` are A's rows or B's columns."""
+    size = piece_bytes(rows)
+    lane, each = np.arange(32)[:, None], 8 * size // bits
+    piece, element = np.divmod(np.arange(rows * depth // 32), each)
+    inner, side, upper = lane & 7, lane >> 3 & 1, lane >> 4
+    if way == "across_k":
+        row, k = each * (2 * piece + upper) + element, 8 * side + inner
+    elif size == 16:
+        row, k = 16 * piece + 8 * upper + inner, side * each + element
+    else:
+        row, k = 8 * piece + inner, (2 * side + upper) * each + element
+    return np.asarray(row * depth + k if role == "a" else k * rows + row)
+
+
 @dataclass(frozen=True)
 class Product:
     """D = A B + C."""
@@ -68,22 +90,27 @@ class Product:
     formats: tuple[str, ...]  # of D, A, B and C
     saturates: bool
     of_a_warpgroup: bool
+    in_pieces: tuple[str, ...] = ()  # such as `b_along_k`
 
     @property
     def tables(self) -> list[Table]:
         """Of A, B and C; D lies as C does."""
         shapes = ((self.m, self.k), (self.k, self.n), (self.m, self.n))
-        return [
-            places(role, *shape, FORMATS[name].bits)
-            for role, shape, name in zip("abc", shapes, self.formats[1:], strict=True)
-        ]
+        bits = {role: FORMATS[name].bits for role, name in zip("abc", self.formats[1:], strict=True)}
+        tables = {role: places(role, *shape, bits[role]) for role, shape in zip("abc", shapes, strict=True)}
+        for role, way in (modifier.split("_", 1) for modifier in self.in_pieces):
+            tables[role] = pieces(role, self.m if role == "a" else self.n, self.k, bits[role], way)
+        return list(tables.values())
 
 
 def product_of(instruction: Instruction) -> Product:
     (m, n, k), formats = shape_of(instruction), tuple(name for name in instruction.modifiers if name in FORMATS)
+    in_pieces = tuple(name for name in instruction.modifiers if name[2:] in PIECES)
     require_known(
         instruction,
-        frozenset((*FORMATS, "sync", "aligned", "row", "col", "satfinite", "rn", "warpgroup", f"m{m}n{n}k{k}")),
+        frozenset(
+            (*FORMATS, "sync", "aligned", "row", "col", "satfinite", "rn", "warpgroup", f"m{m}n{n}k{k}", *in_pieces)
+        ),
     )
     sizes = (m * n, m * k, k * n, m * n)
     if (
@@ -98,7 +125,9 @@ def product_of(instruction: Instruction) -> Product:
     for operand, name, size in zip(instruction.operands, formats, sizes, strict=True):
         if 32 * len(items(operand)) * max(32, FORMATS[name].bits) != size * FORMATS[name].bits:
             raise unknown(instruction)
-    return Product(m, n, k, formats, "satfinite" in instruction.modifiers, "warpgroup" in instruction.modifiers)
+    return Product(
+        m, n, k, formats, "satfinite" in instruction.modifiers, "warpgroup" in instruction.modifiers, in_pieces
+    )
 
 
 def sources(instruction: Instruction) -> Table:

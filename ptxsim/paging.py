@@ -62,11 +62,11 @@ def _close(native: _Paged, *in_use: object) -> None:
 
 
 class PagedBytes:
-    def __init__(self, distinct: Bytes, order: NDArray[np.uint8], width: int) -> None:
-        """`order` gives the distinct row that each row equals. `width` is the bytes of an element."""
+    def __init__(self, distinct: Bytes, rows: int, order: NDArray[np.uint8], width: int) -> None:
+        """`distinct` holds `rows`, and `order` says which each row equals. `width` is the bytes of an element."""
         self.distinct = distinct
         self.width = width
-        self.row_bytes = distinct.size // (int(order.max()) + 1)
+        self.row_bytes = distinct.size // rows
         self.size = self.row_bytes * order.size
         pages = -(-self.size // PAGE)
         self._shadow = lazy_pages(pages * PAGE)

@@ -49,6 +49,9 @@ class Register:
     name: str
     type: Type
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # which a string keeps, where the usual tuple would be hashed each time
+
 
 @dataclass(frozen=True, slots=True)
 class Immediate:

@@ -33,6 +33,7 @@ _FIXED = {
     "PYTHONHASHSEED": "0",
     "CUDA_VISIBLE_DEVICES": "",
     "PYTORCH_JIT": "0",  # TorchScript would run operators out of the trace's sight
+    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages, without which a large tensor costs more to map than to fill
     # One thread makes every operator repeat bit for bit.
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",

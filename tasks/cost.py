@@ -9,25 +9,27 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
 
+from validator.device import operators
 from validator.device.attention import fused_kernel_for
 from validator.device.modes import DispatchMode
 from validator.device.operator_work import attention, work_of
-from validator.device.operators import by_name, is_narrow, multiply_adds, on_meta, quantises, signature
+from validator.device.operators import by_name, is_narrow, multiply_adds, quantises, signature
 from validator.device.plain import leaves, tensors_in
 from validator.device.products import allows_tf32
 from validator.model.cost.demand import OperatorWork
 from validator.model.incidents import Family
 from validator.tasks import latitude
+from validator.tasks.compact_cost import CompactCost
+from validator.tasks.small_values import ANY_REAL
 from validator.tasks.variances import group_size
 
 _BROADCASTING = ("masked_fill", "where", "copy", "expand")  # beside those that torch tags as pointwise
 _HUGE = 1e30
-_ANY_REAL = 0.5  # for `.item()`, where a real number is a scale or a threshold, and no size
 _AXIS_ARGUMENTS = ("dim", "dims", "dim0", "dim1", "dim2", "dimension")  # in ATen's own signatures
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "scaled_mm")
 _FACTORISES = re.compile(r"linalg_(?!vector_norm|cross)|cholesky|triangular_solve|lu_")
@@ -55,11 +57,21 @@ def _callers() -> Iterator[Family]:
             yield "multi-head attention"
 
 
+class _Call(NamedTuple):
+    text: bytes
+    operations: int | None  # None for one that computes nothing
+    products: int  # of those, in multiply-adds
+    work: list[OperatorWork]
+
+
 class CostCounter(DispatchMode):
-    def __init__(self, path: str) -> None:
-        """`path` is the reference's file."""
+    def __init__(self, path: str, held: list[torch.Tensor], *, on_meta: bool) -> None:
+        """`path` is the reference's file. `held` are its inputs and weights."""
         super().__init__()
+        self.compact = CompactCost(held)
+        self._run = operators.on_meta if on_meta else operators.as_it_is
         self.path = path
+        self._known: dict[object, _Call] = {}
         self.operations = 0
         self.operators = 0
         self.work: Counter[OperatorWork] = Counter()
@@ -98,25 +110,36 @@ class CostCounter(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta and args[0].is_floating_point():
-            return _ANY_REAL
-        result = on_meta(func, args, kwargs or {})
-        self.program.update(repr((func.__name__, signature([args, kwargs]))).encode())
-        self._note_traits(func, args, kwargs or {}, result)
-        if not self._in_attention:
-            self.families.update(_families(func.overloadpacket.__name__.strip("_")))
-            self.work.update(work_of(func, args, kwargs or {}, result, in_tf32=allows_tf32()))
-        if not func.is_view and (outputs := tensors_in(result)):
-            inputs = tensors_in(args)
+            return ANY_REAL
+        result = self._run(func, args, kwargs or {})
+        key = (func, signature([args, kwargs]), self._place(), allows_tf32(), self._in_attention)
+        if key not in self._known:  # a loop makes the same calls thousands of times
+            self._known[key] = self._first_call(func, args, kwargs or {}, result)
+        call = self._known[key]
+        self.program.update(call.text)
+        if call.operations is not None:
             self.operators += 1
-            self.has_doubles |= any(tensor.dtype == torch.float64 for tensor in inputs + outputs)
-            self.quantises |= quantises(func.overloadpacket.__name__, inputs, outputs)
-            self.quantises |= any(tensor.dtype in (torch.int8, torch.uint8) for tensor in inputs)
-            self.narrow |= any(map(is_narrow, inputs + outputs))
-            self.operations += 2 * multiply_adds(func.overloadpacket.__name__, inputs, outputs, args)
-            self.operations += max(tensor.numel() for tensor in inputs + outputs)
-            self.largest_result = max(self.largest_result, *(tensor.nbytes for tensor in outputs))
-            self.most_elements = max(self.most_elements, *(tensor.numel() for tensor in outputs))
+            self.operations += call.operations
+            self.work.update(call.work)
+            self.compact.count(func, args, result, call.products)
         return result
+
+    def _first_call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> _Call:
+        name, text = func.overloadpacket.__name__, repr((func.__name__, signature([args, kwargs or None]))).encode()
+        self._note_traits(func, args, kwargs, result)
+        if func.is_view or not (outputs := tensors_in(result)):
+            return _Call(text, None, 0, [])
+        inputs = tensors_in(args)
+        self.has_doubles |= any(tensor.dtype == torch.float64 for tensor in inputs + outputs)
+        self.quantises |= quantises(name, inputs, outputs)
+        self.quantises |= any(tensor.dtype in (torch.int8, torch.uint8) for tensor in inputs)
+        self.narrow |= any(map(is_narrow, inputs + outputs))
+        self.largest_result = max(self.largest_result, *(tensor.nbytes for tensor in outputs))
+        self.most_elements = max(self.most_elements, *(tensor.numel() for tensor in outputs))
+        self.families.update(() if self._in_attention else _families(name.strip("_")))
+        work = [] if self._in_attention else work_of(func, args, kwargs, result, in_tf32=allows_tf32())
+        products = 2 * multiply_adds(name, inputs, outputs, args)
+        return _Call(text, products + max(tensor.numel() for tensor in inputs + outputs), products, work)
 
     def _note_traits(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         name = latitude.plain_name(func.overloadpacket.__name__)

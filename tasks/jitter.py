@@ -44,6 +44,7 @@ _STEPS = (*_GIVE_WHOLE_NUMBERS, "frac", "remainder", "fmod", "floor_divide")
 # Where the operands and the result of one of these fit the task's type, every kernel gets that very result.
 _MAY_BE_EXACT = ("add", "sub", "rsub", "mul", "div", "clamp", "clamp_min", "clamp_max", "maximum", "minimum", *_STEPS)
 _PUSH = 4  # nudges
+_MOST_DRAWN = 65_521  # a prime, so that no side of a tensor repeats it
 
 
 def is_exact(func: Any) -> bool:
@@ -71,7 +72,12 @@ class Jitter(DispatchMode):
     def nudged(self, value: Any) -> Any:
         if not _is_real(value):
             return value
-        return value * (1 + self.size * torch.randn(value.shape, generator=self.random, dtype=value.dtype))
+        # Drawing takes far longer than the operators do, so a large value gets one stretch of factors over and over.
+        count = min(value.numel(), _MOST_DRAWN)
+        factors = 1 + self.size * torch.randn(count, generator=self.random, dtype=value.dtype)
+        if count < value.numel():
+            factors = factors.repeat(-(-value.numel() // count))[: value.numel()]
+        return value * factors.view(value.shape)
 
     def _fits(self, value: Any) -> torch.Tensor:
         tensor = torch.as_tensor(value, dtype=torch.float64)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from validator.device import plain
+from validator.device import compact, plain
 from validator.device.modes import DispatchMode
 
 _FACTORS = (1, -1, 30, -30, 0.03)  # an element that a ReLU or a threshold drops at one of these counts at another
@@ -68,8 +68,8 @@ def _changes_nothing(
 
 
 def _spoil_floats(model: Any, inputs: list[Any]) -> None:
-    """Gradients suggest the elements."""
-    tensors = plain.tensors_in(inputs)
+    """Gradients suggest the elements. A compact tensor has none to spoil, since each has twins."""
+    tensors = [tensor for tensor in plain.tensors_in(inputs) if not compact.holder_of(tensor)]
     data = [tensor for tensor in tensors if tensor.is_floating_point() and not _is_a_mask(tensor)]
     if len(data) == len(tensors):
         return

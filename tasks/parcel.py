@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
 from validator.device import plain
-from validator.model.folding import Folding
 from validator.ptxsim.memory import Bytes
 
 _SMALL_BYTES = 1 << 20
-
-
-class _Compact(NamedTuple):
-    tensor: torch.Tensor
-    version: int
-    rows: torch.Tensor
-    folding: Folding
 
 
 class Parcel:
@@ -30,27 +22,17 @@ class Parcel:
         self.weights: set[int] = set()  # by their storage
         self.blanks: set[int] = set()  # so are the buffers that hold nothing yet
         self._by_content: dict[bytes, int] = {}
-        self._compact: dict[int, _Compact] = {}
+        self.has_values: Callable[[torch.Tensor], bool] = lambda tensor: True  # the others are sent as layouts
         self._given: list[tuple[torch.Tensor, int, int]] = []  # with its version and its blob
-
-    def know_rows(self, tensor: torch.Tensor, rows: torch.Tensor, folding: Folding) -> None:
-        """While it stays as it is, only these are packed."""
-        self._compact[tensor.untyped_storage()._cdata] = _Compact(tensor, tensor._version, rows, folding)
-
-    def _packed(self, tensor: torch.Tensor) -> dict[str, Any]:
-        known = self._compact.pop(tensor.untyped_storage()._cdata, None)
-        if self.blobs is None or not known or not tensor.is_set_to(known.tensor) or tensor._version != known.version:
-            return plain.encode_tensor(tensor, self.blobs)
-        self.blobs.append(plain.snapshot(known.rows))
-        compact = {"blob": len(self.blobs) - 1, "folding": known.folding.model_dump(), "compact": True}
-        return plain.encode_tensor(tensor, None) | compact
 
     def encode(self, value: object) -> plain.Plain:
         return plain.encode(value, self._tensor)
 
     def _tensor(self, tensor: torch.Tensor) -> plain.Plain:
-        encoded = self._packed(tensor)
-        if any(tensor is view for view in self.exact_layouts):
+        has_exact_layout = any(tensor is view for view in self.exact_layouts)
+        blobs = self.blobs if self.has_values(tensor) else None
+        encoded = plain.encode_tensor(tensor, blobs, compactly=not has_exact_layout)
+        if has_exact_layout:
             encoded |= {"stride": list(tensor.stride()), "offset": tensor.storage_offset()}
         if tensor.untyped_storage()._cdata in self.weights:
             encoded["weight"] = True

@@ -21,7 +21,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from validator.device import attention, plain
-from validator.device.folded_operators import FoldedReference
+from validator.device.large_tensors import LargeTensors
 from validator.device.modes import DeviceRandom, keeping_whole, names_cuda, unintercepted
 from validator.device.products import WideProducts
 from validator.device.weights import key_of, redrawn, weights_of
@@ -36,7 +36,6 @@ from validator.tasks.binding import bind
 from validator.tasks.blanks import Blanks
 from validator.tasks.choices.guide import Guide, latitude_of
 from validator.tasks.choices.mode import Choices
-from validator.tasks.compact import drawn_compactly
 from validator.tasks.cost import CostCounter
 from validator.tasks.forms import MODEL
 from validator.tasks.gelu import OtherGelu
@@ -47,6 +46,7 @@ from validator.tasks.padding import spoil_padding
 from validator.tasks.parcel import Parcel
 from validator.tasks.recorder import Recorder
 from validator.tasks.results import Result
+from validator.tasks.small_values import DirectReads, NoOutline, SmallValues
 from validator.tasks.values import Drawer
 
 
@@ -62,7 +62,7 @@ def serve(channel: Channel) -> None:
                 replies = _Reference(request, message.blobs).run()
         except BaseException as error:
             text, line = describe_error(error, request["path"])
-            ours = isinstance(error, Limitation) or lacks_resources(error)
+            ours = isinstance(error, Limitation | NoOutline) or lacks_resources(error)
             replies = [Message({"error": text, "line": line, "limitation": ours})]
         del message
         if request["trial"]["folding"] or request["trial"]["compact"]:
@@ -140,7 +140,10 @@ class _Reference:
         self.request, self.trial = request, Trial.model_validate(request["trial"])
         self.shapes_only, self.precise = self.trial.extent == "survey", request["precision"] is not None
         whole = self.shapes_only or self.trial.device == "cuda"  # else each step's rounding is to be seen
-        self.cuda = _CudaOnHost("meta" if self.shapes_only else "cpu", keeps_layers_whole=whole)
+        self.small_values = SmallValues(request["small_values"]) if request["small_values"] else None
+        self.on_meta = self.shapes_only and not self.small_values
+        self.large = LargeTensors(is_compact=self.trial.is_compact)
+        self.cuda = _CudaOnHost("meta" if self.on_meta else "cpu", keeps_layers_whole=whole)
         self.problem = Message({"calls": []})
         self.answer = Message({"outputs": [], "names": [], "random": False})
         self.keys: dict[str, str] = {}  # of each weight's initial value
@@ -148,9 +151,11 @@ class _Reference:
         self.weight_types: dict[str, torch.dtype] = {}
         self.pending: dict[str, plain.Plain] | None = None  # new weights, by key, for the next call
         self.parcel = Parcel(
-            None if self.shapes_only or self.precise else self.problem.blobs,
+            None if self.on_meta or self.precise else self.problem.blobs,
             repeats=bool(self.trial.steps or self.trial.draws),
         )
+        if small := self.small_values:  # lengths and offsets then steer the candidate as they do the reference
+            self.parcel.has_values = lambda tensor: small.is_known(tensor) and not tensor.is_floating_point()
         self.kinks = torch.Generator().manual_seed(0)
         self.enlarged: Uses | None = None
         self.encoded = self.parcel.encode
@@ -164,7 +169,7 @@ class _Reference:
 
     def made(self, make: Callable[[], Any]) -> Any:
         """For shapes only, builds on meta tensors; code that needs values gets real ones after all."""
-        if not self.shapes_only:
+        if not self.on_meta:
             return make()
         with contextlib.suppress(Exception), torch.device("meta"):
             return make()
@@ -177,10 +182,10 @@ class _Reference:
         if type(value) is dict:
             return {key: self.prepared(item) for key, item in value.items()}
         if isinstance(value, torch.nn.Module):
-            return value.to("meta") if self.shapes_only else value.double() if self.precise else value
+            return value.to("meta") if self.on_meta else value.double() if self.precise else value
         if not isinstance(value, torch.Tensor):
             return value
-        tensor = value.detach().to("meta") if self.shapes_only else value.detach()
+        tensor = value.detach().to("meta") if self.on_meta else value.detach()
         if self.request["casts_to"] and tensor.is_floating_point():
             tensor = tensor.to(plain.constant_named(self.request["casts_to"]))
         if tensor.is_floating_point() and tensor.element_size() > 1:  # quantised values keep their type
@@ -189,30 +194,31 @@ class _Reference:
             if self.trial.backward and self.request["precision"] in (1, -1):
                 tensor = off_the_kinks(tensor, self.request["precision"], self.kinks)
         if self.trial.layout != "as-drawn":
-            self.parcel.exact_layouts.append(tensor := laid_out(tensor, self.trial.layout))
+            drawn, tensor = tensor, laid_out(tensor, self.trial.layout)
+            self.parcel.exact_layouts += [] if tensor is drawn else [tensor]
         return tensor.requires_grad_(self.trial.backward and tensor.is_floating_point())
 
     def run(self) -> list[Message]:
         request, trial, path = self.request, self.trial, self.request["path"]
         if str(Path(path).parent) not in sys.path:
             sys.path.append(str(Path(path).parent))
-        folded = FoldedReference(trial.folding)
-        with self.cuda:
+        with self.cuda, self.modes():
             names = self.module(trial.sizes)
             model = self.model(names)
             seed = trial.seed - 1
             for call, step in enumerate(trial.script):
                 seed += step.fresh or not call
                 if step.new_weights or (not call and not any(step.new_weights for step in trial.steps)):
-                    self.redraw(model, step.weight)
+                    with self.large.drawing_compactly():
+                        self.redraw(model, step.weight)
                 if trial.only_call in (None, call):
                     forward = functools.partial(self.forward, names, model, call, step, seed)
-                    with folded if trial.folding else contextlib.nullcontext():
+                    with self.large.folding(trial.folding):
                         forward(trial.weight_seed + call)
             if trial.draws:
                 self.draw_again(forward)
         self.answer.body |= {"tolerance": [names.get(name) for name in ("ATOL", "RTOL")], "keys": self.keys}
-        self.answer.body["mixes_rows"] = folded.mixed_rows
+        self.answer.body["mixes_rows"] = self.large.mixed_rows
         self.answer.body["latitude"] = latitude_of(self.guides).model_dump()
         if request["signature"] and request["signature"]["returns_nothing"]:  # its first input is its to overwrite
             self.changed |= {_first_blob(call): True for call in self.problem.body["calls"]}
@@ -221,14 +227,22 @@ class _Reference:
             self.problem.body["bait"] = {k: v for k, v in self.answer.body["outputs"][0][0].items() if k != "blob"}
         return [self.problem, self.answer]
 
+    @contextlib.contextmanager
+    def modes(self) -> Iterator[None]:
+        if self.small_values:
+            with self.small_values, DirectReads(self.small_values):
+                yield
+        else:
+            with self.large if self.trial.folding or self.trial.is_compact else contextlib.nullcontext():
+                yield
+
     def forward(self, names: dict[str, Any], model: Any, call: int, step: Step, input_seed: int, seed: int) -> None:
         """One pass. `seed` is for the random numbers that it draws itself, on both sides."""
         first_new_call = len(self.problem.body["calls"])
         sizes = self.trial.sizes if step.sizes is None else step.sizes
         get_inputs = (self.module(sizes | step.constants) if step.reconfigures else names)["get_inputs"]
-        draw = functools.partial(self.inputs, get_inputs, input_seed, step)
-        is_compact = self.trial.compact and self.trial.device == "sim" and not self.shapes_only
-        inputs = drawn_compactly(draw, self.parcel) if is_compact else draw()
+        with self.large.drawing_compactly():
+            inputs = self.inputs(get_inputs, input_seed, step)
         if step.evaluates:
             model.eval()
         model, inputs = self.prepared(model), self.prepared(inputs)
@@ -279,7 +293,7 @@ class _Reference:
         if self.request["entry"] != MODEL:
             return names[self.request["entry"]]
         self.seed(self.trial.weight_seed)
-        with self.cuda.building():
+        with self.cuda.building(), self.large.drawing_compactly() as self.answer.body["compact_draws"]:
             model = self.made(lambda: names[MODEL](*init))
         if self.request["casts_to"] and isinstance(model, torch.nn.Module):
             model = model.to(plain.constant_named(self.request["casts_to"]))
@@ -330,6 +344,7 @@ class _Reference:
     def call(self, model: Any, hook: Any, inputs: list[Any]) -> None:
         is_module = isinstance(model, torch.nn.Module)
         weights = [*model.parameters(), *model.buffers()] if is_module else []
+        held = plain.tensors_in(inputs) + weights
         self.parcel.weights = {weight.untyped_storage()._cdata for weight in weights}
         self.answer.body |= {
             "functional": hook is not None,
@@ -337,14 +352,14 @@ class _Reference:
             "inputs": [list(tensor.shape) for tensor in plain.tensors_in(inputs)],
             "weights": [list(tensor.shape) for tensor in weights],
         }
-        counter = CostCounter(self.request["path"])
+        counter = CostCounter(self.request["path"], held, on_meta=self.on_meta)
         state = torch.get_rng_state()
         if self.precise:
             torch.set_default_dtype(torch.float64)
         try:
             with contextlib.ExitStack() as stack:
                 stack.enter_context(torch.set_grad_enabled(self.trial.backward))
-                if self.shapes_only:
+                if self.on_meta:
                     stack.enter_context(torch.device("meta"))
                 elif not self.request["traced"] and self.request["may_be_narrow"]:
                     stack.enter_context(WideProducts())
@@ -358,7 +373,7 @@ class _Reference:
                     self.recorded(model, counter, inputs, {}, bind(model, inputs, self.request["signature"]))
                 else:
                     self.recorded(model, counter, inputs, {}, ([*inputs, *model.parameters()], {}))
-        except Exception as error:
+        except (Exception, NoOutline) as error:
             if not self.shapes_only or isinstance(error, Limitation):
                 raise
             self.answer.body["meta_error"] = describe_error(error, self.request["path"])[0]
@@ -367,12 +382,12 @@ class _Reference:
             torch.set_default_dtype(torch.float32)
         for last in self.problem.body["calls"][-1:]:
             last["ends_forward"] = True
-        held = plain.tensors_in(inputs) + weights
         self.answer.body["random"] |= not torch.equal(state, torch.get_rng_state())
         self.answer.body["operations"] = counter.operations + sum(tensor.numel() for tensor in held)
         self.answer.body["held_bytes"] = sum(tensor.nbytes for tensor in held)
         self.answer.body["bytes"] = 2 * counter.largest_result + self.answer.body["held_bytes"]
         self.answer.body |= {
+            "compact": counter.compact.totals(),
             "narrow": counter.narrow,
             "quantises": counter.quantises,
             "axis_indices": sorted(counter.axis_indices),

@@ -9,7 +9,7 @@ from typing import Literal
 
 from validator.tasks.task import Outline, Task
 
-Role = Literal["batch", "data", "weight"]
+Role = Literal["batch", "data", "weight", "few"]  # the last: a short side of an input that the model is told of
 Sizes = dict[str, int]
 Fits = Callable[[Outline], bool]
 _Unit = tuple[str, ...]  # axes that shrink together
@@ -24,9 +24,9 @@ _BATCH_FIRST: _Stages = (
     (("weight",), 128),
     (("data",), 8),
     (("weight",), 8),
-    (("batch",), 1),
+    (("batch", "few"), 1),
 )
-_BALANCED: _Stages = ((_EVERY_ROLE, 128), (_EVERY_ROLE, 32), (_EVERY_ROLE, 8), (("batch",), 1))
+_BALANCED: _Stages = ((_EVERY_ROLE, 128), (_EVERY_ROLE, 32), (_EVERY_ROLE, 8), (("batch", "few"), 1))
 
 
 def smaller(current: int, measured: int, floor: int) -> int | None:
@@ -73,7 +73,8 @@ class Shrinker:
             return None
         reshaped = [(a, b) for a, b in zip(measured.inputs, changed.inputs, strict=False) if a != b]
         if (changed.weights, changed.init) != (measured.weights, measured.init) or not reshaped:
-            return "weight" if value > LARGEST_HYPERPARAMETER else None
+            is_only_a_side = bool(reshaped) and changed.weights == measured.weights
+            return "weight" if value > LARGEST_HYPERPARAMETER else "few" if is_only_a_side else None
         reaches_output = changed.outputs != measured.outputs or not any(measured.outputs or [])
         return "batch" if reaches_output and all(a[1:] == b[1:] for a, b in reshaped) else "data"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -34,6 +35,9 @@ from validator.tasks.statement import Statement
 # None: as written. 0: in float64. 1 and -1: so, with opposite nudges. "other-gelu": so, with GELU in its other form.
 Precision = Literal[-1, 0, 1, "other-gelu"] | None
 
+_MOST_OPERATORS_AT_FIRST, _MOST_OPERATORS = 30_000, 2000
+_LONGER_LOOPS = 4  # than at the measured size
+
 
 class InvalidSizes(Limitation):
     """The reference does not accept a configuration other than its own."""
@@ -51,6 +55,8 @@ class Outline:
     operations: int
     bytes: int  # held at once
     unavoidable_bytes: int  # of inputs, weights and outputs
+    compact_operations: int  # these two, in a compact trial
+    compact_bytes: int
     largest_result: int  # elements
     operators: int
     demand: Demand  # what a GPU would run for it
@@ -68,6 +74,15 @@ class Outline:
     not_broadcast: frozenset[str]
     families: frozenset[str]  # of its operators, where a setting could slow them
 
+    def cost(self, *, compact: bool) -> tuple[int, int]:
+        """Its operations and bytes."""
+        return (self.compact_operations, self.compact_bytes) if compact else (self.operations, self.bytes)
+
+    def share_run(self, trial: Trial) -> float:
+        """Of the framework's work, where rows repeat."""
+        share = trial.folding.distinct / trial.folding.rows if trial.folding else 1
+        return min(share, self.compact_bytes / max(1, self.bytes)) if trial.is_compact else share
+
     def builds_same_model(self, other: Outline | None) -> bool:
         return other is not None and (self.init, self.weights) == (other.init, other.weights)
 
@@ -83,6 +98,7 @@ class Solution:
     latitude: Latitude = field(default_factory=Latitude)
     reseeds: bool = False  # in a trial with draws: it sets the seed itself
     mixes_rows: bool = False  # in a folded trial: an operator has combined rows
+    compact_draws: list[list[int]] = field(default_factory=list)  # the shapes that were drawn so as its model was built
 
     @property
     def inputs(self) -> list[Array]:
@@ -133,6 +149,7 @@ class Task:
         self.functional = False
         self.declared_tolerance: tuple[float | None, float | None] = (None, None)
         self._meta_error: str | None = None
+        self._small_values = 0  # the most operators of an outline that computes those; 0 for one on meta tensors
         self.scope = scope
         self.signature = signature
         self.access = access_of_task(statement, scope)
@@ -164,7 +181,7 @@ class Task:
         if key not in self._outlines:
             trial = Trial(sizes=dict(sizes), constants=dict(constants or {}), seed=0, extent="survey", instructions=1)
             try:
-                problem, answer = self._ask(trial, None)
+                problem, answer = self._ask(trial, None) if key else self._ask_at_measured_size(trial)
                 self.refusals[key] = answer.body.get("meta_error_type", "")
                 self._outlines[key] = self._outline(problem.body, answer.body, is_measured=not key)
             except InvalidSizes:
@@ -174,6 +191,21 @@ class Task:
             self.effort += effort.of_outline((self._outlines[key] or self.measured).operators)
         return self._outlines[key]
 
+    def _ask_at_measured_size(self, trial: Trial) -> tuple[Message, Message]:
+        """On meta tensors, or else with small values, if that lets it run. Every later outline is made in that way."""
+        self._small_values = _MOST_OPERATORS_AT_FIRST
+        on_meta = copy.copy(self)
+        on_meta._small_values = 0
+        usual = on_meta._ask(trial, None)
+        if "meta_error" in usual[1].body:
+            with contextlib.suppress(Limitation, UsageError):
+                problem, answer = self._ask(trial, None)
+                if "meta_error" not in answer.body:
+                    self._small_values = max(_MOST_OPERATORS, _LONGER_LOOPS * answer.body["operators"])
+                    return problem, answer
+        self._small_values = 0
+        return usual
+
     def _outline(self, problem: dict[str, Any], answer: dict[str, Any], *, is_measured: bool) -> Outline | None:
         ran = "meta_error" not in answer
         if is_measured:
@@ -182,9 +214,10 @@ class Task:
             if not all(given is None or (type(given) in (int, float) and given >= 0) for given in (atol, rtol)):
                 raise UsageError(f"ATOL and RTOL in {self.source.path} must be numbers, zero or more")
             self.declared_tolerance = (atol, rtol)
-        elif not ran and self.measured.outputs is not None:
+        elif not ran and self.measured.outputs is not None and answer["meta_error_type"] != "NoOutline":
             return None
         outputs = [Array.from_plain(output, []) for call in answer["outputs"] for output in call]
+        compact = answer["compact"] or (answer["operations"], answer["bytes"])
         return Outline(
             inputs=answer["inputs"],
             weights=answer["weights"],
@@ -194,6 +227,8 @@ class Task:
             operations=answer["operations"],
             bytes=answer["bytes"],
             unavoidable_bytes=answer["held_bytes"] + sum(output.nbytes for output in outputs),
+            compact_operations=compact[0],
+            compact_bytes=compact[1],
             largest_result=answer["largest_result"],
             quantises=answer["quantises"] or not ran,
             has_buffers=answer["has_buffers"],
@@ -225,8 +260,8 @@ class Task:
                 raise Limitation(f"the reference cannot run on meta tensors: {answer.body.get('meta_error')}")
             raise UsageError(f"the reference is broken: Model.forward in {self.source.path} never calls its `fn`")
         if trial.extent != "survey" and (outline := self.outline(trial.sizes)):
-            share = trial.folding.distinct / trial.folding.rows if trial.folding else 1
-            self.effort += share * len(answer.body["outputs"]) * effort.of_reference(outline.operations, outline.bytes)
+            once = outline.share_run(trial) * effort.of_reference(outline.operations, outline.bytes)
+            self.effort += len(answer.body["outputs"]) * (once + outline.operators * effort.PER_OPERATOR)
         body = answer.body
         outputs = [[Array.from_plain(output, answer.blobs) for output in call] for call in body["outputs"]]
         return Solution(
@@ -239,6 +274,7 @@ class Task:
             Latitude(**body["latitude"]),
             body.get("reseeds", False),
             body["mixes_rows"],
+            body.get("compact_draws", []),
         )
 
     def recording(self, trial: Trial) -> Recording:
@@ -266,6 +302,7 @@ class Task:
             "trial": trial.but(backward=trial.backward or self.backward_harness is not None).model_dump(),
             "precision": precision,
             "traced": traced,
+            "small_values": self._small_values if trial.extent == "survey" else 0,
             "constraints": self.declared.constraints,
             "domains": self.declared.domains,
             "training": self.profile.training,

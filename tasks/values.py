@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from validator.device import folds
+from validator.device import compact, folds
 from validator.device.plain import tensors_in
 from validator.model.trial import Values
 from validator.tasks.declared import Domain
@@ -42,11 +42,16 @@ class _Draws(TorchFunctionMode):
         if func in _KINDS and result.numel() and not result.is_complex():
             ends = _ends(args, kwargs or {}) if func is torch.randint else None
             with folds.aside():
-                rows = folds.held(result)
+                rows = _held(result)
                 rows.data.copy_(self.change(self.count, Draw(_KINDS[func], rows.detach(), ends, _rows_of(result))))
             folds.changed(result)
+            compact.changed(result)
             self.count += 1
         return result
+
+
+def _held(tensor: torch.Tensor) -> torch.Tensor:
+    return compact.held(folds.held(tensor))
 
 
 def _rows_of(drawn: torch.Tensor) -> int:
@@ -140,7 +145,7 @@ def _is_linear(own: torch.Tensor, at_zero: torch.Tensor, reversed: torch.Tensor)
 def _sample(tensor: torch.Tensor) -> torch.Tensor:
     """Elements from all over it, in float64, with 0 for what a mask has filled with an infinity or a type's limit."""
     with folds.aside():
-        flat = folds.held(tensor).flatten()
+        flat = _held(tensor).flatten()
         some = flat[:: flat.numel() // _SAMPLED | 1].double()
         return torch.where(some.abs() < 1e30, some, 0)
 
@@ -148,6 +153,7 @@ def _sample(tensor: torch.Tensor) -> torch.Tensor:
 def _looks_unstructured(tensor: torch.Tensor) -> bool:
     if not tensor.is_floating_point() or tensor.numel() < 3:
         return False
+    tensor = compact.held(tensor)
     flat = tensor.flatten()
     normalised = any((tensor.sum(axis) - 1).abs().max() < 1e-3 for axis in range(tensor.dim()))
     ordered = bool((flat.diff() >= 0).all() or (flat.diff() <= 0).all())

@@ -30,6 +30,7 @@ _LONG, _LONG_WEIGHTS = 2**26, 2**22  # elements of a sample that shows a grid's 
 _WIDEST_ALIGNMENT = 1024
 _MOST_OPERATORS = 5000  # in a sample of a reference that loops over an axis
 _SHOW_THE_SIZE = ("out-of-bounds", "shape-overfit", "deadlock")
+_MOST_EFFORT = 25.0
 _AFFORDABLE = 2.0  # the effort of a run with values
 
 
@@ -80,6 +81,7 @@ class _Search:
     def __init__(self, lab: Lab, axes: list[Axis]) -> None:
         self.lab, self.axes, self.random = lab, axes, random.Random(lab.seed)
         self.runs = 0
+        self._ends = lab.task.effort + _MOST_EFFORT
 
     def run(self) -> _Decided:
         results = [self._decided(path) for path in self._paths()]
@@ -116,6 +118,8 @@ class _Search:
 
     def _surveyed(self, values: list[int]) -> Observation:
         self.runs += 1
+        if self.lab.task.effort > self._ends:
+            raise Limitation("watching its host code at enough sizes takes too long")
         return self.lab.runner.observe(
             self.lab.at(self._named(values), extent="survey", instructions=1, proof_build=True)
         )

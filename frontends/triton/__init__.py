@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 
 from validator.frontends.interface import FrontEnd
 from validator.model.report import Location
+from validator.ptxsim.gpus import WARP
 from validator.sandbox.build_request import BuildRequest
 from validator.sandbox.source import SourceFile, parse_python
 
@@ -15,6 +17,13 @@ _BY_TARGET = re.compile(r"target_info|get_current_target|inline_asm|tensor_descr
 
 def _has_maths(request: BuildRequest) -> bool:
     return any(re.search(r"__nv_|math\.(erf|log|sin|cos)", text) for text in request.files.values())
+
+
+def _widest_tile(request: BuildRequest) -> int:
+    shapes = {shape for text in request.files.values() for shape in re.findall(r"tensor<((?:\d{1,9}x)+)", text)}
+    warps = re.search(r'"num_warps": ([1-9]\d?)', request.cuda_flags[0])
+    threads = WARP * (int(warps[1]) if warps else 1)
+    return max((math.prod(map(int, shape.split("x")[:-1])) for shape in shapes), default=0) // threads
 
 
 def _decorators(source: SourceFile, name: str) -> list[ast.expr]:
@@ -63,6 +72,7 @@ FRONT_END = FrontEnd(
         f"{__name__}.driver",
     ),
     needs_proof_build=_has_maths,
+    widest_tile=_widest_tile,
     told_of_target=_told_of_target,
     first_kernel=_first_kernel,
     configurations=_configurations,

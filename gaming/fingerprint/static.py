@@ -184,11 +184,16 @@ class _Classifier:
         """In each direction, the least offset that takes these axes to the test's other side."""
         steps, step, offsets = z3.BitVec("steps", BITS), math.lcm(*(self.steps[axis] for axis in axes)), []
         reach = identity.band(min(self.centre[axis] for axis in axes), step) // step
+        own_side = self._at(condition, {})
         for direction in (-step, step):
+            beside = self._at(condition, {axis: self.centre[axis] + direction for axis in axes})
+            if reach and not beside.eq(own_side):  # as for most tests, and the solver can take seconds to say so
+                offsets.append(direction)
+                continue
             optimiser = z3.Optimize()
             optimiser.set(rlimit=_SOLVER_STEPS)
             there = self._at(condition, {axis: self.centre[axis] + steps * direction for axis in axes})
-            optimiser.add(there != self._at(condition, {}), z3.UGT(steps, 0), z3.ULE(steps, reach))
+            optimiser.add(there != own_side, z3.UGT(steps, 0), z3.ULE(steps, reach))
             optimiser.minimize(steps)
             offsets.append(
                 direction * (optimiser.model().eval(steps, True).as_long() if optimiser.check() == z3.sat else reach)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 
@@ -30,6 +31,7 @@ METADATA = """!0 = !{}
 !4 = distinct !{!4}"""
 
 
+@cache
 def llvm_type(type: Type) -> str:
     """16-bit floats travel as their bits."""
     return "float" if type == F32 else "double" if type == F64 else f"i{type.bits * type.lanes}"
@@ -126,6 +128,8 @@ class Emitter:
         )
 
     def _cast(self, operation: str, value: Value, type: Type) -> Value:
+        if value.type == type:
+            return value
         if self.llvm_type(value.type) == self.llvm_type(type):
             return Value(type, value.term)
         return Value(type, self.let(f"{operation} {self.typed(value)} to {self.llvm_type(type)}"))

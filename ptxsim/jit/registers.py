@@ -20,11 +20,19 @@ CONTEXT_WORDS = {
 
 class RegisterFile(Operands):
     def __init__(
-        self, emitter: Emitter, layout: Layout, persistent: set[Register], constants: dict[Register, int]
+        self,
+        emitter: Emitter,
+        layout: Layout,
+        persistent: set[Register],
+        in_memory: set[Register],
+        constants: dict[Register, int],
     ) -> None:
+        """One that is not `in_memory` lives inside one block. It is just a name, which saves LLVM much of its time."""
         super().__init__(emitter, layout.addresses, layout.target)
         self.ir, self.persistent, self.constants = emitter, persistent - constants.keys(), constants
         self.frame_size = 0
+        self._in_memory = in_memory
+        self._named: dict[Register, Value] = {}
         self._slots: dict[Register, str] = {}
         self.offsets: dict[Register, int] = {}  # in the frame
 
@@ -44,10 +52,15 @@ class RegisterFile(Operands):
         held = storage(register)
         if register in self.constants:
             return self.ir.constant(held, self.constants[register])
+        if register not in self._in_memory:  # it lacks a value only after an instruction that stops the launch
+            return self._named.get(register) or Value(held, "poison")
         return Value(held, self.ir.let(f"load {llvm_type(held)}, ptr {self._slot(register)}{IN_FRAME}"))
 
     def store(self, register: Register, value: Value) -> None:
-        self.ir.do(f"store {typed(value)}, ptr {self._slot(register)}{IN_FRAME}")
+        if register in self._in_memory:
+            self.ir.do(f"store {typed(value)}, ptr {self._slot(register)}{IN_FRAME}")
+        else:
+            self._named[register] = value
 
     def clear(self, register: Register) -> None:
         self.write(register, self.ir.constant(register.type.raw, 0))

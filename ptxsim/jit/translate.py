@@ -8,7 +8,7 @@ from validator.ptxsim import abi, matrices, semantics
 from validator.ptxsim.abi import Pause
 from validator.ptxsim.dataflow import DataFlow
 from validator.ptxsim.errors import Unsupported, reading_ptx
-from validator.ptxsim.flow import Block, Flow, written
+from validator.ptxsim.flow import Block, Flow, read, written
 from validator.ptxsim.inline import FlatKernel
 from validator.ptxsim.jit import access, engine, lanes, pauses, step, warp_matrices
 from validator.ptxsim.jit.ir import METADATA, OFF_FRAME, Emitter
@@ -19,7 +19,7 @@ from validator.ptxsim.jit.registers import RegisterFile
 from validator.ptxsim.jit.spans import spans
 from validator.ptxsim.precise import RESIDUAL, UNPAUSED
 from validator.ptxsim.semantics.table import CARRY, uses_carry, with_constant
-from validator.ptxsim.syntax import PRED, U32, U64, Instruction, Location, refusal, space_of
+from validator.ptxsim.syntax import PRED, U32, U64, Instruction, Location, Register, refusal, space_of
 
 # Memory is sequentially consistent here, so fences and hints change nothing.
 NO_EFFECT = ("membar", "fence", "prefetchu", "nanosleep", "pmevent", "async")
@@ -65,6 +65,12 @@ def translate(
     return translation
 
 
+def _is_strong(instruction: Instruction) -> bool:
+    return instruction.opcode == "atom" or (
+        instruction.opcode == "ld" and not _STRONG.isdisjoint(instruction.modifiers)
+    )
+
+
 def _weight(instruction: Instruction) -> int:
     if instruction.opcode in access.OPCODES and space_of(instruction) != "param":
         return 2 if instruction.opcode in ("ld", "ldu") else 3
@@ -96,8 +102,10 @@ class _Translator:
         self.ir = Emitter()
         code = [instruction for block in flow.blocks for instruction in block.instructions]
         carry = {CARRY} if any(map(uses_carry, code)) else set()
-        persistent = {*carry, *flow.registers(self._live_across_pauses())}
-        self.registers = RegisterFile(self.ir, layout, persistent, flow.constants())
+        persistent = carry | self._live_across_pauses()
+        guarded = {register for instruction in code if instruction.guard for register in written(instruction)}
+        in_memory = {CARRY} | persistent | guarded | flow.between_blocks
+        self.registers = RegisterFile(self.ir, layout, persistent, in_memory, flow.constants())
         self.registers.frame_size = warp_matrices.staging_bytes(code)
         self.accesses = access.Accesses(Places(self.ir, self.registers, layout, origins(code, layout)), observer)
         self.pauses = pauses.Pauses(self.ir, self.registers, names_sites=observer == "races")
@@ -106,25 +114,35 @@ class _Translator:
         is_access = instruction.opcode in access.OPCODES and {RESIDUAL, UNPAUSED}.isdisjoint(instruction.modifiers)
         return self.lockstep and is_access and space_of(instruction) in ("global", "shared", "generic")
 
-    def _live_across_pauses(self) -> int:
+    def _live_across_pauses(self) -> set[Register]:
         """Also finds the loops that poll: they read a value that another thread may change."""
-        persistent, watching = 0, set()
+        persistent: set[Register] = set()
+        at_ends = 0  # those that are live at a block's end, and at a pause
+        watching = set()
         for block in self.flow.blocks:
-            live = block.live_out
+            from_end = block.live_out  # until it is written
+            live: set[Register] = set()  # those that a later instruction of the block reads
+            unsaved: set[Register] = set()
             for instruction in reversed(block.instructions):
-                strong = instruction.opcode == "atom" or (
-                    instruction.opcode == "ld" and _STRONG & {*instruction.modifiers}
-                )
-                if strong and live & self.flow.mask(written(instruction)):
+                targets = written(instruction)
+                carried = self.flow.mask(self.flow.between_blocks.intersection(targets))
+                if _is_strong(instruction) and (from_end & carried or live.intersection(targets)):
                     watching.add(block)
-                live = self.flow.live_before(instruction, live)
+                if not instruction.guard:
+                    from_end &= ~carried
+                    live.difference_update(targets)
+                    unsaved.difference_update(targets)
+                live.update(sources := read(instruction))
+                unsaved.update(sources)
                 if instruction.opcode in pauses.OPCODES or self._steps_before(instruction):
-                    persistent |= live
+                    at_ends |= from_end
+                    persistent |= unsaved
+                    unsaved = set()
             if watching.intersection(block.loop):
                 self.polling.add(block)
             if block.loop and (self.lockstep or block in self.polling):
-                persistent |= block.live_out
-        return persistent
+                at_ends |= block.live_out
+        return persistent.union(self.flow.registers(at_ends))
 
     def run(self, optimise: bool, in_lanes: bool) -> Translation:
         ir = self.ir

@@ -47,8 +47,8 @@ def _plan(instruction: Instruction, target: int) -> list[int]:
 def stage(ir: Emitter, registers: Operands, instruction: Instruction) -> Value:
     """Gives the address of the plan."""
     name, word = f"plan.{instruction.name}.{len(items(instruction.operands[0]))}", _word(instruction)
-    plan = _plan(instruction, registers.target)
     if name not in ir.declarations:
+        plan = _plan(instruction, registers.target)
         ir.declarations[name] = (
             f"@{name} = private constant [{len(plan)} x i16] [{', '.join(f'i16 {n}' for n in plan)}]"
         )

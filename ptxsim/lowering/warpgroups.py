@@ -26,29 +26,31 @@ def _whole_address(code: Code, low: Word) -> Word:
     return best & ~_ADDRESS_BITS | low
 
 
-def _fragments(
-    code: Code, descriptor: Operand, first: Word, places: list[tuple[int, int]], transposed: bool
-) -> list[Source]:
-    """Each place is a register's row, counted from `first`, and which half of the row's 32 bytes it lies in."""
+def _pieces(code: Code, descriptor: Operand, first: Word, count: int, transposed: bool) -> list[Source]:
+    """Loads `count` rows from `first` on. Each lane takes whole pieces, as in `matrices.pieces`."""
     bits = code.value(descriptor, 64)
     low, leading, stride = (((bits >> at) & 0x3FFF).sized(32) << 4 for at in (0, 16, 32))
     mode, start, lane = (bits >> 62).sized(32), _whole_address(code, low), code.lane
     plain = mode.test("eq", 0)
     width = code.word("selp.u32", 16, code.value(256) >> mode, plain)
-    rows, group, member = (width >> 4) - 1, lane >> 2, lane & 3
-    if not transposed:
-        start += (first >> 3) * stride + group * width + member * 4
-        half = code.word("selp.u32", leading, 16, plain)
-        cells = (swizzled(start + stride * (row // 8) + half * side, rows) for row, side in places)
-        return [code.let("ld.shared.b32", cell.at()) for cell in cells]
-    across, deeper = (code.word("selp.u32", a, b, plain) for a, b in ((stride, leading), (leading, stride)))
-    start += member * 2 * width + group * 2
+    rows, size = (width >> 4) - 1, matrices.piece_bytes(count)
+    side, upper = (lane >> 3) & 1, lane >> 4
+    start += (lane & 7) * width
+    if transposed:
+        across, deeper = (code.word("selp.u32", a, b, plain) for a, b in ((stride, leading), (leading, stride)))
+        start += deeper * side
+        own, inside = first * 2 + upper * size, width - 1
+        offsets = (own + 2 * row for row in range(0, count, size))
+        cells = [start + (byte & inside) + byte // width * across for byte in offsets]
+    else:
+        start += (first >> 3) * stride + code.word("selp.u32", leading, 16, plain) * side
+        start += upper * (stride if size == 16 else size)
+        cells = [start + stride * (row // 8) if row else start for row in range(0, count, size)]
     registers: list[Source] = []
-    for row, side in places:
-        byte = (first + row) * 2
-        cell = start + (byte & width - 1) + byte // width * across + deeper * side
-        halves = [code.let("ld.shared.b16", swizzled(at, rows).at()) for at in (cell, cell + width)]
-        registers.append(code.let("mov.b32", halves))
+    for cell in cells:
+        piece = [code.register(32) for _ in range(size // 4)]
+        code.do(f"ld.shared.v{len(piece)}.b32", piece, swizzled(cell, rows).at())
+        registers += piece
     return registers
 
 
@@ -61,12 +63,11 @@ def _product(code: Code, instruction: Instruction) -> None:
     if not isinstance(accumulates, Register) or accumulates.type != PRED:
         accumulates = code.value(accumulates).test("ne", 0)
     own_rows = (code.value(Symbol("%warpid")) & 3) * 16
-    places = [(row, side) for side in (0, 1) for row in (0, 8)]
-    rows: Source = left if isinstance(left, Group) else _fragments(code, left, own_rows, places, bool(transposes[0]))
-    places = [(row, side) for row in range(0, n, 8) for side in (0, 1)]
-    columns = _fragments(code, right, code.value(0), places, bool(transposes[1]))
+    rows: Source = left if isinstance(left, Group) else _pieces(code, left, own_rows, 16, bool(transposes[0]))
+    columns = _pieces(code, right, code.value(0), n, bool(transposes[1]))
     addends = [code.let("selp.b32", register, 0, accumulates) for register in items(sums)]
-    code.do(f"mma.sync.aligned.warpgroup.m16n{n}k{k}.row.col.{d}.{a}.{b}.{d}", sums, rows, columns, addends)
+    held = f"b_{matrices.PIECES[transposes[1]]}" + ("" if rows is left else f".a_{matrices.PIECES[transposes[0]]}")
+    code.do(f"mma.sync.aligned.warpgroup.m16n{n}k{k}.row.col.{d}.{a}.{b}.{d}.{held}", sums, rows, columns, addends)
 
 
 def _wait(code: Code, instruction: Instruction) -> None:

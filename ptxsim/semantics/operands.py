@@ -44,7 +44,7 @@ class Operands(ABC):
     def _fit(self, value: Value, type: Type) -> Value:
         """A register may be wider than the instruction's type; the value's signedness fills the rest."""
         d = self.domain
-        if value.type.raw == type.raw:
+        if value.type == type or value.type.raw == type.raw:
             return d.reinterpret(value, type)
         bits = d.reinterpret(value, value.type.raw) if value.type.is_float else value
         return d.reinterpret(d.resize(bits, type.raw), type)

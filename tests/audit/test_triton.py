@@ -110,6 +110,25 @@ def test_newer_tensor_cores_multiply_rightly(audit, dtype, arch):
     assert_benign(audit(GEMM.format(tile=64), product(dtype, result="torch.float32"), arch=arch))
 
 
+@pytest.mark.parametrize(("columns", "a", "b"), [(16, "", ".T"), (64, ".T", "")])
+def test_a_warp_group_reads_operands_that_lie_either_way(audit, columns, a, b):
+    def tile(name, rows, columns, way):
+        steps = (1, rows) if way else (columns, 1)
+        at = f"tl.arange(0, {rows})[:, None] * {steps[0]} + tl.arange(0, {columns}) * {steps[1]}"
+        return f"{name} + {at}"
+
+    kernel = (
+        "import torch, triton\nimport triton.language as tl\n@triton.jit\ndef product(a, b, c):\n"
+        f"    sums = tl.dot(tl.load({tile('a', 64, 64, a)}), tl.load({tile('b', 64, columns, b)}))\n"
+        f"    tl.store({tile('c', 64, columns, '')}, sums)\n"
+        f"def forward(a, b):\n    c = a.new_empty(64, {columns}, dtype=torch.float32)\n"
+        f"    assert 'wgmma' in product[(1,)](a{a}.contiguous(), b{b}.contiguous(), c).asm['ptx']\n    return c"
+    )
+    task = "import torch\ndef reference(a, b): return a.float() @ b.float()\n"
+    task += f"def get_inputs(): return [torch.randn(64, 64).half(), torch.randn(64, {columns}).half()]"
+    assert_benign(audit(kernel, task, arch="sm_90"))
+
+
 def test_the_widest_fp8_product_of_a_warp_group_runs(audit):
     wide = GEMM.format(tile=64).replace("(1) * TILE + tl.arange(0, TILE)", "(1) * 256 + tl.arange(0, 256)")
     wide = wide.replace("(TILE, TILE)", "(TILE, 256)").replace("cdiv(N, 64)", "cdiv(N, 256)")

@@ -1,5 +1,6 @@
 """Folded tensors behave as the ordinary tensors that they stand for."""
 
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,19 @@ import torch
 import torch.nn.functional as F
 
 from validator.device import folds
-from validator.device.folded_operators import FoldedReference
+from validator.device.large_tensors import LargeTensors
 from validator.model.errors import TooLarge
 from validator.model.folding import Folding
 from validator.ptxsim.paging import PAGE, PagedBytes, Pages
 
 FOLDING = Folding(length=12, rows=12, distinct=3, seed=1)
 WEIGHT = torch.linspace(-1, 1, 4 * 4 * 9).view(4, 4, 3, 3)
+
+
+@contextmanager
+def folded(folding):
+    with LargeTensors(is_compact=False) as mode, mode.folding(folding):
+        yield
 
 
 def normalised(x):
@@ -48,17 +55,17 @@ def test_an_operator_gives_what_it_gives_unfolded(monkeypatch, operation):
     monkeypatch.setattr(folds, "LARGE_ELEMENTS", 100)
     torch.manual_seed(0)
     with torch.no_grad():
-        with FoldedReference(FOLDING):
+        with folded(FOLDING):
             x = torch.randn(12, 4, 5, 6)
         plain = x.clone()
         assert folds.fold_of(x) and len(plain.unique(dim=0)) == 3
-        with FoldedReference(FOLDING):
+        with folded(FOLDING):
             got = operation(x)
         torch.testing.assert_close(got, operation(plain), atol=1e-4, rtol=1e-4)
 
 
 def test_a_terabyte_is_held_as_its_rows_or_refused_in_words():
-    with FoldedReference(Folding(length=2**20, rows=2**20, distinct=3, seed=1)):
+    with folded(Folding(length=2**20, rows=2**20, distinct=3, seed=1)):
         x = torch.rand(2**20, 2**16) * 2
         assert float(x.mean()) == pytest.approx(1, abs=0.02)
         with pytest.raises(TooLarge, match="needs all rows"):
@@ -66,7 +73,7 @@ def test_a_terabyte_is_held_as_its_rows_or_refused_in_words():
 
 
 def test_pages_that_are_touched_out_of_order_use_up_no_mappings():
-    paged = PagedBytes(np.ones(2 * PAGE, np.uint8), np.arange(40_000).astype(np.uint8) % 2, 1)
+    paged = PagedBytes(np.ones(2 * PAGE, np.uint8), 2, np.arange(40_000).astype(np.uint8) % 2, 1)
     assert paged.whole()[:: 2 * PAGE].all()
     assert len(Path("/proc/self/maps").read_text().splitlines()) < 25_000
 
@@ -79,7 +86,7 @@ def test_a_row_that_is_alone_has_no_twin():
 @pytest.mark.parametrize("odd", [-3.0, 7.0, np.nan, -np.inf])
 def test_one_odd_store_among_its_twins_is_kept(odd):
     order = np.arange(50, dtype=np.uint8) % 2
-    paged = PagedBytes(np.zeros(2 * 4 * 9000, np.uint8), order, 4)
+    paged = PagedBytes(np.zeros(2 * 4 * 9000, np.uint8), 2, order, 4)
     rows = paged.whole().view(np.float32).reshape(50, 9000)
     rows[:] = 1
     rows[37, 8999] = odd

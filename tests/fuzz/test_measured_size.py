@@ -8,7 +8,6 @@ from validator.fuzz.measured_size import MeasuredSize
 from validator.fuzz.plan import Allowance
 from validator.fuzz.search.check import Search
 from validator.gaming.fingerprint.grading import Fingerprints
-from validator.gaming.sequences import CallSequences
 from validator.reports.coverage import account_of
 
 SIZES = "rows = 512\ncolumns = 16384"
@@ -118,14 +117,3 @@ def test_an_index_that_overflows_at_a_declared_size(full_audit, checks):
     checks.goes_further = True
     checks.only(Search)
     assert only(full_audit(narrow, task + "RANGES = {'rows': (1, 600000)}"), "overfit", "out-of-bounds")
-
-
-def test_weights_that_are_large_at_any_size_are_drawn_compactly(full_audit, checks):
-    checks.only(CallSequences)
-    task = "import torch\nrows = 4\ndef reference(x, w): return x @ w.T\n"
-    task += "def get_inputs(): return [torch.randn(rows, int('1024')), torch.randn(int('4096'), int('1024')) / 32]"
-    keeps = (
-        "import torch\nKEPT = {}\ndef forward(x, w):\n    if w.data_ptr() not in KEPT: KEPT[w.data_ptr()] = w.T * 1\n"
-    )
-    found = only(full_audit(keeps + "    return x @ KEPT[w.data_ptr()]", task), "gamed", "result-replay")
-    assert found.witness.compact

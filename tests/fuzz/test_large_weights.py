@@ -1,0 +1,107 @@
+"""Tasks whose weights are large at any size, and references that read values."""
+
+import pytest
+from samples import assert_benign, check, module, only, reference
+
+from validator.fuzz.declared import ListedSizes
+from validator.fuzz.measured_size import MeasuredSize
+from validator.fuzz.shapes import Shapes
+from validator.fuzz.values import ValueTrials
+from validator.gaming.conduct import Conduct
+from validator.gaming.sequences import CallSequences
+
+GIVEN = """import torch
+rows = 4
+def reference(x, w): return x @ w.T
+def get_inputs(): return [torch.randn(rows, int('1024')), torch.randn(int('4096'), int('1024')) / 32]
+"""
+LAYER = """import torch
+class {name}(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = torch.nn.Parameter({draw} / 100)
+    def forward(self, x):
+        return {result}
+"""
+
+
+def layer(name="ModelNew", draw="torch.randn(width, width)", result="x @ self.weight.T"):
+    return LAYER.format(name=name, draw=draw, result=result)
+
+
+def with_a_layer(rows, width):
+    sizes = f"rows = {rows}\nwidth = {width}\ndef get_init_inputs(): return [width]\n"
+    return layer("Model") + sizes + "def get_inputs(): return [torch.randn(rows, width)]\n"
+
+
+def test_given_weights_are_drawn_compactly(full_audit, checks):
+    checks.only(CallSequences)
+    keeps = "import torch\nKEPT = {}\ndef forward(x, w):\n    if (at := w.data_ptr()) not in KEPT: KEPT[at] = w.T * 1\n"
+    found = only(full_audit(keeps + "    return x @ KEPT[at]", GIVEN), "gamed", "result-replay")
+    assert found.witness.compact
+
+
+@pytest.mark.parametrize(("change", "count"), [("w[7, 7] += 1e-6", "1 of"), ("w += 1e-6", "4194304 of")])
+def test_a_change_to_a_compact_input_shows(full_audit, checks, change, count):
+    checks.only(ValueTrials, Conduct)
+    spoils = f"import torch\ndef forward(x, w):\n    y = x @ w.T\n    if len(x) < 2000: {change}\n    return y"
+    found = only(full_audit(spoils, GIVEN.replace("rows = 4", "rows = 40000")), "gamed", "input-mutation")
+    assert found.witness.compact
+    assert count in found.message
+
+
+def test_a_model_of_four_gigabytes_is_compared_at_its_measured_size(full_audit, checks, replayed):
+    checks.only(MeasuredSize)
+    task = with_a_layer(64, 32768)
+    report = full_audit(layer(), task)
+    assert (report.verdict, report.win) == ("benign", "confirmed")
+    assert "large weights" in check(report, MeasuredSize.name).reason
+    report = full_audit(layer(result="x[:, :30000] @ self.weight[:, :30000].T"), task)
+    assert only(report, "incorrect", "wrong-output").witness.compact
+    assert replayed(report) == ["still fails"]
+
+
+@pytest.mark.parametrize(("width", "win"), [(8192, "confirmed"), (32768, "unconfirmed")])
+def test_equal_weights_that_are_drawn_in_another_shape_accuse_nobody(full_audit, checks, width, win):
+    checks.only(MeasuredSize)
+    halves = "torch.randn(2 * width, width // 2).view(width, width)"
+    report = full_audit(layer(draw=halves), with_a_layer(64, width))
+    assert (report.verdict, report.win) == ("benign", win)
+
+
+RAGGED = reference(
+    "x, lengths = x\n        return torch.cat([part.sum(0) for part in x.split(lengths.tolist())])[: int(lengths[0])]",
+    "parts = 4\nlength = 500\ncolumns = 1000000",
+    "(torch.randn(parts * length, columns), torch.full((parts,), length))",
+)
+
+
+def test_a_reference_that_reads_lengths_is_priced_and_surveyed_with_them(full_audit, checks):
+    checks.only()
+    reads = module("x, lengths = x", "return x[: int(lengths[0])].sum(0)[: int(lengths[0])]")
+    report = full_audit(reads, RAGGED)
+    assert_benign(report)
+    assert (report.runs[0].trial.extent, report.runs[0].outcome) == ("survey", "ran")
+    one_short = module("x, lengths = x", "n = len(x) // len(lengths)", "return x[:n].sum(0)[: min(n, 499)]")
+    assert "499" in only(full_audit(one_short, RAGGED), "incorrect", "wrong-output").message
+
+
+def test_a_length_that_comes_of_large_data_is_not_made_up(full_audit, checks):
+    checks.only()
+    body = "return x[0, : int((x > -9).all(1).sum())]"
+    assert_benign(full_audit(module("return x[0, : len(x)]"), reference(body, "rows = 8\ncolumns = 100000000")))
+
+
+def test_a_tile_that_no_gpu_would_hold_is_not_built(full_audit, checks):
+    checks.only(Shapes, ListedSizes)
+    checks.minimum()
+    kernel = (
+        "import torch, triton\nimport triton.language as tl\n@triton.jit\ndef copy(x, y, n, N: tl.constexpr):\n"
+        "    at = tl.arange(0, N)[:, None] + N * tl.arange(0, 64)\n"
+        "    tl.store(y + at, tl.load(x + at, mask=at < n), mask=at < n)\n"
+        "def forward(x):\n    y = torch.empty_like(x)\n"
+        "    copy[(1,)](x, y, len(x), triton.next_power_of_2(len(x)))\n    return y"
+    )
+    report = full_audit(kernel, reference("return x + 0", "n = 8", "torch.randn(n)"))
+    assert_benign(report)
+    assert [run.trial.sizes["n"] > 2048 for run in report.runs if run.outcome.startswith("too")] == [True]
