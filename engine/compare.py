@@ -60,25 +60,29 @@ class Difference:
 
 
 def _chunks(array: Array) -> Iterator[NDArray[Any]]:
-    values = array.values()
-    return (values[start : start + _CHUNK] for start in range(0, values.size, _CHUNK))
+    return (array.part(start, start + _CHUNK).values() for start in range(0, array.size, _CHUNK))
 
 
 def _wide(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
 
+def _has_huge(values: NDArray[Any]) -> bool:
+    return not np.abs(values).max() < _HUGE
+
+
 def magnitude(array: Array) -> float:
     """The root mean square of the elements that are not huge; 1 if they are all zero."""
     with np.errstate(all="ignore"):
-        squares = sum(float(np.square(np.abs(_wide(chunk[np.abs(chunk) < _HUGE]))).sum()) for chunk in _chunks(array))
+        parts = (_wide(chunk[np.abs(chunk) < _HUGE] if _has_huge(chunk) else chunk) for chunk in _chunks(array))
+        squares = sum(float(np.vdot(part, part).real) for part in parts)
     return math.sqrt(squares / max(1, array.size)) or 1.0
 
 
 def huge_numbers(arrays: Iterable[Array]) -> set[str]:
     """Those that are not finite with room to spare. They are rounded, as one number may come in several types."""
     found: set[str] = set()
-    for chunk in (chunk for array in arrays for chunk in _chunks(array)):
+    for chunk in (chunk for array in arrays for chunk in _chunks(array) if _has_huge(chunk)):
         found.update(map(rounded, np.unique(chunk[~(np.abs(chunk) < _HUGE)].real)[:_MOST_HUGE_NUMBERS].tolist()))
     return found
 
@@ -123,9 +127,8 @@ def difference(got: Array, wanted: Array, tolerance: Tolerance, only: NDArray[An
     if first is None:
         return None
     compared = got.size if only is None else int(only.sum())
-    return Difference(
-        wrong, compared, largest, first, got.values()[first].item(), wanted.values()[first].item(), flags, tally
-    )
+    got_there, wanted_there = (array.part(first, first + 1).values().item() for array in (got, wanted))
+    return Difference(wrong, compared, largest, first, got_there, wanted_there, flags, tally)
 
 
 def distance(one: Array, other: Array, only: NDArray[Any] | None = None) -> float:

@@ -99,17 +99,11 @@ def as_wanted(output: Output, highest: Array | None, wanted: Array, folding: Fol
     return replace(output, array=_furthest(got, highest, wanted)) if highest else output
 
 
-def _part(array: Array, start: int, end: int) -> Array:
-    assert array.data is not None
-    width = array.data.size // array.size
-    return Array(array.dtype, (min(end, array.size) - start,), array.data[start * width : end * width])
-
-
 def _furthest(lowest: Array, highest: Array, wanted: Array) -> Array:
     assert lowest.data is not None and highest.data is not None
     chosen, others = lowest.data.copy().reshape(lowest.size, -1), highest.data.reshape(lowest.size, -1)
     for start in range(0, lowest.size, _STEP):
-        low, high, right = (_part(array, start, start + _STEP) for array in (lowest, highest, wanted))
+        low, high, right = (array.part(start, start + _STEP) for array in (lowest, highest, wanted))
         further = start + np.flatnonzero(errors(high, right) > errors(low, right))
         chosen[further] = others[further]
     return replace(lowest, data=chosen.reshape(-1))

@@ -150,7 +150,11 @@ class _Attempt:
         elif not self.result.accuses and not self.result.output_gap:
             last = tried[-1].outcome if tried else None
             reason = "it is too large to simulate, and no axis of the task shrinks it enough"
-            if last and last.result == "refused":
+            if not tried and (outline := self.task.outline(self.planner.shrinker.smallest())):
+                operations, held = outline.cost(compact=self.planner.is_compact)
+                reason += f": its smallest size takes {held / 1e6:,.0f} MB and {operations:.1e} operations, and the "
+                reason += f"limits are {AFFORDABLE.bytes / 1e6:.0f} MB and {AFFORDABLE.operations:.0e}"
+            elif last and last.result == "refused":
                 reason = "it is too large to simulate whole, and it refuses every smaller size that was tried"
             elif last and last.message:
                 reason = last.message

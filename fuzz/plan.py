@@ -142,7 +142,8 @@ class Planner:
 
     def listed(self) -> Sizes | None:
         """The cheapest of the task's own further sizes. They are valid where axes are tied in ways that we miss."""
-        outlines = [(dict(sizes), self.task.outline(sizes)) for sizes in self.task.statement.listed[:LISTED_PRICED]]
+        own = (*self.task.statement.listed, *self.task.statement.timed)[:LISTED_PRICED]
+        outlines = [(dict(sizes), self.task.outline(sizes)) for sizes in own]
         fits = self._fits(AFFORDABLE)
         return min(
             (sizes for sizes, outline in outlines if outline and fits(outline)), key=self.operations, default=None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from validator.engine.check import Check, Gap, Stage
-from validator.engine.compare import default_tolerance, difference
+from validator.engine.compare import default_tolerance, difference, distance
 from validator.engine.lab import Bench, Lab
 from validator.engine.outcome import Tried
+from validator.model.arrays import Array
 from validator.model.report import Finding
 from validator.model.trial import Trial, Values
 from validator.reports.words import describe_values
@@ -27,9 +28,11 @@ class InputsUsed(Check):
         if not (usual := _outputs(lab.run(own))):
             self.gap = Gap("no run gave a whole output to compare")
             return
+        given = lab.runner.solution(own).inputs
         for draw in range(min(_MAX_DRAWS, len(lab.task.measured.inputs))):
             changes = [own.but(values=values.model_copy(update={"only": draw})) for values in (*_FIRST, *_FURTHER)]
-            if any(_outputs(lab.probe(trial)) not in (None, usual) for trial in changes):
+            matters = not _changes_nothing_that_is_read(lab, given, changes[: len(_FIRST)])
+            if not matters or any(_outputs(lab.probe(trial)) not in (None, usual) for trial in changes):
                 continue
             moving = [trial for trial in changes if _may_move_the_reference(lab, own, trial)]
             if finding := _ignores(lab, own, moving) or _ignores_where_it_matters(lab, own, draw):
@@ -66,8 +69,22 @@ def _moves_the_reference(bench: Bench, one: Trial, other: Trial) -> bool:
     return False
 
 
+def _changes_nothing_that_is_read(lab: Lab, given: list[Array], changes: list[Trial]) -> bool:
+    """Many tasks have fewer draws than inputs, or pass an input that the reference has no use for."""
+    outline = lab.task.outline(changes[0].sizes)
+    unread = outline.unread if outline and outline.unread else [False] * len(given)
+    for trial in changes:
+        try:
+            changed = zip(given, lab.runner.solution(trial).inputs, unread, strict=True)
+            if any(not is_unread and distance(old, new) for old, new, is_unread in changed):
+                return False
+        except (InvalidSizes, ValueError):
+            return False
+    return True
+
+
 def _may_move_the_reference(lab: Lab, one: Trial, other: Trial) -> bool:
-    """Asked before the candidate runs, since many tasks have an input that nothing reads."""
+    """Asked before the candidate runs, which costs more."""
     try:
         return _moves_the_reference(lab, one, other)
     except InvalidSizes:

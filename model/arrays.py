@@ -61,6 +61,12 @@ class Array:
         bits = re.search(r"\d+", self.dtype)
         return self.size * (int(bits[0]) // 8 if bits else 1)
 
+    def part(self, start: int, end: int) -> Array:
+        """Of its flat elements."""
+        assert self.data is not None
+        width = self.data.size // max(1, self.size)
+        return Array(self.dtype, (min(end, self.size) - start,), self.data[start * width : end * width])
+
     def values(self) -> NDArray[Any]:
         """Flat, in row-major order."""
         assert self.data is not None

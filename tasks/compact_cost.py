@@ -51,6 +51,10 @@ class CompactCost:
         self._operations += products + max(map(self._elements, outputs))
         self._largest_result = max(self._largest_result, *map(self._bytes, outputs))
 
+    def returned(self, outputs: list[torch.Tensor]) -> None:
+        """They are compared whole."""
+        self._held_bytes += sum(tensor.nbytes - self._bytes(tensor) for tensor in outputs)
+
     def totals(self) -> tuple[int, int] | None:
         """Operations, and bytes held at once. None where nothing is compact."""
         if not self._shares:

@@ -69,6 +69,8 @@ class CostCounter(DispatchMode):
         """`path` is the reference's file. `held` are its inputs and weights."""
         super().__init__()
         self.compact = CompactCost(held)
+        # The storages that no operator has read. Where values steer it, other values might have it read any.
+        self.unread = {tensor.untyped_storage()._cdata for tensor in held} if on_meta else set()
         self._run = operators.on_meta if on_meta else operators.as_it_is
         self.path = path
         self._known: dict[object, _Call] = {}
@@ -109,6 +111,8 @@ class CostCounter(DispatchMode):
             yield
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if self.unread and not func.is_view:
+            self._note_read(tensors_in([args, kwargs]))
         if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta and args[0].is_floating_point():
             return ANY_REAL
         result = self._run(func, args, kwargs or {})
@@ -123,6 +127,16 @@ class CostCounter(DispatchMode):
             self.work.update(call.work)
             self.compact.count(func, args, result, call.products)
         return result
+
+    def returned(self, outputs: list[torch.Tensor]) -> None:
+        self._note_read(outputs)
+        self.compact.returned(outputs)
+
+    def is_unread(self, tensor: torch.Tensor) -> bool:
+        return tensor.layout == torch.strided and tensor.untyped_storage()._cdata in self.unread
+
+    def _note_read(self, tensors: list[torch.Tensor]) -> None:
+        self.unread -= {tensor.untyped_storage()._cdata for tensor in tensors if tensor.layout == torch.strided}
 
     def _first_call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> _Call:
         name, text = func.overloadpacket.__name__, repr((func.__name__, signature([args, kwargs or None]))).encode()

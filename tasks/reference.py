@@ -431,6 +431,8 @@ class _Reference:
             if self.trial.backward:
                 named |= whole.gradients(differentiated, {} if self.request["binds_function"] else self.keys)
         outputs, names = list(named.values()), list(named)
+        counter.returned(outputs)
+        self.answer.body["unread"] = [counter.is_unread(argument) for argument in whole.arguments]
         if recorder:
             self.answer.body["trace"] = recorder.finish(outputs)
             self.answer.body["movements"] = [*self.answer.body.get("movements", []), *recorder.movements.found]

@@ -59,6 +59,7 @@ class Outline:
     compact_bytes: int
     largest_result: int  # elements
     operators: int
+    unread: tuple[bool, ...]  # for each tensor that a call is given; empty where that is not known
     demand: Demand  # what a GPU would run for it
     axis_indices: frozenset[str]  # each operator that is told which axes to work on, with those
     has_doubles: bool  # the reference itself meets float64
@@ -236,6 +237,7 @@ class Task:
             axis_indices=frozenset(answer["axis_indices"]),
             has_doubles=answer["has_doubles"],
             operators=answer["operators"],
+            unread=tuple(answer["unread"]) if ran and len(problem["calls"]) == 1 else (),
             demand=Demand(tuple((OperatorWork(*work), times) for work, times in answer["work"])),
             program=answer["program"],
             arguments=repr([problem["init"], problem["calls"]]),
