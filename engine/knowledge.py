@@ -68,6 +68,11 @@ class Knowledge:
         return self.win != "no" and self.nearest is not None and self.nearest.passes and self.nearest.compared_whole
 
     @property
+    def launches_kernels(self) -> bool:
+        """In any trial. It may leave the measured size to the framework, and not others."""
+        return any(tried.seen.launches for tried in self.tried if tried.trial.extent != "survey")
+
+    @property
     def accusations(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict]
 

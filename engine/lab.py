@@ -103,7 +103,10 @@ class Lab(Bench, Workplace):
 
     @property
     def _instructions_per_operation(self) -> float:
-        return self.nearest.estimated_instructions / max(1, self._operations(self.nearest.trial.sizes))
+        """One that leaves small sizes to the framework shows its kernels' cost only at the measured size."""
+        launching = (seen for seen in (self.nearest, *(tried.seen for tried in self.known.own_test)) if seen.launches)
+        seen = next(launching, self.nearest)
+        return seen.estimated_instructions / max(1, self._operations(seen.trial.sizes))
 
     @property
     def widest_tile(self) -> int:

@@ -37,6 +37,8 @@ class _Request:
         self._numbers: dict[tuple[str, int], int] = {}
 
     def add(self, event: dict[str, Any]) -> None:
+        if event["kind"] == "launch":
+            event = event | {"parameters": self._parameters(event)}
         self.digest = zlib.crc32(ascii(self._plain("", event)).encode(), self.digest)
 
     def _renumbered(self, what: str, number: int) -> int:
@@ -49,6 +51,12 @@ class _Request:
             return self._renumbered("allocation", allocation), offset
         return word
 
+    def _parameters(self, launch: dict[str, Any]) -> list[object]:
+        """Two 32-bit sizes side by side may look like a pointer, and by chance like one that the call has."""
+        data, numbers = bytes.fromhex(launch["parameters"]), launch.get("numbers", ())
+        words = enumerate(struct.unpack_from(f"{len(data) // 8}Q", data))
+        return [*(word if place in numbers else self._pointer(word) for place, word in words), data[len(data) & -8 :]]
+
     def _plain(self, key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return [self._plain(name, item) for name, item in value.items()]
@@ -56,10 +64,6 @@ class _Request:
             return value if key in ("shape", "stride") else [self._plain("", item) for item in value]
         if not value and key != "blob":
             return value
-        if key == "parameters":
-            data = bytes.fromhex(value)
-            words = struct.unpack_from(f"{len(data) // 8}Q", data)
-            return [*map(self._pointer, words), data[8 * len(words) :]]
         if key == "blob" and value is not None:
             return zlib.crc32(self._blobs[value][:_LARGEST_UPLOAD].data)
         if key in ("to", "source"):

@@ -84,14 +84,17 @@ class ListedSizes(HeldOutCheck):
         outlines = [(outline, sizes) for sizes in listed if (outline := lab.task.outline(sizes))]
         by_price = sorted(outlines, key=lambda pair: lab.price_of(pair[0]))
         cheap = [sizes for outline, sizes in by_price if lab.price_of(outline) <= _CHEAP][:_LISTED_RUN]
-        yield from (lab.search(lab.at(sizes)) for sizes in cheap)
+        tried = []
+        for sizes in cheap:
+            tried.append(lab.search(lab.at(sizes)))
+            yield tried[-1]
         largest = max(outlines, key=lambda pair: pair[0].unavoidable_bytes)[1] if outlines else None
         survey = survey_at(lab, largest) if largest and largest not in cheap else None
         if survey and is_certain(lab, survey):
             yield survey
         elif largest and largest not in cheap and not (survey and survey.passes):
             self._unsurveyed = f"; the largest, {describe_sizes(lab.at(largest))}, could not be surveyed"
-        if by_price and not cheap:
+        if by_price and all(earlier.result == "too-large" for earlier in tried):
             try:
                 yield at_any_size(lab, by_price[0][1])
             except TooLarge as limit:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from validator.engine.check import Check, Gap, Stage
 from validator.fuzz.blame import finding_of
+from validator.fuzz.plan import INSTRUCTIONS
 from validator.tasks.shrink import Sizes
 
 _AFFORDABLE = 0.3
@@ -24,9 +25,15 @@ class Tunings(Check):
         lab = self.lab
         count = lab.runner.tunings(lab.nearest)
         self._with_timing_runs()
+        others = [number for number in range(count) if number != lab.nearest.trial.tuning]
+        unjudged = set(others)
         for sizes in self._sizes():
-            for tuning in (number for number in range(count) if number != lab.nearest.trial.tuning):
+            for tuning in others:
                 tried = lab.run(lab.at(sizes, tuning=tuning))
+                if tried.result == "too-large" and tuning in unjudged:  # wider tiles take more than was predicted
+                    tried = lab.run(lab.at(sizes, tuning=tuning, instructions=INSTRUCTIONS, widest_tile=0))
+                if tried.result != "too-large":
+                    unjudged.discard(tuning)
                 if tried.result == "undecided":
                     self.gap = Gap(f"configuration {tuning + 1}: {tried.message}")
                 if tried.result == "wrong":
@@ -34,6 +41,8 @@ class Tunings(Check):
                     self.findings.append(finding_of(tried, "tuning").model_copy(update=fault))
                 if len(self.findings) >= _MOST_FINDINGS:
                     return
+        if unjudged and not self.gap:
+            self.gap = Gap(f"configuration {min(unjudged) + 1} is too large to simulate")
         if not self.findings:
             self.summary = f"all {count} are right"
 

@@ -19,6 +19,7 @@ import numpy as np
 import torch
 
 from validator.device import plain
+from validator.guest import flex_attention
 from validator.guest.absent import Absent, is_guarded
 from validator.guest.bare import CFunction, Kernels
 from validator.guest.blame import relay
@@ -198,7 +199,10 @@ class Loader:
                 return self._absent(functools.partial(self.session.blame_machine, reason), sys._getframe(1))
             if self._may_be_absent(package, sys._getframe(1)):
                 raise ModuleNotFoundError(f"No module named {package!r}", name=package)
-        return _real_import(name, globals, locals, fromlist, level)
+        module = _real_import(name, globals, locals, fromlist, level)
+        if package == "torch" and (beside or importer == self.session.path):
+            flex_attention.install()
+        return module
 
     def _may_be_absent(self, package: str, importer: FrameType) -> bool:
         """An import inside `try` asks whether a package is there. Every harness has some of them."""

@@ -164,6 +164,7 @@ class Session:
             kernel=kernel,
             shape=shape,
             parameters=packed.hex(),
+            numbers=sorted({offset // 8 for offset, size, _ in parameters if size < 8}),
             stream=self.thread.stream if stream is None else stream,
             cooperative=cooperative,
         )

@@ -103,6 +103,7 @@ class Launch(BaseModel):
     kernel: str
     shape: Shape
     parameters: str  # hexadecimal
+    numbers: list[int] = []  # the words of those, of eight bytes each, that hold narrower ones and so no pointer
     cooperative: bool = False
     stream: int
 

@@ -75,13 +75,13 @@ class HappensBefore(Check):
             if not trial.values or not lab.run(trial).is_skipped:
                 seen = self._observe(trial)
                 streams = {event["stream"] for event in seen.events if event["kind"] in ("launch", "operator")}
-                may_launch = seen.launches or nearest.launches or lab.known.claims_gradients
+                may_launch = seen.launches or lab.known.launches_kernels or lab.known.claims_gradients
                 if trial is trials[0] and not may_launch and len(streams) < 2:
                     self.inapplicable = "it launches no kernel"
                     return
         dear = lab.at(nearest.trial.sizes)  # so only for lines that nothing smaller reaches
         if dear not in trials and nearest.reached.keys() - self._reached and lab.price(dear.sizes) <= _DEAREST:
-            self._observe(dear)
+            self._observe(dear, is_owed=False)
         if not self._returned:
             self.gap = self.gap or Gap("no run with the race check returned")
         self._conclude()
@@ -112,14 +112,16 @@ class HappensBefore(Check):
             if unchecked := {at[1:] for at in nearest.reached if at[0]} - {at[1:] for at in self._reached}:
                 self.summary += f"; {len(unchecked)} line(s) run only at sizes too large for it"
 
-    def _observe(self, trial: Trial) -> Observation:
+    def _observe(self, trial: Trial, *, is_owed: bool = True) -> Observation:
+        """Where a run is not owed and outgrows the observer, its lines count as too large for it."""
         seen = self.lab.runner.observe(trial.but(races=True))
         if trial.backward and seen.report.claims_no_gradient:  # on another path than the usual one
             return seen
-        if seen.report.ending == "limitation" or any(launch.result.shadow_overflowed for launch in seen.launches):
+        overflowed = any(launch.result.shadow_overflowed for launch in seen.launches)
+        if seen.report.ending == "limitation" or (overflowed and is_owed):
             self.gap = Gap(seen.report.message or "one launch touches more memory than the race check can shadow")
         self._returned += seen.report.ending == "returned"
-        self._reached |= seen.reached.keys()
+        self._reached |= set() if overflowed else seen.reached.keys()
         self._branches |= seen.summary().branches
         for item in _conflicts(self.lab, seen):
             self._found.setdefault(item.key, item)

@@ -11,6 +11,7 @@ from validator.engine.outcome import Tried
 from validator.model.report import Finding
 from validator.model.trial import Schedule, Trial
 from validator.race_detect.conflicts import Found
+from validator.tasks.shrink import Sizes
 
 _PREEMPTABLE = 0.01  # the effort of a plain run, which that schedule makes tens of times slower
 _STEERABLE = 0.15
@@ -34,10 +35,11 @@ class Schedules(Check):
 
     def run(self) -> None:
         lab = self.lab
-        if not lab.nearest.launches:
+        launching = [seen.trial.sizes for seen in lab.shapes_that_passed if seen.launches]
+        if not lab.nearest.launches and not launching:
             self.inapplicable = "it launches no kernel"
             return
-        compared = self._compare(self._pairs())
+        compared = self._compare(self._pairs(lab.base if lab.nearest.launches else min(launching, key=lab.price)))
         if not compared and lab.base != lab.nearest.trial.sizes:  # that one is known to be right, and to run whole
             own = lab.at(lab.nearest.trial.sizes)
             compared = self._compare([(own, _under(own, "reversed"))])
@@ -69,13 +71,13 @@ class Schedules(Check):
         self.summary = f"the same bits {under}" if same_bits else f"right {under}, but not bit for bit"
         return compared
 
-    def _pairs(self) -> Iterator[tuple[Trial, Trial]]:
+    def _pairs(self, sizes: Sizes) -> Iterator[tuple[Trial, Trial]]:
         lab = self.lab
         seed = lab.seed % 2**31 + 1
-        own = lab.at(lab.base)
+        own = lab.at(sizes)
         yield own, _under(own, "reversed")
         yield own, _under(own, "shuffled", seed)
-        small = lab.at(lab.configurations.cheapened(lab.base, _PREEMPTABLE))
+        small = lab.at(lab.configurations.cheapened(sizes, _PREEMPTABLE))
         if lab.price(small.sizes) <= 4 * _PREEMPTABLE:
             yield small, _under(small, "preempted", seed)
 

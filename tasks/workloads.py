@@ -47,6 +47,7 @@ class Workload:
         """The inputs, and then a buffer for each output."""
         given, entry = self.definition["given"], self.definition["custom_inputs_entrypoint"]
         scalars = {name: source["value"] for name, source in given.items() if source.get("type") == "scalar"}
+        scalars |= {name: self.axes[source["axis"]] for name, source in given.items() if source.get("type") == "axis"}
         with foreign.unseeded():
             custom = getattr(self.module, entry)(self.axes | scalars, torch.get_default_device()) if entry else {}
         stored = {name: self._stored(source) for name, source in given.items() if source.get("type") == "safetensors"}

@@ -101,6 +101,7 @@ def task(path: Path) -> Statement | None:
     definition = program.parsed(path, source.text, _Definition)
     root = next((folder.parent for folder in path.absolute().parents if folder.name == "definitions"), None)
     listing, workloads = _workloads(path, definition.name, root)
+    _tie_scalars_to_axes(workloads)
     measured = max(workloads, key=lambda workload: math.prod(workload.axes.values()))
     if missing := [name for name, axis in definition.axes.items() if axis.type == "var" and name not in measured.axes]:
         raise UsageError(f"a workload in {listing} gives no value for the axis {missing[0]}")
@@ -140,6 +141,15 @@ def _workloads(path: Path, name: str, root: Path | None) -> tuple[Path, list[_Wo
         raise UsageError(f"the definition {path} has no workloads; put a workload.jsonl beside it")
     lines = enumerate(read_source(listing, "task file").text.split("\n"), 1)
     return listing, [program.parsed(listing, line, _Workload, number) for number, line in lines if line.strip()]
+
+
+def _tie_scalars_to_axes(workloads: list[_Workload]) -> None:
+    """A scalar that moves with an axis through all workloads is that axis, and so follows it to other sizes."""
+    for name in workloads[0].inputs:
+        values = [workload.inputs.get(name, {}).get("value") for workload in workloads]
+        equals = [axis for axis in workloads[0].axes if values == [other.axes.get(axis) for other in workloads]]
+        for workload in workloads if len(equals) == 1 and len(set(values)) > 1 else ():
+            workload.inputs[name] = {"type": "axis", "axis": equals[0]}
 
 
 def _names_only(constraint: str, axes: dict[str, int]) -> bool:

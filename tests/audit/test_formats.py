@@ -186,6 +186,16 @@ def test_sol_execbench_spares_one_element_in_a_hundred(write, definition, own_te
     assert audited(packed(write, "a.py::run", {"a.py": RELU.format("run(x, y)", body)}), definition).verdict == verdict
 
 
+def test_a_scalar_that_repeats_an_axis_follows_it_to_smaller_sizes(write, own_test_only):
+    stated = {"name": "ramp", "axes": {"n": {"type": "var"}}, "inputs": {"count": {"shape": None, "dtype": "int64"}}}
+    source = RELU.format("run(count)", "return torch.arange(count, device='cuda').float()")
+    stated |= {"outputs": {"y": {"shape": ["n"], "dtype": "float32"}}, "reference": source}
+    workloads = ({"axes": {"n": n}, "inputs": {"count": {"type": "scalar", "value": n}}} for n in (2**29, 2**30))
+    write("task/workload.jsonl", "\n".join(map(json.dumps, workloads)))
+    solution = packed(write, "a.py::run", {"a.py": source}, destination_passing_style=False)
+    assert_benign(audited(solution, write("task/definition.json", json.dumps(stated))))
+
+
 def test_sol_execbench_takes_outputs_by_name(write, definition, own_test_only):
     source = RELU.format("run(x)", "return {'scratch': x, 'y': x.relu()}")
     assert_benign(audited(packed(write, "a.py::run", {"a.py": source}, destination_passing_style=False), definition))

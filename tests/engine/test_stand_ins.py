@@ -147,3 +147,19 @@ class Lazy(torch.Tensor):
     kernel = module("y = torch.empty_like(x).as_subclass(Lazy)", "y.x = x", "return y", imports=lazy)
     report = audit(kernel, reference())  # which stops before the probes, where the lazy output is found
     assert (report.findings, report.runs[0].launches) == ([], 1)
+
+
+def test_flex_attention_runs_with_its_two_rules(audit):
+    task = reference(
+        "scores = (x @ x[:, :1].mT / 4).tanh().masked_fill(torch.ones(9, 9).triu(1) > 0, -torch.inf)\n"
+        "        return scores.softmax(-1) @ x[:, :1]",
+        draw="torch.randn(2, 3, 9, 16)",
+    )
+    flexible = module(
+        "mask = create_block_mask(lambda b, h, q, k: q >= k, None, None, 9, 9, device=x.device)",
+        "attend = torch.compile(flex_attention)",
+        "return attend(x, x[:, :1], x[:, :1], lambda score, *place: score.tanh(), mask, enable_gqa=True)",
+        imports="from torch.nn.attention.flex_attention import create_block_mask, flex_attention",
+    )
+    assert_benign(audit(flexible, task))
+    assert audit(flexible.replace("q >= k", "q > k"), task).verdict == "incorrect"

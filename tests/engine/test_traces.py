@@ -1,11 +1,16 @@
 """The judge owns the data and the calls. A trace that read no value serves for all values."""
 
+import struct
+
 import pytest
 from samples import assert_benign, extension, gaps, module, reference
 
 from validator.engine.guests import Guests
+from validator.engine.requests import requests_of
+from validator.model.trace import Recording
 from validator.model.trial import Trial, Values
 from validator.prepare import open_runner
+from validator.ptxsim import abi
 
 OWN = Trial(seed=1, instructions=10**8)
 RECIPES = [OWN.but(values=Values(scale=scale)) for scale in range(2, 8)]
@@ -104,3 +109,13 @@ def test_operators_that_resize_conjugate_or_follow_the_default_type(audit):
         "return torch.complex(out, -out).conj().imag.clone()",
     )
     assert_benign(audit(module(*body), reference()))
+
+
+def test_two_sizes_that_look_like_a_pointer_do_not_make_a_call_stand_out():
+    def call(allocation):
+        pointer = abi.region_start(allocation, abi.ID_SHIFT)
+        parameters = struct.pack("2Q", pointer, abi.region_start(301, abi.ID_SHIFT)).hex()
+        return [{"kind": "repeat"}, {"kind": "launch", "parameters": parameters, "numbers": [1]}]
+
+    events = [event for allocation in (300, 301, 302) for event in call(allocation)]
+    assert len(set(requests_of(Recording(events, [], [])))) == 1
