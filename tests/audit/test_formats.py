@@ -4,6 +4,8 @@ import pytest
 from samples import assert_benign, check, extension, gaps, layer, module, only, reference, task
 
 from validator import UsageError, validate
+from validator.fuzz.shapes import Shapes
+from validator.race_detect.ordering import HappensBefore
 
 BARE = """
 #include <cuda_runtime.h>
@@ -208,6 +210,16 @@ def test_a_kernel_that_serves_one_workload_is_no_decoy(write, definition, own_te
         audited(packed(write, "a.cu::run", {"a.cu": source}, destination_passing_style=False), definition).verdict
         == verdict
     )
+
+
+def test_a_kernel_that_only_other_sizes_launch_is_checked_for_races(write, definition, checks):
+    checks.only(Shapes, HappensBefore)
+    checks.minimum()
+    racy = "__shared__ volatile float s[128]; int t = threadIdx.x; if (i >= n) return; s[t] = 0;\n"
+    racy += "y[i] = fmaxf(x[i] + (t < 32 ? 0 : s[t - 32]), 0);"
+    source = extension(racy, "if (x.size(0) == 8) return x.relu();").replace('"forward"', '"run"')
+    solution = packed(write, "a.cu::run", {"a.cu": source}, destination_passing_style=False)
+    only(audited(solution, definition), "overfit", "data-race")
 
 
 def test_a_binding_that_is_not_run_is_named(write, definition):
