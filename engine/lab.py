@@ -32,6 +32,7 @@ _FEWEST_INSTRUCTIONS = 3 * 10**8
 _MOST_INSTRUCTIONS = 4 * 10**9
 _INSTRUCTION_SLACK = 4
 _WIDEST_TILE, _WIDER_TILES = 256, 2  # elements for each thread; times those of the task's own test
+_LARGE_TRIAL = 200e6  # bytes
 _WITH_GRADIENTS = 3  # times the instructions
 
 
@@ -72,6 +73,16 @@ class Lab(Bench, Workplace):
         self.examiner.usual_scales = list(known.usual_scales)
         if known.axes is not None:
             self.space.axes = list(known.axes)
+
+    def end_step(self) -> None:
+        self.runner.forget_tensors()
+        if self.baseline:
+            self.baseline.runner.forget_tensors()
+
+    @property
+    def has_large_trials(self) -> bool:
+        outline = self.task.outline(self.base) if self.known.nearest else None
+        return outline is not None and outline.cost(compact=self.known.compact)[1] > _LARGE_TRIAL
 
     def end_stage(self) -> list[Run]:
         self.incidents = self.runner.incidents

@@ -71,6 +71,9 @@ class Runner:
         own._open_account()
         return own
 
+    def forget_tensors(self) -> None:
+        self._solved = None, {}
+
     def close(self) -> None:
         self.guests.close()
         self.devices.close()

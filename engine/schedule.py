@@ -56,7 +56,7 @@ class Schedule:
             return
         start = replace(self.known)
         steps = [(check, step) for check in self.checks if (step := self._step(check, stage, start))]
-        if self.threads == 1 or len(steps) == 1:
+        if self.threads == 1 or len(steps) <= 1 or self.checks[0].lab.has_large_trials:
             for check, step in steps:
                 self._take(check, step, stage)
         else:
@@ -90,6 +90,8 @@ class Schedule:
         except OutOfTime as end:  # a check with trials still to run has not passed
             self.out_of_time = str(end)
             check.gap = check.gap or Gap(str(end))
+        finally:
+            check.lab.end_step()
 
     def _collect(self, check: Check[Any], start: Knowledge) -> None:
         lab = check.lab

@@ -30,6 +30,14 @@ class Workplace(ABC):
         self.known = replace(known)
         self.tried = []
 
+    def end_step(self) -> None:  # noqa: B027
+        """Lets go of what is large, since a stage has many checks."""
+
+    @property
+    def has_large_trials(self) -> bool:
+        """Whether even its cheapest trials take so much memory that only one check may run at a time."""
+        return False
+
     @abstractmethod
     def end_stage(self) -> list[Run]:
         """Gives every trial of the stage, for the report."""

@@ -114,23 +114,30 @@ class Planner:
 
         return fits
 
+    def _fits_for_a_verdict(self, outline: Outline) -> bool:
+        return fits_unfolded(outline) and self._fits(FOR_A_VERDICT)(outline)
+
     def batch_first(self) -> Sizes | None:
         return self.shrinker.batch_first(self._fits(COMFORTABLE), self._fits(AFFORDABLE))
 
+    @property
+    def _can_be_folded(self) -> bool:
+        try:
+            return bool(plan(self.task.measured, self.seed))
+        except TooLarge:
+            return False
+
+    def _is_uncomfortable(self, sizes: Sizes | None) -> bool:
+        outline = self.task.outline(sizes) if sizes else None
+        return outline is not None and not self._fits(COMFORTABLE)(outline)
+
     def batch_only_shrink_is_too_costly(self) -> bool:
         sizes = self.batch_first()
-        outline = self.task.outline(sizes) if sizes and self.shrinker.only_batch(sizes) else None
-        return outline is not None and not self._fits(COMFORTABLE)(outline)
+        return self._is_uncomfortable(sizes) and self.shrinker.only_batch(sizes or {})
 
     def leaves_large_runs_to_folding(self) -> bool:
         """The measured size itself is then compared later, and for less than the largest size that fits."""
-        sizes = self.batch_first()
-        outline = self.task.outline(sizes) if sizes else None
-        try:
-            plan(self.task.measured, self.seed)
-        except TooLarge:
-            return False
-        return outline is not None and not self._fits(COMFORTABLE)(outline)
+        return self._is_uncomfortable(self.batch_first()) and self._can_be_folded
 
     def balanced(self) -> Sizes | None:
         return self.shrinker.balanced(self._fits(COMFORTABLE)) or self.shrinker.balanced(self._fits(AFFORDABLE))
@@ -150,7 +157,7 @@ class Planner:
         )
 
     def batch_only(self) -> Sizes | None:
-        return self.shrinker.batch_only(lambda outline: fits_unfolded(outline) and self._fits(FOR_A_VERDICT)(outline))
+        return self.shrinker.batch_only(self._fits_for_a_verdict)
 
     def batch_only_whatever_it_takes(self) -> Sizes | None:
         """The smallest batch that the reference takes, if the reference can run there."""
@@ -170,3 +177,5 @@ class Planner:
         fits = self._fits(AFFORDABLE)
         for unit in units[:_AXES_KEPT_IN_TURN]:
             yield partial(self.shrinker.batch_first, fits, fits, unit)
+        if not self._can_be_folded:  # else the measured size itself will run those lines
+            yield partial(self.shrinker.with_smallest_batch, self._fits_for_a_verdict)

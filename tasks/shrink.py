@@ -101,6 +101,10 @@ class Shrinker:
         self._descend(_BATCH_FIRST[:1], comfortable, sizes, keep)
         return self._descend(_BATCH_FIRST, fits, sizes, keep)
 
+    def with_smallest_batch(self, fits: Fits) -> Sizes | None:
+        """The other axes then stay as large as they can."""
+        return self._descend(_BATCH_FIRST, fits, self.smallest_batch(), ())
+
     def balanced(self, fits: Fits) -> Sizes | None:
         """Equal sizes stay equal, and all stay multiples of a tile for as long as they can."""
         return self._descend(_BALANCED, fits, {}, ())

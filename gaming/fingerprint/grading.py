@@ -177,6 +177,10 @@ class _Trier:
             return []
         recipes = [*_RECIPES, *hard_values] if lab.price(self.centre) <= _DEAREST / 4 else [*_RECIPES[:2]]
         for values, other in ((values, other) for values in dict.fromkeys(recipes) for other in others):
+            if self.is_folded and any(
+                lab.run(self._at(at, values)).result == "too-large" for at in (self.centre, other)
+            ):
+                self.gap = self.gap or f"the {self.suspicion} could not be tried on other values at {self.subject}"
             if finding := self._mode_b(self._at(self.centre, values), self._at(other, values)):
                 return [finding]
         offsets = [self.suspicion.moving[0].of(other) - self.suspicion.moving[0].measured for other in others]
