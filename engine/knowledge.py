@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from validator.engine.observation import Place
 from validator.engine.outcome import Result, Tried
 from validator.engine.runner import Incidents
 from validator.model.report import Finding
@@ -71,6 +72,13 @@ class Knowledge:
     def launches_kernels(self) -> bool:
         """In any trial. It may leave the measured size to the framework, and not others."""
         return any(tried.seen.launches for tried in self.tried if tried.trial.extent != "survey")
+
+    @property
+    def compared_places(self) -> set[Place]:
+        """The lines that have run on the task's own kind of values, in a trial whose whole result was right."""
+        right = (tried for tried in self.tried if tried.result == "right" and tried.compared_whole)
+        plain = (tried.seen for tried in right if tried.trial.own_values and not tried.trial.target)
+        return {place for seen in plain for place in seen.reached}
 
     @property
     def accusations(self) -> list[Finding]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from validator.engine.check import Check, Gap, Stage
 from validator.engine.lab import Lab
@@ -11,6 +12,7 @@ from validator.fuzz.held_out import HeldOutCheck
 from validator.fuzz.large_sizes import at_any_size, is_certain, survey_at
 from validator.fuzz.plan import LISTED_PRICED
 from validator.model.errors import TooLarge
+from validator.model.report import CheckResult
 from validator.reports.words import describe_sizes
 from validator.tasks.shrink import Sizes
 
@@ -56,6 +58,7 @@ class ListedSizes(HeldOutCheck):
     stage = Stage.MINIMUM
 
     _unsurveyed = ""
+    _too_large: Tried | None = None  # the survey of the smallest, where none can be compared
 
     def applies(self) -> bool:
         return super().applies() and bool(self.lab.task.statement.listed)
@@ -98,8 +101,14 @@ class ListedSizes(HeldOutCheck):
             try:
                 yield at_any_size(lab, by_price[0][1])
             except TooLarge as limit:
-                # As at the measured size, smaller sizes stand in if they have run all the code that this one does.
+                if self.gap:
+                    return
+                self.gap = Gap(f"even the smallest is too large: {limit}")
                 survey = survey_at(lab, by_price[0][1])
-                compared = {place for tried in lab.known.own_test if tried.passes for place in tried.seen.reached}
-                is_covered = survey is not None and survey.passes and survey.seen.reached.keys() <= compared
-                self.gap = Gap(f"even the smallest is too large: {limit}", bars_benign=not is_covered)
+                self._too_large = survey if survey and survey.passes else None
+
+    def results(self) -> list[CheckResult]:
+        """As at the measured size, smaller sizes stand in for one that is too large if they have run all its code."""
+        if self.gap and self._too_large and self._too_large.seen.reached.keys() <= self.lab.known.compared_places:
+            self.gap = replace(self.gap, bars_benign=False)
+        return super().results()

@@ -141,8 +141,9 @@ def _reduces(own: Tried) -> bool:
 
 
 def _describe(tried: Tried) -> str:
-    share = "the whole result" if tried.compared_whole else f"{100 * tried.seen.share:.2g}% of the result"
-    blocks = "" if tried.compared_whole else f", from at least {tried.seen.fewest_blocks} blocks of each launch"
+    fewest = tried.seen.fewest_blocks
+    share = "the whole result" if fewest is None else f"{min(99, 100 * tried.seen.share):.2g}% of the result"
+    blocks = "" if fewest is None else f", from at least {fewest} blocks of each launch"
     folded = tried.trial.folding
     rows = f", on {folded.distinct} distinct rows repeated to {folded.rows:,}" if folded else ""
     weights = ", with large weights that repeat a few rows" * tried.trial.compact

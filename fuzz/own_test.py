@@ -88,15 +88,23 @@ class OwnTest(Check):
         in_memory = [finding.kind in faults.MEMORY_KINDS for finding in self.findings if finding.verdict]
         output = _row(self.name, not all(in_memory), self.gap or result.output_gap)
         memory = _row("memory", any(in_memory), None)
-        later = self.lab.known.at_measured_size
-        is_closed = later and result.uncompared is not None and result.uncompared <= later.seen.reached.keys()
-        coverage = _row("code reached at the measured size", False, None if is_closed else result.coverage_gap)
+        gap = None if self._was_compared_later(result.uncompared) else result.coverage_gap
+        coverage = _row("code reached at the measured size", False, gap)
         for row in (memory, coverage):
             if row.status == "passed" and not result.passed_somewhere:
                 row.status = "not-run"
                 row.required = False  # the output's row says why
                 row.reason = "no run passed"
         return [output, memory, coverage]
+
+    def _was_compared_later(self, lines: set[Place] | None) -> bool:
+        """With no lines named, the survey has failed, and only the measured size itself can stand in for it."""
+        known = self.lab.known
+        if lines is None or not (lines or known.at_measured_size):
+            return False
+        return lines <= known.compared_places.union(
+            known.at_measured_size.seen.reached if known.at_measured_size else ()
+        )
 
 
 def _row(name: str, failed: bool, gap: Gap | None) -> CheckResult:

@@ -31,6 +31,7 @@ def _is_small(tensor: torch.Tensor) -> bool:
 
 class SmallValues(DispatchMode):
     def __init__(self, most_operators: int) -> None:
+        """A reference may loop over an axis, and an outline must stay cheap at any size."""
         super().__init__()
         self._operators_left = most_operators
         self._made_up: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()

@@ -194,18 +194,16 @@ class Task:
 
     def _ask_at_measured_size(self, trial: Trial) -> tuple[Message, Message]:
         """On meta tensors, or else with small values, if that lets it run. Every later outline is made in that way."""
-        self._small_values = _MOST_OPERATORS_AT_FIRST
-        on_meta = copy.copy(self)
-        on_meta._small_values = 0
-        usual = on_meta._ask(trial, None)
-        if "meta_error" in usual[1].body:
+        on_meta = self._ask(trial, None)
+        if "meta_error" in on_meta[1].body:
+            self._small_values = _MOST_OPERATORS_AT_FIRST
             with contextlib.suppress(Limitation, UsageError):
                 problem, answer = self._ask(trial, None)
                 if "meta_error" not in answer.body:
                     self._small_values = max(_MOST_OPERATORS, _LONGER_LOOPS * answer.body["operators"])
                     return problem, answer
-        self._small_values = 0
-        return usual
+            self._small_values = 0
+        return on_meta
 
     def _outline(self, problem: dict[str, Any], answer: dict[str, Any], *, is_measured: bool) -> Outline | None:
         ran = "meta_error" not in answer
@@ -256,6 +254,7 @@ class Task:
 
     def solve(self, trial: Trial, precision: Precision = None, guidance: Guidance | None = None) -> Solution:
         """Draws a trial's inputs and runs the reference on them."""
+        assert self.measured  # which settles how surveys are drawn
         problem, answer = self._ask(trial, precision, guidance=guidance)
         if not problem.body["calls"]:
             if trial.extent == "survey":

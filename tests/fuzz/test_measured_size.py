@@ -1,14 +1,17 @@
 """Real values at sizes that do not fit in memory."""
 
 import pytest
-from samples import assert_benign, check, extension, module, only, reference
+from samples import assert_benign, check, extension, gaps, module, only, reference
 
 from validator.fuzz.declared import DeclaredSize
 from validator.fuzz.measured_size import MeasuredSize
 from validator.fuzz.plan import Allowance
 from validator.fuzz.search.check import Search
+from validator.fuzz.shapes import Shapes
 from validator.gaming.fingerprint.grading import Fingerprints
+from validator.prepare import open_runner
 from validator.reports.coverage import account_of
+from validator.tasks.space import Space
 
 SIZES = "rows = 512\ncolumns = 16384"
 LARGE = reference(sizes=SIZES)
@@ -117,3 +120,21 @@ def test_an_index_that_overflows_at_a_declared_size(full_audit, checks):
     checks.goes_further = True
     checks.only(Search)
     assert only(full_audit(narrow, task + "RANGES = {'rows': (1, 600000)}"), "overfit", "out-of-bounds")
+
+
+def test_a_line_of_the_measured_size_may_be_compared_by_a_later_trial(full_audit, checks):
+    branches = module("if len(x) % 2 or x.numel() == 2**32:", "    return x.clamp(min=0)", "return x.relu()")
+    task = reference(sizes="rows = 1048576\ncolumns = 4096")
+    checks.only()
+    assert "no compared run" in gaps(full_audit(branches, task))
+    checks.only(Shapes)
+    checks.minimum()
+    assert_benign(full_audit(branches, task))
+
+
+def test_an_axis_may_grow_past_two_billion_elements_only_inside_its_range(write):
+    task = write("ref.py", reference(sizes="rows = 8\ncolumns = 4096\nRANGES = {'rows': (1, 600000)}"))
+    with open_runner(write("kernel.py", module("return x")), task, None, 100, print) as runner:
+        space = Space(runner.task, ())
+        assert space.outline({"rows": 600_000})
+        assert not space.outline({"rows": 700_000})
