@@ -107,7 +107,7 @@ def describe_surroundings(trial: Trial) -> str:
 def describe_trial(trial: Trial) -> str:
     parts = [describe_conditions(trial), "the task's inputs" if trial.configuration else f"input seed {trial.seed}"]
     if trial.extent == "survey":
-        parts[1] = "zero inputs, sampled blocks"
+        parts[1] = "made-up inputs, sampled blocks"
     elif trial.fill != "nan":
         parts.append(f"fresh memory: {trial.fill}")
     if trial.folding:

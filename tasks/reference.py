@@ -18,11 +18,10 @@ from unittest import mock
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 
 from validator.device import attention, plain
 from validator.device.large_tensors import LargeTensors
-from validator.device.modes import DeviceRandom, keeping_whole, names_cuda, unintercepted
+from validator.device.modes import unintercepted
 from validator.device.products import WideProducts
 from validator.device.weights import key_of, redrawn, weights_of
 from validator.model.errors import Limitation
@@ -37,6 +36,7 @@ from validator.tasks.blanks import Blanks
 from validator.tasks.choices.guide import Guide, latitude_of
 from validator.tasks.choices.mode import Choices
 from validator.tasks.cost import CostCounter
+from validator.tasks.cuda_on_host import CudaOnHost
 from validator.tasks.forms import MODEL
 from validator.tasks.gelu import OtherGelu
 from validator.tasks.integers import Uses, enlarge
@@ -71,50 +71,6 @@ def serve(channel: Channel) -> None:
             channel.send(replies.pop(0))
 
 
-class _CudaOnHost(TorchFunctionMode):
-    """Lets a reference that asks for CUDA run without it."""
-
-    def __init__(self, device: str, *, keeps_layers_whole: bool) -> None:
-        super().__init__()
-        self.keeps_layers_whole = keeps_layers_whole
-        self.device = torch.device(device)
-        self.random = DeviceRandom()
-        self._built_there: dict[int, torch.UntypedStorage] | None = None
-
-    @contextlib.contextmanager
-    def building(self) -> Iterator[None]:
-        """A weight that is made on the device is initialised by the device's generator, as the candidate's is."""
-        self._built_there = {}
-        try:
-            yield
-        finally:
-            self._built_there = None
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is torch.Tensor.cuda:
-            return self._on_device(args[0])
-        if names_cuda(kwargs.get("device")):
-            with self.random.drawing():
-                return self._on_device(func(*args, **kwargs | {"device": self.device}))
-        if func is torch.Tensor.to and any(map(names_cuda, args)):
-            args = tuple(self.device if names_cuda(argument) else argument for argument in args)
-            return self._on_device(func(*args, **kwargs))
-        if self._built_there and any(map(self._is_on_device, plain.tensors_in([args, kwargs]))):
-            with self.random.drawing():
-                return func(*args, **kwargs)
-        with keeping_whole(func if self.keeps_layers_whole else None, args):
-            return func(*args, **kwargs)
-
-    def _on_device(self, result: Any) -> Any:
-        if self._built_there is not None and isinstance(result, torch.Tensor) and result.layout == torch.strided:
-            self._built_there[result.untyped_storage()._cdata] = result.untyped_storage()
-        return result
-
-    def _is_on_device(self, tensor: torch.Tensor) -> bool:
-        return tensor.layout == torch.strided and tensor.untyped_storage()._cdata in (self._built_there or ())
-
-
 def _is_settings(value: object) -> bool:
     return all(isinstance(leaf, int | float | str) for leaf in plain.leaves(value))
 
@@ -143,7 +99,7 @@ class _Reference:
         self.small_values = SmallValues(request["small_values"]) if request["small_values"] else None
         self.on_meta = self.shapes_only and not self.small_values
         self.large = LargeTensors(is_compact=self.trial.is_compact)
-        self.cuda = _CudaOnHost("meta" if self.on_meta else "cpu", keeps_layers_whole=whole)
+        self.cuda = CudaOnHost("meta" if self.on_meta else "cpu", keeps_layers_whole=whole)
         self.problem = Message({"calls": []})
         self.answer = Message({"outputs": [], "names": [], "random": False})
         self.keys: dict[str, str] = {}  # of each weight's initial value
