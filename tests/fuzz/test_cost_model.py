@@ -18,7 +18,7 @@ TINY = OperatorWork("pointwise", 4096, 512)
 
 def demand_of(function, *shapes, dtype=torch.float32):
     operands = [torch.empty(shape, dtype=dtype, device="meta") for shape in shapes]
-    counter = CostCounter(__file__)
+    counter = CostCounter(__file__, [], on_meta=True)
     with counter.counting():
         function(*operands)
     return Demand(tuple(counter.work.items()))
