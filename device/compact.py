@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from validator.device import paged
 from validator.device.modes import unintercepted
 from validator.model.compact import distinct_rows_for, order_for
-from validator.ptxsim.memory import lazy_bytes
+from validator.ptxsim.memory import Allocation, lazy_bytes
 from validator.ptxsim.paging import PagedBytes
 
 Order = NDArray[np.uint8]
@@ -44,6 +45,11 @@ class Rows:
         in_turn = self.order.size == self.holder.order.size and self.order.flags.c_contiguous
         return in_turn and self.distinct.shape == self.holder.matrix.shape
 
+    def with_distinct(self, distinct: torch.Tensor) -> torch.Tensor:
+        """A new compact tensor that repeats other rows in the same way."""
+        whole = repeated(distinct, self.order)
+        return whole.mT if self.is_transposed else whole
+
     def repeats_like(self, other: Rows) -> bool:
         same_form = (self.is_transposed, self.distinct.shape) == (other.is_transposed, other.distinct.shape)
         return same_form and np.array_equal(self.order, other.order)
@@ -57,10 +63,13 @@ def holder_at(address: int) -> Compact | None:
 
 
 def holder_of(tensor: torch.Tensor) -> Compact | None:
-    if not _holders or tensor.is_meta or tensor.layout != torch.strided:
-        return None
-    with unintercepted():
-        return _holders.get(tensor.untyped_storage().data_ptr())
+    return paged.behind(tensor, _holders)
+
+
+def was_written(allocation: Allocation) -> bool:
+    """Where its stores are watched. A compact one knows without a look at each byte."""
+    holder = holder_at(allocation.data.ctypes.data)
+    return holder.was_written if holder else allocation.written is not None and bool(allocation.written.any())
 
 
 def rows_of(tensor: torch.Tensor) -> Rows | None:

@@ -90,8 +90,7 @@ class CompactOperators:
         if func._schema.is_mutable:
             compact.changed(like)
             return like
-        whole = compact.repeated(distinct, first.order)
-        return whole.mT if first.is_transposed else whole
+        return first.with_distinct(distinct)
 
     def _drawn(self, func: Any, arguments: Arguments) -> torch.Tensor:
         target = arguments.get("self")

@@ -27,15 +27,14 @@ class Disturbance:
     def launch(self, event: trace.Launch) -> LaunchRecord:
         memory = self.machine.memory
         live = [allocation for allocation in memory.allocations.values() if not allocation.freed]
-        before = {allocation.id: allocation.data.copy() for allocation in live if not _holder(allocation)}
+        ordinary = (allocation for allocation in live if not compact.holder_at(allocation.data.ctypes.data))
+        before = {allocation.id: allocation.data.copy() for allocation in ordinary}
         for allocation in live:
             memory.watch_writes(allocation)
         record: LaunchRecord = self.machine.apply(event)
         for allocation in live:
             assert allocation.written is not None
-            if (holder := _holder(allocation)) and not holder.was_written:
-                continue
-            if (stored := allocation.written != 0).any():
+            if compact.was_written(allocation) and (stored := allocation.written != 0).any():
                 self._follow(event, allocation, stored, before)
         return record
 
@@ -57,10 +56,6 @@ class Disturbance:
         body = self.machine.programs[event.module].kernel(event.kernel).flat.body
         accesses = (item for item in body if isinstance(item, Instruction) and item.opcode in _READS)
         return any("param" not in access.modifiers for access in accesses)
-
-
-def _holder(allocation: Allocation) -> compact.Compact | None:
-    return compact.holder_at(allocation.data.ctypes.data)
 
 
 def _is_a_copy(values: Bytes, stored: NDArray[np.bool_], before: dict[int, Bytes]) -> bool:

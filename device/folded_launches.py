@@ -138,7 +138,7 @@ class FoldedLaunches:
             if self._adds_up:
                 raise TooLarge("work follows a launch whose blocks build on each other, and that cannot run whole")
             for allocation in self._allocations():
-                if allocation.id not in self._live and _was_written(allocation):
+                if allocation.id not in self._live and compact.was_written(allocation):
                     self._complete(allocation)
         self._is_whole = True
         self._live = {}
@@ -154,11 +154,6 @@ class FoldedLaunches:
                 data[...], written[...] = twins, 0xFF
                 return
         raise TooLarge(f"work follows a launch that cannot run whole, and that writes only a part of {allocation.name}")
-
-
-def _was_written(allocation: Allocation) -> bool:
-    holder = compact.holder_at(allocation.data.ctypes.data)
-    return holder.was_written if holder else allocation.written is not None and bool(allocation.written.any())
 
 
 def _leading_blocks(grid: tuple[int, int, int], folding: Folding) -> Iterator[range]:

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 import torch
 
+from validator.device import paged
 from validator.device.modes import unintercepted
 from validator.model.errors import TooLarge
 from validator.model.folding import LARGE_ELEMENTS, Folding
@@ -54,11 +55,7 @@ def fold_at(address: int) -> Fold | None:
 
 
 def fold_of(tensor: torch.Tensor) -> Fold | None:
-    """That of its storage, whatever part of it the tensor shows."""
-    if not _folds or tensor.is_meta or tensor.layout != torch.strided:
-        return None
-    with unintercepted():
-        return _folds.get(tensor.untyped_storage().data_ptr())
+    return paged.behind(tensor, _folds)
 
 
 def has_rows(tensor: torch.Tensor, folding: Folding) -> bool:

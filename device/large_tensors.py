@@ -21,7 +21,7 @@ class LargeTensors(DispatchMode):
 
     def __init__(self, *, is_compact: bool) -> None:
         super().__init__()
-        pager().has_lost_pages, pager().faults_left = 0, -1
+        pager().begin_trial()
         self.mixed_rows = False
         self._is_compact = is_compact
         self._folding: Folding | None = None

@@ -87,7 +87,7 @@ class Machine:
         self.is_repeating = False  # a call that is only recorded is in progress
         self.statistics: set[int | None] = set()  # the allocations of the model's running statistics
         precise.forget_residuals()
-        pager().has_lost_pages, pager().faults_left = 0, -1
+        pager().begin_trial()
 
     @property
     def is_metering(self) -> bool:
@@ -400,10 +400,8 @@ def _without_values(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _in_tf32(tensor: torch.Tensor) -> torch.Tensor:
-    if (rows := compact.rows_of(tensor)) is None:
-        return products.in_tf32(tensor)
-    rounded = compact.repeated(products.in_tf32(rows.distinct), rows.order)
-    return rounded.mT if rows.is_transposed else rounded
+    rows = compact.rows_of(tensor)
+    return rows.with_distinct(products.in_tf32(rows.distinct)) if rows else products.in_tf32(tensor)
 
 
 def _words(data: bytes) -> list[int]:

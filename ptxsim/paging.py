@@ -40,6 +40,10 @@ class Pager(ctypes.Structure):
 
     _fields_ = tuple((name, ctypes.c_uint64) for name in ("dirty", "faults_left", "has_lost_pages"))
 
+    def begin_trial(self) -> None:
+        self.has_lost_pages = 0
+        self.faults_left = -1  # no limit
+
 
 @cache
 def pager() -> Pager:
