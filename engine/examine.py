@@ -209,7 +209,6 @@ class Examiner:
         return Outcome("wrong", message, location=location, endless=True)
 
     def _returned(self, seen: Observation) -> Outcome:
-        task = self.runner.task
         outputs = [output for call in seen.outputs for output in call]
         refused = self._refused_launch(seen)
         if seen.trial.extent == "survey" and refused:
@@ -235,7 +234,7 @@ class Examiner:
             return Outcome("too-large")
         if judgement.status in ("unsure", "unstable"):
             return Outcome("undecided", judgement.message, judgement=judgement)
-        if seen.draws_weights_otherwise and not (task.profile.copies_weights or task.binds_function):
+        if seen.draws_weights_otherwise:
             return Outcome("undecided", "it draws its large weights otherwise than the reference, so they may differ")
         if seen.device.extrapolated:
             return Outcome("undecided", f"with skipped blocks taken to do as their twins: {judgement.message}")

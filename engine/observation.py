@@ -124,6 +124,8 @@ class Observation:
     narrow: list[Location] = field(default_factory=list)  # device lines that ran in half precision or less
     cost: Cost | None = None
     paired_weights: list[str] = field(default_factory=list)
+    # Draws of other shapes can give equal weights as they are, and other ones where rows repeat.
+    draws_weights_otherwise: bool = False
     calls: list[Call] = field(default_factory=list)
     requests: tuple[int, ...] = ()
 
@@ -150,11 +152,6 @@ class Observation:
         return folding is not None and (
             self.solution.mixes_rows or not all(folding.fits(x.whole_shape) for x in outputs)
         )
-
-    @property
-    def draws_weights_otherwise(self) -> bool:
-        """Draws of other shapes can give equal weights as they are, and other ones where rows repeat."""
-        return self.trial.is_compact and self.report.compact_draws != self.solution.compact_draws
 
     @property
     def share(self) -> float:

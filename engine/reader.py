@@ -34,6 +34,8 @@ def read(seen: Observation, blobs: list[Bytes], task: Task, sources: SourceMap) 
                 output.stored = None
             output.array = compared
         seen.outputs.append(outputs)
+    draws_its_own = seen.trial.is_compact and not (task.profile.copies_weights or task.binds_function)
+    seen.draws_weights_otherwise = draws_its_own and seen.report.compact_draws != seen.solution.compact_draws
     theirs = Counter(seen.device.weight_keys)
     ours = Counter(seen.solution.weight_keys.values())
     seen.paired_weights = [
