@@ -77,6 +77,11 @@ class _Function:
         raise ArgumentMismatch(f"{self.__name__}(): incompatible function arguments: {problem}")
 
 
+class _Method(_Function):
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+
 def _is_sequence(value: object) -> bool:
     return hasattr(type(value), "__getitem__") and not isinstance(value, str | bytes | dict)
 
@@ -127,8 +132,15 @@ class Bridge:
         if self._runtime.kv_initialise(library.kv_module_init, ctypes.py_object(module), ctypes.py_object(out)):
             raise ImportError(out[0])
 
-    def define(self, module: types.ModuleType, name: str, binding: int, arity: int, keywords: list[Any]) -> None:
-        vars(module).setdefault(name, _Function(name, self._runtime)).overloads.append((binding, arity, dict(keywords)))
+    def define(self, owner: object, name: str, binding: int, arity: int, keywords: list[Any]) -> None:
+        """In a module or a class."""
+        if name not in vars(owner):
+            setattr(owner, name, (_Method if isinstance(owner, type) else _Function)(name, self._runtime))
+        vars(owner)[name].overloads.append((binding, arity, dict(keywords)))
+
+    def define_class(self, module: types.ModuleType, name: str) -> type:
+        setattr(module, name, defined := type(name, (), {}))
+        return defined
 
     @relay
     def coerce(self, kind: str, value: object) -> Any:
@@ -140,7 +152,7 @@ class Bridge:
     def is_instance(self, kind: str, value: object) -> bool:
         if kind in ("None", "sequence"):
             return value is None if kind == "None" else _is_sequence(value)
-        return isinstance(value, getattr(builtins, kind))
+        return isinstance(value, torch.Tensor if kind == "Tensor" else getattr(builtins, kind))
 
     @relay
     def convert(self, kind: str, value: object) -> Any:

@@ -10,6 +10,7 @@ from pathlib import Path
 from validator.frontends.cuda.toolchain import INCLUDE, Toolchain
 from validator.sandbox.build_request import NAMED_MATHS, BuildRequest
 
+PYTHON_INCLUDE = sysconfig.get_path("include")
 _TORCH_CUDA_FLAGS = (
     "-D__CUDA_NO_HALF_OPERATORS__",
     "-D__CUDA_NO_HALF_CONVERSIONS__",
@@ -49,7 +50,7 @@ def targets_newer_gpu(request: BuildRequest) -> bool:
 
 
 def real_includes(tools: Toolchain) -> list[str]:
-    folders = (tools.torch_include, tools.torch_include / "torch/csrc/api/include", sysconfig.get_path("include"))
+    folders = (tools.torch_include, tools.torch_include / "torch/csrc/api/include", PYTHON_INCLUDE)
     return ["-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", *(f"-I{folder}" for folder in folders)]
 
 

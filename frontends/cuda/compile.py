@@ -49,7 +49,7 @@ class Build:
     def thin(self) -> Complaint | None:
         folder = self.scratch / "thin"
         thin.write_headers(self.request, folder, self.tools.torch_include)
-        headers = [f"-I{folder}", f"-I{INCLUDE}"]
+        headers = [f"-I{folder}", f"-I{INCLUDE}", f"-I{commands.PYTHON_INCLUDE}"]
         objects = {unit: str(self.scratch / f"{index}.o") for index, unit in enumerate(self.request.units)}
 
         def compile_unit(unit: str) -> Complaint | None:

@@ -13,6 +13,7 @@ from validator.sandbox.build_request import INCLUDE_LINE, BuildRequest
 _STAND_INS = (
     (r"torch/(extension|python|torch|csrc/utils/pybind)\.h", "extension"),
     (r"torch/(all|script|cuda|nn/functional.*)\.h", "torch"),
+    (r"torch/csrc/(autograd/python_variable|Exceptions)\.h", "python_api"),
     (r"torch/types\.h", "types"),
     (r"pybind11/(pybind11|stl|pytypes|cast|functional|numpy)\.h", "pybind"),
     (r"c10/cuda/CUDA(Exception|Macros)\.h", "cuda_exception"),
@@ -20,6 +21,7 @@ _STAND_INS = (
     (r"c10/cuda/CUDAGuard\.h", "cuda_guard"),
     (r"ATen/cuda/(CUDAContext(Light)?|Exceptions|CUDAUtils|CUDABlas)\.h", "cuda_context"),
     (r"ATen/(AccumulateType|OpMathType)\.h", "accumulate"),
+    (r"ATen/cuda/EmptyTensor\.h", "empty_tensor"),
     (r"(ATen|c10)/.*", "aten"),
 )
 # The real headers bring in most of the standard library. Each of these costs time, so it comes only when named.
@@ -92,4 +94,6 @@ def _wanted(code: str, names: set[str]) -> str:
     ]
     if "functional" in names:
         lines.append("#define KV_WANTS_FUNCTIONAL")
+    if "PyObject" in names:
+        lines.append("#define KV_WANTS_PYTHON")
     return "\n".join([*lines, ""])

@@ -56,13 +56,13 @@ Ref own(Py object) {
     return result;
 }
 
+}  // namespace
+
 Ref share(Py object) {
     Lock lock;
     Py_IncRef(object);
     return own(object);
 }
-
-}  // namespace
 
 Ref::Ref(const Ref& other) : object(other.object) {
     if (object) Lock(), Py_IncRef(object);
@@ -171,11 +171,14 @@ std::unordered_set<uintptr_t> reached;
 extern "C" void kv_connect(Py given) { helpers = given; }
 
 extern "C" int kv_initialise(void (*init)(const Ref&), Py module, Py out) {
+    Lock lock;
     return guarded(out, true, [&] { return init(share(module)), Ref(); });
 }
 
 extern "C" int kv_apply(Binding* binding, Py arguments, Py out) {
     bool converted = false;
+    std::optional<Lock> lock;
+    if (binding->calls_python) lock.emplace();
     return guarded(out, converted, [&] { return binding->apply(share(arguments), converted); });
 }
 

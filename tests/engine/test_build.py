@@ -12,7 +12,7 @@ from validator.frontends.cuda.diagnostics import Complaint, first_complaint
 from validator.sandbox.budget import Budget
 from validator.sandbox.build_request import BuildRequest, gather
 
-TOUR = Path(__file__).with_name("extension_tour.cu")
+TOUR, BINDINGS = (Path(__file__).with_name(f"{name}_tour.cu") for name in ("extension", "binding"))
 REJECTED_BY_TORCH = {
     "launch check without its header": extension(host="C10_CUDA_KERNEL_LAUNCH_CHECK();"),
     "stream without its header": extension(host="at::cuda::getCurrentCUDAStream();"),
@@ -48,6 +48,22 @@ def test_the_thin_header_and_runtime(audit):
     assert report.runs[0].launches == 2
 
 
+def test_classes_and_functions_of_the_python_api(audit):
+    kernel = f"""
+        from torch.utils.cpp_extension import load_inline
+        built = load_inline("m", "", {BINDINGS.read_text()!r})
+        def forward(x):
+            try:
+                return built.add_one(3)
+            except RuntimeError as error:
+                assert "no tensor" in str(error)
+            return built.Shifter(0.5).run(built.Shifter(2).run(built.again(built.add_one(x))), times=4)
+    """
+    report = audit(kernel, reference("return x + 6"))
+    assert_benign(report)
+    assert report.runs[0].launches == 4
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_100"])
 def test_local_arrays_keep_their_values(audit, arch):
     """Left to itself, nvcc 13.0 compiles this to a kernel that gives NaN, in each of its two optimisers."""
@@ -70,9 +86,9 @@ def test_the_thin_header_rejects_what_torch_does(tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*REJECTED_BY_TORCH, "tour"])
+@pytest.mark.parametrize("name", [*REJECTED_BY_TORCH, TOUR, BINDINGS])
 def test_thin_and_real_headers_agree(tmp_path, name):
-    build = Build(request_for(REJECTED_BY_TORCH.get(name) or TOUR.read_text()), tmp_path, "sources")
+    build = Build(request_for(REJECTED_BY_TORCH.get(name) or name.read_text()), tmp_path, "sources")
     thin, real = build.thin(), build.real(build.request.units[0])
     assert (thin and thin.line) == (real and real.line)
 

@@ -45,6 +45,7 @@ struct CastError : std::runtime_error {
 };
 
 Ref invoke(const char* helper, std::initializer_list<Ref> arguments);
+Ref share(void* object);  // a further reference to a PyObject
 Ref integer(int64_t), real(double), boolean(bool), text(const char*, size_t), list(std::initializer_list<Ref> = {});
 void append(const Ref& list, const Ref& item);
 int64_t length(const Ref&);
@@ -164,6 +165,7 @@ std::string show(const T& value) {
 
 // A function that the extension offers to Python.
 struct Binding {
+    bool calls_python = false;  // through CPython's own API, which needs the interpreter lock
     virtual Ref apply(const Ref& arguments, bool& converted) = 0;
 };
 

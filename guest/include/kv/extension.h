@@ -2,6 +2,9 @@
 #pragma once
 #include <kv/pybind.h>
 #include <kv/torch.h>
+#ifdef KV_WANTS_PYTHON
+#include <kv/python_api.h>
+#endif
 
 namespace py = pybind11;
 

@@ -1,6 +1,9 @@
 // The part of pybind11 that kernel extensions use: modules, functions and Python objects.
 #pragma once
+#include <kv/wanted.inc>
 #include <kv/bridge.h>
+
+struct _object;  // CPython's PyObject
 
 namespace pybind11 {
 
@@ -30,6 +33,7 @@ struct object {
     object() = default;
     explicit object(const kv::Ref& value) : ref(value) {}
     template <class T> T cast() const { return kv::from_python<T>(ref); }
+    _object* ptr() const { return static_cast<_object*>(ref.object); }
     bool is_none() const { return !ref.object; }
     bool is(const object& other) const { return ref.object == other.ref.object; }
     explicit operator bool() const { return true; }
@@ -153,6 +157,9 @@ struct module_ : object {
         kv::Ref keywords = kv::list();
         (describe(keywords, extra), ...);
         kv::Binding* binding = new Bound<F>(function);
+#ifdef KV_WANTS_PYTHON
+        binding->calls_python = true;
+#endif
         kv::call("define", ref, name, int64_t(binding), size_t(Signature<F>::arity), keywords);
         return *this;
     }
@@ -172,6 +179,8 @@ template <class T> struct Convert<T, std::enable_if_t<std::is_base_of_v<pybind11
 };
 template <> struct Convert<pybind11::accessor> { static Ref to(const pybind11::accessor& value) { return value.get().ref; } };
 }  // namespace kv
+
+#include <kv/pybind_class.h>
 
 #define PYBIND11_MODULE(name, variable) \
     static void kv_populate(::pybind11::module_&); \
