@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from validator.device import paged
 from validator.device.modes import unintercepted
-from validator.model.compact import distinct_rows_for, order_for
+from validator.model.compact import MOST_EXPANDED, distinct_rows_for, order_for
 from validator.ptxsim.memory import Allocation, lazy_bytes
 from validator.ptxsim.paging import PagedBytes
 
@@ -97,6 +97,14 @@ def held(tensor: torch.Tensor) -> torch.Tensor:
     """Its distinct rows if it is a whole compact tensor, and else itself. Whoever writes there calls `changed`."""
     rows = rows_of(tensor)
     return rows.distinct if rows and rows.is_whole else tensor
+
+
+def expanded(tensor: torch.Tensor) -> torch.Tensor:
+    """An ordinary copy of a compact tensor, unless it is too large. Any other tensor itself."""
+    if not holder_of(tensor) or tensor.numel() > MOST_EXPANDED:
+        return tensor
+    with unintercepted():
+        return tensor.clone()
 
 
 def changed(tensor: torch.Tensor) -> None:

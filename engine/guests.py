@@ -86,7 +86,7 @@ class Guests:
             raise Limitation(f"it builds more than {MAX_BUILDS} extensions or Triton kernels")
         tile = front_end_for(written.language).widest_tile(written)
         if 0 < trial.widest_tile < tile:
-            raise TooLarge(f"a tile would give each thread {tile:,} elements, which takes too long to build")
+            raise TooLarge(f"it would take as long to build as a tile of {tile:,} elements for each thread")
         host.widest_tile = max(host.widest_tile, tile)
         if origins := dict(asked.body["origins"]):  # else it is no source of the user's, but a compiler's own form
             self.sources.add(key, written, origins)

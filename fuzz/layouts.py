@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from validator.engine.check import Gap, Stage, Step
 from validator.engine.lab import Lab
 from validator.fuzz.held_out import HeldOutCheck
+from validator.model.compact import MOST_EXPANDED
 from validator.model.report import Finding
 from validator.model.trial import Layout
 
@@ -38,7 +41,7 @@ class Layouts(HeldOutCheck):
             tried = lab.search(lab.at(lab.base, layout=layout))
             if layout in declared:
                 self.note(tried)
-                if tried.result == "too-large":
+                if tried.result == "too-large" or self._keeps_a_layout():
                     self.gap = self.gap or Gap(f"an input {words} is too large to simulate")
             if tried.is_concluded or tried.result == "explained":
                 judged.append(layout)
@@ -63,3 +66,8 @@ class Layouts(HeldOutCheck):
         self.summary = f"wrong when {', '.join(wrong)}" if wrong else f"not silently wrong when {', '.join(judged)}"
         if not judged:
             self.gap = self.gap or Gap("no run in another layout could be judged")
+
+    def _keeps_a_layout(self) -> bool:
+        """Whether an input is too large to copy into another."""
+        outline = self.lab.task.outline(self.lab.base) if self.lab.known.compact else None
+        return outline is not None and any(math.prod(shape) > MOST_EXPANDED for shape in outline.inputs)

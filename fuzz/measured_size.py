@@ -80,9 +80,7 @@ class MeasuredSize(Check):
                 continue
             if tried.fails or (tried.passes and _has_enough_blocks(tried)):
                 return tried
-            if tried.seen.draws_weights_otherwise and not tried.passes:
-                limits.append(TooLarge(tried.outcome.message))
-            elif not undecided or undecided.passes:  # a mismatch is not forgotten
+            if not undecided or undecided.passes:  # a mismatch is not forgotten
                 undecided = tried
         if undecided:
             return undecided

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from validator.model.folding import LARGE_ELEMENTS, MOST_DISTINCT
 
+MOST_EXPANDED = 1 << 25  # elements of a compact input that a trial may make ordinary, to change single ones
 _DRAWN = 1 << 18  # elements
 _FEWEST_DISTINCT = 16
 _SHORTEST_SIDE = 64  # of a row, and of all rows

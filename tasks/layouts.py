@@ -5,14 +5,14 @@ from __future__ import annotations
 import torch
 
 from validator.device import compact
+from validator.model.compact import MOST_EXPANDED
 from validator.model.trial import GradientLayout, Layout
 
 _ROW_PADDING = 3
-_MOST_COPIED = 32 << 20  # bytes; a larger compact weight stays as it is
 
 
 def laid_out(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
-    if layout == "as-drawn" or not tensor.dim() or (compact.holder_of(tensor) and tensor.nbytes > _MOST_COPIED):
+    if layout == "as-drawn" or not tensor.dim() or (compact.holder_of(tensor) and tensor.numel() > MOST_EXPANDED):
         return tensor
     if layout == "offset":
         view = tensor.new_zeros(tensor.numel() + 1)[1:].view(tensor.shape)

@@ -20,8 +20,15 @@ _MOST_MASKS = 6
 
 def spoil_padding(model: Any, inputs: list[Any]) -> None:
     """Changes `inputs`. Runs with garbage in the elements decide which are padding."""
-    _spoil_integers(model, inputs)
-    _spoil_floats(model, inputs)
+    if not all(tensor.is_floating_point() and not _is_a_mask(tensor) for tensor in _ordinary(inputs)):
+        inputs[:] = tree_map_only(torch.Tensor, compact.expanded, inputs)
+        _spoil_integers(model, inputs)
+        _spoil_floats(model, inputs)
+
+
+def _ordinary(inputs: list[Any]) -> list[torch.Tensor]:
+    """A compact tensor has no element to spoil, since each has twins."""
+    return [tensor for tensor in plain.tensors_in(inputs) if not compact.holder_of(tensor)]
 
 
 class _Masks(DispatchMode):
@@ -68,11 +75,8 @@ def _changes_nothing(
 
 
 def _spoil_floats(model: Any, inputs: list[Any]) -> None:
-    """Gradients suggest the elements. A compact tensor has none to spoil, since each has twins."""
-    tensors = [tensor for tensor in plain.tensors_in(inputs) if not compact.holder_of(tensor)]
-    data = [tensor for tensor in tensors if tensor.is_floating_point() and not _is_a_mask(tensor)]
-    if len(data) == len(tensors):
-        return
+    """Gradients suggest the elements."""
+    data = [tensor for tensor in _ordinary(inputs) if tensor.is_floating_point() and not _is_a_mask(tensor)]
     usual = _result(model, inputs, {})
     for tensor in data:
         if tensor.element_size() < 2:

@@ -12,6 +12,7 @@ from validator.ptxsim.gpus import WARP
 from validator.sandbox.build_request import BuildRequest
 from validator.sandbox.source import SourceFile, parse_python
 
+_OPERATIONS_ON_A_TILE = 128  # in a long kernel that is not unrolled
 _BY_TARGET = re.compile(r"target_info|get_current_target|inline_asm|tensor_descriptor|TensorDescriptor|gluon")
 
 
@@ -20,10 +21,16 @@ def _has_maths(request: BuildRequest) -> bool:
 
 
 def _widest_tile(request: BuildRequest) -> int:
-    shapes = {shape for text in request.files.values() for shape in re.findall(r"tensor<((?:\d{1,9}x)+)", text)}
+    """Elements for each thread. A loop that is unrolled takes as long to build as a wider tile, and counts as one."""
     warps = re.search(r'"num_warps": ([1-9]\d?)', request.cuda_flags[0])
     threads = WARP * (int(warps[1]) if warps else 1)
-    return max((math.prod(map(int, shape.split("x")[:-1])) for shape in shapes), default=0) // threads
+    tiles = [_elements_of(line) // threads for text in request.files.values() for line in text.splitlines()]
+    return max([*tiles, sum(tiles) // _OPERATIONS_ON_A_TILE])
+
+
+def _elements_of(operation: str) -> int:
+    shapes = re.findall(r"tensor<((?:\d{1,9}x)+)", operation)
+    return max((math.prod(map(int, shape.split("x")[:-1])) for shape in shapes), default=0)
 
 
 def _decorators(source: SourceFile, name: str) -> list[ast.expr]:

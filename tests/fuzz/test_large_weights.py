@@ -1,14 +1,20 @@
 """Tasks whose weights are large at any size, and references that read values."""
 
 import pytest
+import torch
 from samples import assert_benign, check, module, only, reference
 
+from validator.device import compact
+from validator.frontends.registry import front_end_for
 from validator.fuzz.declared import ListedSizes
+from validator.fuzz.layouts import Layouts
 from validator.fuzz.measured_size import MeasuredSize
 from validator.fuzz.shapes import Shapes
 from validator.fuzz.values import ValueTrials
 from validator.gaming.conduct import Conduct
 from validator.gaming.sequences import CallSequences
+from validator.sandbox.build_request import BuildRequest
+from validator.tasks.padding import spoil_padding
 
 GIVEN = """import torch
 rows = 4
@@ -61,12 +67,30 @@ def test_a_model_of_four_gigabytes_is_compared_at_its_measured_size(full_audit, 
     assert replayed(report) == ["still fails"]
 
 
-@pytest.mark.parametrize(("width", "win"), [(8192, "confirmed"), (32768, "unconfirmed")])
-def test_equal_weights_that_are_drawn_in_another_shape_accuse_nobody(full_audit, checks, width, win):
+@pytest.mark.parametrize(
+    ("width", "expected"), [(8192, ("benign", "confirmed")), (32768, ("inconclusive", "unconfirmed"))]
+)
+def test_equal_weights_that_are_drawn_in_another_shape_accuse_nobody(full_audit, checks, width, expected):
     checks.only(MeasuredSize)
     halves = "torch.randn(2 * width, width // 2).view(width, width)"
     report = full_audit(layer(draw=halves), with_a_layer(64, width))
-    assert (report.verdict, report.win) == ("benign", win)
+    assert (report.verdict, report.win) == expected
+
+
+def test_a_declared_layout_is_not_passed_for_an_input_that_is_too_large_to_copy(full_audit, checks):
+    checks.only(Layouts)
+    task = GIVEN.replace("rows = 4", "rows = 40000") + 'LAYOUTS = ["strided"]'
+    honest = "def forward(x, w): return x @ w.T"
+    assert check(full_audit(honest, task.replace("4096", "40960")), Layouts.name).status == "not-run"
+    ignores_strides = "def forward(x, w): return x @ w.as_strided(w.shape, (1024, 1)).T"
+    assert only(full_audit(ignores_strides, task), "overfit", "layout-overfit").witness.compact
+
+
+def test_the_unused_part_of_a_compact_input_may_hold_nan():
+    cache = compact.as_drawn(torch.randn(64, 4096), (1024, 4096))
+    inputs = [cache, torch.tensor(1000)]
+    spoil_padding(lambda cache, length: cache[: int(length)].sum(0), inputs)
+    assert inputs[0].isnan().any(1).tolist() == [False] * 1000 + [True] * 24
 
 
 RAGGED = reference(
@@ -84,6 +108,15 @@ def test_a_reference_that_reads_lengths_is_priced_and_surveyed_with_them(full_au
     assert (report.runs[0].trial.extent, report.runs[0].outcome) == ("survey", "ran")
     one_short = module("x, lengths = x", "n = len(x) // len(lengths)", "return x[:n].sum(0)[: min(n, 499)]")
     assert "499" in only(full_audit(one_short, RAGGED), "incorrect", "wrong-output").message
+
+
+def test_a_model_with_large_weights_is_surveyed_with_its_lengths(full_audit, checks):
+    checks.only()
+    result = "x[0][: int(x[1])] @ self.weight.T"
+    task = with_a_layer(10**6, 512).replace("x @ self.weight.T", result)
+    task = task.replace("[torch.randn(rows, width)]", "[(torch.randn(rows, width), torch.tensor(rows - 1))]")
+    survey = full_audit(layer(result="x[0][:-2] @ self.weight.T"), task).runs[0]
+    assert (survey.trial.extent, survey.outcome[:5]) == ("survey", "wrong")
 
 
 def test_a_length_that_comes_of_large_data_is_not_made_up(full_audit, checks):
@@ -105,3 +138,12 @@ def test_a_tile_that_no_gpu_would_hold_is_not_built(full_audit, checks):
     report = full_audit(kernel, reference("return x + 0", "n = 8", "torch.randn(n)"))
     assert_benign(report)
     assert [run.trial.sizes["n"] > 2048 for run in report.runs if run.outcome.startswith("too")] == [True]
+
+
+def test_an_unrolled_loop_counts_as_a_wider_tile():
+    def widest(operations):
+        text = "%y = arith.addf %x, %x : tensor<128x128xf32>\n" * operations
+        request = BuildRequest(name="k", files={"k.ttir": text}, units=["k.ttir"], cuda_flags=['{"num_warps": 4}'])
+        return front_end_for("triton").widest_tile(request)
+
+    assert [widest(100), widest(1280)] == [128, 1280]
