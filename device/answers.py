@@ -26,7 +26,7 @@ def reveals_values(machine: Machine, event: trace.Event, result: Any) -> bool:
         return event.to is None
     if not isinstance(event, trace.Operator):
         return False
-    leaves = list(plain.leaves(result))
+    leaves = plain.leaves(result)
     func = operators.find(event.name)
     if not leaves:  # it changes its arguments, or else checks them
         return not func._schema.is_mutable

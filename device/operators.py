@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from validator.device import products
 from validator.device.plain import lazy_tensor, tensors_in
@@ -51,6 +50,15 @@ def by_place(func: Any, arguments: dict[str, Any]) -> tuple[list[Any], dict[str,
 
 def _is_default(value: object, default: object) -> bool:
     return value is None or (type(value) is type(default) and value == default)
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    """In an operator's arguments or results. torch's `tree_map_only` takes longer than most operators on shapes."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, (tuple, list)):
+        return type(value)([map_tensors(function, item) for item in value])
+    return {key: map_tensors(function, item) for key, item in value.items()} if type(value) is dict else value
 
 
 def as_it_is(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -106,8 +114,8 @@ def _through_float32(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     wanted = iter(tensors_in(without_running(func, args, kwargs)))
     if not any(map(is_narrow, tensors_in([args, kwargs]))):
         raise Limitation(f"the operator {func} has no CPU version here that gives half precision")
-    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.float() if is_narrow(x) else x, (args, kwargs))
-    return tree_map_only(torch.Tensor, lambda x: x.to(next(wanted).dtype), compute(func, args, kwargs))
+    args, kwargs = map_tensors(lambda x: x.float() if is_narrow(x) else x, (args, kwargs))
+    return map_tensors(lambda x: x.to(next(wanted).dtype), compute(func, args, kwargs))
 
 
 def _accepts_the_shapes(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
@@ -124,9 +132,9 @@ def signature(value: Any) -> tuple[Any, ...]:
         return int, value
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype, value.is_meta
-    if isinstance(value, dict):
-        return tuple((key, signature(item)) for key, item in value.items())
-    return tuple(map(signature, value)) if isinstance(value, list | tuple) else (type(value), value)
+    if isinstance(value, (list, tuple)):
+        return tuple(map(signature, value))
+    return tuple((key, signature(item)) for key, item in value.items()) if type(value) is dict else (type(value), value)
 
 
 def _meta_twin(tensor: torch.Tensor) -> torch.Tensor:
@@ -134,7 +142,7 @@ def _meta_twin(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def on_meta_twins(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    args, kwargs = tree_map_only(torch.Tensor, _meta_twin, (args, kwargs))
+    args, kwargs = map_tensors(_meta_twin, (args, kwargs))
     return function(*args, **kwargs)
 
 
@@ -146,15 +154,14 @@ def on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if key in _IN_PLACE:
         return args[0]
     if key in _META_RESULTS:
-        known = _META_RESULTS[key]
-        return _meta_twin(known) if isinstance(known, torch.Tensor) else tree_map_only(torch.Tensor, _meta_twin, known)
+        return map_tensors(_meta_twin, _META_RESULTS[key])
     result = func(*args, **kwargs)
     outputs = tensors_in(result)
     if func._schema.is_mutable:
         if args and result is args[0]:
             _IN_PLACE.add(key)
     elif outputs and all(output.is_meta for output in outputs):
-        _META_RESULTS[key] = tree_map_only(torch.Tensor, _meta_twin, result)
+        _META_RESULTS[key] = map_tensors(_meta_twin, result)
     return result
 
 
@@ -169,7 +176,7 @@ def without_running(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Each result is a meta tensor, or else the argument that it would be."""
     inputs = tensors_in([args, kwargs])
     twins = {id(tensor): _meta_twin(tensor) for tensor in inputs}
-    meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda tensor: twins[id(tensor)], (args, kwargs))
+    meta_args, meta_kwargs = map_tensors(lambda tensor: twins[id(tensor)], (args, kwargs))
     if any(formal.name == "device" and formal.kwarg_only for formal in func._schema.arguments):
         meta_kwargs = meta_kwargs | {"device": torch.device("meta")}
     try:
@@ -179,7 +186,7 @@ def without_running(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     originals = {id(twins[id(tensor)]): tensor for tensor in inputs}
     if any(twins[id(tensor)].shape != tensor.shape for tensor in inputs):
         raise Limitation(f"the operator {func} resizes a tensor that it has not computed")
-    return tree_map_only(torch.Tensor, lambda meta: originals.get(id(meta), meta), result)
+    return map_tensors(lambda meta: originals.get(id(meta), meta), result)
 
 
 def shapes_only(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -202,4 +209,4 @@ def lazily(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _in_lazy_memory(result: Any) -> Any:
-    return tree_map_only(torch.Tensor, lambda tensor: lazy_tensor(tensor) if tensor.is_meta else tensor, result)
+    return map_tensors(lambda tensor: lazy_tensor(tensor) if tensor.is_meta else tensor, result)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -164,15 +164,24 @@ def _module(items: list[Any]) -> nn.Module:
     return module
 
 
-def leaves(value: object) -> Iterator[Any]:
+def leaves(value: object) -> list[Any]:
     """Everything but None inside nested tuples, lists and mappings."""
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if isinstance(value, tuple | list):
-        for item in value:
-            yield from leaves(item)
-    elif value is not None:
-        yield value
+    found: list[Any] = []
+    _add_leaves((value,), found)
+    return found
+
+
+def _add_leaves(items: Iterable[object], found: list[Any]) -> None:
+    """Every intercepted operator comes through here several times, so the commonest types go first."""
+    for item in items:
+        if type(item) is int or isinstance(item, torch.Tensor):
+            found.append(item)
+        elif isinstance(item, (tuple, list)):
+            _add_leaves(item, found)
+        elif isinstance(item, (dict, Mapping)):
+            _add_leaves(item.values(), found)
+        elif item is not None:
+            found.append(item)
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:

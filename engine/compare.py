@@ -75,7 +75,7 @@ def magnitude(array: Array) -> float:
     """The root mean square of the elements that are not huge; 1 if they are all zero."""
     with np.errstate(all="ignore"):
         parts = (_wide(chunk[np.abs(chunk) < _HUGE] if _has_huge(chunk) else chunk) for chunk in _chunks(array))
-        squares = sum(float(np.vdot(part, part).real) for part in parts)
+        squares = sum(float(np.einsum("i,i", part.conj(), part).real) for part in parts)  # BLAS would spin threads
     return math.sqrt(squares / max(1, array.size)) or 1.0
 
 

@@ -24,7 +24,7 @@ _NEARLY_ALL, _ENOUGH_ELEMENTS = 0.95, 16
 
 
 def _norm(values: NDArray[Any]) -> float:
-    return float(np.linalg.norm(values[np.isfinite(values)].astype(np.float64)))
+    return float(np.sqrt(np.square(values[np.isfinite(values)], dtype=np.float64).sum()))
 
 
 class Precision(Check):

@@ -18,7 +18,7 @@ _LINGER_SECONDS = 1.0
 
 def take_outputs(session: Session, result: object) -> list[dict[str, Any]]:
     """Takes their handles without calling the tensor's own methods."""
-    leaves = list(plain.leaves(result))
+    leaves = plain.leaves(result)
     for leaf in leaves:
         if _is_lazy(session, leaf):
             detail = (

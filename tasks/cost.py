@@ -116,7 +116,9 @@ class CostCounter(DispatchMode):
         if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta and args[0].is_floating_point():
             return ANY_REAL
         result = self._run(func, args, kwargs or {})
-        key = (func, signature([args, kwargs]), self._place(), allows_tf32(), self._in_attention)
+        key: tuple[object, ...] = (func, signature(args), signature(kwargs) if kwargs else None)
+        if not func.is_view or func is torch.ops.aten.expand.default:  # other views count the same anywhere
+            key += (self._place(), allows_tf32(), self._in_attention)
         if key not in self._known:  # a loop makes the same calls thousands of times
             self._known[key] = self._first_call(func, args, kwargs or {}, result)
         call = self._known[key]

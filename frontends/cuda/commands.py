@@ -43,10 +43,10 @@ def candidate_flags(given: list[str]) -> list[str]:
     return kept
 
 
-def targets_newer_gpu(request: BuildRequest) -> bool:
-    return any(
-        int(number) > request.arch for number in re.findall(r"(?:sm|compute)_(\d+)", " ".join(request.cuda_flags))
-    )
+def newer_targets(request: BuildRequest) -> set[int]:
+    """Those that its own flags name."""
+    named = map(int, re.findall(r"(?:sm|compute)_(\d{1,3})", " ".join(request.cuda_flags)))
+    return {arch for arch in named if arch > request.arch}
 
 
 def real_includes(tools: Toolchain) -> list[str]:

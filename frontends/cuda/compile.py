@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,7 @@ class Build:
         self.request, self.scratch, self.tools = request, scratch, toolchain()
         self.root, self.library = scratch / key, scratch / "extension.so"
         self.failed_unit: str | None = None
+        self._complaint: Complaint | None = None  # of that unit, with the thin headers
         for name, text in request.files.items():
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(text, errors="replace")
@@ -63,7 +65,7 @@ class Build:
             complaints = list(pool.map(compile_unit, objects))
         for unit, complaint in reversed(list(zip(objects, complaints, strict=True))):
             if complaint:
-                self.failed_unit = unit
+                self.failed_unit, self._complaint = unit, complaint
                 return complaint
         openmp = ["-fopenmp"] if "-fopenmp" in self.request.cflags else []
         linked = [*objects.values(), str(self.tools.runtime), *openmp]
@@ -89,11 +91,20 @@ class Build:
     def _excused(self, complaint: Complaint) -> BuildResult | None:
         if lacking := complaint.this_machine_lacks(self._source_line(complaint)):
             return _undecided(f"this version lacks {lacking}", complaint)
-        if commands.targets_newer_gpu(self.request):
+        if self._may_build_for_its_own_gpu:
             return _undecided(
                 f"it targets a newer GPU (see --arch), and does not build for sm_{self.request.arch}", complaint
             )
         return None
+
+    @cached_property
+    def _may_build_for_its_own_gpu(self) -> bool:
+        """Unless each newer GPU that it names gives the same error."""
+        for arch in commands.newer_targets(self.request):
+            there = Build(self.request.model_copy(update={"arch": arch}), self.scratch / f"sm_{arch}", self.root.name)
+            if there.thin() != self._complaint:
+                return True
+        return False
 
     def without_arbiter(self, complaint: Complaint) -> BuildResult | None:
         if self.request.for_a_further_target:

@@ -85,6 +85,14 @@ def test_the_thin_header_rejects_what_torch_does(tmp_path, name):
     assert build.without_arbiter(complaint) is None  # only the real headers may blame the candidate for these
 
 
+@pytest.mark.parametrize(("limit", "status"), [(1000, "undecided"), (2000, "rejected")])
+def test_a_newer_gpu_excuses_only_an_error_that_it_does_not_give(tmp_path, limit, status):
+    request = request_for(f"#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < {limit}\nint x = ;\n#endif")
+    request.cuda_flags, request.for_torch = ["-arch=sm_100"], False
+    build = Build(request, tmp_path, "sources")
+    assert build.without_arbiter(build.thin()).status == status
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*REJECTED_BY_TORCH, TOUR, BINDINGS])
 def test_thin_and_real_headers_agree(tmp_path, name):
