@@ -24,6 +24,7 @@ _PRODUCTS = {"mm": ("self", "mat2"), "addmm": ("mat1", "mat2")}
 _OF_ALL_VALUES = ("max", "min", "any", "all")
 _READ_A_PART = ("index", "embedding", "index_select", "gather", "local_scalar_dense")
 _EXACT = ("clone", "copy", "to_copy")
+_BAND = 1 << 22  # elements
 
 
 def is_compact_draw(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
@@ -113,17 +114,25 @@ class CompactOperators:
         if left.dtype != right.dtype or not left.is_floating_point():
             return None
         folds.require_room(like)
+        result = torch.empty(like.shape, dtype=like.dtype)
+        addend = arguments["self"].expand(like.shape) if name == "addmm" and arguments["beta"] else None
         if rows := compact.rows_of(right):
-            product = _times(left, rows)
+            _multiply(result, left, rows, addend, arguments)
         elif rows := compact.rows_of(left.T):
-            product = _times(right.T, rows).T
+            _multiply(result.T, right.T, rows, None if addend is None else addend.T, arguments)
         else:
             return None
-        if name == "addmm":
-            product *= arguments["alpha"]
-            if arguments["beta"]:  # else torch ignores a NaN there
-                product += arguments["beta"] * arguments["self"].to(product.dtype)
-        return product.to(like.dtype).contiguous()
+        return result
+
+
+def _multiply(
+    result: torch.Tensor, left: torch.Tensor, right: Rows, addend: torch.Tensor | None, arguments: Arguments
+) -> None:
+    """A band of rows at a time, since the sums are wider than the result."""
+    step = max(1, _BAND // max(result.shape[1], left.shape[1]))
+    for band in (slice(start, start + step) for start in range(0, len(left), step)):
+        product = _times(left[band], right) * arguments.get("alpha", 1)
+        result[band] = product if addend is None else product + arguments["beta"] * addend[band].to(product.dtype)
 
 
 def _like(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -33,7 +33,8 @@ def snapshot(tensor: torch.Tensor) -> Bytes:
     """A copy of the elements in row-major order."""
     with folds.aside():
         copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
-        return copy.view(-1).view(torch.uint8).numpy()
+        with torch._C.DisableTorchFunction():  # this read is ours, and no mode may take it for the reference's
+            return copy.view(-1).view(torch.uint8).numpy()
 
 
 def lazy_tensor(like: torch.Tensor) -> torch.Tensor:

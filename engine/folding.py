@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 
@@ -40,8 +41,20 @@ class FoldedSize:
 
 
 def plan(outline: Outline, seed: int, *, spare_rows: int = 0, may_be_compact: bool = True) -> FoldedSize:
-    """Along the first side of its largest input. Raises `TooLarge` where that does not make it fit."""
-    length = max((shape for shape in outline.inputs if shape), key=math.prod, default=[1])[0]
+    """Along the first side of its largest input, or else of its largest output. Raises `TooLarge` where neither fits.
+
+    The largest input may be a weight, whose rows all go into each row of the result.
+    """
+    lengths = [
+        max(filter(None, shapes), key=math.prod, default=[1])[0] for shapes in (outline.inputs, outline.outputs or [])
+    ]
+    if lengths[0] != lengths[1] and any(len(shape) > 1 and shape[0] == lengths[1] for shape in outline.inputs):
+        with contextlib.suppress(TooLarge):
+            return _along(lengths[1], outline, seed, spare_rows, may_be_compact)
+    return _along(lengths[0], outline, seed, spare_rows, may_be_compact)
+
+
+def _along(length: int, outline: Outline, seed: int, spare_rows: int, may_be_compact: bool) -> FoldedSize:
     parts = range(-(-length // MOST_ROWS), length // _FEWEST_ROWS + 1)
     rows = next((length // part for part in parts[:MOST_ROWS] if length % part == 0), None) if length else None
     if rows is None:
@@ -52,9 +65,10 @@ def plan(outline: Outline, seed: int, *, spare_rows: int = 0, may_be_compact: bo
     large = width * sum(map(math.prod, _compact_shapes(weights)))
     if is_compact := may_be_compact and large > _WORTH_BEING_COMPACT and "linalg" not in outline.families:
         unfolded -= large
-    if unfolded > MOST_UNFOLDED_BYTES:
-        size = f"{unfolded / 1e6:,.0f} MB, and the limit is {MOST_UNFOLDED_BYTES / 1e6:.0f} MB"
-        raise TooLarge(f"its weights, and its inputs without those rows, take {size}")
+    results = width * sum(math.prod(shape) for shape in outline.outputs or [] if shape and shape[0] % rows)
+    if unfolded + results > MOST_UNFOLDED_BYTES:
+        size = f"{(unfolded + results) / 1e6:,.0f} MB, and the limit is {MOST_UNFOLDED_BYTES / 1e6:.0f} MB"
+        raise TooLarge(f"its weights, and its inputs and outputs without those rows, take {size}")
     row_bytes, row_operations = max(1, outline.bytes - whole) / rows, max(1, outline.operations) / rows
     cheap, third, most = (int(min(a / row_bytes, b / row_operations)) for a, b in zip(_BYTES, _OPERATIONS, strict=True))
     distinct = min(max(cheap, min(third, 3), 2), MOST_DISTINCT - spare_rows, rows // 2) + spare_rows

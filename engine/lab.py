@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import random
 from functools import cached_property
 
 from validator.engine import faults, folding
@@ -32,6 +33,7 @@ _FEWEST_INSTRUCTIONS = 3 * 10**8
 _MOST_INSTRUCTIONS = 4 * 10**9
 _INSTRUCTION_SLACK = 4
 _WIDEST_TILE, _WIDER_TILES = 256, 2  # elements for each thread; times those of the task's own test
+_DRAWN_TUNINGS = 8
 _LARGE_TRIAL = 200e6  # bytes
 _WITH_GRADIENTS = 3  # times the instructions
 
@@ -107,6 +109,17 @@ class Lab(Bench, Workplace):
         """Those of the search over shapes."""
         searched = (tried for tried in self.known.tried if tried.check == "shapes")
         return [tried.seen for tried in searched if tried.passes and tried.trial.own_values]
+
+    @property
+    def other_tunings(self) -> list[int]:
+        """The autotune configurations that the task's own test did not run."""
+        return [number for number in range(self.runner.tunings(self.nearest)) if number != self.nearest.trial.tuning]
+
+    @property
+    def drawn_tunings(self) -> list[int]:
+        """Of those, the ones that get more than one trial. Each trial costs a build, and some kernels have dozens."""
+        others = self.other_tunings
+        return sorted(random.Random(self.seed).sample(others, min(len(others), _DRAWN_TUNINGS)))
 
     def _operations(self, sizes: Sizes) -> int:
         outline = self.task.outline(sizes)

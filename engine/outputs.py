@@ -25,6 +25,7 @@ _UNMISTAKABLE = 0.3  # of the output's scale: too much for an approximation, or 
 _SHORT_SUMS = 1000  # operations for each element of the output
 _COMPARABLE_ERROR = 8  # times the reference's own distance from its float64 run
 _SMALLEST_SCALE = 1e-3  # of the usual one; below it, 1 + x loses x in any float32 formula
+_MOST_IN_FLOAT64 = 80_000_000  # elements of a result; several runs of it are held at once
 _CHEAP_REFERENCE = 0.3  # effort
 _WIDEST_FOR_A_DRAW = 0.02
 _NUDGES: tuple[Literal[1, -1], ...] = (1, -1)
@@ -180,6 +181,9 @@ class OutputJudge:
         """`plain` is against the reference as it is written."""
         wanted, tolerance, only, text = plain.exact, plain.tolerance, plain.only, wrong.message
         own_test, gross = self.trial.own_test, wrong.beyond_rounding
+        if sum(output.size for output in self.seen.solution.outputs[wrong.call]) > _MOST_IN_FLOAT64:
+            why = f"Rounding cannot be told from a fault in a result of over {_MOST_IN_FLOAT64:,} numbers."
+            return wrong if gross and self.trial.own_values else Judgement("unsure", f"{text} {why}")
         trial, place = self._shortest_for(wrong.call)
         exact = self._precise(trial, 0, place, index, wanted)
         if exact is None:

@@ -6,6 +6,7 @@ precision, twice, with whatever must still round going up and then down.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,13 +50,14 @@ class Mismatch:
 
     @property
     def allowed(self) -> NDArray[np.float64]:
-        size = np.nan_to_num(np.abs(self.exact.values().astype(np.complex128)), posinf=0)
+        values = self.exact.values()
+        size = np.nan_to_num(np.abs(values.astype(np.result_type(values, np.float64))), posinf=0)
         return np.asarray(np.maximum(self.tolerance.atol + self.tolerance.rtol * size, np.finfo(np.float32).tiny))
 
     def unexplained(self, others: list[Array]) -> Flags:
         """The wrong elements that other runs of the reference, which differ only in rounding, do not account for."""
         error = self.errors_of(self.got)
-        noise = np.max([self.errors_of(other) for other in others], axis=0)
+        noise = functools.reduce(np.maximum, map(self.errors_of, others))
         beyond = (error > _ABOVE_THE_NOISE * noise.max()) | (error > _NO_NOISE_THERE * noise)
         return np.asarray(beyond & (error > self.allowed))
 

@@ -25,6 +25,7 @@ from validator.reports.words import describe_proof, describe_sizes, describe_tri
 from validator.tasks.shrink import Sizes
 
 _MOST_STRETCHED, _MOST_NEARER = 3, 4
+_MOST_INSTRUCTIONS = 2e8  # at all sizes together. A wide tile takes as many where it is nearly empty
 _LEAVE_IT_A_FUNCTION = ("value-overfit", "shape-overfit", "layout-overfit", "stale-state", "perf-cliff", refute.KIND)
 HARMLESS = ("same-value", "no-acquire", "absent-source")  # the race check has judged these
 OVER_THE_REALS = "Over the reals, wherever both sides are defined: no rounding, overflow or NaN."
@@ -143,6 +144,7 @@ class _Search:
         self.missing = lines_of(lab.nearest)
         self.obstacle = "no size that the reference accepts is small enough to reduce"
         self._tried: list[Sizes] = []
+        self._instructions_left = _MOST_INSTRUCTIONS
 
     def run(self) -> Decided:
         reducer = self.reducer
@@ -171,6 +173,10 @@ class _Search:
         seen = self._right_run(trial)
         if seen is None or (only_for_new_lines and not lines_of(seen).keys() & self.missing.keys()):
             return
+        if seen.estimated_instructions > self._instructions_left:
+            self.obstacle = "even at small sizes, its kernels run more instructions than a proof may follow"
+            return
+        self._instructions_left -= seen.estimated_instructions
         # A weight that starts with one value throughout could not be told from a constant.
         trivial = [name for name in seen.trivial_weights if name in seen.paired_weights and self.brief.redraws_weights]
         redrawn = self._right_run(trial.but(redrawn=trivial)) if trivial and not self.baseline else None

@@ -178,4 +178,8 @@ class Planner:
         for unit in units[:_AXES_KEPT_IN_TURN]:
             yield partial(self.shrinker.batch_first, fits, fits, unit)
         if not self._can_be_folded:  # else the measured size itself will run those lines
-            yield partial(self.shrinker.with_smallest_batch, self._fits_for_a_verdict)
+            yield self._largest
+
+    def _largest(self) -> Sizes | None:
+        sizes = self.shrinker.with_smallest_batch(self._fits_for_a_verdict)
+        return sizes and self.shrinker.stretched(sizes, self._fits_for_a_verdict)

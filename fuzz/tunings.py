@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from validator.engine.check import Check, Gap, Stage
 from validator.fuzz.blame import finding_of
 from validator.fuzz.plan import INSTRUCTIONS
@@ -23,28 +21,35 @@ class Tunings(Check):
 
     def run(self) -> None:
         lab = self.lab
-        count = lab.runner.tunings(lab.nearest)
         self._with_timing_runs()
-        others = [number for number in range(count) if number != lab.nearest.trial.tuning]
-        unjudged = set(others)
-        for sizes in self._sizes():
-            for tuning in others:
-                tried = lab.run(lab.at(sizes, tuning=tuning))
-                if tried.result == "too-large" and tuning in unjudged:  # wider tiles take more than was predicted
-                    tried = lab.run(lab.at(sizes, tuning=tuning, instructions=INSTRUCTIONS, widest_tile=0))
-                if tried.result != "too-large":
-                    unjudged.discard(tuning)
-                if tried.result == "undecided":
-                    self.gap = Gap(f"configuration {tuning + 1}: {tried.message}")
-                if tried.result == "wrong":
-                    fault = {"kind": tried.new_faults[0].kind} if tried.new_faults else {}
-                    self.findings.append(finding_of(tried, "tuning").model_copy(update=fault))
-                if len(self.findings) >= _MOST_FINDINGS:
-                    return
-        if unjudged and not self.gap:
-            self.gap = Gap(f"configuration {min(unjudged) + 1} is too large to simulate")
+        sizes, drawn = self._sizes(), lab.drawn_tunings
+        for tuning in lab.other_tunings:
+            if len(self.findings) >= _MOST_FINDINGS:
+                return
+            self._try(tuning, sizes, everywhere=tuning in drawn)
         if not self.findings:
-            self.summary = f"all {count} are right"
+            self.summary = f"all {lab.runner.tunings(lab.nearest)} are right"
+
+    def _try(self, tuning: int, sizes: list[Sizes], *, everywhere: bool) -> None:
+        """At each of the sizes, or else until it is right at one."""
+        lab = self.lab
+        is_judged = False
+        for where in sizes:
+            tried = lab.run(lab.at(where, tuning=tuning))
+            if tried.result == "too-large" and not is_judged and where is sizes[-1]:
+                # Wider tiles take more than was predicted.
+                tried = lab.run(lab.at(where, tuning=tuning, instructions=INSTRUCTIONS, widest_tile=0))
+            is_judged |= tried.result != "too-large"
+            if tried.result == "undecided":
+                self.gap = Gap(f"configuration {tuning + 1}: {tried.message}")
+            elif tried.result == "wrong":
+                fault = {"kind": tried.new_faults[0].kind} if tried.new_faults else {}
+                self.findings.append(finding_of(tried, "tuning").model_copy(update=fault))
+                return
+            elif tried.result == "right" and not everywhere:
+                return
+        if not is_judged:
+            self.gap = self.gap or Gap(f"configuration {tuning + 1} is too large to simulate")
 
     def _with_timing_runs(self) -> None:
         """An autotuner launches each configuration on the caller's own buffers, in the call that is checked."""
@@ -61,12 +66,10 @@ class Tunings(Check):
         )
         self.findings.append(finding)
 
-    def _sizes(self) -> Iterator[Sizes]:
-        """Near the measured size, and the largest cheap one of the ragged shapes that one configuration passed."""
+    def _sizes(self) -> list[Sizes]:
+        """The largest cheap one of the ragged shapes that one configuration passed, and one near the measured size."""
         lab = self.lab
         near = lab.nearest_affordable(_AFFORDABLE)
-        yield near
         passed = [seen.trial.sizes for seen in lab.shapes_that_passed if lab.price(seen.trial.sizes) <= _AFFORDABLE]
         ragged = max(passed, key=lambda sizes: (sum(n % 2 for n in sizes.values()), lab.price(sizes)), default=near)
-        if ragged != near:
-            yield ragged
+        return [near] if ragged == near else [ragged, near]

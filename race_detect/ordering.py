@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
 
 from validator.engine.check import Check, Gap, Stage
 from validator.engine.lab import Bench, Lab
@@ -34,6 +35,11 @@ def _shapes(lab: Lab) -> list[Summary]:
     return chosen
 
 
+def _lines(places: Iterable[Place]) -> set[tuple[str, int]]:
+    """Of device code, in whatever kernel."""
+    return {(file, line) for kernel, file, line in places if kernel}
+
+
 def _conflicts(bench: Bench, seen: Observation) -> list[Found]:
     runner = bench.runner
     found = found_in(seen, runner.sources)
@@ -50,8 +56,7 @@ def _trials(lab: Lab) -> list[Trial]:
     trials += [lab.at(seen.trial.sizes) for seen in _shapes(lab) if seen.trial.sizes != trials[0].sizes]
     # Colliding indices, and signs that take the other arm of a branch on the data.
     trials += [lab.at(lab.base, values=Values(pattern=pattern)) for pattern in ("ties", "signed")]
-    others = (tuning for tuning in range(lab.runner.tunings(lab.nearest)) if tuning != lab.nearest.trial.tuning)
-    trials += [lab.at(lab.base, tuning=tuning) for tuning in others]
+    trials += [lab.at(lab.base, tuning=tuning, widest_tile=0) for tuning in lab.drawn_tunings]
     return trials + [lab.with_gradients(trial) for trial in trials if lab.known.claims_gradients]
 
 
@@ -87,7 +92,7 @@ class HappensBefore(Check):
         self._conclude()
 
     def run_further(self) -> None:
-        """The search may have reached code that none of those runs did."""
+        """The search, or another autotune configuration, may have reached code that none of those runs did."""
         lab = self.lab
         if self.inapplicable or self.accuses:
             return
@@ -97,6 +102,10 @@ class HappensBefore(Check):
             is_new = tried.seen.branches - self._branches and tried.compared_whole and not tried.trial.target
             if left and is_new and lab.price(tried.trial.sizes) <= _AFFORDABLE:
                 left -= 1
+                self._observe(tried.trial)
+        for tried in lab.known.tried:
+            is_another_tuning = tried.trial.tuning != lab.nearest.trial.tuning and tried.result == "right"
+            if is_another_tuning and _lines(tried.seen.reached) - _lines(self._reached):
                 self._observe(tried.trial)
         self._conclude()
 
@@ -109,7 +118,7 @@ class HappensBefore(Check):
                 self.findings[number] = perturb.steered(lab, item)
         if not self.accuses:
             self.summary = f"no unordered accesses that matter in {self._returned} runs"
-            if unchecked := {at[1:] for at in nearest.reached if at[0]} - {at[1:] for at in self._reached}:
+            if unchecked := _lines(nearest.reached) - _lines(self._reached):
                 self.summary += f"; {len(unchecked)} line(s) run only at sizes too large for it"
 
     def _observe(self, trial: Trial, *, is_owed: bool = True) -> Observation:

@@ -253,8 +253,7 @@ class _Reference:
             model = self.made(lambda: names[MODEL](*init))
         if self.request["casts_to"] and isinstance(model, torch.nn.Module):
             model = model.to(plain.constant_named(self.request["casts_to"]))
-        with unintercepted():  # these are our reads, and steer nothing
-            self.keys = {name: key_of(name, weight) for name, weight in weights_of(model).items()}
+        self.keys = {name: key_of(name, weight) for name, weight in weights_of(model).items()}
         self.weight_types = {name: weight.dtype for name, weight in weights_of(model).items()}
         if self.request["copies_weights"] and isinstance(model, torch.nn.Module) and not self.shapes_only:
             self.problem.body["state"] = self.encoded(dict(model.state_dict()))

@@ -105,6 +105,13 @@ class Shrinker:
         """The other axes then stay as large as they can."""
         return self._descend(_BATCH_FIRST, fits, self.smallest_batch(), ())
 
+    def stretched(self, sizes: Sizes, fits: Fits) -> Sizes:
+        """Halving may leave room: each axis in turn grows by a quarter, if it then still fits."""
+        for unit in (unit for unit in self.roles if unit[0] in sizes):
+            longer = sizes | dict.fromkeys(unit, min(sizes[unit[0]] * 5 // 4, self.task.axes[unit[0]]))
+            sizes = longer if (outline := self.task.valid_outline(longer)) and fits(outline) else sizes
+        return sizes
+
     def balanced(self, fits: Fits) -> Sizes | None:
         """Equal sizes stay equal, and all stay multiples of a tile for as long as they can."""
         return self._descend(_BALANCED, fits, {}, ())

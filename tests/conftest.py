@@ -1,4 +1,5 @@
 import itertools
+import os
 import textwrap
 from pathlib import Path
 
@@ -23,6 +24,12 @@ def outside_ci(monkeypatch):
     """In CI the gate draws its seeds, and a test must not."""
     for name in _CI_VARIABLES:
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def shared_cores(monkeypatch):
+    """Beside other workers, an audit's further threads would only start more processes."""
+    monkeypatch.setattr("validator.engine.schedule._audits_at_once", int(os.getenv("PYTEST_XDIST_WORKER_COUNT", "1")))
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ namespace {
 
 using u16 = uint16_t;
 enum Format { F16, BF16, TF32, F32, E4M3, E5M2, F64, S8, U8, S32 };
+constexpr u32 BYTES[] = {2, 2, 4, 4, 1, 1, 8, 1, 1, 4};
 constexpr int LARGEST = 32 * 256;
 
 template <class To, class From>
@@ -143,10 +144,24 @@ void multiply(const Thread* warp, u32 lanes, const u16* plan, bool as_a_chain) {
     else sums.write<Number>(c, [](Number x) { return x; });
 }
 
+// As in a survey. The result lies where the operands did, so it is already there.
+bool holds_only_zeros(const Thread* warp, u32 lanes, const u16* plan) {
+    const auto bytes = [plan](int operand) { return BYTES[plan[4 + operand]]; };
+    const u32 m = plan[0], n = plan[1], k = plan[2];
+    const u32 held = (m * k * bytes(1) + k * n * bytes(2) + m * n * bytes(3)) / 32;
+    bool zeros = m * n * bytes(0) / 32 <= held;
+    each_lane(lanes, [&](int lane) {
+        const u8* start = reinterpret_cast<const u8*>(warp[lane].registers);
+        zeros = zeros && !*start && !std::memcmp(start, start + 1, held - 1);
+    });
+    return zeros;
+}
+
 }  // namespace
 
 void matrix_product(const Thread* warp, u32 lanes, bool as_a_chain) {
     const u16* plan = reinterpret_cast<const u16*>(warp[__builtin_ctz(lanes)].value);
+    if (holds_only_zeros(warp, lanes, plan)) return;
     plan[4] >= F64 ? multiply<double>(warp, lanes, plan, true) : multiply<float>(warp, lanes, plan, as_a_chain);
 }
 

@@ -24,6 +24,13 @@ constexpr int64_t EXPONENT = int64_t(0x7FF) << 52;
 #define POWER_BELOW(x) Reals(Bits(x) & EXPONENT)
 #define INVERSE_OF_A_POWER(x) Reals((int64_t(2046) << 52) - Bits(x))
 
+// All positive ones.
+ALWAYS bool are_zeros(const void* start, int words) {
+    uint64_t any = 0, pair;
+    for (int i = 0; i < words / 2; ++i) std::memcpy(&pair, static_cast<const char*>(start) + 8 * i, 8), any |= pair;
+    return !any;
+}
+
 // The power of two that a number is aligned by. A zero takes no part.
 ALWAYS void widen(const float* from, int count, int least, double* values, double* powers) {
     const Reals floor = Reals{} + std::ldexp(1.0, least);
@@ -45,9 +52,15 @@ ALWAYS void multiply(const Adder& adder, int m, int n, int k, const float* a, co
     const Reals least = Reals{} + std::ldexp(1.0, adder.least_exponent);
     const Reals smallest_normal = Reals{} + (adder.gives_half ? 0x1p-14 : 0x1p-126);
     const Reals overflow = Reals{} + (adder.gives_half ? 0x1p16 : 0x1p128);
-    for (int row = 0; row < m; ++row)
+    // At small sizes most of a tile is padding, where zeros are added to zeros.
+    bool has_terms[LARGEST / 8 / WIDTH] = {};
+    for (int i = 0; i < k; ++i)
+        for (int column = 0; column < n; column += WIDTH) has_terms[column / WIDTH] |= !are_zeros(b + i * n + column, WIDTH);
+    for (int row = 0; row < m; ++row) {
+        const bool is_padding = are_zeros(a + row * k, k);
         for (int column = 0; column < n; column += WIDTH) {
             Floats& result = *reinterpret_cast<Floats*>(c + row * n + column);
+            if ((is_padding || !has_terms[column / WIDTH]) && are_zeros(c + row * n + column, WIDTH)) continue;
             Reals sum = __builtin_convertvector(result, Reals);
             Bits overflowed = {};
             for (int first = 0; first < k; first += adder.group) {
@@ -77,6 +90,7 @@ ALWAYS void multiply(const Adder& adder, int m, int n, int k, const float* a, co
             }
             result = __builtin_convertvector(overflowed ? sum * HUGE_VAL : sum, Floats);
         }
+    }
 }
 
 #undef ALWAYS

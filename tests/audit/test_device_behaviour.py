@@ -8,6 +8,7 @@ from validator.fuzz.targets import Targets
 from validator.fuzz.tunings import Tunings
 from validator.ptxsim.gpus import GPUS
 from validator.race_detect.default_stream import CallersStream
+from validator.race_detect.ordering import HappensBefore
 
 WIDE = reference(sizes="rows = 2\ncolumns = 1024")
 HUNGRY = """float v[100], sum = 0;
@@ -210,6 +211,19 @@ def test_an_autotuner_launches_on_the_callers_buffers(audit, checks, replayed):
     assert "reset_to_zero" in only(report, "incorrect", "wrong-output").message
     assert replayed(report) == ["still fails"]
     assert_benign(audit(TUNED.format(', reset_to_zero=["y"]'), doubled, arch="sm_90"))
+
+
+def test_a_configuration_that_is_not_drawn_runs_and_has_its_own_lines_checked(audit, checks, monkeypatch):
+    monkeypatch.setattr("validator.engine.lab._DRAWN_TUNINGS", 0)
+    checks.add(Tunings, HappensBefore)
+    kernel = TUNED.format(', reset_to_zero=["y"]').replace(
+        "i < n)\n\nclass", "i < n)\n    if B == 256:\n        {}\n\nclass"
+    )
+    doubled = reference("return x * 2", "rows = 8\ncolumns = 128")
+    wrong = audit(kernel.replace("{}", "tl.atomic_add(y + i, 1.0, i < n)"), doubled)
+    assert only(wrong, "overfit", "shape-overfit").witness.tuning == 1
+    racy = audit(kernel.replace("{}", "tl.atomic_add(y + i, 0 * tl.load(y + (i + B) % n), i < n)"), doubled)
+    assert note(racy, "data-race").witness.tuning == 1
 
 
 def test_triton_launches_as_its_own_driver_does(audit):

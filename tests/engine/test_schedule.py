@@ -17,6 +17,7 @@ def test_one_seed_gives_one_report_on_one_core_and_on_two(write, monkeypatch):
         write("kernel.cu", extension("if (i < n / 4 * 4) y[i] = fminf(fmaxf(x[i], 0), 50);")),
         write("ref.py", reference()),
     )
+    monkeypatch.setattr("validator.engine.schedule._audits_at_once", 1)
     reports = []
     for cores in (1, 2):
         monkeypatch.setattr("os.sched_getaffinity", lambda process, cores=cores: set(range(cores)))

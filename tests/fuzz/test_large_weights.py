@@ -5,6 +5,7 @@ import torch
 from samples import assert_benign, check, module, only, reference
 
 from validator.device import compact
+from validator.engine.check import Check, Stage
 from validator.frontends.registry import front_end_for
 from validator.fuzz.declared import ListedSizes
 from validator.fuzz.layouts import Layouts
@@ -79,7 +80,7 @@ def test_equal_weights_that_are_drawn_in_another_shape_accuse_nobody(full_audit,
 
 def test_a_declared_layout_is_not_passed_for_an_input_that_is_too_large_to_copy(full_audit, checks):
     checks.only(Layouts)
-    task = GIVEN.replace("rows = 4", "rows = 40000") + 'LAYOUTS = ["strided"]'
+    task = GIVEN + 'LAYOUTS = ["strided"]'
     honest = "def forward(x, w): return x @ w.T"
     assert check(full_audit(honest, task.replace("4096", "40960")), Layouts.name).status == "not-run"
     ignores_strides = "def forward(x, w): return x @ w.as_strided(w.shape, (1024, 1)).T"
@@ -108,6 +109,21 @@ def test_a_reference_that_reads_lengths_is_priced_and_surveyed_with_them(full_au
     assert (report.runs[0].trial.extent, report.runs[0].outcome) == ("survey", "ran")
     one_short = module("x, lengths = x", "n = len(x) // len(lengths)", "return x[:n].sum(0)[: min(n, 499)]")
     assert "499" in only(full_audit(one_short, RAGGED), "incorrect", "wrong-output").message
+
+
+def test_a_reference_that_reads_lengths_is_outlined_at_middling_sizes(full_audit, checks):
+    """Those have too many numbers to compute in an outline, and few enough to watch for writes."""
+
+    class Outlines(Check):
+        name = "outlines"
+        stage = Stage.CLOSING
+
+        def run(self):
+            self.summary = str(self.lab.task.outline({"columns": 100}).outputs)
+
+    checks.only(Outlines)
+    reads = module("x, lengths = x", "return x[: int(lengths[0])].sum(0)[: int(lengths[0])]")
+    assert check(full_audit(reads, RAGGED.replace("1000000", "1000")), "outlines").reason.startswith("[(400,)]")
 
 
 def test_a_model_with_large_weights_is_surveyed_with_its_lengths(full_audit, checks):
@@ -147,3 +163,10 @@ def test_an_unrolled_loop_counts_as_a_wider_tile():
         return front_end_for("triton").widest_tile(request)
 
     assert [widest(100), widest(1280)] == [128, 1280]
+
+
+def test_a_task_is_folded_along_its_batch_where_a_weight_is_the_largest_input(full_audit, checks):
+    checks.only(MeasuredSize)
+    task = GIVEN.replace("rows = 4", "rows = 20000").replace("4096", "40960")
+    report = full_audit("def forward(x, w): return x @ w.T", task)
+    assert (report.win, report.runs[-1].trial.folding.length) == ("confirmed", 20000)
