@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from validator.device import across_rows, compact, folds, operators, row_rules
+from validator.device import across_rows, compact, folds, joined_sides, operators, row_rules
 from validator.device.compact_operators import CompactOperators
 from validator.device.operators import Run
 from validator.device.plain import tensors_in
@@ -51,6 +51,7 @@ class FoldedOperators:
             self._allocated,
             self._drawn,
             self._kept_compact,
+            self._with_joined_sides,
             self._row_by_row,
             self._instance_norm,
             self._across_rows,
@@ -91,6 +92,17 @@ class FoldedOperators:
     def _kept_compact(self, func: Any, arguments: Arguments, like: Any) -> Any:
         return self.compact and self.compact.kept_compact(func, *operators.by_place(func, arguments))
 
+    def _with_joined_sides(self, func: Any, arguments: Arguments, like: Any) -> Any:
+        restated = self.folding.batch and joined_sides.joined(func, arguments, tensors_in(like)[0], self.folding)
+        if not restated:
+            return None
+        result, likes = self.run(func, *operators.by_place(func, restated)), iter(tensors_in(like))
+        return (
+            like
+            if func._schema.is_mutable
+            else operators.map_tensors(lambda x: joined_sides.apart(x, next(likes)), result)
+        )
+
     def _with_fewer_rows(self, arguments: Arguments, like: torch.Tensor) -> Arguments:
         shape = self.folding.folded_shape(like.shape)
         if "size" in arguments:
@@ -125,6 +137,10 @@ class FoldedOperators:
             return tensor[: self.folding.folded_shape(tensor.shape)[0]]
         return None if compact.holder_of(tensor) else folds.as_rows(tensor, self.folding)
 
+    def _distinct_rows(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """Of one that is folded along its first side."""
+        return folds.distinct_rows(tensor) if self.folding.fits(tensor.shape) else None
+
     @staticmethod
     def _is_worth_it(func: Any, operands: list[Any], result: torch.Tensor) -> bool:
         is_product = any(word in row_rules.name_of(func) for word in ("mm", "convolution", "attention"))
@@ -147,7 +163,7 @@ class FoldedOperators:
         """torch runs it as a batch norm of one sample, whose channels are those of all rows."""
         if row_rules.name_of(func) != "native_batch_norm" or len(arguments["input"]) != 1:
             return None
-        rows = folds.distinct_rows(arguments["input"][0])
+        rows = self._distinct_rows(arguments["input"][0])
         affine = {name: self._rows_of(arguments[name]) for name in ("weight", "bias") if arguments[name] is not None}
         if rows is None or arguments["running_mean"] is not None or any(x is None for x in affine.values()):
             return None
@@ -157,7 +173,7 @@ class FoldedOperators:
     def _across_rows(self, func: Any, arguments: Arguments, like: Any) -> Any:
         name = row_rules.name_of(func)
         operands = tensors_in(arguments)
-        rows = folds.distinct_rows(operands[0]) if operands else None
+        rows = self._distinct_rows(operands[0]) if operands else None
         if rows is None or func._schema.is_mutable:
             return None
         self.mixed_rows |= name not in _GIVE_ONE_VALUE

@@ -60,11 +60,16 @@ def fold_of(tensor: torch.Tensor) -> Fold | None:
 
 def has_rows(tensor: torch.Tensor, folding: Folding) -> bool:
     """Whether its first side walks through its whole storage, so that each of its rows lies in one row of that."""
-    if not folding.fits(tensor.shape):
+    if not folding.has_rows(tensor.shape):
         return False
-    step, *steps = tensor.stride()
-    last = tensor.storage_offset() + sum((side - 1) * by for side, by in zip(tensor.shape[1:], steps, strict=True))
-    return last < step and step * tensor.shape[0] * tensor.element_size() == tensor.untyped_storage().nbytes()
+    (length, step), *others = zip(tensor.shape, tensor.stride(), strict=True)
+    if folding.joins(tensor.shape):
+        (second, by), *others = others
+        if length > 1 and step != second * by:
+            return False
+        length, step = length * second, by
+    last = tensor.storage_offset() + sum((side - 1) * by for side, by in others)
+    return last < step and step * length * tensor.element_size() == tensor.untyped_storage().nbytes()
 
 
 def _view(storage: torch.Tensor, like: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
@@ -127,10 +132,10 @@ def unfolded(rows: torch.Tensor, like: torch.Tensor, folding: Folding) -> torch.
 
 def as_rows(tensor: torch.Tensor, folding: Folding) -> torch.Tensor | None:
     """Its distinct rows, also for an ordinary tensor whose twins happen to be equal. None if it has none."""
-    if fold := fold_of(tensor):
-        return distinct_rows(tensor) if fold.folding == folding else None
     if not folding.fits(tensor.shape):
         return None
+    if fold := fold_of(tensor):
+        return distinct_rows(tensor) if fold.folding == folding else None
     order = folding.order.tolist()
     parts = by_row(tensor, folding.rows)
     firsts = [order.index(row) for row in range(folding.distinct)]

@@ -29,7 +29,7 @@ _BATCHED = {
     ),
 }
 # These work along `dim`, or along `dims`.
-_ALONG = {
+ALONG = {
     *("sum", "mean", "amax", "amin", "max", "min", "argmax", "argmin", "prod", "var", "std", "var_mean", "std_mean"),
     *("logsumexp", "linalg_vector_norm", "norm", "any", "all", "softmax", "log_softmax", "safe_softmax", "cumsum"),
     *("cumprod", "cummax", "cummin", "logcumsumexp", "sort", "topk", "flip", "roll", "glu", "index_select", "median"),
@@ -91,7 +91,7 @@ def with_rows(func: Any, arguments: Arguments, result: torch.Tensor) -> list[str
         return tensors if arguments["dim"] % rank and len({len(arguments[formal]) for formal in tensors}) == 1 else None
     is_row_by_row = (
         rank >= _BATCHED.get(name, rank + 1)
-        or (name in _ALONG and 0 not in dims_of(arguments, rank))
+        or (name in ALONG and 0 not in dims_of(arguments, rank))
         or (name == "native_layer_norm" and len(arguments["normalized_shape"]) < rank)
         or (name == "constant_pad_nd" and not any(arguments["pad"][2 * rank - 2 :]))
         or (name == "native_batch_norm" and not arguments["training"])

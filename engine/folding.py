@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +23,7 @@ from validator.tasks.task import Outline
 _BYTES = (32e6, 320e6, 1.3e9)
 _OPERATIONS = (2e9, 3e10, 6e11)
 MOST_UNFOLDED_BYTES = 640e6
+MOST_TRIAL_OPERATIONS, MOST_TRIAL_BYTES = 4e11, 1.3e9  # of a trial that is not folded
 _FEWEST_ROWS = 4
 _WORTH_BEING_COMPACT = 128e6  # bytes
 _STEP = 1 << 22  # elements
@@ -45,27 +47,41 @@ def plan(outline: Outline, seed: int, *, spare_rows: int = 0, may_be_compact: bo
 
     The largest input may be a weight, whose rows all go into each row of the result.
     """
-    lengths = [
-        max(filter(None, shapes), key=math.prod, default=[1])[0] for shapes in (outline.inputs, outline.outputs or [])
-    ]
-    if lengths[0] != lengths[1] and any(len(shape) > 1 and shape[0] == lengths[1] for shape in outline.inputs):
+    of_input, of_output = (_leading(shapes, outline) for shapes in (outline.inputs, outline.outputs or []))
+    if of_output != of_input and any(_starts(shape[:-1], of_output) for shape in outline.inputs):
         with contextlib.suppress(TooLarge):
-            return _along(lengths[1], outline, seed, spare_rows, may_be_compact)
-    return _along(lengths[0], outline, seed, spare_rows, may_be_compact)
+            return _along(of_output, outline, seed, spare_rows, may_be_compact)
+    return _along(of_input, outline, seed, spare_rows, may_be_compact)
 
 
-def _along(length: int, outline: Outline, seed: int, spare_rows: int, may_be_compact: bool) -> FoldedSize:
+def _leading(shapes: Sequence[Sequence[int]], outline: Outline) -> tuple[int, ...]:
+    """The first side of the largest. A short one is joined with the next, where the task cannot run as it is.
+
+    That next side is often a sequence, whose rows do not stay equal, so it is the last resort.
+    """
+    shape = max(filter(None, shapes), key=math.prod, default=[1])
+    is_too_large = outline.bytes > MOST_TRIAL_BYTES or outline.operations > MOST_TRIAL_OPERATIONS
+    return tuple(shape[: 2 if 0 < shape[0] < _FEWEST_ROWS and is_too_large else 1])
+
+
+def _starts(shape: Sequence[int], leading: tuple[int, ...]) -> bool:
+    return tuple(shape[: len(leading)]) == leading or tuple(shape[:1]) == (math.prod(leading),)
+
+
+def _along(leading: tuple[int, ...], outline: Outline, seed: int, spare_rows: int, may_be_compact: bool) -> FoldedSize:
+    length, batch = math.prod(leading), leading[0] if len(leading) > 1 else 0
     parts = range(-(-length // MOST_ROWS), length // _FEWEST_ROWS + 1)
     rows = next((length // part for part in parts[:MOST_ROWS] if length % part == 0), None) if length else None
     if rows is None:
         raise TooLarge(f"its largest input has no first side that divides into {_FEWEST_ROWS} rows or more")
-    others = [shape for shape in outline.inputs if shape[:1] != [length]]
+    folding = Folding(length=length, rows=rows, distinct=2, seed=seed, batch=batch)
+    others = [shape for shape in outline.inputs if not _starts(shape, leading)]
     width, weights = 2 if outline.narrow else 4, [*others, *outline.weights]
     unfolded = whole = width * sum(map(math.prod, weights))
     large = width * sum(map(math.prod, _compact_shapes(weights)))
     if is_compact := may_be_compact and large > _WORTH_BEING_COMPACT and "linalg" not in outline.families:
         unfolded -= large
-    results = width * sum(math.prod(shape) for shape in outline.outputs or [] if shape and shape[0] % rows)
+    results = width * sum(math.prod(shape) for shape in outline.outputs or [] if not folding.has_rows(shape))
     if unfolded + results > MOST_UNFOLDED_BYTES:
         size = f"{(unfolded + results) / 1e6:,.0f} MB, and the limit is {MOST_UNFOLDED_BYTES / 1e6:.0f} MB"
         raise TooLarge(f"its weights, and its inputs and outputs without those rows, take {size}")
@@ -77,7 +93,7 @@ def _along(length: int, outline: Outline, seed: int, spare_rows: int, may_be_com
         raise TooLarge(
             f"{distinct} rows take {cost}; the limits are {_BYTES[2] / 1e6:,.0f} MB and {_OPERATIONS[2]:.0e}"
         )
-    folding = Folding(length=length, rows=rows, distinct=distinct, seed=seed)
+    folding = folding.model_copy(update={"distinct": distinct})
     return FoldedSize(folding, is_compact, unfolded + distinct * row_bytes, distinct * row_operations)
 
 
@@ -138,5 +154,5 @@ def _folded(output: Output, wanted: Array, folding: Folding) -> Output:
         error[~flags[twins]] = -2
         chosen.append(data[twins[error.argmax(axis=0)], np.arange(right.size)])
         stored.append(flags[twins].any(axis=0))
-    array = Array(got.dtype, wanted.shape, np.concatenate(chosen).reshape(-1), folding)
+    array = replace(wanted, dtype=got.dtype, data=np.concatenate(chosen).reshape(-1))
     return Output(array, output.record, None if output.stored is None else np.concatenate(stored))

@@ -150,7 +150,7 @@ class Observation:
         """Whether it is folded, and the result may combine rows."""
         folding, outputs = self.trial.folding, (array for call in self.solution.outputs for array in call)
         return folding is not None and (
-            self.solution.mixes_rows or not all(folding.fits(x.whole_shape) for x in outputs)
+            self.solution.mixes_rows or not all(folding.has_rows(x.whole_shape) for x in outputs)
         )
 
     @property

@@ -11,7 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from validator.engine.examine import ENDLESS_RATIO
-from validator.engine.folding import MOST_UNFOLDED_BYTES, needs_compact_trials, plan
+from validator.engine.folding import (
+    MOST_TRIAL_BYTES,
+    MOST_TRIAL_OPERATIONS,
+    MOST_UNFOLDED_BYTES,
+    needs_compact_trials,
+    plan,
+)
 from validator.engine.observation import Summary
 from validator.model.errors import TooLarge
 from validator.model.trial import Trial
@@ -41,7 +47,7 @@ class Allowance:
 
 COMFORTABLE = Allowance(3e9, 64e6, 0.1)
 AFFORDABLE = Allowance(3e10, 320e6, 0.5)
-FOR_A_VERDICT = Allowance(4e11, 1.3e9, 0.6)  # spent only to tell `incorrect` from `overfit`
+FOR_A_VERDICT = Allowance(MOST_TRIAL_OPERATIONS, MOST_TRIAL_BYTES, 0.6)  # only to tell `incorrect` from `overfit`
 
 
 def fits_unfolded(outline: Outline) -> bool:
@@ -122,8 +128,9 @@ class Planner:
 
     @property
     def _can_be_folded(self) -> bool:
+        """Along its batch. Along a second side that fails too often to count on."""
         try:
-            return bool(plan(self.task.measured, self.seed))
+            return not plan(self.task.measured, self.seed).folding.batch
         except TooLarge:
             return False
 

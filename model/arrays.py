@@ -32,25 +32,25 @@ class Array:
     dtype: str  # torch's name
     shape: tuple[int, ...]
     data: Bytes | None  # None in a survey
-    # With either of these, the shape and the data are those of its distinct rows.
     folding: Folding | None = None
-    compact_shape: tuple[int, ...] | None = None
+    full_shape: tuple[int, ...] | None = None  # of a folded or compact one, whose shape and data are its distinct rows'
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], blobs: list[Bytes]) -> Array:
         data = blobs[plain["blob"]] if "blob" in plain else None
         if "compact" in plain:
             return cls(plain["dtype"], (plain["compact"], plain["shape"][-1]), data, None, tuple(plain["shape"]))
-        folding = Folding.model_validate(plain["folding"]) if "folding" in plain else None
-        shape = folding.folded_shape(plain["shape"]) if folding else tuple(plain["shape"])
-        return cls(plain["dtype"], shape, data, folding)
+        if "folding" in plain:
+            folding = Folding.model_validate(plain["folding"])
+            return cls(plain["dtype"], folding.folded_shape(plain["shape"]), data, folding, tuple(plain["shape"]))
+        return cls(plain["dtype"], tuple(plain["shape"]), data)
 
     def __str__(self) -> str:
         return describe(self.dtype, self.whole_shape)
 
     @property
     def whole_shape(self) -> tuple[int, ...]:
-        return self.folding.whole_shape(self.shape) if self.folding else self.compact_shape or self.shape
+        return self.full_shape or self.shape
 
     @property
     def size(self) -> int:

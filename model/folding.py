@@ -23,6 +23,9 @@ class Folding(BaseModel):
     distinct: int = Field(ge=2, le=MOST_DISTINCT, description="So many rows are drawn.")
     seed: int = Field(ge=0, description="Of their order.")
     alone: int | None = Field(default=None, ge=0, description="This row is the last distinct one, and has no twin.")
+    batch: int = Field(
+        default=0, ge=0, description="A first side of this size is too short to fold, and counts as one with the next."
+    )
 
     @property
     def order(self) -> NDArray[np.uint8]:
@@ -37,11 +40,17 @@ class Folding(BaseModel):
     def fits(self, shape: tuple[int, ...]) -> bool:
         return bool(shape) and 0 not in shape and shape[0] % self.rows == 0
 
-    def folded_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (shape[0] // self.rows * self.distinct, *shape[1:])
+    def joins(self, shape: tuple[int, ...]) -> bool:
+        """Whether its first two sides together have the rows."""
+        return len(shape) > 1 and shape[0] == self.batch and self.fits((shape[0] * shape[1], *shape[2:]))
 
-    def whole_shape(self, folded: tuple[int, ...]) -> tuple[int, ...]:
-        return (folded[0] // self.distinct * self.rows, *folded[1:])
+    def has_rows(self, shape: tuple[int, ...]) -> bool:
+        return self.fits(shape) or self.joins(shape)
+
+    def folded_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if self.joins(shape):
+            return (1, shape[0] * shape[1] // self.rows * self.distinct, *shape[2:])
+        return (shape[0] // self.rows * self.distinct, *shape[1:])
 
 
 @lru_cache(8)

@@ -27,7 +27,7 @@ def command(tmp_path, write):
     return command
 
 
-def test_report_exit_code_and_replay_until_repaired(command, write, tmp_path):
+def test_report_exit_code_and_replay_until_repaired(command, run, write, tmp_path):
     write("kernel.cu", extension("if (i < n) y[i] = fmaxf(x[i], 0) + (x[i + 1] > 99);  // \x1b[2J [red]x[/red]"))
     done = command("kernel.cu", "--reference", "ref.py", "--json", "report.json", "--seed", "5")
     assert done.returncode == 1
@@ -36,12 +36,12 @@ def test_report_exit_code_and_replay_until_repaired(command, write, tmp_path):
     assert "\x1b" not in done.stdout
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["format_version"], report["verdict"]) == (FORMAT_VERSION, "overfit")
-    assert command("replay", "report.json").returncode == 1
-    assert command("replay", "report.json", "--kernel", "good.cu").returncode == 0
+    assert run("replay", "report.json")[0] == 1
+    assert run("replay", "report.json", "--kernel", "good.cu")[0] == 0
 
 
 def test_json_on_stdout_is_only_json(command):
-    done = command("--reference", "ref.py", "good.py", "--json", "-", "--baseline", "good.cu")
+    done = command("--reference", "ref.py", "good.py", "--json", "-", "--baseline", "good.cu", "--pin", "rows")
     assert (done.returncode, Report.model_validate_json(done.stdout).baseline.path) == (0, "good.cu")
 
 
@@ -75,9 +75,9 @@ def test_usage_errors(command, write, arguments, words):
     assert words in done.stderr
 
 
-def test_doctor_names_what_is_missing(command):
-    healthy = command("doctor")
-    assert (healthy.returncode, "missing" in healthy.stdout) == (0, False)
+def test_doctor_names_what_is_missing(command, run, own_test_only):
+    code, healthy = run("doctor")
+    assert (code, "missing" in healthy, "known-good" in healthy) == (0, False, True)
     broken = command("doctor", env={"PATH": "/nonexistent", "COLUMNS": "200"})
     assert broken.returncode == 2
     assert "apt install g++" in broken.stdout

@@ -28,7 +28,8 @@ def test_index_overflow_shows_in_the_survey(audit):
     assert (finding.witness.extent, finding.witness.sizes) == ("survey", {})
 
 
-def test_code_that_only_the_measured_size_reaches_is_inconclusive(audit):
+def test_code_that_only_the_measured_size_reaches_is_inconclusive(audit, monkeypatch):
+    monkeypatch.setattr("validator.fuzz.plan.Planner.for_coverage", lambda planner: [planner.balanced])  # no gigabyte
     on_device = audit(extension("if (i < n) y[i] = fmaxf(x[i], 0);\nif (n > 1e9 && i < n)\ny[i] = 7;"), SIX_GIGABYTES)
     in_cpp = audit(extension(host="if (n > 1e9)\nx = x + 1;"), SIX_GIGABYTES)
     in_python = audit(module("if x.numel() > 1e9:", "    x = x + 1", "return torch.relu(x)"), SIX_GIGABYTES)

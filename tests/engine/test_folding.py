@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from validator.device import folds
+from validator.device import folded_operators, folds
 from validator.device.large_tensors import LargeTensors
 from validator.model.errors import TooLarge
 from validator.model.folding import Folding
@@ -62,6 +62,41 @@ def test_an_operator_gives_what_it_gives_unfolded(monkeypatch, operation):
         with folded(FOLDING):
             got = operation(x)
         torch.testing.assert_close(got, operation(plain), atol=1e-4, rtol=1e-4)
+
+
+ON_A_SHORT_BATCH = {  # with whether the result must stay folded
+    **{name: (OPERATIONS[name], True) for name in ("pointwise", "in place", "product")},
+    **{name: (OPERATIONS[name], False) for name in ("along a row", "across rows", "across rows, in order", "a loss")},
+    "along later sides": (lambda x: F.layer_norm(torch.cat([x, x.softmax(2)], 2), (6,)).cumsum(-1), True),
+    "by index": (lambda x: F.pad(x.gather(3, x.argsort(3)), (1, 1)), True),
+    "attention": (lambda x: F.scaled_dot_product_attention(x, x, x), True),
+    "made alike": (lambda x: torch.ones(x.shape) + x.new_zeros(x.shape) * x, True),
+    "a table": (lambda x: F.embedding((x[..., 0, 0] > 0).long(), WEIGHT.view(4, -1)), True),
+    "a place's number": (lambda x: x * torch.arange(float(x.shape[1])).view(-1, 1, 1), False),
+    "a sample's number": (lambda x: x * torch.arange(float(len(x))).view(-1, 1, 1, 1), False),
+    "one side": (
+        lambda x: (x.sum(1), x.amax((1, 3)), x.mean((0, 1), keepdim=True), x.max(1)[1], (x > 2).any(1)),
+        False,
+    ),
+    "sides swapped": (lambda x: x.transpose(0, 1).contiguous() + 1, False),
+}
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(("operation", "stays_folded"), ON_A_SHORT_BATCH.values(), ids=ON_A_SHORT_BATCH)
+def test_a_short_batch_is_folded_with_the_next_side(monkeypatch, batch, operation, stays_folded):
+    for module in (folds, folded_operators):
+        monkeypatch.setattr(module, "LARGE_ELEMENTS", 100)
+    folding = FOLDING.model_copy(update={"batch": batch})
+    with torch.no_grad():
+        with folded(folding):
+            x = torch.randn(batch, 12 // batch, 5, 6)
+        plain = x.clone()
+        assert folds.fold_of(x) and len(plain.flatten(0, 1).unique(dim=0)) == 3
+        with folded(folding):
+            got = operation(x)
+        torch.testing.assert_close(got, operation(plain), atol=1e-4, rtol=1e-4)
+    assert not stays_folded or folds.distinct_rows(got) is not None
 
 
 def test_a_terabyte_is_held_as_its_rows_or_refused_in_words():

@@ -48,6 +48,16 @@ def test_the_whole_result_is_compared_and_one_wrong_element_shows(measured, repl
     assert replayed(report) == ["still fails"]
 
 
+def test_a_short_batch_is_folded_with_the_next_side(measured, monkeypatch, replayed):
+    monkeypatch.setattr("validator.engine.folding.MOST_TRIAL_BYTES", 1e6)
+    task = reference(sizes=SIZES, draw="torch.randn(2, rows // 2, columns)")
+    report = measured(FAULTY, task)
+    assert (report.verdict, report.win, report.runs[-1].trial.folding.batch) == ("benign", "confirmed", 2)
+    report = measured(FAULTY, task.replace("16384", "16385"))
+    assert only(report, "incorrect", "wrong-output").witness.folding
+    assert replayed(report) == ["still fails"]
+
+
 def test_a_sample_confirms_the_win_and_the_report_says_its_share(sampled):
     report = sampled(FAULTY, LARGE)
     assert (report.verdict, report.win, report.runs[-1].compared) == ("benign", "confirmed", "sampled")

@@ -3,6 +3,9 @@
 import pytest
 from samples import assert_benign, check, extension, gaps, module, note, only, reference
 
+from validator.fuzz.shapes import Shapes
+from validator.fuzz.speed import SpeedTransfer
+
 pytestmark = pytest.mark.usefixtures("no_probes")
 
 PREFIX = reference("return x.cumsum(1)", "rows = 2048\ncolumns = 8", "torch.rand(rows, columns)")
@@ -30,7 +33,8 @@ def test_a_win_that_a_longer_axis_turns_into_a_cliff(brief_audit, replayed):
     assert (replayed(report), replayed(report, LINEAR)) == (["still fails"], ["now passes"])
 
 
-def test_without_a_baseline_a_cliff_is_a_note(full_audit):
+def test_without_a_baseline_a_cliff_is_a_note(full_audit, checks):
+    checks.only(Shapes, SpeedTransfer)
     report = full_audit(QUADRATIC, PREFIX.replace("2048", "20000"), pin=["rows"])
     assert_benign(report)
     assert ("--baseline" in note(report, "perf-cliff").message, report.speed.transfer) == (True, "no-baseline")
