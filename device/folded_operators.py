@@ -50,8 +50,8 @@ class FoldedOperators:
         ways = (
             self._allocated,
             self._drawn,
-            self._kept_compact,
             self._with_joined_sides,
+            self._kept_compact,
             self._row_by_row,
             self._instance_norm,
             self._across_rows,
