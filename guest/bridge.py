@@ -124,6 +124,7 @@ class Bridge:
         self.runtime = Cudart(session)
         self.cudart = self.runtime.call
         self.attribute = getattr
+        self.define_operator = tensors.custom.define
         self.import_module = importlib.import_module
         runtime.kv_connect(ctypes.py_object(self))
 
@@ -131,6 +132,17 @@ class Bridge:
         out: list[Any] = []
         if self._runtime.kv_initialise(library.kv_module_init, ctypes.py_object(module), ctypes.py_object(out)):
             raise ImportError(out[0])
+
+    def register_operators(self) -> None:
+        """Those of the library that has just been loaded."""
+        out: list[Any] = []
+        if self._runtime.kv_register(ctypes.py_object(out)):
+            raise RuntimeError(out[0])
+
+    def implement_operator(self, namespace: str, name: str, key: str, binding: int, arity: int) -> None:
+        function = _Function(name, self._runtime)
+        function.overloads.append((binding, arity, {}))
+        self._tensors.custom.implement(namespace, name, key, function)
 
     def define(self, owner: object, name: str, binding: int, arity: int, keywords: list[Any]) -> None:
         """In a module or a class."""

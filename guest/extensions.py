@@ -41,6 +41,7 @@ class Extensions:
         session.coverage.runtime = self._runtime = ctypes.CDLL(session.briefing.runtime)
         self.bridge = Bridge(session, tensors, surroundings, self._runtime)
         self.surroundings = surroundings
+        self.operators = tensors.custom.defined_in_cpp
         self._scratch = os.getcwd()
         replaced = {name: _checked_like(getattr(cpp_extension, name), getattr(self, name)) for name in _LOADERS}
         vars(cpp_extension).update(replaced, CUDA_HOME=session.briefing.cuda_home)
@@ -149,6 +150,7 @@ class Extensions:
             session.build_flags = " ".join(cuda_flags)
             session.has_per_thread_streams |= "per-thread" in session.build_flags
             libraries[result.library] = self._open(f"/proc/self/fd/{image}")
+            self.bridge.register_operators()
         return libraries[result.library]
 
     def _open(self, path: str) -> ctypes.CDLL:

@@ -108,13 +108,16 @@ class Loader:
         return run_module(parse_python(source), "<task>", "_task", self._task_names())[name]
 
     def _extension(self) -> Any:
-        module = self.extensions.build(*self._build("candidate", {Path(self.session.path): self.briefing.source}))
-        bound = [name for name, value in vars(module).items() if callable(value)]
+        build = self._build("candidate", {Path(self.session.path): self.briefing.source})
+        library = self.extensions.library(*build)
+        bound = dict(self.extensions.operators)
+        if hasattr(library, "kv_module_init") or not bound:
+            bound |= {name: value for name, value in vars(self.extensions.build(*build)).items() if callable(value)}
         harness = self.briefing.backward_harness
         entry = "backward" if harness else self.briefing.entry or "forward"
         if entry not in bound and len(bound) != 1:
             self.session.finish("mismatched", f"it binds {', '.join(bound) or 'nothing'}, but no `{entry}`")
-        function = getattr(module, entry if entry in bound else bound[0])
+        function = bound.get(entry) or next(iter(bound.values()))
         if not harness:
             return function
         autograd = self._from_task(harness, AUTOGRAD)

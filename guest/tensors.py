@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_map_only
 
 from validator.device import attention, operators
@@ -22,6 +23,7 @@ from validator.device.modes import DispatchMode, keeping_whole, names_cuda
 from validator.device.plain import tensors_in
 from validator.guest import autocast, storages
 from validator.guest.blame import relay
+from validator.guest.custom_operators import CustomOperators
 from validator.guest.session import Session
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -44,6 +46,7 @@ class _State(threading.local):
 class CudaTensors:
     def __init__(self, session: Session) -> None:
         self.session, self._state = session, _State()
+        self.custom = CustomOperators(self._as_host_code)
 
     def install(self) -> None:
         session, state = self.session, self._state
@@ -71,6 +74,7 @@ class CudaTensors:
             if hasattr(torch._C.TensorBase, name):
                 setattr(torch.Tensor, name, patched(name, answer))
         storages.install(session)
+        self.custom.install()
         self._refuse_to_hand_out_memory()
         self._intercept_backward_passes()
         # No memory is ever reused early, so there is nothing to record. torch's own would refuse our streams.
@@ -119,6 +123,18 @@ class CudaTensors:
                 yield
         finally:
             self._state.intercepting = False
+
+    @contextmanager
+    def _as_host_code(self) -> Iterator[None]:
+        """Inside a torch call, a mode that has already seen the call is no longer on its stack."""
+        with ExitStack() as stack:
+            stack.enter_context(self._aiming(None))
+            stack.enter_context(torch._C._EnableTorchFunction())
+            entered = {*map(type, _get_current_function_mode_stack()), *map(type, _get_current_dispatch_mode_stack())}
+            for mode in OUR_MODES:
+                if mode not in entered:
+                    stack.enter_context(mode(self))
+            yield
 
     @contextmanager
     def _aiming(self, target: bool | None) -> Iterator[None]:
@@ -206,8 +222,10 @@ class CudaTensors:
         uses_device = len(on_host) < len(inputs)
         to_device = uses_device if self._state.target is None else self._state.target
         if func.namespace != "aten":
+            if self.custom.knows(func):
+                return self.custom.run(func, args, kwargs, on_device=to_device)
             if uses_device:
-                session.give_up(f"the custom operator {func} is not supported")
+                session.give_up(f"the custom operator {func} is not supported, since its code was not built here")
             return func(*args, **kwargs)
         if name == "lift_fresh" and to_device:  # how torch.tensor() hands over its data
             func = _aten.clone.default

@@ -14,6 +14,7 @@ _STAND_INS = (
     (r"torch/(extension|python|torch|csrc/utils/pybind)\.h", "extension"),
     (r"torch/(all|script|cuda|nn/functional.*)\.h", "torch"),
     (r"torch/csrc/(autograd/python_variable|Exceptions)\.h", "python_api"),
+    (r"torch/library\.h", "library"),
     (r"torch/types\.h", "types"),
     (r"pybind11/(pybind11|stl|pytypes|cast|functional|numpy)\.h", "pybind"),
     (r"c10/cuda/CUDA(Exception|Macros)\.h", "cuda_exception"),
@@ -94,6 +95,8 @@ def _wanted(code: str, names: set[str]) -> str:
     ]
     if "functional" in names:
         lines.append("#define KV_WANTS_FUNCTIONAL")
+    if any(name.startswith("TORCH_LIBRARY") for name in names):
+        lines.append("#define KV_WANTS_LIBRARY")
     if "PyObject" in names:
         lines.append("#define KV_WANTS_PYTHON")
     return "\n".join([*lines, ""])

@@ -163,10 +163,20 @@ int guarded(Py out, const bool& converted, Body body) {
     return converted ? THREW : MISMATCHED;
 }
 
+std::vector<void (*)()> registrations;
 std::mutex reached_lock;
 std::unordered_set<uintptr_t> reached;
 
 }  // namespace
+
+bool after_loading(void (*registration)()) { return registrations.push_back(registration), true; }
+
+extern "C" int kv_register(Py out) {
+    return guarded(out, true, [] {
+        for (const auto registration : std::exchange(registrations, {})) registration();
+        return Ref();
+    });
+}
 
 extern "C" void kv_connect(Py given) { helpers = given; }
 

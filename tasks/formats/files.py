@@ -57,7 +57,7 @@ def candidate(path: Path, task: Statement, role: str) -> Candidate:
 
 def _native(source: SourceFile, task: Statement, role: str) -> Candidate:
     code = _C_COMMENT.sub(" ", source.text)
-    if "PYBIND11_MODULE" in code:
+    if "PYBIND11_MODULE" in code or "TORCH_LIBRARY" in code:
         return Candidate(source, "extension", task.entry, returns=True)
     launches = LAUNCH in top_level_names(parse_reference(task.source)[0])
     if found := re.search(_C_ENTRY.format("solve|solution"), code):
@@ -75,8 +75,9 @@ def _native(source: SourceFile, task: Statement, role: str) -> Candidate:
     if includes:
         return Candidate(source, "extension", task.entry, returns=True)
     raise UsageError(
-        f"the {role} {source.path} has no PYBIND11_MODULE, so it is not a PyTorch extension; bind its entry point with "
-        'm.def("forward", ...), define extern "C" solve(...), or give the reference a launch(kernel, *inputs)'
+        f"the {role} {source.path} has no PYBIND11_MODULE or TORCH_LIBRARY, so it is not a PyTorch extension; "
+        'bind its entry point with m.def("forward", ...), define extern "C" solve(...), or give the reference a '
+        "launch(kernel, *inputs)"
     )
 
 

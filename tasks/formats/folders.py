@@ -15,7 +15,7 @@ from validator.tasks.statement import Statement
 
 _MAX_UNITS = 64
 _PYTHON_ENTRY = re.compile(r"^(class ModelNew|def custom_kernel)\b", re.MULTILINE)
-_NATIVE_ENTRY = re.compile(r"PYBIND11_MODULE\s*\(|\b(solve|solution)\s*\([^()]*\)\s*\{")
+_NATIVE_ENTRY = re.compile(r"(?:PYBIND11_MODULE|TORCH_LIBRARY)\s*\(|\b(solve|solution)\s*\([^()]*\)\s*\{")
 
 
 def units_in(folder: Path, *, below: bool = True) -> list[Path]:

@@ -163,6 +163,9 @@ std::string show(const T& value) {
     else return "?";
 }
 
+// Queues a registration. A static constructor could not report its errors.
+bool after_loading(void (*registration)());
+
 // A function that the extension offers to Python.
 struct Binding {
     bool calls_python = false;  // through CPython's own API, which needs the interpreter lock

@@ -1,7 +1,6 @@
 // The part of pybind11 that kernel extensions use: modules, functions and Python objects.
 #pragma once
-#include <kv/wanted.inc>
-#include <kv/bridge.h>
+#include <kv/binding.h>
 
 struct _object;  // CPython's PyObject
 
@@ -122,29 +121,6 @@ struct arg {
 };
 namespace literals { inline arg operator""_a(const char* name, size_t) { return arg(name); } }
 
-template <class F> struct Signature : Signature<decltype(&F::operator())> {};
-template <class C, class R, class... A> struct Signature<R (C::*)(A...) const> : Signature<R (*)(A...)> {};
-template <class R, class... A> struct Signature<R (*)(A...) noexcept> : Signature<R (*)(A...)> {};
-template <class R, class... A> struct Signature<R (*)(A...)> {
-    static constexpr size_t arity = sizeof...(A);
-    template <class F, size_t... I>
-    static kv::Ref apply(F& function, const kv::Ref& given, bool& converted, std::index_sequence<I...>) {
-        std::tuple<std::decay_t<A>...> values{kv::from_python<std::decay_t<A>>(kv::item(given, I))...};
-        converted = true;
-        if constexpr (std::is_void_v<R>) return function(static_cast<A&&>(std::get<I>(values))...), kv::Ref();
-        else return kv::to_python(function(static_cast<A&&>(std::get<I>(values))...));
-    }
-};
-
-template <class F>
-struct Bound : kv::Binding {
-    F function;
-    explicit Bound(F given) : function(given) {}
-    kv::Ref apply(const kv::Ref& given, bool& converted) override {
-        return Signature<F>::apply(function, given, converted, std::make_index_sequence<Signature<F>::arity>{});
-    }
-};
-
 struct module_ : object {
     using object::object;
     static module_ import(const char* name) { return module_(kv::call("import_module", name)); }
@@ -153,14 +129,10 @@ struct module_ : object {
     template <class F, class... Extra>
     module_& def(const char* name, F function, const Extra&... extra) {
         constexpr size_t named = (0 + ... + std::is_same_v<Extra, arg>);
-        static_assert(!named || named == Signature<F>::arity, "The number of argument annotations does not match the number of function arguments");
+        static_assert(!named || named == kv::Signature<F>::arity, "The number of argument annotations does not match the number of function arguments");
         kv::Ref keywords = kv::list();
         (describe(keywords, extra), ...);
-        kv::Binding* binding = new Bound<F>(function);
-#ifdef KV_WANTS_PYTHON
-        binding->calls_python = true;
-#endif
-        kv::call("define", ref, name, int64_t(binding), size_t(Signature<F>::arity), keywords);
+        kv::call("define", ref, name, kv::bind(function), size_t(kv::Signature<F>::arity), keywords);
         return *this;
     }
 

@@ -1,6 +1,9 @@
 // <torch/all.h>: the commonest parts of torch::nn::functional, forwarded to their Python twins.
 #pragma once
 #include <kv/types.h>
+#ifdef KV_WANTS_LIBRARY
+#include <kv/library.h>
+#endif
 
 namespace torch::cuda {
 inline bool is_available() { return true; }
