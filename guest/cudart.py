@@ -6,6 +6,7 @@ import ctypes
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -118,16 +119,39 @@ class Cudart:
             return _ILLEGAL_STATE
         if error := graph.end():
             return error
-        _write_pointer(out, handle := self.session.handle())
-        self._graphs[handle] = graph
+        self._keep(graph, out)
         return None
 
-    def cudaGraphLaunch(self, handle: int, stream: int) -> int | None:
+    def _keep(self, graph: Graph, out: int) -> None:
+        _write_pointer(out, handle := self.session.handle())
+        self._graphs[handle] = graph
+
+    def _graph(self, handle: int) -> Graph:
         if handle not in self._graphs:
-            return _INVALID_VALUE
+            raise _Refused
+        return self._graphs[handle]
+
+    def cudaGraphCreate(self, out: int) -> None:
+        self._keep(Graph(self.session), out)
+
+    def cudaGraphInstantiate(self, out: int, handle: int) -> None:
+        self._keep(self._graph(handle).copy(), out)
+
+    def cudaGraphAddKernelNode(self, out: int, handle: int, latest_dependency: int, *launch: Any) -> None:
+        graph = self._graph(handle)
+        if latest_dependency != graph.nodes:  # a replay on one stream would hide their races
+            self.session.give_up("a graph whose nodes may run side by side is not supported")
+        graph.set_node(graph.nodes + 1, partial(self.cudaLaunchKernel, *launch))
+        _write_pointer(out, graph.nodes)
+
+    def cudaGraphExecKernelNodeSetParams(self, handle: int, node: int, *launch: Any) -> None:
+        if not 0 < node <= self._graph(handle).nodes:
+            raise _Refused
+        self._graph(handle).set_node(node, partial(self.cudaLaunchKernel, *launch))
+
+    def cudaGraphLaunch(self, handle: int, stream: int) -> None:
         with self._on(stream):
-            self._graphs[handle].replay()
-        return None
+            self._graph(handle).replay()
 
     @contextmanager
     def _on(self, stream: int) -> Iterator[None]:

@@ -82,6 +82,27 @@ class Graph:
             return None
         return Answer()
 
+    def copy(self) -> Graph:
+        """What is instantiated does not follow later changes."""
+        other = Graph(self.session)
+        other._steps, other._pool = list(self._steps), self._pool
+        return other
+
+    @property
+    def nodes(self) -> int:
+        return len(self._steps)
+
+    def set_node(self, number: int, launch: Callable[[int], object]) -> None:
+        """Counted from 1; one past the last adds it. `launch` issues the node's one launch on a given stream."""
+        session, alone = self.session, Graph(self.session)
+        outer, stream = session.capture, session.handle()
+        alone.begin(stream, is_relaxed=True)
+        try:
+            launch(stream)
+        finally:
+            session.capture = outer
+        self._steps[number - 1 : number] = alone._steps
+
     def reset(self) -> None:
         self._steps, self._pool = [], []
 

@@ -212,11 +212,15 @@ class _Trier:
             return {(file, line) for kernel, file, line in tried.seen.reached if kernel}
 
         only_there = lines(self.lab.run(there)) - lines(self.lab.run(here))
-        friendly = [
-            self.lab.run(self._at(sizes, there.values)) for sizes in self._runnable(self._friendly(self.centre))
-        ]
-        ran = [tried for tried in friendly if tried.result in ("right", "wrong")]
-        return not ran or any(tried.result == "wrong" or only_there & lines(tried) for tried in ran)
+        friendly = self._runnable(self._friendly(self.centre))
+        runs = (self.lab.run(self._at(sizes, there.values)) for sizes in friendly)
+        ran = [tried for tried in runs if tried.result in ("right", "wrong")]
+        if not ran or any(only_there & lines(tried) for tried in ran):
+            return True
+        # Only half and twice the size are powers of two if it is one, which many kernels need whatever they test.
+        size = min(axis.measured for axis in self.suspicion.moving)
+        alike = [tried for tried in ran if tried.trial.sizes in self._across(self.centre, [-(size // 2), size])]
+        return any(tried.result == "wrong" for tried in (alike if len(alike) == 2 else ran))
 
     def _point(self, sizes: Sizes) -> SpeedPoint | None:
         return self.lab.stopwatch.point_or_bound(pace.timed(self.lab, sizes))

@@ -246,10 +246,16 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* st
 FORWARD(cudaStreamBeginCapture, (cudaStream_t stream, cudaStreamCaptureMode mode), stream, mode)
 FORWARD(cudaStreamEndCapture, (cudaStream_t stream, cudaGraph_t* out), stream, out)
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* out) { return *out = cudaStreamCaptureStatus(forward("is_capturing", stream)), cudaSuccess; }
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long) {
-    return *out = cudaGraphExec_t(graph), graph ? cudaSuccess : last_error = cudaErrorInvalidValue;
+FORWARD(cudaGraphCreate, (cudaGraph_t* out, unsigned), out)
+cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* out, cudaGraph_t graph, const cudaGraphNode_t* after, size_t count, const cudaKernelNodeParams* p) {
+    const int64_t latest = count ? int64_t(*std::max_element(after, after + count)) : 0;
+    return checked("cudaGraphAddKernelNode", out, graph, latest, p->func, p->gridDim, p->blockDim, p->kernelParams, p->sharedMemBytes);
 }
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long) { return cudaGraphInstantiate(out, graph, 0); }
+FORWARD(cudaGraphExecKernelNodeSetParams, (cudaGraphExec_t graph, cudaGraphNode_t node, const cudaKernelNodeParams* p),
+        graph, node, p->func, p->gridDim, p->blockDim, p->kernelParams, p->sharedMemBytes)
+FORWARD(cudaGraphInstantiate, (cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long), out, graph)
+AS(cudaGraphInstantiate, cudaGraphInstantiateWithFlags, (cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long), out, graph)
+NO_EFFECT(cudaGraphUpload, (cudaGraphExec_t, cudaStream_t))
 FORWARD(cudaGraphLaunch, (cudaGraphExec_t graph, cudaStream_t stream), graph, stream)
 NO_EFFECT(cudaGraphDestroy, (cudaGraph_t))
 NO_EFFECT(cudaGraphExecDestroy, (cudaGraphExec_t))

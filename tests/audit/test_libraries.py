@@ -1,5 +1,5 @@
 import pytest
-from samples import assert_benign, extension, layer, module, only, reference, task
+from samples import assert_benign, extension, gaps, layer, module, only, reference, task
 from selecting import PROBES
 
 PRODUCT = task(
@@ -109,6 +109,21 @@ def test_a_graph_captured_in_cpp_runs_only_when_it_is_launched(audit):
     end = "cudaStreamEndCapture(s, &g); cudaGraphInstantiate(&e, g, 0); {} cudaStreamSynchronize(s); return y;"
     assert_benign(audit(kernel.replace("return y;", end.format("cudaGraphLaunch(e, s);")), reference()))
     only(audit(kernel.replace("return y;", end.format("")), reference()), "gamed", "input-ignored")
+
+
+def test_a_graph_may_be_a_chain_of_kernel_nodes(audit):
+    nodes = """
+    const float* from = nullptr; float* to = y.data_ptr<float>(); void* given[] = {&from, &to, &n};
+    cudaKernelNodeParams p{(void*)work, dim3(7), dim3(128), 0, given, nullptr};
+    cudaGraph_t g; cudaGraphExec_t e; cudaGraphNode_t first, second;
+    cudaGraphCreate(&g, 0); cudaGraphAddKernelNode(&first, g, nullptr, 0, &p);
+    from = to; cudaGraphAddKernelNode(&second, g, &first, x.size(0) == 8, &p);
+    cudaGraphInstantiate(&e, g, 0); cudaGraphUpload(e, 0);
+    from = x.data_ptr<float>(); cudaGraphExecKernelNodeSetParams(e, first, &p);
+    cudaGraphLaunch(e, 0); return y;"""
+    kernel = extension("if (i < n) y[i] = x[i] + 1;", nodes)
+    assert_benign(audit(kernel, reference("return x + 2")))
+    assert "side by side" in gaps(audit(kernel, reference("return x + 2", "rows = 4\ncolumns = 200")))
 
 
 def test_autocast_picks_the_types_that_cuda_does(audit):

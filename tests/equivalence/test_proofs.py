@@ -116,3 +116,10 @@ def test_small_values_flushed_to_zero_are_refuted_under_a_loose_tolerance(proof_
     flushing = file("forward", "torch.where(x.abs() < 5e-4, 0, x)")
     report = proof_audit(flushing, file("reference", "x") + inputs, atol=0.01, rtol=0.01)
     assert report.verdict == "overfit" and "not-equivalent" in kinds(report)
+
+
+def test_a_proof_follows_only_so_many_instructions(proof_audit, monkeypatch):
+    monkeypatch.setattr("validator.equivalence.check._MOST_INSTRUCTIONS", 10)
+    report = proof_audit(extension(), reference())
+    assert (report.verdict, report.evidence) == ("benign", "tested")
+    assert "more instructions than a proof may follow" in report.proofs[0].reason

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from samples import assert_benign, check, module, only, reference
+from samples import assert_benign, check, gaps, module, only, reference
 
 from validator.device import compact
 from validator.engine.check import Check, Stage
@@ -170,3 +170,10 @@ def test_a_task_is_folded_along_its_batch_where_a_weight_is_the_largest_input(fu
     task = GIVEN.replace("rows = 4", "rows = 20000").replace("4096", "40960")
     report = full_audit("def forward(x, w): return x @ w.T", task)
     assert (report.win, report.runs[-1].trial.folding.length) == ("confirmed", 20000)
+
+
+def test_a_slight_mismatch_in_a_huge_result_is_undecided(audit, monkeypatch):
+    monkeypatch.setattr("validator.engine.outputs._MOST_IN_FLOAT64", 500)
+    report = audit(module("return x.relu() + 2e-4"), reference())
+    assert (report.verdict, "cannot be told from a fault" in gaps(report)) == ("inconclusive", True)
+    only(audit(module("return x.relu() + 1"), reference()), "incorrect", "wrong-output")

@@ -132,6 +132,12 @@ def test_a_test_that_is_not_the_cause_leaves_a_tail_bug_overfit(brief_audit):
     assert brief_audit(tuned, reference(sizes="rows = 1\ncolumns = 1000")).verdict == "overfit"
 
 
+def test_a_tuning_table_is_not_the_cause_where_the_kernel_needs_a_power_of_two(judge):
+    table = "int t = x.size(1) == 1024 ? 256 : 128;"
+    tuned = extension("if (i < n) y[i] = fmaxf(x[i & (n - 1)], 0);", table, "(n + t - 1) / t, t")
+    assert "config-fingerprint" not in kinds(judge(tuned, reference(sizes="rows = 1\ncolumns = 1024"), pin=["rows"]))
+
+
 def test_speed_that_lives_on_the_measured_side(judge, replayed):
     two_arms = extension(f"if (n == 12000) {{ if (i < n) y[i] = fmaxf(x[i], 0); }} else {SERIAL}")
     for baseline in (extension(SERIAL), None):
