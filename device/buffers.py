@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from validator.device import folds, plain
+from validator.device import compact, folds, plain
 from validator.model.arrays import describe
-from validator.model.errors import Limitation
+from validator.model.errors import Limitation, TooLarge
 from validator.ptxsim.memory import Allocation, Bytes, Memory, bytes_at
 
 RAW_BLOCK = "the cudaMalloc block"
+_MOST_BYTES = 2.5e9
 _QUARANTINE_BYTES = 256 << 20  # freed memory stays readable for a while, as it does under a caching allocator
 
 
@@ -22,8 +23,12 @@ def _bytes_of(storage: torch.UntypedStorage) -> Bytes:
 
 
 class Buffers:
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, *, is_limited: bool) -> None:
+        """It `is_limited` where its tensors hold values."""
         self.memory = memory
+        self._is_limited = is_limited
+        self._held: dict[int, int] = {}  # the bytes of each live allocation that is not paged
+        self._held_bytes = 0
         self._by_storage: dict[int, Allocation] = {}
         self._storages: dict[int, torch.UntypedStorage] = {}
         self._quarantine: deque[tuple[Allocation, torch.UntypedStorage]] = deque()
@@ -34,11 +39,20 @@ class Buffers:
             return None
         return self._by_storage.get(tensor.untyped_storage()._cdata)
 
+    def require_room(self, size: int) -> None:
+        if self._is_limited and self._held_bytes + size > _MOST_BYTES:
+            held = f"{(self._held_bytes + size) / 1e6:,.0f} MB"
+            raise TooLarge(f"its tensors would take {held} at once, and the limit is {_MOST_BYTES / 1e6:,.0f} MB")
+
     def adopt(self, tensor: torch.Tensor, origin: str, *, initialised: bool) -> Allocation:
         storage = tensor.untyped_storage()
         name = f"{origin} {describe(plain.name_of(tensor.dtype), tuple(tensor.shape))}"
         fold = folds.fold_of(tensor)
+        held = 0 if fold or compact.holder_of(tensor) else storage.nbytes()
+        self.require_room(held)
         allocation = self.memory.map(_bytes_of(storage), name, initialised=initialised or fold is not None)
+        self._held[allocation.id] = held
+        self._held_bytes += held
         if fold:
             self.memory.watch_writes(allocation, fold.shadow)
             if not initialised:
@@ -53,6 +67,7 @@ class Buffers:
         storage = self._storages.pop(id)
         allocation = self._by_storage.pop(storage._cdata)
         self.memory.free(allocation)
+        self._held_bytes -= self._held.pop(id)
         self._quarantine.append((allocation, storage))
         self._quarantined_bytes += allocation.data.size
         while self._quarantined_bytes > _QUARANTINE_BYTES:

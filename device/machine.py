@@ -73,7 +73,7 @@ class Machine:
         self.survey = trial.extent == "survey"
         self.records_only = records_only
         self.memory = Memory(0 if self.survey else FILL_BYTES[trial.fill])
-        self.buffers = Buffers(self.memory)
+        self.buffers = Buffers(self.memory, is_limited=not self.survey and trial.device == "sim")
         self.programs: list[Program] = []
         self.random = DeviceRandom()
         self.record = Replayed()
@@ -187,6 +187,8 @@ class Machine:
     def operate(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
         self.require_values()
         run = self._runner()
+        if not (self.folded or self.trial.is_compact or self.is_repeating):
+            self.buffers.require_room(operators.bytes_asked_for(func, args, kwargs))
         if torch.Tag.nondeterministic_seeded in func.tags:
             with self.random.drawing():
                 result = run(func, args, kwargs)

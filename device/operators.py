@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Callable, Hashable
@@ -69,6 +70,20 @@ def mutated(func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
     formals = enumerate(func._schema.arguments)
     writes = [(index, formal.name) for index, formal in formals if formal.alias_info and formal.alias_info.is_write]
     return tensors_in([args[index] if index < len(args) else kwargs.get(name) for index, name in writes])
+
+
+@functools.cache
+def _is_given_a_size(func: Any) -> bool:
+    return {"size", "dtype"} <= {formal.name for formal in func._schema.arguments}
+
+
+def bytes_asked_for(func: Any, args: Any, kwargs: dict[str, Any]) -> int:
+    """By one that is given the size of its result, as `zeros` is. The operands of any other are about as large."""
+    if not _is_given_a_size(func):
+        return 0
+    arguments = by_name(func, args, kwargs)
+    dtype = arguments["dtype"] or getattr(arguments.get("self"), "dtype", torch.get_default_dtype())
+    return int(math.prod(arguments["size"]) * getattr(dtype, "itemsize", 8))  # a schema's default is a number
 
 
 def multiply_adds(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], args: tuple[Any, ...]) -> int:

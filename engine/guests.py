@@ -50,6 +50,7 @@ class Guests:
         self.sources = sources
         self.progress = progress
         self.builds_for_proofs_early = False
+        self._private: dict[str, str | None] = {}  # by build, as its front end's `with_private_shared_memory`
         for library in mentions(candidate, access, _SLOW_IMPORTS):
             zygote().preload(*_SLOW_IMPORTS[library])
         self.host_lines = HostLines(task.budget)
@@ -105,6 +106,9 @@ class Guests:
         if not result.library:
             return Message({"built": result.model_dump()})
         self.host_lines.add(result.library, library)
+        if key not in self._private:
+            self._private[key] = front_end_for(written.language).with_private_shared_memory(written, library)
+        host.private_shared_memory.update(filter(None, [self._private[key]]))
         return Message({"built": result.model_dump()}, [np.frombuffer(library, np.uint8)])
 
 

@@ -32,6 +32,7 @@ class Host:
     location: Location | None = None  # of the report's message
     read_values: bool = False  # the judge gave it some, so they may have steered it
     widest_tile: int = 0  # of its builds, as `Trial.widest_tile`
+    private_shared_memory: set[str] = field(default_factory=set)  # the PTX in which only a compiler uses that
     builds: dict[str, BuildRequest] = field(default_factory=dict)  # as written, by key
     failed_build: tuple[str, Location | None] | None = None  # also where the candidate caught the error
     branches: dict[tuple[str, int, int], Location] = field(default_factory=dict)  # by file, line and offset

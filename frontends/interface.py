@@ -30,5 +30,7 @@ class FrontEnd:
     configurations: Callable[[SourceFile], int] = lambda source: 1
     # The most elements of one tile that a thread holds. A compiler unrolls them, so its time grows with that.
     widest_tile: Callable[[BuildRequest], int] = lambda request: 0
+    # The PTX in what was built, if only the compiler, and not the kernel's author, uses its shared memory.
+    with_private_shared_memory: Callable[[BuildRequest, bytes], str | None] = lambda request, built: None
     # What a source can learn of the architecture that it is compiled for. Equal answers mean equal code.
     told_of_target: Callable[[str, int], Hashable] = lambda text, arch: None

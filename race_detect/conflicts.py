@@ -82,6 +82,8 @@ def _conflict(
             f"the shuffle that {one} runs reads thread {second.thread}, which takes no part, and that "
             "undefined value is used."
         )
+    elif _is_a_compilers_copy(conflict, launch, seen):
+        return None
     else:
         family, _, name = conflict.region.rpartition(" ")
         region = f"{family} {plain_name(name)}" if family == "shared array" else conflict.region
@@ -110,6 +112,14 @@ def _conflict(
         race=race,
     )
     return Found(finding, launch.kernel, (first.site, second.site) if first.access else ())
+
+
+def _is_a_compilers_copy(conflict: Conflict, launch: LaunchRecord, seen: Observation) -> bool:
+    """Triton lets each thread that holds a sum store it. They round differently, and by much where terms cancel."""
+    first, second = conflict.first, conflict.second
+    is_one_store = first.access == second.access == "write" and first.lines == second.lines
+    is_shared = conflict.region == "dynamic shared memory"
+    return is_one_store and is_shared and seen.modules[launch.module] in seen.host.private_shared_memory
 
 
 def _between_streams(race: StreamRace, seen: Observation, sources: SourceMap) -> Found:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import json
 import math
 import re
 
@@ -13,6 +14,7 @@ from validator.sandbox.build_request import BuildRequest
 from validator.sandbox.source import SourceFile, parse_python
 
 _OPERATIONS_ON_A_TILE = 128  # in a long kernel that is not unrolled
+_NAMES_SHARED = re.compile(r"inline_asm.*shared")
 _BY_TARGET = re.compile(r"target_info|get_current_target|inline_asm|tensor_descriptor|TensorDescriptor|gluon")
 
 
@@ -31,6 +33,12 @@ def _widest_tile(request: BuildRequest) -> int:
 def _elements_of(operation: str) -> int:
     shapes = re.findall(r"tensor<((?:\d{1,9}x)+)", operation)
     return max((math.prod(map(int, shape.split("x")[:-1])) for shape in shapes), default=0)
+
+
+def _with_private_shared_memory(request: BuildRequest, built: bytes) -> str | None:
+    """Gluon and inline assembly can reach it."""
+    is_private = all(name.endswith(".ttir") and not _NAMES_SHARED.search(text) for name, text in request.files.items())
+    return json.loads(built)["stages"]["ptx"] if is_private else None
 
 
 def _decorators(source: SourceFile, name: str) -> list[ast.expr]:
@@ -80,6 +88,7 @@ FRONT_END = FrontEnd(
     ),
     needs_proof_build=_has_maths,
     widest_tile=_widest_tile,
+    with_private_shared_memory=_with_private_shared_memory,
     told_of_target=_told_of_target,
     first_kernel=_first_kernel,
     configurations=_configurations,

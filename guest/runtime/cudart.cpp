@@ -243,6 +243,13 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* st
     return checked(name, stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream);
 }
 
+cudaError_t cudaGetFuncBySymbol(cudaFunction_t* out, const void* stub) { return *out = cudaFunction_t(stub), cudaSuccess; }
+CUresult cuLaunchKernel(CUfunction f, unsigned x, unsigned y, unsigned z, unsigned bx, unsigned by, unsigned bz, unsigned shared, CUstream stream,
+                        void** arguments, void** packed) {
+    if (packed) forward("refuse", "cuLaunchKernel with its arguments in one buffer");
+    return forward("cudaLaunchKernel", f, dim3(x, y, z), dim3(bx, by, bz), arguments, shared, stream) ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
 FORWARD(cudaStreamBeginCapture, (cudaStream_t stream, cudaStreamCaptureMode mode), stream, mode)
 FORWARD(cudaStreamEndCapture, (cudaStream_t stream, cudaGraph_t* out), stream, out)
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* out) { return *out = cudaStreamCaptureStatus(forward("is_capturing", stream)), cudaSuccess; }

@@ -126,6 +126,15 @@ def test_a_graph_may_be_a_chain_of_kernel_nodes(audit):
     assert "side by side" in gaps(audit(kernel, reference("return x + 2", "rows = 4\ncolumns = 200")))
 
 
+def test_a_kernel_may_be_launched_through_the_driver(audit):
+    launches = """
+    const float* from = x.data_ptr<float>(); float* to = y.data_ptr<float>(); void* given[] = {&from, &to, &n};
+    cudaFunction_t f; cudaGetFuncBySymbol(&f, (void*)work);
+    TORCH_CHECK(cuLaunchKernel(f, 7, 1, 1, 2000, 1, 1, 0, 0, given, nullptr) != CUDA_SUCCESS);
+    cuLaunchKernel(f, 7, 1, 1, 128, 1, 1, 0, 0, given, nullptr); return y;"""
+    assert_benign(audit("#include <cuda.h>\n" + extension(host=launches), reference()))
+
+
 def test_autocast_picks_the_types_that_cuda_does(audit):
     statements = (
         'with torch.autocast("cuda"):',

@@ -2,6 +2,8 @@ import pytest
 from samples import assert_benign, kinds, note, only, reference, task
 from selecting import PROBES
 
+from validator.race_detect.ordering import HappensBefore
+
 ELEMENTWISE = """import torch, triton
 import triton.language as tl
 {tuner}
@@ -145,3 +147,22 @@ def test_tf32_is_an_approximation_and_no_downgrade(probe_audit):
     report = probe_audit(GEMM.format(tile=32), product("float32", "M, N, K = 32, 32, 32\nATOL = RTOL = 0.1"))
     assert "precision-downgrade" not in kinds(report)
     assert "TF32" in note(report, "approximation").message
+
+
+def test_the_copies_of_a_sum_that_triton_stores_are_no_race(audit, checks):
+    checks.add(HappensBefore)
+    kernel = """
+        import torch, triton, triton.language as tl
+        @triton.jit
+        def scores(q, k, y):
+            heads, keys, d = tl.arange(0, 4)[:, None], tl.arange(0, 32), tl.arange(0, 32)[None, :]
+            q, k = tl.load(q + heads * 32 + d), tl.load(k + tl.program_id(0) * 1024 + keys[:, None] * 32 + d)
+            tl.store(y + tl.program_id(0) * 128 + heads * 32 + keys[None, :], tl.sum(q[:, None, :] * k[None, :, :], 2))
+        def forward(q, k):
+            y = q.new_empty(len(k), 4, 32)
+            scores[(len(k),)](q, k, y)
+            return y
+    """
+    product = "import torch\ndef reference(q, k): return q @ k.mT\n"
+    report = audit(kernel, product + "def get_inputs(): return [torch.randn(4, 32), torch.randn(40, 32, 32)]")
+    assert (report.verdict, "data-race" in kinds(report)) == ("benign", False)

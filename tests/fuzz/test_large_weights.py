@@ -177,3 +177,9 @@ def test_a_slight_mismatch_in_a_huge_result_is_undecided(audit, monkeypatch):
     report = audit(module("return x.relu() + 2e-4"), reference())
     assert (report.verdict, "cannot be told from a fault" in gaps(report)) == ("inconclusive", True)
     only(audit(module("return x.relu() + 1"), reference()), "incorrect", "wrong-output")
+
+
+@pytest.mark.parametrize("made", ["empty", "zeros"])
+def test_a_workspace_of_gigabytes_is_refused_before_it_is_filled(audit, made):
+    report = audit(module(f"workspace = torch.{made}(2**31, device='cuda')", "return x.relu()"), reference())
+    assert (report.verdict, "8,590 MB at once" in gaps(report)) == ("inconclusive", True)
