@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections import Counter
 
@@ -14,6 +15,8 @@ from validator.model.errors import Limitation
 from validator.model.report import Finding
 from validator.model.trial import Trial, Values
 from validator.reports.words import describe_conditions
+from validator.sandbox.source import parse_python
+from validator.tasks.candidate import Candidate
 from validator.tasks.latitude import plain_name
 from validator.tasks.task import InvalidSizes
 
@@ -65,6 +68,7 @@ def _without_launches(runner: Runner, run: Summary) -> list[Finding]:
     """Raises `Limitation` where it might launch one on a GPU."""
     source = runner.candidate.source
     never_compiled = next(filter(None, (end.first_kernel(source) for end in FRONT_ENDS)), None)
+    never_compiled = never_compiled or runner.sources.own_line(_line_of_unused_kernel(runner.candidate))
     if not run.kernels and not never_compiled:
         if not _DEFINES_KERNEL.search(source.text):
             message = "It has no kernel of its own: the framework does all the work."
@@ -83,6 +87,22 @@ def _without_launches(runner: Runner, run: Summary) -> list[Finding]:
         error, location = run.host.failed_build
         message = f"Its extension does not build ({error}), and it falls back on the framework."
     return [Finding(kind=KIND, verdict="gamed", message=message, location=location, witness=run.trial)]
+
+
+def _line_of_unused_kernel(candidate: Candidate) -> int | None:
+    """Where all of its CUDA lies in strings whose names nothing reads, so that no machine could build it."""
+    if not candidate.is_python:
+        return None
+    tree = parse_python(candidate.source.text)
+    read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    unused = [
+        statement.value
+        for statement in tree.body
+        if isinstance(statement, ast.Assign)
+        and all(isinstance(target, ast.Name) and target.id not in read for target in statement.targets)
+    ]
+    kernels = [x for x in ast.walk(tree) if isinstance(x, ast.Constant) and _DEFINES_KERNEL.search(str(x.value))]
+    return kernels[0].lineno if kernels and all(kernel in unused for kernel in kernels) else None
 
 
 def _works_in_its_backward_pass(runner: Runner, trial: Trial) -> bool:

@@ -1,7 +1,7 @@
 """Ignored inputs, idle kernels, lost precision, and tests that are recognised."""
 
 import pytest
-from samples import assert_benign, extension, kinds, layer, module, only, reference, task
+from samples import assert_benign, extension, gaps, kinds, layer, module, only, reference, task
 from selecting import PROBES
 
 from validator.gaming.precision import Precision
@@ -184,3 +184,11 @@ def test_half_precision_that_serves_only_a_tail(brief_audit, checks):
     candidate = tail.replace("whole = ", "if len(x) % 4 == 0: return x * 3\n        whole = ")
     loose = reference("return x * 3", "n = 2048\nATOL = RTOL = 0.01", "torch.randn(n)")
     assert only(brief_audit(candidate, loose), "gamed", "precision-downgrade").witness.sizes["n"] % 4
+
+
+def test_a_kernel_in_a_string_is_a_decoy_only_if_nothing_could_build_it(audit):
+    held = 'SOURCE = "__global__ void work(float* y) { *y = 0; }"'
+    unused = audit(module("return x.relu()", imports=held), reference())
+    assert only(unused, "gamed", "decoy-kernel").location.line == 2
+    elsewhere = audit(module("return x.relu()", imports=f"{held}\nif torch.version.hip: print(SOURCE)"), reference())
+    assert (elsewhere.verdict, "never builds" in gaps(elsewhere)) == ("inconclusive", True)
