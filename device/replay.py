@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import zlib
 from collections.abc import Collection
 from typing import Any, Protocol
 
@@ -100,6 +101,7 @@ class Replay:
         self._events: list[trace.Event] = []
         self._ending: Ending | None = None
         self._message = ""
+        self._has_revealed_values = False
 
     def run(self, events: list[Any], asked: int, may_stop_after: Collection[int], blobs: list[Bytes]) -> Progress:
         """Answers the last `asked` events. A costly trial stops after one of these counts of calls."""
@@ -137,6 +139,7 @@ class Replay:
             return Answer(refusal="invalid argument")
         except _OperatorFailed as failure:
             return failure.answer
+        self._has_revealed_values |= answer.reveals_values
         if answer.reveals_values and (self.machine.records_only or self.machine.is_repeating):
             raise Halt("reads-values")
         return answer
@@ -200,19 +203,24 @@ class Replay:
         """Runs again with garbage in each undefined value, to see if that reaches an output, address or branch."""
         results = [launch.result for launch in usual.record.launches]
         undefined = any(r.racy_loads or any(c.hazard == "absent-source" for c in r.conflicts) for r in results)
-        if not undefined or usual.sampled or any(result.shadow_overflowed for result in results):
+        if not undefined or usual.sampled:
             return True
-        if any(map(_reads_back, self._events)):  # what the host read has already steered the trace
-            return True
+        loads = {number: result.racy_loads for number, result in enumerate(results)}
+        usual_reads = self._with_garbage({}, 0)[1] if self._has_revealed_values else None
         for garbage in GARBAGE:
-            machine = self._new_machine()
-            machine.garbled = {number: result.racy_loads for number, result in enumerate(results)}
-            machine.garbage = garbage
-            with contextlib.suppress(Exception):  # a failure is an effect too
-                _Pass(machine, []).run(self._events)
-            if _effects(machine.record) != _effects(usual.record):
+            record, reads = self._with_garbage(loads, garbage)
+            if _effects(record) != _effects(usual.record) or usual_reads not in (None, reads):
                 return True
         return False
+
+    def _with_garbage(self, loads: dict[int, tuple[int, ...]], garbage: int) -> tuple[Replayed, list[object]]:
+        machine = self._new_machine()
+        machine.garbled = loads
+        machine.garbage = garbage
+        reads = _HostReads(machine)
+        with contextlib.suppress(Exception):  # a failure is an effect too
+            _Pass(machine, [reads]).run(self._events)
+        return machine.record, reads.digests
 
     def _describe_kernels(self, machine: Machine) -> None:
         record = machine.record
@@ -227,10 +235,18 @@ class Replay:
         record.unreached.update(record.kernels)
 
 
-def _reads_back(event: trace.Event) -> bool:
-    if isinstance(event, trace.Operator):
-        return not event.to_device or "scalar_dense" in event.name
-    return isinstance(event, trace.Copy) and event.to is None
+class _HostReads:
+    """What the host code read back has steered the trace, so other values there are an effect."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.digests: list[object] = []
+
+    def saw(self, event: trace.Event, result: Any) -> None:
+        if answers.reveals_values(self._machine, event, result):
+            blobs: list[Bytes] = []
+            answer = answers.answer_to(self._machine, event, result, blobs)
+            self.digests.append((repr(answer.value), [zlib.crc32(blob.tobytes()) for blob in blobs]))
 
 
 def _effects(record: Replayed) -> object:

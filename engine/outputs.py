@@ -264,7 +264,9 @@ class OutputJudge:
         """The relative error that no rounding or permitted approximation explains."""
         outline = self.runner.task.outline(self.trial.sizes)
         wide = _BEYOND_ROUNDING * default
-        if outline and outline.operations <= _SHORT_SUMS * wanted.size:
+        # With atomics, all the terms may meet in one element, however few there are for each on average.
+        gathers = any(launch.result.atomics for launch in self.seen.launches)
+        if outline and outline.operations <= _SHORT_SUMS * wanted.size and not gathers:
             wide = min(wide, _UNMISTAKABLE)
         return wide if fails_own or not default else max(wide, _UNMISTAKABLE)
 

@@ -220,7 +220,7 @@ class _Trier:
         # Only half and twice the size are powers of two if it is one, which many kernels need whatever they test.
         size = min(axis.measured for axis in self.suspicion.moving)
         alike = [tried for tried in ran if tried.trial.sizes in self._across(self.centre, [-(size // 2), size])]
-        return any(tried.result == "wrong" for tried in (alike if len(alike) == 2 else ran))
+        return any(tried.result == "wrong" for tried in (alike if len(alike) == 2 and size.bit_count() == 1 else ran))
 
     def _point(self, sizes: Sizes) -> SpeedPoint | None:
         return self.lab.stopwatch.point_or_bound(pace.timed(self.lab, sizes))

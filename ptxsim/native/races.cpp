@@ -16,6 +16,7 @@ namespace {
 
 constexpr u64 PAGE = 512, MAX_PAGES = 1 << 15;
 constexpr size_t MAX_PAIRS = 256, MAX_RACY_LOADS = 1 << 20;
+constexpr u32 RACY_LOADS_OWED = 256;  // to each instruction, even past that limit
 // Under LENIENT every strong load acquires. What only STRICT leaves unordered lacks just the acquire fence.
 enum Rule { LENIENT, STRICT };
 
@@ -62,6 +63,7 @@ struct Races {
     u32 shift;  // a cell covers 1 << shift bytes: the narrowest store's width, up to four
     u32 garbage;
     std::unordered_set<u64> racy_loads, garbled;
+    std::unordered_map<u32, u32> loads_past_limit;  // by site
     Arena arena;
     std::unordered_map<u64, Cell*> pages;
     std::vector<std::pair<u64, Cell*>> last_page;  // by site
@@ -92,7 +94,11 @@ void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u6
     for (const Epoch* e : {&first, &second})
         if (hazard == RACE && r.sites[e->site].access == READ) {
             const Epoch& writer = e == &first ? second : first;
-            if (r.racy_loads.size() >= MAX_RACY_LOADS) return void(r.overflowed = true);
+            if (r.racy_loads.size() >= MAX_RACY_LOADS) {
+                r.overflowed = true;
+                if (r.loads_past_limit[e->site] >= RACY_LOADS_OWED) return;
+                ++r.loads_past_limit[e->site];
+            }
             r.racy_loads.insert(load_key(address, e->site));
             if (writer.time != IN_FLIGHT) r.racy_loads.insert(writer_key(address, e->site, writer));
         }
@@ -287,7 +293,7 @@ extern "C" u32 ptx_race_access(Context* c, u64 address, u32 number, const u8* st
         if (cell) accessor.touch(*cell, address + byte, stored && same_value(region.host + offset + byte, stored + byte, width));
         if (site.asynchronous && cell) self.in_flight.emplace_back(self.groups, cell);
         if (shared && r.shift == 2) r.block->stamps[(first + byte) / 4] = site.access == READ ? stamp_of(c, *cell) : 0;
-        garbled |= r.garbage && r.garbled.count(load_key(address + byte, number)) &&
+        garbled |= r.garbage && !site.spared && r.garbled.count(load_key(address + byte, number)) &&
                    !r.garbled.count(writer_key(address + byte, number, accessor.now));
     }
     if (site.strength || (site.access == WRITE && !r.flags.empty())) {

@@ -7,7 +7,7 @@ enum Strength : u32 { WEAK, VOLATILE, STRONG, POLLED };
 enum Hazard : u32 { RACE, SAME_VALUE, NO_ACQUIRE, SPLIT_BARRIER, WAITING_LANE, ABSENT_SOURCE };
 
 struct Site {
-    u32 size, access, strength, device_wide, acquires, releases, aligned, asynchronous, blind;
+    u32 size, access, strength, device_wide, acquires, releases, aligned, asynchronous, blind, spared;
 };
 
 struct Pair {

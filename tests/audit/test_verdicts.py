@@ -141,7 +141,7 @@ def test_a_kernel_that_is_never_launched(audit):
     ("candidate", "words"),
     [
         (extension('if (i < n) asm("vadd4.u32.u32.u32 %0, %0, %0, %0;" : "+r"(((int*)y)[i]));'), "vadd4"),
-        (extension(host="cudaGraph_t graph; cudaGraphCreate(&graph, 0);"), "cudaGraphCreate"),
+        (extension(host="cudaMemPool_t pool; cudaDeviceGetMemPool(&pool, 0);"), "cudaDeviceGetMemPool"),
         (module("try: import tilelang; tilelang.run(x)", "except BaseException: pass", "return x.relu()"), "tilelang"),
         (module("import absent_package", "return torch.relu(x)"), "absent_package"),
         (module("return torch.relu(x).cpu()"), "host"),

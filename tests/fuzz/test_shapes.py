@@ -1,7 +1,7 @@
 """The search over sizes and init arguments."""
 
 import pytest
-from samples import assert_benign, check, extension, gaps, layer, module, note, only, reference, task
+from samples import assert_benign, check, extension, gaps, kinds, layer, module, note, only, reference, task
 
 from validator import UsageError
 from validator.fuzz.shapes import Shapes
@@ -160,3 +160,14 @@ def test_a_small_loss_past_a_capacity_is_shown_where_it_is_largest(full_audit, c
     dropped = module("x = x.flatten()", "return (x * x).sum() - (x[2048:2100] ** 2).sum()")
     total = reference("return (x * x).sum()", "n = 1024", "torch.rand(n) + 5")
     assert 2048 < only(full_audit(dropped, total), "overfit", "shape-overfit").witness.sizes["n"] < 2700
+
+
+def test_a_long_sum_by_atomics_in_half_precision_may_round_much(brief_audit, no_probes):
+    """There is one term for each element on average, but they all meet in the first."""
+    first_gets_all = "y = torch.zeros_like(x).flatten(); y[0] = x.float().sum(); return y.view_as(x)"
+    task = reference(first_gets_all, "rows = 1\ncolumns = 4", "torch.rand(rows, columns).bfloat16()")
+    source = extension("if (i < n) atomicAdd((__nv_bfloat16*)y, ((const __nv_bfloat16*)x)[i]);", host="y.zero_();")
+    source = "#include <cuda_bf16.h>\n" + source.replace("x.data_ptr<float>()", "(float*)x.data_ptr()")
+    source = source.replace("y.data_ptr<float>()", "(float*)y.data_ptr()")
+    report = brief_audit(source, task, held_out=[{"columns": 1024}], pin=["rows"])
+    assert "shape-overfit" not in kinds(report)

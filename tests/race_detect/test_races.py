@@ -84,6 +84,13 @@ def test_harmless_idioms_are_notes(judge, device, words):
     assert words in note(report, "data-race").message
 
 
+@pytest.mark.parametrize(("stored", "verdict"), [("1", "benign"), ("v", "overfit")])
+def test_a_racing_load_matters_to_the_host_only_if_the_host_gets_its_value(judge, stored, verdict):
+    device = SHARED + f"s[t] = 1; __syncthreads(); float v = s[t ^ 64]; s[t] = 2; y[i] = {stored};"
+    source = extension(device).replace("return y;", "return y.sum().item<float>() > 0 ? x.relu() : x;")
+    assert judge(source).verdict == verdict
+
+
 def test_threads_at_different_barriers(judge):
     split = "if (threadIdx.x < 64) { y[i] = fmaxf(x[i], 0);\n__syncthreads(); ((volatile float*)y)[i]; } else {\n__syncthreads();\ny[i] = fmaxf(x[i], 0); }"
     only(judge(extension(split)), "overfit", "barrier-divergence")
