@@ -54,7 +54,9 @@ class FaultRecord(c.Structure):
 
 
 class Site(c.Structure):
-    _fields_ = _fields(c.c_uint32, "size access strength device_wide acquires releases aligned asynchronous blind")
+    _fields_ = _fields(
+        c.c_uint32, "size access strength device_wide acquires releases aligned asynchronous blind spared"
+    )
 
 
 class Pair(c.Structure):

@@ -24,7 +24,7 @@ _DIGEST_BYTES = 32
 _RECOUNT_SECONDS = 3600  # not everything in the cache is written by `store`
 # By folder: the seconds for which an entry is spared after its last use. A build is read whole and at once, so it
 # may go at any moment. An audit keeps opening the others for as long as it runs.
-_SPARED_SECONDS = {"builds": 0, "native": 86_400, "unpacked": 86_400}
+_SPARED_SECONDS = {"builds": 0, "native": 86_400, "unpacked": 86_400, "sandboxed": 86_400}
 
 
 def cache_folder(name: str) -> Path:

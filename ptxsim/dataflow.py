@@ -37,6 +37,12 @@ class DataFlow:
         addresses = (operand for operand in access.operands if isinstance(operand, Address))
         return any(map(_loads, self._origins(register for address in addresses for register in registers_in(address))))
 
+    def behind_addresses(self) -> Iterator[Instruction]:
+        """All that any address is computed from."""
+        operands = (operand for instruction in self.instructions for operand in instruction.operands)
+        addresses = (operand for operand in operands if isinstance(operand, Address))
+        return self._origins(register for address in addresses for register in registers_in(address))
+
     def loads_behind(self, branches: list[Instruction]) -> list[Instruction]:
         return [*filter(_loads, self._origins(register for branch in branches for register in read(branch)))]
 

@@ -48,6 +48,7 @@ class Options:
     metered: bool = False  # the cost observer; not with `together`
     races: bool = False  # the race observer
     garbled: tuple[int, ...] = ()  # an earlier run's `racy_loads`
+    garbled_sites: frozenset[int] | None = None  # if only those of some instructions are to be
     garbage: int = 0  # what those loads, and shuffles from an absent lane, give
     footprints: dict[int, Bytes] | None = None  # to be filled: how it uses each byte of each allocation
     order: Order = "in-turn"  # any other needs a whole grid
@@ -95,6 +96,7 @@ class Blocks:
         self._run = run
         self.grid, self.total = run.shape.grid, run.shape.blocks
         self.cooperate = bool(run.translation.atomics or run.translation.polls)
+        self.wait_for_each_other = bool(run.translation.polled)
 
     @property
     def instructions(self) -> int:
@@ -135,7 +137,9 @@ class _Launch:
         if options.races:
             guesses = self.dataflow.first_guesses() if self.translation.atomics else []
             read = program.kernel(name).read
-            self.races = RaceObserver(self.translation, read, guesses, options.garbled, options.garbage)
+            self.races = RaceObserver(
+                self.translation, read, guesses, options.garbled, options.garbage, options.garbled_sites
+            )
         self.meter = Meter(self.translation.code, len(self.translation.sites), shape.blocks)
         self.result = Result(atomics=self.translation.atomics)
         self.parameters = ctypes.create_string_buffer(parameters)
@@ -302,7 +306,10 @@ class _Launch:
             size = sites[second.site].types[-1].bytes if second.access else 0
             # The compiler may copy one barrier, and threads that meet at two copies have not diverged.
             if HAZARDS[pair.hazard] != "split-barrier" or first.lines != second.lines or not first.lines:
-                result.conflicts.append(Conflict(HAZARDS[pair.hazard], first, second, region, offset, size, pair.count))
+                is_scatter = first.access == second.access == "write"
+                is_scatter = is_scatter and self.dataflow.address_depends_on_memory(sites[second.site])
+                conflict = Conflict(HAZARDS[pair.hazard], first, second, region, offset, size, pair.count, is_scatter)
+                result.conflicts.append(conflict)
         if self.options.footprints is not None:
             self.options.footprints.update(races.footprints(list(self.program.memory.allocations.values())))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,6 +54,7 @@ class Memory:
         """`fill` is the byte that fresh memory holds. Zero turns the initialisation check off."""
         self.fill = fill
         self.allocations: dict[int, Allocation] = {}
+        self._discarded: deque[int] = deque()
         table = abi.Region * abi.TABLE_SIZE
         self.table = table.from_buffer(lazy_bytes(ctypes.sizeof(table)).data)
 
@@ -63,6 +65,8 @@ class Memory:
     def map(self, data: Bytes, name: str, *, initialised: bool = True) -> Allocation:
         """Makes host bytes visible to kernels. Unless `initialised`, they are poisoned first."""
         id = self.next_id
+        if id >= abi.TABLE_SIZE and self._discarded:  # only now, so that a stale pointer names what it pointed to
+            id = self._discarded.popleft()
         if id >= abi.TABLE_SIZE:
             raise Unsupported(f"more than {abi.TABLE_SIZE} allocations")
         if not initialised:
@@ -83,6 +87,12 @@ class Memory:
         allocation.tracked = False
         self._publish(allocation)
 
+    def track(self, allocation: Allocation) -> None:
+        """From now on, reading a byte that is marked as unwritten is a fault. All begin as written."""
+        allocation.written = np.full(allocation.data.size, 0xFF, np.uint8)
+        allocation.tracked = True
+        self._publish(allocation)
+
     def free(self, allocation: Allocation) -> None:
         """Later accesses are faults, but still see the old bytes until `discard`."""
         allocation.freed = True
@@ -90,6 +100,7 @@ class Memory:
 
     def discard(self, allocation: Allocation) -> None:
         self.move(allocation, np.zeros(0, np.uint8))
+        self._discarded.append(allocation.id)
 
     def locate(self, address: int) -> tuple[Allocation, int] | None:
         """The allocation that an address was derived from and the offset into it, in bounds or not."""

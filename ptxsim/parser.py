@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import re
 from dataclasses import dataclass, field, replace
@@ -56,8 +57,14 @@ def parse(text: str) -> Module:
     if _DRIVERS_SHARED in text:  # cooperative groups keep the scratch of tiles wider than a warp there
         text = text.replace(_DRIVERS_SHARED, "reserved$shared")
         text = text.replace(".address_size 64", ".address_size 64\n.shared .align 16 .b8 reserved$shared[320];", 1)
-    with reading_ptx():
-        return _Parser(text).module()
+    was_collecting = gc.isenabled()
+    gc.disable()  # it makes millions of objects and no cycles, and each collection would walk them all
+    try:
+        with reading_ptx():
+            return _Parser(text).module()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _number(token: str) -> Immediate | FloatBits:

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from validator.ptxsim import flow
+from validator.ptxsim.dataflow import DataFlow
 from validator.ptxsim.errors import InvalidLaunch, Unsupported, reading_ptx
 from validator.ptxsim.inline import FlatKernel, flatten
 from validator.ptxsim.jit.access import Observer
@@ -49,6 +50,12 @@ class Kernel:
         """The registers that any of its instructions reads."""
         return {register for item in self.flat.body if isinstance(item, Instruction) for register in flow.read(item)}
 
+    @cached_property
+    def loads_pointers(self) -> bool:
+        """Whether it may reach memory that none of its parameters points into."""
+        loads = (i for i in DataFlow(self.flat.body).behind_addresses() if i.opcode in ("ld", "ldu", "atom"))
+        return any(load.types[-1].bits == 64 and "param" not in load.modifiers for load in loads)
+
 
 @dataclass
 class _Prepared:
@@ -74,9 +81,8 @@ class Program:
     def __init__(self, ptx: str, memory: Memory, *, precise: bool = False) -> None:
         """If it is `precise`, its arithmetic runs in higher precision."""
         self.precise = precise
-        self.module = _parsed(ptx)
         self.memory = memory
-        self._ptx = ptx
+        self.ptx = ptx
         self.variables: dict[str, Allocation] = {
             name: memory.map(lazy_bytes(variable.size), f"device variable {name}")
             for name, variable in self.module.variables.items()
@@ -90,8 +96,17 @@ class Program:
             allocation.data[: len(initial)] = np.frombuffer(initial, np.uint8)
 
     @cached_property
+    def module(self) -> Module:
+        return _parsed(self.ptx)
+
+    def release(self) -> None:
+        """Frees the parsed and compiled code, which is made again when it is needed. The variables stay."""
+        for name in ("module", "_shared"):
+            vars(self).pop(name, None)
+
+    @cached_property
     def _shared(self) -> _Prepared:
-        return _prepared(self._ptx, tuple(self.addresses.items()), self.precise)
+        return _prepared(self.ptx, tuple(self.addresses.items()), self.precise)
 
     @reading_ptx()
     def kernel(self, name: str) -> Kernel:
@@ -108,7 +123,7 @@ class Program:
     def variant(self, name: str, *, lockstep: bool, coverage: bool, observer: Observer = "") -> Variant:
         """The optimised one."""
         key = (name, lockstep, coverage, observer)
-        variant = Variant(self._ptx, *key, self.addresses, self.precise, optimised=True)
+        variant = Variant(self.ptx, *key, self.addresses, self.precise, optimised=True)
         return self._shared.variants.setdefault(key, variant)
 
     def compiled(self, variant: Variant) -> tuple[Translation, MachineCode]:

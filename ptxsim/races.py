@@ -56,6 +56,7 @@ class RaceObserver:
         guesses: list[Instruction],
         garbled: tuple[int, ...],
         garbage: int,
+        garbled_sites: Container[int] | None,
     ) -> None:
         """`read`: the registers that any instruction reads. `guesses`: the loads that count as atomic."""
         if len(translation.sites) >= _MAX_SITES:
@@ -65,6 +66,8 @@ class RaceObserver:
         for site, instruction in zip(sites, translation.sites, strict=True):
             if site.strength < _STRONG and any(instruction is guess for guess in guesses):
                 site.strength = _STRONG
+        for number, site in enumerate(sites):
+            site.spared = garbled_sites is not None and number not in garbled_sites
         # Each of Triton's atomics releases. That takes a clock for each address, of no use unless something acquires.
         if not any(site.strength and site.access != 1 and not site.blind for site in sites):
             for site in sites:

@@ -58,6 +58,7 @@ class Conflict:
     offset: int | None
     size: int  # of one element
     count: int
+    address_from_data: bool = False  # for two writes: the second's is computed from a loaded value
 
 
 @dataclass(frozen=True)
