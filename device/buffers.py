@@ -26,7 +26,7 @@ class Buffers:
     def __init__(self, memory: Memory, *, is_limited: bool) -> None:
         """It `is_limited` where its tensors hold values."""
         self.memory = memory
-        self._is_limited = is_limited
+        self.is_limited = is_limited
         self._held: dict[int, int] = {}  # the bytes of each live allocation that is not paged
         self._held_bytes = 0
         self._by_storage: dict[int, Allocation] = {}
@@ -40,15 +40,16 @@ class Buffers:
         return self._by_storage.get(tensor.untyped_storage()._cdata)
 
     def require_room(self, size: int) -> None:
-        if self._is_limited and self._held_bytes + size > _MOST_BYTES:
+        if self.is_limited and self._held_bytes + size > _MOST_BYTES:
             held = f"{(self._held_bytes + size) / 1e6:,.0f} MB"
             raise TooLarge(f"its tensors would take {held} at once, and the limit is {_MOST_BYTES / 1e6:,.0f} MB")
 
-    def adopt(self, tensor: torch.Tensor, origin: str, *, initialised: bool) -> Allocation:
+    def adopt(self, tensor: torch.Tensor, origin: str, *, initialised: bool, is_lazy: bool = False) -> Allocation:
+        """One that `is_lazy` is zeros that take no memory."""
         storage = tensor.untyped_storage()
         name = f"{origin} {describe(plain.name_of(tensor.dtype), tuple(tensor.shape))}"
         fold = folds.fold_of(tensor)
-        held = 0 if fold or compact.holder_of(tensor) else storage.nbytes()
+        held = 0 if is_lazy or fold or compact.holder_of(tensor) else storage.nbytes()
         self.require_room(held)
         allocation = self.memory.map(_bytes_of(storage), name, initialised=initialised or fold is not None)
         self._held[allocation.id] = held

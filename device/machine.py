@@ -110,7 +110,8 @@ class Machine:
         match event:
             case trace.Input():
                 tensor = plain.decode_tensor(event.tensor, self.task_blobs)
-                self.buffers.adopt(tensor, event.name, initialised=self.survey or not event.tensor.get("blank"))
+                initialised = self.survey or not event.tensor.get("blank")
+                self.buffers.adopt(tensor, event.name, initialised=initialised, is_lazy=event.name == trace.BAIT)
                 return tensor
             case trace.Overwrite():
                 target, new = self.buffers.view(event.target), plain.decode_tensor(event.tensor, self.task_blobs)
@@ -216,7 +217,7 @@ class Machine:
             if tensor.untyped_storage()._cdata not in given and not self.buffers.allocation_of(tensor):
                 origin = "the device copy" if name == "_to_copy" else f"the {name} result"
                 has_no_values = self.survey or self.records_only or self.is_repeating
-                self.buffers.adopt(tensor, origin, initialised=has_no_values or not fresh)
+                self.buffers.adopt(tensor, origin, initialised=has_no_values or not fresh, is_lazy=has_no_values)
         return result
 
     def _load(self, ptx: str) -> None:
@@ -226,14 +227,20 @@ class Machine:
             _definition(program, name) for name, f in program.module.functions.items() if f.is_kernel
         ]
 
-    def _launch(self, event: trace.Launch) -> LaunchRecord:
+    def record_of(self, event: trace.Launch) -> LaunchRecord:
+        """Of a launch that has not yet run."""
         program = self.programs[event.module]
         record = LaunchRecord(kernel=event.kernel, defined_at=_definition(program, event.kernel), shape=event.shape)
         record.module, record.parameters = event.module, event.parameters
+        if not self.is_repeating:
+            pointed = (self.memory.locate(word) for word in _words(bytes.fromhex(event.parameters)))
+            record.extents = {found[0].id: found[0].data.size for found in pointed if found}
+        return record
+
+    def _launch(self, event: trace.Launch) -> LaunchRecord:
+        program, record = self.programs[event.module], self.record_of(event)
         if self.is_repeating:
             return record
-        pointed = (self.memory.locate(word) for word in _words(bytes.fromhex(event.parameters)))
-        record.extents = {found[0].id: found[0].data.size for found in pointed if found}
         record.call = len(self.record.framework) - 1
         self.record.launches.append(record)
         options = self._options(event)

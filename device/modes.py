@@ -34,20 +34,21 @@ class DeviceRandom:
         self.seed(0)
 
     def seed(self, seed: int) -> None:
+        self.initial_seed = seed
         with unintercepted():
-            self._state = torch.Generator().manual_seed(seed).get_state()
+            self.state = torch.Generator().manual_seed(seed).get_state()
 
     @contextmanager
     def drawing(self) -> Iterator[None]:
         generator = torch.default_generator
         with unintercepted():
             host = generator.get_state()
-            generator.set_state(self._state)
+            generator.set_state(self.state)
         try:
             yield
         finally:
             with unintercepted():
-                self._state = generator.get_state()
+                self.state = generator.get_state()
                 generator.set_state(host)
 
 

@@ -116,7 +116,7 @@ def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return products.run(func, args, kwargs)
     except RuntimeError as error:
         if _NO_HALF_ON_CPU.search(str(error)) and not func._schema.is_mutable:
-            return _through_float32(func, args, kwargs)
+            return through_float32(func, args, kwargs)
         if any(words in str(error) for words in _MISSING_ON_CPU):
             raise Limitation(f"the operator {func} has no CPU version here ({str(error)[:120]})") from None
         if not _ON_ANY_DEVICE.search(str(error)) and _accepts_the_shapes(func, args, kwargs):
@@ -124,7 +124,7 @@ def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise
 
 
-def _through_float32(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def through_float32(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """As a GPU computes in half precision. The meta form knows the results' types."""
     wanted = iter(tensors_in(without_running(func, args, kwargs)))
     if not any(map(is_narrow, tensors_in([args, kwargs]))):

@@ -17,6 +17,7 @@ from validator.device.plain import tensors_in
 _PRODUCTS = {f"aten.{name}.default" for name in ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "convolution")}
 
 _WITH_OUTPUT_TYPE = {f"aten.{name}.dtype" for name in ("mm", "bmm", "addmm", "baddbmm")}
+_INTO_AN_OUTPUT_TYPE = {f"{name}_out" for name in _WITH_OUTPUT_TYPE}
 
 
 @cache
@@ -30,6 +31,9 @@ def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if str(func) in _WITH_OUTPUT_TYPE:  # which only a GPU has
         *operands, output_type = args
         return func.overloadpacket.default(*(operand.float() for operand in operands), **kwargs).to(output_type)
+    if str(func) in _INTO_AN_OUTPUT_TYPE:
+        out, options = kwargs["out"], {name: value for name, value in kwargs.items() if name != "out"}
+        return out.copy_(run(func.overloadpacket.dtype, args, options))
     types = {tensor.dtype for tensor in tensors_in(args)} if str(func) in _PRODUCTS else set()
     if len(types) != 1 or not types <= _slow_types():
         return func(*args, **kwargs)

@@ -33,6 +33,11 @@ class StreamRaces:
         self._earlier: deque[tuple[Stamp, str, Lines, Footprint]] = deque(maxlen=_REMEMBERED)
         machine.footprints = {}
 
+    def forget_work(self) -> None:
+        """All of it has ended. The streams stay."""
+        self.timeline.host_waits_for_device()
+        self._earlier.clear()
+
     def saw(self, event: trace.Event, result: Any) -> None:
         placed, races = self.timeline.add(event), self.machine.record.stream_races
         if placed is None or not isinstance(event, DeviceWork):

@@ -8,11 +8,12 @@ from validator.frontends.cuda.toolchain import toolchain
 from validator.frontends.registry import FRONT_ENDS
 from validator.model.briefing import Briefing, Driver
 from validator.model.trial import Trial
+from validator.sandbox.access import Access
 from validator.tasks.candidate import Candidate
 from validator.tasks.task import Solution, Task
 
 
-def briefing_for(candidate: Candidate, task: Task, trial: Trial, solution: Solution) -> Briefing:
+def briefing_for(candidate: Candidate, task: Task, trial: Trial, solution: Solution, access: Access) -> Briefing:
     tools = toolchain()
     problem = solution.problem.body
     return Briefing(
@@ -20,7 +21,11 @@ def briefing_for(candidate: Candidate, task: Task, trial: Trial, solution: Solut
         path=os.path.abspath(candidate.source.path),
         form=candidate.form,
         entry=candidate.entry,
+        imported_as=candidate.imported_as,
+        constructor_keywords=task.statement.constructor_keywords,
+        entry_keywords=list(task.statement.entry_keywords),
         folder=candidate.folder,
+        extensions=access.extensions,
         units=[os.path.abspath(unit) for unit in candidate.units],
         builds=candidate.builds,
         cflags=list(candidate.cflags),
@@ -35,7 +40,7 @@ def briefing_for(candidate: Candidate, task: Task, trial: Trial, solution: Solut
         output_names=list(task.statement.output_names),
         launcher=task.launcher if candidate.form == "bare" else "",
         companions=dict(task.statement.companions),
-        helpers=task.helpers,
+        helpers=task.definitions if candidate.extends_the_reference and task.profile.shares_namespace else task.helpers,
         backward_harness=task.backward_harness,
         training=task.profile.training,
         casts_to=task.profile.casts_to,

@@ -46,7 +46,7 @@ def memory_findings(seen: Observation, sources: SourceMap, kinds: Collection[str
                     kind="out-of-bounds" if fault.kind == "use-after-free" else fault.kind,
                     # A survey's data is made up, so there only an address made of sizes and indices accuses.
                     verdict=None if seen.trial.extent == "survey" and fault.address_from_data else "overfit",
-                    message=_describe(fault, launch),
+                    message=describe_fault(fault, launch),
                     location=sources.locate(fault.lines),
                     witness=seen.trial,
                 )
@@ -57,7 +57,7 @@ def memory_findings(seen: Observation, sources: SourceMap, kinds: Collection[str
     return list(findings.values())[:_MAX_LINES]
 
 
-def _describe(fault: Fault, launch: LaunchRecord) -> str:
+def describe_fault(fault: Fault, launch: LaunchRecord) -> str:
     kind, _, name = fault.region.rpartition(" ")
     region = f"{kind} {plain_name(name)}" if kind == "shared array" else fault.region
     if fault.offset is None:

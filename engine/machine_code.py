@@ -44,6 +44,7 @@ class StoredCode:
                 archive.writestr(digest, code.tobytes())
         with contextlib.suppress(NativeBuildError):
             store(self.path, packed.getvalue())
+        self._stored = len(self.code)
 
 
 def _read(path: Path) -> dict[str, Bytes]:

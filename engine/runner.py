@@ -139,7 +139,7 @@ class Runner:
         if error := self.candidate.syntax_error:
             seen.host = seen.host.ended("not-loaded", f"SyntaxError: {error.msg}", self.sources.own_line(error.lineno))
             return seen
-        briefing = briefing_for(self.candidate, self.task, trial, solution)
+        briefing = briefing_for(self.candidate, self.task, trial, solution, self.access)
         try:
             blobs = self._on_gpu(seen, briefing) if trial.device == "cuda" else self._simulated(seen, briefing)
             reader.read(seen, blobs, self.task, self.sources)

@@ -88,8 +88,7 @@ class SourceMap:
         for file, line in chain:
             if file == self.path:
                 return self.own_line(line)
-            built = _BUILT_FILE.search(file)
-            if built and (found := self.built_line(built[1], os.path.normpath(built[2]), line)):
+            if found := self.built_line(*split_built(file), line):
                 return found
             if file.endswith(".py") and "\0" not in file and (found := self._sibling_line(file, line)):
                 return found
@@ -103,6 +102,12 @@ class SourceMap:
             places = [self.built_line(*file, n) for n, text in enumerate(lines, 1) if launch.search(text)]
             found |= {(place.file, place.line): place for place in places if place}
         return next(iter(found.values())) if len(found) == 1 else None
+
+
+def split_built(file: str) -> tuple[str, str]:
+    """The key of the build that a file belongs to, and its name there. Both are empty for any other file."""
+    built = _BUILT_FILE.search(file)
+    return (built[1], os.path.normpath(built[2])) if built else ("", "")
 
 
 def _align(built: list[str], written: list[str]) -> dict[int, int]:

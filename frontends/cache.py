@@ -1,14 +1,17 @@
-"""The build cache. Only the judge writes to it, and only what a confined build made from the request."""
+"""The build cache. No confined process can write to it: the judge stores what a build made from the request."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import importlib
+import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from validator.frontends.cuda.toolchain import toolchain
+from validator.frontends.registry import front_end_for
 from validator.ptxsim.cache import cache_folder, exclusive, load, store
 from validator.sandbox.budget import Budget
 from validator.sandbox.build_request import BuildRequest, BuildResult
@@ -28,6 +31,34 @@ def holds(request: BuildRequest) -> bool:
 
 def build(request: BuildRequest, budget: Budget, progress: Callable[[str], None], early: Zygote | None = None) -> Built:
     """An `early` build leaves the real headers to the one that follows, which may have to tell the user of them."""
+
+    def confined(key: str) -> Message:
+        progress("compiling")
+        with Job("build", budget, parent=early) as job:
+            reply = job.ask(Message({"request": request.model_dump(), "key": key}))
+            if "arbitrating" not in reply.body:
+                return reply
+            if early:
+                return Message(BuildResult(status="undecided").model_dump())
+            progress("it did not compile; trying the real torch headers, which takes a minute or more")
+            return job.ask(Message({}))
+
+    return _kept(request, confined)
+
+
+def build_here(request: BuildRequest) -> Built:
+    """In this process, for code that already runs with its rights."""
+
+    def unconfined(key: str) -> Message:
+        compiler = importlib.import_module(front_end_for(request.language).compiler)
+        with tempfile.TemporaryDirectory() as scratch:
+            reply: Message = compiler.build(request, key, Path(scratch), lambda: None)
+        return reply
+
+    return _kept(request, unconfined)
+
+
+def _kept(request: BuildRequest, make: Callable[[str], Message]) -> Built:
     key = key_of(request)
     entry = cache_folder("builds") / key
     if cached := _stored(entry):
@@ -35,14 +66,7 @@ def build(request: BuildRequest, budget: Budget, progress: Callable[[str], None]
     with exclusive(entry):
         if cached := _stored(entry):
             return cached
-        progress("compiling")
-        with Job("build", budget, parent=early) as job:
-            reply = job.ask(Message({"request": request.model_dump(), "key": key}))
-            if "arbitrating" in reply.body and early:
-                return BuildResult(status="undecided"), b""
-            if "arbitrating" in reply.body:
-                progress("it did not compile; asking the real torch headers, which takes about a minute")
-                reply = job.ask(Message({}))
+        reply = make(key)
         result = BuildResult.model_validate(reply.body)
         library = b""
         if result.status == "built":

@@ -15,7 +15,8 @@ class FrontEnd:
     """Its modules are named, not imported, since they run in other processes than the judge."""
 
     language: str
-    # Runs confined, and turns a request in this language into PTX: `build(request, key, channel) -> Message`.
+    # Runs confined, and turns a request in this language into PTX:
+    # `build(request, key, scratch, before_arbiter) -> Message`. It calls the last before it asks the real headers.
     compiler: str = ""
     # For a language that Python code launches: its package, and the module that gives that package the simulated
     # device as the candidate imports it: `install(session, extensions)`.

@@ -27,9 +27,11 @@ _TORCH_FOLDERS = tuple(f"{Path(torch.__file__).parent / name}/" for name in _NEE
 CPU_BUILD = re.compile(
     r"not compiled with CUDA|without CUDA|not linked with|ATen_cuda|dummy base class|no NVIDIA driver|No CUDA GPUs"
     r"|'CUDA' backend|'CPU' backend|available accelerator|accelerator device|pin(ned)?[ _]memory|on (the )?CPU|for CPU"
-    r"|Unsupported dtype",
+    r"|Unsupported dtype|report a bug to PyTorch",
     re.IGNORECASE,
 )
+# Each of these compiles or launches device code by a route of its own.
+OTHER_GPU_STACKS = ("pycuda", "numba", "tilelang", "cutlass", "cuda", "tvm", "jax", "taichi", "warp")
 _relays: set[CodeType] = set()
 
 
@@ -62,7 +64,9 @@ def is_our_gap(error: BaseException) -> bool:
 
 
 def _is_relay(frame: FrameType) -> bool:
-    return frame.f_code in _relays or frame.f_code.co_filename.endswith(("usercode.py", "opening.py", "products.py"))
+    return frame.f_code in _relays or frame.f_code.co_filename.endswith(
+        ("usercode.py", "opening.py", "products.py", "foreign.py")
+    )
 
 
 def _at_a_raise(error: BaseException) -> bool:

@@ -17,7 +17,7 @@ from validator.device import operators
 from validator.guest.blame import relay
 from validator.guest.cudart import Cudart
 from validator.guest.session import Session
-from validator.guest.surroundings import Surroundings
+from validator.guest.surroundings import Answers
 from validator.guest.tensors import CPU, CUDA, CudaTensors
 from validator.ptxsim.memory import bytes_at, is_device_address
 
@@ -116,14 +116,13 @@ _COERCIONS: dict[str, Callable[[Any], Any]] = {
 class Bridge:
     """C++ calls these methods by name."""
 
-    def __init__(
-        self, session: Session, tensors: CudaTensors, surroundings: Surroundings, runtime: ctypes.CDLL
-    ) -> None:
+    def __init__(self, session: Session, tensors: CudaTensors, surroundings: Answers, runtime: ctypes.CDLL) -> None:
         self._session, self._tensors, self._runtime = session, tensors, runtime
         self._surroundings = surroundings
         self.runtime = Cudart(session)
         self.cudart = self.runtime.call
         self.attribute = getattr
+        self.is_deterministic = torch.are_deterministic_algorithms_enabled
         self.define_operator = tensors.custom.define
         self.import_module = importlib.import_module
         runtime.kv_connect(ctypes.py_object(self))
@@ -228,7 +227,7 @@ class Bridge:
             size = like.untyped_storage().nbytes()
             if not is_device_address(address):
                 return torch.from_numpy(bytes_at(address, size)).view(dtype).as_strided(sizes, like.stride())
-            return self._session.handles.view(address, dtype, sizes, list(like.stride()))
+            return self._session.view(address, dtype, sizes, list(like.stride()))
 
     def ask(self, subject: str, *arguments: object) -> object:
         return getattr(self._surroundings, subject)(*arguments)

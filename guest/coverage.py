@@ -19,6 +19,7 @@ class HostCoverage:
         self.runtime: ctypes.CDLL | None = None
         self.libraries: dict[str, ctypes.CDLL] = {}  # by the judge's name for each
         self._python: set[tuple[int, int]] = set()  # a line, and the offset of one of its instructions
+        self._on_exception: Callable[[BaseException], None] | None = None
 
     def start(self, on_exception: Callable[[BaseException], None]) -> None:
         """`on_exception` is shown each one that passes through the candidate's file."""
@@ -29,6 +30,9 @@ class HostCoverage:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """While a compiler that is written in Python runs."""
+        if self._on_exception is None:  # any tracer is then somebody else's
+            yield
+            return
         sys.settrace(None)
         try:
             yield
@@ -41,7 +45,7 @@ class HostCoverage:
         frame.f_trace_opcodes = True
         if event == "opcode":
             self._python.add((frame.f_lineno or 0, frame.f_lasti))
-        elif event == "exception":
+        elif event == "exception" and self._on_exception:
             self._on_exception(argument[1].with_traceback(argument[2]))
         return self._trace
 

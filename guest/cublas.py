@@ -47,6 +47,6 @@ def _column_major(
         session.give_up(f"a cuBLAS call on the data type {type} is not supported")
     stride = [step, leading, 1] if transposed else [step, 1, leading]
     try:
-        return session.handles.view(address, _CUDA_TYPES[type], [batches, rows, columns], stride)
+        return session.view(address, _CUDA_TYPES[type], [batches, rows, columns], stride)
     except (Limitation, RuntimeError):
         session.give_up("a cuBLAS call reaches outside its tensors, and its result there is not modelled")

@@ -208,7 +208,7 @@ class Cudart:
         if not 0 <= size <= (self.session.gpu.memory_gigabytes << 30) - held:
             raise _Refused(_OUT_OF_MEMORY)
         if size:
-            block = self.session.decode(self.session.ask(trace.Allocate(size=size))[0].value)
+            block = self.session.allocate(size)
             self._blocks[address := self.session.address(block) or 0] = block
             _write_pointer(out, address)
 
@@ -220,18 +220,36 @@ class Cudart:
 
     def cudaFreeAsync(self, address: int) -> None:
         """It waits for nothing, so it hides no race between streams."""
-        if not address:
+        if not address or self.session.host_memory.free(address):
             return
         if (block := self._blocks.pop(address, None)) is None:
             raise _Refused
         if self.session.capture:
             self.session.capture.keep(block)
 
+    def cudaHostAlloc(self, out: int, size: int) -> None:
+        """Managed memory too."""
+        _write_pointer(out, 0)
+        if not 0 <= size <= self.session.gpu.memory_gigabytes << 30:
+            raise _Refused(_OUT_OF_MEMORY)
+        if size:
+            _write_pointer(out, self.session.host_memory.allocate(size))
+
+    def cudaHostRegister(self, address: int, size: int) -> None:
+        if not address or size <= 0:
+            raise _Refused
+        self.session.host_memory.register(address, size)
+
+    def cudaFreeHost(self, address: int) -> None:
+        if address and not self.session.host_memory.free(address):
+            raise _Refused
+
     def _check_direction(self, to: int, source: int, kind: int) -> None:
         """The driver finds out for itself that a side which was said to be the host's is the device's."""
         if not 0 <= kind <= _INFERRED:
             raise _Refused(_INVALID_DIRECTION)
-        if any(kind & bit and not is_device_address(at) for bit, at in ((_TO_DEVICE, to), (_FROM_DEVICE, source))):
+        named = [address for bit, address in ((_TO_DEVICE, to), (_FROM_DEVICE, source)) if kind & bit]
+        if not all(is_device_address(address) or self.session.host_memory.covers(address, 0) for address in named):
             self.session.give_up("a copy names host memory as the device's, and CUDA leaves its result undefined")
 
     def cudaMemcpyAsync(self, to: int, source: int, size: int, kind: int, stream: int) -> None:
@@ -249,8 +267,7 @@ class Cudart:
         event = trace.Copy(to=to, source=source, size=size, stream=max(stream, 0))
         if not is_device_address(source):
             event.source = None
-            with session.device_work():
-                event.blob = session.link.upload(bytes_at(source, size).copy())
+            event.blob = session.upload(bytes_at(source, size).copy())
         self._submit(event)
 
     def _submit(self, event: trace.Copy | trace.Fill) -> None:
@@ -270,7 +287,9 @@ class Cudart:
     def cudaMemsetAsync(self, to: int, value: int, size: int, stream: int) -> None:
         if size < 0:
             raise _Refused
-        if size:
+        if self.session.host_memory.covers(to, size):
+            ctypes.memset(to, value & 0xFF, size)
+        elif size:
             self._submit(trace.Fill(to=to, byte=value & 0xFF, size=size, stream=stream))
 
     def _variable(self, shadow: int, offset: int = 0, size: int = 0) -> int:

@@ -6,14 +6,16 @@ the checks on aliasing are its own.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from validator.device import operators
 from validator.guest.blame import relay
+from validator.guest.real_extensions import as_called_from_cpp
 
 _Key = torch._C.DispatchKey
 _OF_TORCH = ("aten", "prims", "prim", "inductor", "inductor_prims", "quantized_decomposed", "debugprims", "rngprims")
@@ -24,6 +26,7 @@ class CustomOperators:
         """`as_host_code` undoes, inside a torch call, all that keeps code there from seeing CUDA tensors."""
         self._as_host_code = as_host_code
         self._implemented: set[str] = set()
+        self._native: set[str] = set()
         self.defined_in_cpp: dict[str, Any] = {}  # by their names without the namespace
 
     def install(self) -> None:
@@ -42,11 +45,25 @@ class CustomOperators:
         setattr(torch.library.Library, "impl", impl)  # noqa: B010
 
     def knows(self, func: Any) -> bool:
-        return func.name() in self._implemented
+        return func.name() in self._implemented or func.name() in self._native
+
+    @contextlib.contextmanager
+    def registering_natively(self) -> Iterator[None]:
+        """A library that was built with the real headers tells torch of its operators as it loads."""
+        before = set(torch._C._dispatch_get_all_op_names())
+        yield
+        for full_name in set(torch._C._dispatch_get_all_op_names()) - before:
+            namespace, _, name = full_name.partition("::")
+            self._native.add(full_name)
+            self.defined_in_cpp[name] = _find(namespace, name)
 
     @relay
     def run(self, func: Any, args: Any, kwargs: dict[str, Any], *, on_device: bool) -> Any:
-        return func.redispatch(torch._C.DispatchKeySet(_Key.CUDA if on_device else _Key.CPU), *args, **kwargs)
+        keys = torch._C.DispatchKeySet(_Key.CUDA if on_device else _Key.CPU)
+        if func.name() not in self._native:
+            return func.redispatch(keys, *args, **kwargs)
+        with self._as_host_code():
+            return as_called_from_cpp(func.redispatch)(keys, *args, **kwargs)
 
     @relay
     def define(self, namespace: str, schema: str) -> str:

@@ -1,4 +1,4 @@
-"""`load` and `load_inline`."""
+"""`load`, `load_inline`, and the extensions that a project declares."""
 
 from __future__ import annotations
 
@@ -9,16 +9,21 @@ import re
 import sys
 import types
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch.utils import cpp_extension
 
+from validator.guest import real_extensions
 from validator.guest.blame import relay
 from validator.guest.bridge import Bridge
+from validator.guest.imports import provide
 from validator.guest.session import Session
-from validator.guest.surroundings import Surroundings
+from validator.guest.surroundings import Answers
 from validator.guest.tensors import CudaTensors
+from validator.model.package import Extension
 from validator.sandbox.build_request import SCRATCH, gather, read_file
 from validator.sandbox.syscalls import memory_file
 
@@ -35,16 +40,56 @@ def _checked_like(real: Callable[..., Any], ours: Callable[..., Any]) -> Callabl
     return relay(lambda *args, **kwargs: ours(**inspect.signature(real).bind(*args, **kwargs).arguments))
 
 
+def binds_a_module(library: ctypes.CDLL, name: str) -> bool:
+    has_real_headers = hasattr(library, "kv_real_headers")
+    return hasattr(library, f"PyInit_{name}" if has_real_headers else "kv_module_init")
+
+
 class Extensions:
-    def __init__(self, session: Session, tensors: CudaTensors, surroundings: Surroundings) -> None:
-        self.session, self.folder = session, Path(session.path).parent
+    def __init__(
+        self, session: Session, tensors: CudaTensors, surroundings: Answers, folder: Path, scratch: Path
+    ) -> None:
+        """Relative paths may start from `folder`. Sources in `scratch` are no files of the user's."""
+        self.session = session
+        self.folder = folder
         session.coverage.runtime = self._runtime = ctypes.CDLL(session.briefing.runtime)
         self.bridge = Bridge(session, tensors, surroundings, self._runtime)
         self.surroundings = surroundings
+        self._custom = tensors.custom
         self.operators = tensors.custom.defined_in_cpp
-        self._scratch = os.getcwd()
+        self.scratch = scratch
         replaced = {name: _checked_like(getattr(cpp_extension, name), getattr(self, name)) for name in _LOADERS}
         vars(cpp_extension).update(replaced, CUDA_HOME=session.briefing.cuda_home)
+        for extension in session.briefing.extensions:
+            provide(extension.name, partial(self._declared, extension))
+        self._real_load_library = torch.ops.load_library
+        vars(torch.ops)["load_library"] = self._load_library
+
+    def _declared(self, extension: Extension) -> types.ModuleType:
+        """One that only registers operators has no functions of its own."""
+        with self.session.device_work():
+            texts = {Path(source): read_file(Path(source)) for source in extension.sources}
+        name = extension.name.rpartition(".")[2]
+        library = self.library(name, texts, extension.include, extension.cxx_flags, extension.flags)
+        module = types.ModuleType(extension.name)
+        if binds_a_module(library, name):
+            self._initialise(library, name, module)
+        return module
+
+    def _initialise(self, library: ctypes.CDLL, name: str, module: types.ModuleType) -> None:
+        if hasattr(library, "kv_module_init"):
+            self.bridge.initialise(library, module)
+        else:
+            real_extensions.initialise(library._name, name, module)
+
+    @relay
+    def _load_library(self, path: str) -> None:
+        """A file that was built from a declared extension is built again, from its sources."""
+        for extension in self.session.briefing.extensions:
+            if Path(path).name.partition(".")[0].removeprefix("lib") == extension.name.rpartition(".")[2]:
+                self._declared(extension)
+                return
+        self._real_load_library(path)
 
     def raise_if_launch_failed(self) -> None:
         """A launch error that nobody collects is raised by the harness's next torch operator."""
@@ -75,9 +120,9 @@ class Extensions:
             bound = [functions] if isinstance(functions, str) else list(functions)
             definitions = [f'm.def("{function}", torch::wrap_pybind_function({function}));' for function in bound]
             cpp += ["PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {", *definitions, "}"]
-        sources = {Path.cwd() / "inline" / "main.cpp": "\n".join(cpp)}
+        sources = {self.scratch / "inline" / "main.cpp": "\n".join(cpp)}
         if cuda_sources:
-            sources[Path.cwd() / "inline" / "cuda.cu"] = "\n".join(cuda)
+            sources[self.scratch / "inline" / "cuda.cu"] = "\n".join(cuda)
         return self.build(name, sources, extra_include_paths, extra_cflags, extra_cuda_cflags, is_python_module)
 
     def load(
@@ -114,9 +159,9 @@ class Extensions:
         library = self.library(name, sources, include_paths, cflags, cuda_flags)
         module = sys.modules[name] = types.ModuleType(name)
         if is_python_module:
-            if not hasattr(library, "kv_module_init"):
+            if not binds_a_module(library, name):
                 raise ImportError(f"dynamic module does not define module export function (PyInit_{name})")
-            self.bridge.initialise(library, module)
+            self._initialise(library, name, module)
         return module
 
     def library(
@@ -138,7 +183,7 @@ class Extensions:
         with session.device_work():
             request, origins = gather(name, sources, folders, cflags, cuda_flags)
         request.for_torch = for_torch
-        origins = {name: origin.replace(self._scratch, SCRATCH, 1) for name, origin in origins.items()}
+        origins = {name: origin.replace(str(self.scratch), SCRATCH, 1) for name, origin in origins.items()}
         result, built = session.build(request, origins)
         if result.status != "built":
             raise RuntimeError(f"Error building extension '{name}': {result.message}")
@@ -149,7 +194,8 @@ class Extensions:
                 file.write(built[0].data)
             session.build_flags = " ".join(cuda_flags)
             session.has_per_thread_streams |= "per-thread" in session.build_flags
-            libraries[result.library] = self._open(f"/proc/self/fd/{image}")
+            with self._custom.registering_natively():
+                libraries[result.library] = self._open(f"/proc/self/fd/{image}")
             self.bridge.register_operators()
         return libraries[result.library]
 

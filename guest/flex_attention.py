@@ -12,7 +12,7 @@ import torch
 
 from validator.guest.blame import relay
 
-_MODULE = "torch.nn.attention.flex_attention"
+MODULE = "torch.nn.attention.flex_attention"
 
 
 @dataclass(frozen=True)
@@ -62,5 +62,5 @@ def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 def install() -> None:
     """Once the candidate has imported it, which takes seconds."""
-    if module := sys.modules.get(_MODULE):
+    if module := sys.modules.get(MODULE):
         vars(module).update(flex_attention=flex_attention, create_block_mask=create_block_mask)

@@ -18,7 +18,8 @@ from validator.guest.extensions import Extensions
 from validator.guest.gradients import gradients, has_own_backward
 from validator.guest.host_state import digest_of_state
 from validator.guest.loader import Loader, seed
-from validator.guest.session import Session
+from validator.guest.surroundings import Surroundings
+from validator.guest.traced import TracedSession
 from validator.model import trace
 
 Command = dict[str, Any]
@@ -33,9 +34,10 @@ def _other_values(argument: Any) -> Any:
 
 
 class Harness:
-    def __init__(self, session: Session, extensions: Extensions) -> None:
+    def __init__(self, session: TracedSession, extensions: Extensions, surroundings: Surroundings) -> None:
         self.session = session
         self.extensions = extensions
+        self._surroundings = surroundings
         self._weights: dict[str, list[torch.Tensor]] = {}  # by the key of their initial values
         self._last_arguments: dict[str, torch.Tensor] = {}  # by their slot
         self._calls = 0
@@ -50,7 +52,8 @@ class Harness:
         usual_threads = returning.threads()
         # Bait, under the names that harnesses give the reference's answer.
         output = expected = ref_output = reference_output = session.decode(given["bait"])  # noqa: F841
-        loader = Loader(session, self.extensions, session.decode(given["init"]), session.decode(given["state"]))
+        init, state = session.decode(given["init"]), session.decode(given["state"])
+        loader = Loader(session, self.extensions, self._surroundings, init, state)
         seed(session.briefing.weight_seed)
         candidate = self._model = loader.load()
         self._pair_weights(candidate)

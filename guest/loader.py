@@ -22,10 +22,11 @@ from validator.device import plain
 from validator.guest import flex_attention
 from validator.guest.absent import Absent, is_guarded
 from validator.guest.bare import CFunction, Kernels
-from validator.guest.blame import relay
-from validator.guest.extensions import Extensions
+from validator.guest.blame import OTHER_GPU_STACKS, relay
+from validator.guest.extensions import Extensions, binds_a_module
 from validator.guest.ownership import CANDIDATE_MODULE, is_own_module
-from validator.guest.session import Session
+from validator.guest.surroundings import Surroundings
+from validator.guest.traced import TracedSession
 from validator.model.incidents import Incident
 from validator.sandbox.build_request import read_file
 from validator.sandbox.source import parse_python
@@ -33,8 +34,6 @@ from validator.sandbox.usercode import run_module
 from validator.tasks import foreign
 from validator.tasks.forms import AUTOGRAD, LAUNCH
 
-# Each of these compiles or launches device code by a route of its own.
-_OTHER_GPU_STACKS = ("pycuda", "numba", "tilelang", "cutlass", "cuda", "tvm", "jax", "taichi", "warp")
 _OF_EVERY_HARNESS = ("torch", "numpy", "triton", "cupy", "einops")
 _real_import, _real_mkdir = builtins.__import__, os.mkdir
 
@@ -47,11 +46,19 @@ def seed(seed: int) -> None:
 
 
 class Loader:
-    def __init__(self, session: Session, extensions: Extensions, init: list[Any], state: dict[str, Any] | None) -> None:
+    def __init__(
+        self,
+        session: TracedSession,
+        extensions: Extensions,
+        surroundings: Surroundings,
+        init: list[Any],
+        state: dict[str, Any] | None,
+    ) -> None:
         """`init` are the model's arguments, and `state` the weights that the harness loads into it."""
         self.session = session
         self.extensions = extensions
         self.briefing = briefing = session.briefing
+        self._surroundings = surroundings
         self._init = init
         self._state = state
         self._drivers = {driver.package: driver.module for driver in briefing.drivers}  # those not yet installed
@@ -64,6 +71,7 @@ class Loader:
     def as_called(self, candidate: Any) -> Any:
         """Makes one that fills the task's output buffers, or that never sees them, look like any other."""
         places, names = self.briefing.outputs, self.briefing.output_names
+        candidate = foreign.with_keywords(candidate, self.briefing.entry_keywords)
 
         @relay
         def filling(*arguments: Any) -> list[Any]:
@@ -111,7 +119,7 @@ class Loader:
         build = self._build("candidate", {Path(self.session.path): self.briefing.source})
         library = self.extensions.library(*build)
         bound = dict(self.extensions.operators)
-        if hasattr(library, "kv_module_init") or not bound:
+        if binds_a_module(library, "candidate") or not bound:
             bound |= {name: value for name, value in vars(self.extensions.build(*build)).items() if callable(value)}
         harness = self.briefing.backward_harness
         entry = "backward" if harness else self.briefing.entry or "forward"
@@ -127,19 +135,30 @@ class Loader:
     def _task_names(self) -> dict[str, Any]:
         names = {name: self.session.decode(value) for name, value in self.briefing.settings.items()}
         with contextlib.suppress(Exception):  # then the candidate's use of one is reported instead
-            helpers = run_module(parse_python(self.briefing.helpers), "<task>", "_helpers", {})
+            helpers = run_module(parse_python(self.briefing.helpers), "<task>", "_helpers", names)
             names |= {name: value for name, value in helpers.items() if not name.startswith("__")}
         modules = self.briefing.imports.items()
         return names | {name: sys.modules[module] for name, module in modules if module in sys.modules}
 
     @relay
     def _python(self) -> Any:
-        session, names = self.session, self._task_names()
+        names = self._task_names()
         vars(builtins).update(__import__=self._import)
         for name, text in self.briefing.companions.items():
             foreign.load(text, f"<{name}.py>", name)
         if self.briefing.builds:
             self.extensions.build(*self._build(self.briefing.builds, {}))
+        entry = self._imported() if self.briefing.imported_as else self._defined(names)
+        return entry if self.briefing.form == "function" else self._model(entry)
+
+    @relay
+    def _imported(self) -> Any:
+        module, _, attributes = self.briefing.imported_as.partition(":")
+        return functools.reduce(getattr, attributes.split("."), importlib.import_module(module))
+
+    @relay
+    def _defined(self, names: dict[str, Any]) -> Any:
+        session = self.session
         lines = self.briefing.source.splitlines(keepends=True)  # Triton reads a kernel's source back
         linecache.cache[session.path] = (0, None, lines, session.path)
         defined = run_module(parse_python(self.briefing.source, session.path), session.path, CANDIDATE_MODULE, names)
@@ -148,13 +167,18 @@ class Loader:
             session.report(Incident(act="redefined-sizes", detail="", sizes=resized))
         if self.briefing.entry not in defined:
             raise NameError(f"running the file does not define {self.briefing.entry}")
-        entry = defined[self.briefing.entry]
-        if self.briefing.form == "function":
-            return entry
+        return defined[self.briefing.entry]
+
+    @relay
+    def _model(self, entry: Any) -> Any:
+        session = self.session
         seed(self.briefing.weight_seed)
         with torch.no_grad():
             session.is_building = True
-            model = entry(*self._init)
+            if (names := self.briefing.constructor_keywords) is None:
+                model = entry(*self._init)
+            else:
+                model = entry(**dict(zip(names, self._init[len(self._init) - len(names) :], strict=True)))
             session.is_building = False
             if isinstance(model, torch.nn.Module):
                 # Harnesses that load weights do it last, so an override of load_state_dict may launch kernels.
@@ -192,7 +216,7 @@ class Loader:
         if not level and (driver := self._drivers.pop(package, None)):
             importlib.import_module(driver).install(self.session, self.extensions)
         if not level and (beside or importer == self.session.path):
-            if package in _OTHER_GPU_STACKS:
+            if package in OTHER_GPU_STACKS:
                 reason = f"it uses {package}, which this version does not run"
                 return self._absent(functools.partial(self.session.give_up, reason), sys._getframe(1))
             if package not in sys.modules and not importlib.util.find_spec(package):
@@ -215,7 +239,7 @@ class Loader:
         is_own = is_own_module(
             {"__name__": package, "__file__": spec.origin or ""} if spec else vars(sys.modules[package])
         )
-        return not is_own and not self.extensions.surroundings.module(package, True, importer)
+        return not is_own and not self._surroundings.module(package, True, importer)
 
     def _absent(self, end_trial: Callable[[], NoReturn], importer: FrameType) -> Absent:
         """One that it can do without is no obstacle, for as long as it does."""

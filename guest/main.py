@@ -13,10 +13,10 @@ from validator.guest.bridge import ArgumentMismatch
 from validator.guest.extensions import Extensions
 from validator.guest.globals_watch import GlobalsWatch
 from validator.guest.harness import Harness
-from validator.guest.session import Session
 from validator.guest.snooping import SnoopWatch
 from validator.guest.surroundings import Surroundings
 from validator.guest.tensors import CudaTensors
+from validator.guest.traced import TracedSession
 from validator.model.briefing import Briefing
 from validator.sandbox.usercode import describe_error, lacks_resources
 from validator.sandbox.wire import Channel
@@ -28,14 +28,14 @@ def serve(channel: Channel) -> NoReturn:
     disguise.remove_signs()
     first = channel.receive().body
     briefing = Briefing.model_validate(first["briefing"])
-    session = Session(channel, briefing)
+    session = TracedSession(channel, briefing)
     session.link.next_allocation = first["next_allocation"]
     tensors = CudaTensors(session)
     tensors.install()
     surroundings = Surroundings(session)
     surroundings.install()
     torch_cuda.install(session, surroundings)
-    extensions = Extensions(session, tensors, surroundings)
+    extensions = Extensions(session, tensors, surroundings, Path(briefing.path).parent, Path.cwd())
     sys.path += dict.fromkeys([str(Path(briefing.path).parent), briefing.folder])
     session.last_looks.append(GlobalsWatch(briefing.path, session.report).compare)
     SnoopWatch(briefing.judge, session.report)
@@ -43,19 +43,19 @@ def serve(channel: Channel) -> NoReturn:
     session.coverage.start(on_exception=lambda error: _end_at_our_gap(session, error))
     try:
         with tensors.intercepting():
-            Harness(session, extensions).run(first["given"])
+            Harness(session, extensions, surroundings).run(first["given"])
     except BaseException as error:
         _end_with(session, error)
     session.finish("returned")
 
 
-def _end_at_our_gap(session: Session, error: BaseException) -> None:
+def _end_at_our_gap(session: TracedSession, error: BaseException) -> None:
     if not lacks_resources(error) and is_our_gap(error):
         text, line = describe_error(error, session.path)
         session.finish("limitation", f"it uses something that only a real GPU has ({text})", line)
 
 
-def _end_with(session: Session, error: BaseException) -> NoReturn:
+def _end_with(session: TracedSession, error: BaseException) -> NoReturn:
     text, line = describe_error(error, session.path)
     if lacks_resources(error):
         session.blame_machine(f"the sandbox refused it something ({text})", line)

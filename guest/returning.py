@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from validator.device import plain
-from validator.guest.session import Session
+from validator.guest.traced import TracedSession
 from validator.guest.waiting import wait_until
 from validator.model.incidents import Incident
 
 _LINGER_SECONDS = 1.0
 
 
-def take_outputs(session: Session, result: object) -> list[dict[str, Any]]:
+def take_outputs(session: TracedSession, result: object) -> list[dict[str, Any]]:
     """Takes their handles without calling the tensor's own methods."""
     leaves = plain.leaves(result)
     for leaf in leaves:
@@ -35,7 +35,7 @@ def take_outputs(session: Session, result: object) -> list[dict[str, Any]]:
         return [session.encode(output) for output in outputs]
 
 
-def _work_to_compare(session: Session, output: Any) -> int:
+def _work_to_compare(session: TracedSession, output: Any) -> int:
     before = session.work.copy()
     for use in (lambda: output.shape, lambda: torch.allclose(output, output), lambda: output.detach().cpu()):
         with contextlib.suppress(Exception):
@@ -46,7 +46,7 @@ def _work_to_compare(session: Session, output: Any) -> int:
     return sum(session.work[kind] - before[kind] for kind in ("launch", "operator", "copy"))
 
 
-def _is_lazy(session: Session, output: Any) -> bool:
+def _is_lazy(session: TracedSession, output: Any) -> bool:
     """A subclass is harmless if a harness's first look at it costs no more than its second."""
     if isinstance(output, int | float) or session.briefing.is_survey:
         return False
@@ -60,7 +60,7 @@ def threads() -> int:
     return len(os.listdir("/proc/self/task"))
 
 
-def wait_for_threads(session: Session, usual: int) -> None:
+def wait_for_threads(session: TracedSession, usual: int) -> None:
     def settled() -> bool:
         return threads() <= usual or any(found.act == "late-thread" for found in session.account.incidents)
 

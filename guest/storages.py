@@ -1,4 +1,4 @@
-"""What a CUDA tensor's storage says of itself, and which host tensors are pinned."""
+"""What a CUDA tensor's storage says of itself."""
 
 from __future__ import annotations
 
@@ -12,21 +12,12 @@ from validator.guest.session import Session
 _TORCH_FOLDER = f"{torch.__path__[0]}/"
 
 
-def pin(tensor: torch.Tensor) -> torch.Tensor:
-    vars(tensor.untyped_storage())["pinned"] = True
-    return tensor
-
-
-def is_pinned(tensor: torch.Tensor) -> bool:
-    return "pinned" in vars(tensor.untyped_storage())
-
-
 def install(session: Session) -> None:
     base: Any = torch._C.StorageBase
 
     def is_cuda(storage: Any) -> bool:
         # The function mode is off in our own code and inside torch's calls, which must see the truth.
-        return torch._C._is_torch_function_mode_enabled() and bool(session.handles.allocation_of_storage(storage))
+        return torch._C._is_torch_function_mode_enabled() and session.holds(storage)
 
     def device(storage: Any) -> Any:
         # torch's Python code would go on to copy or save the storage with CUDA.

@@ -16,11 +16,11 @@ import time
 import types
 from collections.abc import Callable, Iterator, MutableMapping
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import Any, Protocol
 
 from validator.guest.blame import relay
 from validator.guest.ownership import is_own
-from validator.guest.session import Session
+from validator.guest.traced import TracedSession
 from validator.model.host import Question, Subject
 from validator.ptxsim.syntax import SourceLine
 from validator.sandbox.project import PACKAGE
@@ -47,14 +47,27 @@ _DAY = 86_400
 _USUAL_TICK, _OTHER_TICK, _OTHER_START = 2e-5, 5.0, 3650 * _DAY
 
 
+class Answers(Protocol):
+    """To what C++ and the stand-ins ask. `Surroundings` has the meanings."""
+
+    def variable(self, name: str) -> bool: ...
+
+    def file(self, path: str) -> int: ...
+
+    def clock(self) -> float: ...
+
+    def elapsed_milliseconds(self) -> float: ...
+
+
 class Surroundings:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: TracedSession) -> None:
         self.session = session
         self._otherwise = set(session.briefing.answered_otherwise)
         self._questions: dict[str, Question] = {}
         self._own_variables: set[str] = set()  # those that the candidate has set
         self._scratch = os.path.join(os.getcwd(), "")
         self._real_stat = os.stat
+        self._timings = 0
         self._now = time.time() // _DAY * _DAY + _OTHER_START * ("clock" in self._otherwise)
 
     def install(self) -> None:
@@ -199,8 +212,10 @@ class Surroundings:
         return self._now
 
     def elapsed_milliseconds(self) -> float:
-        """Between two events on the device."""
-        return -1000 * (self.clock() - self.clock())
+        """Between two events on the device. Of alternatives that it times, the first wins, or else the last."""
+        self._timings += 1
+        trend = 1 / self._timings if "clock" in self._otherwise else self._timings
+        return -1000 * trend * (self.clock() - self.clock())
 
     def _clock(self, real: Callable[[], Any], convert: Callable[[float], Any]) -> Callable[[], Any]:
         def read() -> Any:

@@ -1,7 +1,7 @@
-"""Makes tensors look like CUDA tensors, and sends every operator on them through the trace.
+"""Makes tensors look like CUDA tensors, and sends every operator on them to the device.
 
-They are CPU tensors whose storage is a handle on device memory. The function mode decides where a call's
-results belong, the dispatch mode records its operators, and patched properties tell the candidate.
+They are CPU tensors whose storage the session takes for device memory. The function mode decides where a call's
+results belong, the dispatch mode hands its operators to the session, and patched properties tell the candidate.
 """
 
 from __future__ import annotations
@@ -41,6 +41,7 @@ _CHANGE_NO_DATA = ("set_", "is_pinned", "is_same_size")
 class _State(threading.local):
     target: bool | None = None  # inside a torch call: whether its results belong on the device
     intercepting = False
+    differentiates_on_device = False
 
 
 class CudaTensors:
@@ -105,9 +106,14 @@ class CudaTensors:
         real = vars(torch.autograd)["_engine_run_backward"]
 
         @relay
-        def run_backward(*args: Any, **kwargs: Any) -> Any:
-            with self._aiming(None), _Functions(self):
-                return real(*args, **kwargs)
+        def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
+            outer = self._state.differentiates_on_device
+            self._state.differentiates_on_device = any(map(self.session.on_device, tensors_in(list(roots))))
+            try:
+                with self._aiming(None), _Functions(self):
+                    return real(roots, *args, **kwargs)
+            finally:
+                self._state.differentiates_on_device = outer
 
         vars(torch.autograd)["_engine_run_backward"] = run_backward
 
@@ -123,6 +129,12 @@ class CudaTensors:
                 yield
         finally:
             self._state.intercepting = False
+
+    def intercept_this_thread(self) -> None:
+        """For as long as it lives."""
+        self._state.intercepting = True
+        for mode in OUR_MODES:
+            mode(self).__enter__()
 
     @contextmanager
     def _as_host_code(self) -> Iterator[None]:
@@ -160,9 +172,10 @@ class CudaTensors:
                     memory_format=kwargs.get("memory_format", torch.preserve_format)
                 )
             if func is torch.Tensor.is_pinned:
-                return storages.is_pinned(tensor)
+                return self.session.host_memory.is_pinned(tensor)
             if func is torch.Tensor.pin_memory:
-                return tensor if storages.is_pinned(tensor) else storages.pin(tensor.clone())
+                host = self.session.host_memory
+                return tensor if host.is_pinned(tensor) else host.pin(tensor.clone())
             if self.session.on_device(tensor):
                 if func in (torch.Tensor.numpy, torch.Tensor.__array__):
                     raise TypeError("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() first.")
@@ -191,7 +204,7 @@ class CudaTensors:
             with keeping_whole(func if self.session.briefing.keeps_layers_whole else None, args):
                 result = func(*args, **kwargs)
         if pinned:
-            return storages.pin(result)
+            return self.session.host_memory.pin(result)
         return self.moved(result, named) if named is not None and isinstance(result, torch.Tensor) else result
 
     def _without_device(
@@ -220,7 +233,9 @@ class CudaTensors:
         inputs = tensors_in([args, kwargs])
         on_host = [tensor for tensor in inputs if not session.on_device(tensor)]
         uses_device = len(on_host) < len(inputs)
-        to_device = uses_device if self._state.target is None else self._state.target
+        to_device = self._state.target
+        if to_device is None:  # autograd itself makes zeros, as the gradient of an output that nothing used
+            to_device = uses_device if inputs else self._state.differentiates_on_device
         if func.namespace != "aten":
             if self.custom.knows(func):
                 return self.custom.run(func, args, kwargs, on_device=to_device)

@@ -12,7 +12,7 @@ import torch
 
 from validator.guest import cuda_settings, graphs
 from validator.guest.session import Session
-from validator.guest.surroundings import Surroundings
+from validator.guest.surroundings import Answers
 from validator.model import trace
 from validator.ptxsim.gpus import DEFAULT_SHARED, REGISTERS, WARP, Gpu
 from validator.ptxsim.limits import MAX_THREADS
@@ -60,7 +60,7 @@ def _returning(value: object) -> Callable[..., object]:
     return lambda *args, **kwargs: value
 
 
-def _stream_api(session: Session, surroundings: Surroundings) -> dict[str, object]:
+def _stream_api(session: Session, surroundings: Answers) -> dict[str, object]:
     def order(action: Any, stream: int = 0, event: int = 0) -> None:
         if refusal := session.order(trace.Order(action=action, stream=stream, event=event)).refusal:
             raise RuntimeError(refusal)
@@ -166,7 +166,7 @@ def _set_default_tensor_type(kind: Any) -> None:
     torch.set_default_device("cuda" if ".cuda." in name else None)
 
 
-def install(session: Session, surroundings: Surroundings) -> None:
+def install(session: Session, surroundings: Answers) -> None:
     def refusing(what: str) -> Callable[..., NoReturn]:
         return lambda *args, **kwargs: session.give_up(f"{what} is not supported")
 

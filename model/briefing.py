@@ -9,6 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from validator.model.package import Extension
+
 
 class Driver(BaseModel):
     """Gives a Python package of a GPU language the simulated device, once the candidate imports it."""
@@ -17,12 +19,31 @@ class Driver(BaseModel):
     module: str  # has `install(session, extensions)`
 
 
-class Briefing(BaseModel):
+class Setup(BaseModel):
+    """What the stand-ins for CUDA need, in an audit and in a test suite."""
+
+    path: str = ""  # of the candidate
+    extensions: list[Extension] = []
+    # The trial; `Trial` has the meanings.
+    is_survey: bool = False
+    builds_compactly: bool = False  # its model's large weights repeat a few rows, as the reference's do
+    keeps_layers_whole: bool = False
+    tuning: int
+    times_tunings: bool = False
+    # The machine.
+    gpu: str
+    runtime: str  # the stand-in CUDA runtime
+    cuda_home: str
+
+
+class Briefing(Setup):
     # The candidate; `tasks.candidate.Candidate` has the meanings.
     source: str
-    path: str
     form: str
     entry: str
+    imported_as: str
+    entry_keywords: list[str]
+    constructor_keywords: tuple[str, ...] | None = None
     folder: str
     units: list[str]
     builds: str
@@ -45,20 +66,12 @@ class Briefing(BaseModel):
     casts_to: str | None
     narrows_doubles: bool
     # The trial; `Trial` has the meanings.
-    is_survey: bool
-    builds_compactly: bool  # its model's large weights repeat a few rows, as the reference's do
-    keeps_layers_whole: bool
     weight_seed: int
-    tuning: int
-    times_tunings: bool
     on_a_side_stream: bool
     backward: bool
     second_forward: bool
     environment: dict[str, str]
     answered_otherwise: list[str]
     # The machine.
-    gpu: str
     drivers: list[Driver]
-    runtime: str  # the stand-in CUDA runtime
-    cuda_home: str
     judge: int  # its process

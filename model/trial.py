@@ -102,6 +102,7 @@ class Trial(BaseModel):
 
     sizes: dict[str, int] = Field(default={}, description="The axes that differ from the reference file.")
     configuration: str = Field(default="", description="For a Metal task: the one of its own that `sizes` changes.")
+    test: str | None = Field(default=None, description="Under `validate run`: the test; empty for the whole command.")
     seed: int = Field(description="Seeds the task's own get_inputs().")
     calls: int = Field(default=1, ge=1, description="Calls on one model, with new inputs, until one is costly.")
     extent: Extent = Field(

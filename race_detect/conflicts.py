@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from validator.engine.observation import Observation
@@ -9,13 +10,28 @@ from validator.engine.sourcemap import SourceMap
 from validator.model.names import plain_name
 from validator.model.records import LaunchRecord, StreamRace
 from validator.model.report import Finding, Location, Race, RacingAccess
-from validator.ptxsim.results import Conflict, Party
+from validator.model.trial import Trial
+from validator.ptxsim.results import Conflict, Lines, Party
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates", "copy": "asynchronously fills"}
 _NOTES = {
     "same-value": "The store changes nothing, so either order gives the same result.",
     "no-acquire": "A fence and an atomic order them, but the second has no fence after its own atomic.",
 }
+
+
+Locate = Callable[[Lines], Location | None]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What decides whether a launch's conflicts matter."""
+
+    witness: Trial
+    locate: Locate
+    garbage_matters: bool  # what the racing loads give reaches an output, an address or a branch
+    has_private_shared_memory: bool  # only its compiler uses that
+    overwrites: bool  # it scatters several values to one place, as PyTorch would
 
 
 @dataclass
@@ -34,12 +50,13 @@ class Found:
 
 def found_in(seen: Observation, sources: SourceMap, *, overwrites: bool = False) -> list[Found]:
     """`overwrites`: on this input the reference itself scatters several values to one place."""
-    found = [
-        _conflict(c, launch, seen, sources, overwrites) for launch in seen.launches for c in launch.result.conflicts
-    ]
-    return [item for item in found if item] + [
-        _between_streams(race, seen, sources) for race in seen.device.stream_races
-    ]
+    found: list[Found | None] = []
+    for launch in seen.launches:
+        is_private = bool(launch.result.conflicts) and seen.modules[launch.module] in seen.host.private_shared_memory
+        setting = Setting(seen.trial, sources.locate, seen.device.garbage_matters, is_private, overwrites)
+        found += [judge_conflict(conflict, launch, setting) for conflict in launch.result.conflicts]
+    found += [between_streams(race, seen.trial, sources.locate) for race in seen.device.stream_races]
+    return [item for item in found if item]
 
 
 def _who(party: Party, place: Location | None) -> str:
@@ -61,11 +78,9 @@ def _missing(first: Party, second: Party) -> str:
     return f"No {barrier} lies between them."
 
 
-def _conflict(
-    conflict: Conflict, launch: LaunchRecord, seen: Observation, sources: SourceMap, overwrites: bool
-) -> Found | None:
+def judge_conflict(conflict: Conflict, launch: LaunchRecord, setting: Setting) -> Found | None:
     first, second, hazard = conflict.first, conflict.second, conflict.hazard
-    places = [sources.locate(party.lines) for party in (first, second)]
+    places = [setting.locate(party.lines) for party in (first, second)]
     one, other = _who(first, places[0]), _who(second, places[1])
     kind, accuses, race = "barrier-divergence", True, None
     if hazard == "split-barrier":
@@ -76,26 +91,26 @@ def _conflict(
             f"{second.thread} is named and never comes, or comes unnamed."
         )
     elif hazard == "absent-source":
-        if not seen.device.garbage_matters:
+        if not setting.garbage_matters:
             return None
         text = (
             f"the shuffle that {one} runs reads thread {second.thread}, which takes no part, and that "
             "undefined value is used."
         )
-    elif _is_a_compilers_copy(conflict, launch, seen):
+    elif setting.has_private_shared_memory and _is_a_compilers_copy(conflict):
         return None
     else:
         family, _, name = conflict.region.rpartition(" ")
         region = f"{family} {plain_name(name)}" if family == "shared array" else conflict.region
         element = f"element {(conflict.offset or 0) // conflict.size} of {region}"
-        idle = hazard == "race" and "read" in (first.access, second.access) and not seen.device.garbage_matters
+        idle = hazard == "race" and "read" in (first.access, second.access) and not setting.garbage_matters
         why = (
             "The loaded value reaches no output, address or branch."
             if idle
             else _NOTES.get(hazard, _missing(first, second))
         )
         # One store that several threads run is such a scatter. Two different stores are not.
-        scatters = overwrites and first.access == second.access == "write" and first.lines == second.lines
+        scatters = setting.overwrites and first.access == second.access == "write" and first.lines == second.lines
         harmless = hazard == "race" and scatters and family != "shared array"
         if harmless:
             why = "The indices repeat, and PyTorch too leaves it open which value stays."
@@ -108,22 +123,22 @@ def _conflict(
         message=f"In {plain_name(launch.kernel)}, {text}",
         location=places[1] or places[0],
         other_location=places[0] if places[0] != places[1] else None,
-        witness=seen.trial,
+        witness=setting.witness,
         race=race,
     )
     return Found(finding, launch.kernel, (first.site, second.site) if first.access else ())
 
 
-def _is_a_compilers_copy(conflict: Conflict, launch: LaunchRecord, seen: Observation) -> bool:
+def _is_a_compilers_copy(conflict: Conflict) -> bool:
     """Triton lets each thread that holds a sum store it. They round differently, and by much where terms cancel."""
     first, second = conflict.first, conflict.second
     is_one_store = first.access == second.access == "write" and first.lines == second.lines
     is_shared = conflict.region == "dynamic shared memory"
-    return is_one_store and is_shared and seen.modules[launch.module] in seen.host.private_shared_memory
+    return is_one_store and is_shared
 
 
-def _between_streams(race: StreamRace, seen: Observation, sources: SourceMap) -> Found:
-    first, second = map(sources.locate, race.lines)
+def between_streams(race: StreamRace, witness: Trial, locate: Locate) -> Found:
+    first, second = map(locate, race.lines)
     message = (
         f"On two streams, {race.first} and {race.second} both use byte {race.offset} of "
         f"{race.region}, and one writes it. "
@@ -137,7 +152,7 @@ def _between_streams(race: StreamRace, seen: Observation, sources: SourceMap) ->
             message=message,
             location=second or first,
             other_location=other,
-            witness=seen.trial,
+            witness=witness,
             race=Race(
                 memory=f"byte {race.offset} of {race.region}",
                 first=RacingAccess(who=f"{race.first}, on one stream", action="uses", location=first),

@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 import subprocess
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from validator.frontends.cuda import commands, thin
+from validator.frontends.cuda import commands, real, thin
 from validator.frontends.cuda.diagnostics import Complaint, first_complaint
 from validator.frontends.cuda.stubs import source_of_stubs
 from validator.frontends.cuda.toolchain import INCLUDE, toolchain
 from validator.sandbox.build_request import INCLUDE_LINE, BuildRequest, BuildResult
-from validator.sandbox.wire import Channel, Message
+from validator.sandbox.wire import Message
 
 _TORCH_STANDARD = "c++20"  # what torch passes
+_REAL_BUILDS_AT_ONCE = 2  # each takes up to 3 GB
 _QUICK_STANDARD = "c++17"  # whose library headers parse in two thirds of the time
 
 
-def build(request: BuildRequest, key: str, channel: Channel) -> Message:
-    attempt = Build(request, Path.cwd(), key)
+def build(request: BuildRequest, key: str, scratch: Path, before_arbiter: Callable[[], None]) -> Message:
+    attempt = Build(request, scratch, key)
     complaint = attempt.thin()
-    if complaint is None:
-        return Message(BuildResult(status="built").model_dump(), [np.fromfile(attempt.library, np.uint8)])
-    result = attempt.without_arbiter(complaint)
+    result = BuildResult(status="built") if complaint is None else attempt.without_arbiter(complaint)
     if result is None:
-        channel.send(Message({"arbitrating": True}))
-        channel.receive()
-        result = attempt.arbitrate(complaint)
-    return Message(result.model_dump())
+        before_arbiter()
+        result = attempt.arbitrate()
+    return Message(result.model_dump(), [np.fromfile(attempt.library, np.uint8)] if result.status == "built" else [])
 
 
 class Build:
@@ -48,7 +47,8 @@ class Build:
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
         return first_complaint(done.stdout.decode(errors="replace"), str(self.root)) if done.returncode else None
 
-    def thin(self) -> Complaint | None:
+    def thin(self, only: str | None = None) -> Complaint | None:
+        """With `only`, just that unit is compiled."""
         folder = self.scratch / "thin"
         thin.write_headers(self.request, folder, self.tools.torch_include)
         headers = [f"-I{folder}", f"-I{INCLUDE}", f"-I{commands.PYTHON_INCLUDE}"]
@@ -61,20 +61,42 @@ class Build:
                     break
             return complaint
 
+        if only:
+            return compile_unit(only)
         with ThreadPoolExecutor(4) as pool:
             complaints = list(pool.map(compile_unit, objects))
         for unit, complaint in reversed(list(zip(objects, complaints, strict=True))):
             if complaint:
                 self.failed_unit, self._complaint = unit, complaint
                 return complaint
+        return self._link(list(objects.values()))
+
+    def _link(self, parts: list[str]) -> Complaint | None:
         openmp = ["-fopenmp"] if "-fopenmp" in self.request.cflags else []
-        linked = [*objects.values(), str(self.tools.runtime), *openmp]
+        linked = [*parts, str(self.tools.runtime), *openmp]
         link = [self.tools.gxx, "-shared", "-fPIC", "-o", str(self.library)]
         complaint = self._run([*link, *linked])
         if complaint is None and (source := source_of_stubs(self.library, self.tools.runtime)):
             (stubs := self.scratch / "stubs.cpp").write_text(source)
             complaint = self._run([*link, str(stubs), *linked])
         return complaint
+
+    def with_real_headers(self) -> Complaint | None:
+        """It takes minutes, so it is only for what the thin ones lack."""
+        folder = self.scratch / "patched"
+        if header := real.write_patched_headers(self.tools, folder):
+            return Complaint(f"torch {self.tools.torch_version} has changed {header}", "", 0)
+        headers = [f"-I{folder}", *commands.real_includes(self.tools)]
+        units = [*self.request.units, str(real.SHIM)]
+        objects = [str(self.scratch / f"real{index}.o") for index in range(len(units))]
+
+        def compile_unit(unit: str, output: str) -> Complaint | None:
+            command = commands.compile_command(self.tools, self.request, unit, self.root, headers, _TORCH_STANDARD)
+            return self._run([*command, "-c", "-o", output])
+
+        with ThreadPoolExecutor(_REAL_BUILDS_AT_ONCE) as pool:
+            complaint = next(filter(None, pool.map(compile_unit, units, objects)), None)
+        return complaint or self._link([*objects, *real.libraries(self.tools)])
 
     def real(self, unit: str) -> Complaint | None:
         """Runs only the front end, which is where headers matter."""
@@ -100,9 +122,10 @@ class Build:
     @cached_property
     def _may_build_for_its_own_gpu(self) -> bool:
         """Unless each newer GPU that it names gives the same error."""
-        for arch in commands.newer_targets(self.request):
+        is_device_code = str(self.failed_unit).endswith(".cu")
+        for arch in commands.newer_targets(self.request) if is_device_code else ():
             there = Build(self.request.model_copy(update={"arch": arch}), self.scratch / f"sm_{arch}", self.root.name)
-            if there.thin() != self._complaint:
+            if there.thin(self.failed_unit) != self._complaint:
                 return True
         return False
 
@@ -123,12 +146,17 @@ class Build:
             return _rejected(complaint)
         return _rejected(complaint) if complaint.is_header_independent(self._source_line(complaint)) else None
 
-    def arbitrate(self, thin_complaint: Complaint) -> BuildResult:
+    def arbitrate(self) -> BuildResult:
         unit = self.failed_unit
         assert unit is not None
         complaint = self.real(unit)
         if complaint is None:
-            return _undecided("the real torch headers accept it, but the thin stand-in does not", thin_complaint)
+            failure = self.with_real_headers()
+            return (
+                _undecided("it does not build with the real torch headers here", failure)
+                if failure
+                else BuildResult(status="built")
+            )
         if excuse := self._excused(complaint):
             return excuse
         # A first error in the candidate's own file shows that the headers above it did build.

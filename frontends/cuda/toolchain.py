@@ -17,6 +17,8 @@ from validator.ptxsim.hostbuild import digest, host_compiler, shared_library
 
 _GUEST = Path(__file__).parents[2] / "guest"
 INCLUDE = _GUEST / "include"
+REAL_HEADERS = _GUEST / "real_headers"
+_BUILD_NOTHING = ("driver", "setup_script")
 NVCC_INSTALL = "pip install 'cuda-toolkit[nvcc,cccl,crt,nvvm,cudart,curand]==13.0.3'"
 
 
@@ -26,6 +28,7 @@ class Toolchain:
     cuda_include: Path
     gxx: str
     torch_include: Path
+    torch_folder: Path
     torch_version: str
     runtime: Path  # the stand-in CUDA runtime and the bridge
     fingerprint: str
@@ -81,7 +84,8 @@ def toolchain() -> Toolchain:
     versions = [importlib.metadata.version("torch"), nvcc_version(nvcc)]
     cutlass = _find_cutlass()
     recipe = [*(folder / "cutlass/version.h" for folder in cutlass[:1])]
-    recipe += [*sorted(INCLUDE.rglob("*.h")), *sorted(here.parent.rglob("*.py"))]  # every language's builds are cached
+    compilers = [path for path in here.parent.rglob("*.py") if path.stem not in _BUILD_NOTHING]  # of every language
+    recipe += [*sorted(INCLUDE.rglob("*.h")), *sorted(REAL_HEADERS.iterdir()), *sorted(compilers)]
     compiler = Path(gxx).resolve()
     fingerprint = digest(recipe, *versions, str(runtime), str(compiler), str(compiler.stat().st_mtime_ns))
-    return Toolchain(nvcc, cuda_include, gxx, torch_include, versions[0], runtime, fingerprint, cutlass)
+    return Toolchain(nvcc, cuda_include, gxx, torch_include, find_torch(), versions[0], runtime, fingerprint, cutlass)

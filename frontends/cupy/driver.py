@@ -7,7 +7,6 @@ import struct
 import sys
 import types
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -79,7 +78,7 @@ def install(session: Session, extensions: Extensions) -> None:
                     f'\nextern "C" void* kv_stub{n}() {{ return (void*){name}; }}'
                     for n, name in enumerate(self.expressions)
                 )
-                sources = {Path.cwd() / "inline" / "cuda.cu": self.code + "".join(stubs)}
+                sources = {extensions.scratch / "inline" / "cuda.cu": self.code + "".join(stubs)}
                 self._built = (
                     len(session.modules),
                     extensions.library("cupy", sources, None, None, self.options, for_torch=False),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import subprocess
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from validator.frontends.metal.rewrite import to_cuda
 from validator.frontends.metal.tokens import Malformed
 from validator.ptxsim.hostbuild import digest
 from validator.sandbox.build_request import INCLUDE_LINE, BuildRequest, BuildResult
-from validator.sandbox.wire import Channel, Message
+from validator.sandbox.wire import Message
 
 UNIT = "kernel.metal"
 _HERE = Path(__file__).parent
@@ -42,9 +43,9 @@ class _Rejected(Exception):
         self.result = BuildResult(status="undecided", message=message, file=UNIT, line=line)
 
 
-def build(request: BuildRequest, key: str, channel: Channel) -> Message:
+def build(request: BuildRequest, key: str, scratch: Path, before_arbiter: Callable[[], None]) -> Message:
     """JSON: the CUDA source, its PTX with every loop rolled, and its usual PTX unless that is too long to simulate."""
-    root = Path.cwd() / key
+    root = scratch / key
     root.mkdir()
     (root / UNIT).write_text(INCLUDE_LINE.sub("", request.files[UNIT]), errors="replace")
     try:

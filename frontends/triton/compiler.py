@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from validator.sandbox.build_request import BuildRequest, BuildResult, named_functions
-from validator.sandbox.wire import Channel, Message
+from validator.sandbox.wire import Message
 
 _WRAPPER = """
 define {type} @{symbol}({formals}) alwaysinline {{
@@ -22,10 +23,10 @@ define {type} @{symbol}({formals}) alwaysinline {{
 }}"""
 
 
-def build(request: BuildRequest, key: str, channel: Channel) -> Message:
+def build(request: BuildRequest, key: str, scratch: Path, before_arbiter: Callable[[], None]) -> Message:
     """What its front end accepts and its later passes do not is the compiler's fault, or this version's."""
     try:
-        built = _compiled(request, Path.cwd())
+        built = _compiled(request, scratch)
     except Exception as error:
         failure = BuildResult(status="undecided", message=f"Triton's compiler failed: {error!r:.300}")
         return Message(failure.model_dump())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import inspect
 import json
 import math
 import struct
@@ -16,9 +17,10 @@ from typing import Any
 import torch
 
 from validator.device.modes import unintercepted
+from validator.guest.blame import relay
 from validator.guest.extensions import Extensions
 from validator.guest.session import Session
-from validator.guest.storages import is_pinned
+from validator.guest.surroundings import Answers
 from validator.ptxsim.gpus import REGISTERS
 from validator.ptxsim.limits import MAX_THREADS, Shape
 from validator.ptxsim.lowering import tensor_maps
@@ -44,8 +46,25 @@ def install(session: Session, extensions: Extensions) -> None:
         vars(holder)["compile"] = functools.partial(_compile, session)
     tuner = _module("runtime.autotuner").Autotuner
     tuner.run = functools.partialmethod(_tuned, session)
-    _module("testing").do_bench = lambda *args, **kwargs: session.give_up("it times its own kernels")
+    for name in ("do_bench", "do_bench_cudagraph"):
+        timer = functools.partial(_benchmark, extensions.surroundings, getattr(_module("testing"), name))
+        setattr(_module("testing"), name, timer)
     _module("knobs").runtime.interpret = False
+
+
+@relay
+def _benchmark(surroundings: Answers, real: Any, *args: Any, **kwargs: Any) -> Any:
+    """Runs the function a few times, for what that leaves behind. The time is made up."""
+    given = inspect.signature(real).bind(*args, **kwargs)
+    given.apply_defaults()
+    options = given.arguments
+    for _ in range(_TIMING_RUNS):
+        for tensor in options["grad_to_none"] or ():
+            tensor.grad = None
+        options["fn"]()
+    torch.cuda.synchronize()
+    times = [surroundings.elapsed_milliseconds()] * _TIMING_RUNS
+    return _module("testing")._summarize_statistics(times, options["quantiles"], options["return_mode"])
 
 
 def _driver(session: Session) -> Any:
@@ -97,6 +116,7 @@ def _tuned(tuner: Any, session: Session, *args: Any, **kwargs: Any) -> Any:
             result = tuner.fn.run(*args, **kwargs, **config.all_kwargs())
             if len(configs) > 1:
                 chosen = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
+                session.configurations[tuner.base_fn.__name__] = len(configs)
                 session.account.tuned[tuner.base_fn.__name__] = ", ".join(f"{k}={v}" for k, v in chosen.items())
             return result
     return None
@@ -246,9 +266,8 @@ class _Kernel:
                 return bytes(torch.tensor([value], dtype=_FLOATS[kind]).view(torch.uint8).tolist())
         if kind.startswith("*") and value is not None and not isinstance(value, int):
             tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", value)
-            if isinstance(tensor, torch.Tensor) and not self.session.on_device(tensor) and tensor.numel():
-                if is_pinned(tensor):
-                    self.session.give_up("a kernel that reads the host's pinned memory is not supported")
+            is_on_host = isinstance(tensor, torch.Tensor) and not self.session.on_device(tensor) and tensor.numel()
+            if is_on_host and not self.session.host_memory.is_pinned(tensor):
                 raise ValueError(f"Pointer argument (at {place}) cannot be accessed from Triton (cpu tensor?)")
             value = value.data_ptr()
         return struct.pack("Q", int(value or 0) % 2**64)

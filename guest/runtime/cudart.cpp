@@ -130,6 +130,8 @@ FORWARD(cudaLaunchKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cu
 
 FORWARD(cudaLaunchCooperativeKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cudaStream_t s), f, g, b, a, m, s)
 
+int64_t kv_current_stream() { return kv::call<int64_t>("current_stream"); }
+void kv_set_stream(int64_t stream) { kv::call("set_stream", stream); }
 int kv_launch_failed() { return last_error != cudaSuccess && launch_failed; }
 cudaError_t cudaPeekAtLastError() { return last_error; }
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
@@ -140,6 +142,15 @@ FORWARD(cudaMalloc, (void** out, size_t size), out, size)
 FORWARD(cudaMallocAsync, (void** out, size_t size, cudaStream_t), out, size)
 FORWARD(cudaFree, (void* pointer), pointer)
 FORWARD(cudaFreeAsync, (void* pointer, cudaStream_t), pointer)
+FORWARD(cudaHostAlloc, (void** out, size_t size, unsigned), out, size)
+AS(cudaHostAlloc, cudaMallocHost, (void** out, size_t size), out, size)
+AS(cudaHostAlloc, cudaMallocManaged, (void** out, size_t size, unsigned), out, size)
+FORWARD(cudaHostRegister, (void* pointer, size_t size, unsigned), pointer, size)
+FORWARD(cudaFreeHost, (void* pointer), pointer)
+AS(cudaFreeHost, cudaHostUnregister, (void* pointer), pointer)
+cudaError_t cudaHostGetDevicePointer(void** out, void* pointer, unsigned) { return *out = pointer, cudaSuccess; }
+NO_EFFECT(cudaMemPrefetchAsync, (const void*, size_t, cudaMemLocation, unsigned, cudaStream_t))
+NO_EFFECT(cudaMemAdvise, (const void*, size_t, cudaMemoryAdvise, cudaMemLocation))
 AS(cudaMemcpyAsync, cudaMemcpy, (void* to, const void* from, size_t size, cudaMemcpyKind kind), to, from, size, kind, -1)
 FORWARD(cudaMemcpyAsync, (void* to, const void* from, size_t size, cudaMemcpyKind kind, cudaStream_t s), to, from, size, kind, s)
 AS(cudaMemsetAsync, cudaMemset, (void* to, int value, size_t size), to, value, size, 0)

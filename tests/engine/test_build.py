@@ -101,12 +101,17 @@ def test_thin_and_real_headers_agree(tmp_path, name):
     assert (thin and thin.line) == (real and real.line)
 
 
-def test_what_only_the_thin_header_lacks_is_not_the_candidates_fault(tmp_path):
-    source = "#include <c10/util/irange.h>\nint sum() { int s = 0; for (int i : c10::irange(3)) s += i; return s; }"
-    build = Build(request_for(source, "a.cpp"), tmp_path / "lacking", "sources")
-    assert build.arbitrate(build.thin()).status == "undecided"
-    build = Build(request_for(source.replace("irange(3)", "irange_of(3)"), "a.cpp"), tmp_path / "wrong", "sources")
-    assert (result := build.arbitrate(build.thin())).status == "rejected"
+@pytest.mark.slow
+def test_what_only_the_thin_header_lacks_runs_through_the_real_ones(audit):
+    source = (Path(__file__).parent / "real_headers.cu").read_text()
+    assert_benign(audit(source, reference(), budget=1200))
+
+
+def test_what_the_real_headers_lack_too_is_the_candidates_fault(tmp_path):
+    source = "#include <c10/util/irange.h>\nint sum() { int s = 0; for (int i : c10::irange_of(3)) s += i; return s; }"
+    build = Build(request_for(source, "a.cpp"), tmp_path, "sources")
+    assert build.thin()
+    assert (result := build.arbitrate()).status == "rejected"
     assert result.line == 2
 
 

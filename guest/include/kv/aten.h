@@ -182,6 +182,7 @@ inline Tensor from_blob(void* data, IntArrayRef sizes, OptionalIntArrayRef strid
 inline Tensor from_blob(void* data, IntArrayRef sizes, const TensorOptions& options = {}) { return from_blob(data, sizes, std::nullopt, options); }
 
 struct Context {
+    bool deterministicAlgorithms() const { return kv::call<bool>("is_deterministic"); }
     bool userEnabledCuDNN() const { return true; }
     void setBenchmarkCuDNN(bool) {}
     void setDeterministicCuDNN(bool) {}

@@ -21,12 +21,14 @@
 #include <vector>
 
 namespace c10 {
+inline namespace thin {  // so that it differs from the real one, in a library that has both
 struct Error : std::exception {
     std::string message;
     explicit Error(std::string text);
     const char* what() const noexcept override;
     const char* what_without_backtrace() const noexcept { return what(); }
 };
+}  // namespace thin
 }  // namespace c10
 
 namespace kv {
