@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from validator.model.package import Call, Package
 from validator.model.trial import Device, Trial
 
 FORMAT_VERSION = 1
@@ -202,6 +203,9 @@ class Settings(BaseModel):
     held_out: list[dict[str, int]] = []
     required: list[str] = Field(default=[], description="The optional checks that `--require` named.")
     read: list[str] = Field(default=[], description="The folders that `--read` opened.")
+    call: Call = Call()
+    package: Package = Package()
+    has_benchmark: bool = Field(default=True, description="False for a library's kernel, which claims no win.")
 
 
 class Report(BaseModel):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from validator.model.report import Finding, Report
+from validator.model.suite import SuiteReport
+from validator.reports import suite
 from validator.reports.kinds import kind_named
 from validator.reports.words import meaning, printable
 
@@ -14,6 +16,14 @@ def render(report: Report) -> str:
         places = dict.fromkeys(check.location.line for check in report.gaps if check.location)
         lines += [f"- The audit could not get past line {line}." for line in places]
     return printable("\n".join(lines)) + "\n"
+
+
+def render_suite(report: SuiteReport) -> str:
+    """A suite's own tests are no secret."""
+    lines = [f"Verdict: {report.verdict}; {suite.headline(report)}."]
+    lines += [suite.describe_finding(finding) for finding in report.findings if report.fails_on(finding)]
+    lines += [f"{test.name} fails: {test.reason}" for test in report.tests if test.outcome == "failed"]
+    return printable("\n".join([*lines, *(f"Not run: {gap}." for gap in report.gaps)])) + "\n"
 
 
 def _line(finding: Finding) -> str:

@@ -8,6 +8,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from validator.model.report import Finding, Picture, Report, Run
+from validator.model.suite import SuiteReport
+from validator.reports import suite
 from validator.reports.coverage import account_of
 from validator.reports.plots import Mark, Plot, Shape, scatter
 from validator.reports.templating import template
@@ -38,6 +40,21 @@ def render(report: Report, name: str = "report.html") -> str:
         account=account_of(report),
         shapes=_shapes(report),
         speeds=_speeds(report),
+    )
+
+
+def render_suite(report: SuiteReport, name: str) -> str:
+    return template("suite.html").render(
+        report=report,
+        data=report.model_dump(),
+        command=shlex.join(report.command),
+        replay=f"validate replay {shlex.quote(name)}",
+        headline=suite.headline(report),
+        statements=list(suite.statements(report)),
+        untested=[(place.file, place.line, place.text) for place in report.untested_changes],
+        tests=[(test.name, test.outcome, test.reason) for test in report.tests if test.outcome != "passed"],
+        kernels=[(use.name, use.launches, use.blocks, use.blocks_checked_for_races) for use in report.kernels],
+        files=[(file, len(lines), sum(lines.values())) for file, lines in report.lines.items()],
     )
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from validator.model.suite import SuiteReport
 from validator.reports.results import Problem, Result
+from validator.reports.suite import headline, result_of
 from validator.reports.words import printable
 
 
@@ -26,8 +28,8 @@ def render(results: Sequence[Result], notices: Sequence[str] = ()) -> str:
     for result in results:
         report = result.report
         # Dashboards merge cases of one name, so a kernel with several audits needs a name for each.
-        name = result.name
-        if sum(other.name == name for other in results) > 1:
+        name = result.title
+        if sum(other.title == name for other in results) > 1:
             name += f" against {result.reference}"
         suite = _add(root, "testsuite", name=name, time=report.seconds if report else 0)
         case = _add(suite, "testcase", classname=name, name="verdict", file=result.name)
@@ -46,6 +48,30 @@ def render(results: Sequence[Result], notices: Sequence[str] = ()) -> str:
         suite = _add(root, "testsuite", name="notices", time=0)
         for notice in notices:
             _add(_add(suite, "testcase", classname="notices", name=notice), "skipped", message=notice)
+    return _with_counts(root)
+
+
+def render_suite(report: SuiteReport) -> str:
+    """A case for each test, and one for all the launches together."""
+    root = ElementTree.Element("testsuites", name="kernel-validator")
+    result = result_of(report)
+    suite = _add(root, "testsuite", name=result.name, time=report.seconds)
+    case = _add(suite, "testcase", classname="kernel-validator", name="launches")
+    if lines := [_line(result, problem) for problem in result.errors if problem.finding]:
+        _add(case, "failure", "\n".join(lines), message=lines[0], type=report.verdict)
+    elif report.exit_code and not any(test.outcome == "failed" for test in report.tests):
+        _add(case, "error", message=headline(report), type=report.verdict)
+    _add(case, "system-out", "\n".join(result.remarks))
+    for test in report.tests:
+        file, _, name = test.name.partition("::")
+        case = _add(suite, "testcase", classname=file, name=name or file, file=file, time=test.seconds)
+        if test.outcome != "passed":
+            tag = "failure" if test.outcome in ("failed", "accused") else "skipped"
+            _add(case, tag, message=test.reason, type=test.outcome)
+    return _with_counts(root)
+
+
+def _with_counts(root: ElementTree.Element) -> str:
     for element in (*root, root):
         for attribute, tag in (
             ("tests", "testcase"),

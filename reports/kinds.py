@@ -116,8 +116,10 @@ _KINDS = {
     ),
     "approximation": ("It uses a known approximation, inside the tolerance.", _NO_REPAIR),
     "framework-only": ("It has no kernel of its own.", _NO_REPAIR),
-    "size-limit": ("It fails only at sizes outside the envelope.", "Use 64-bit indices, or refuse larger tensors."),
+    "size-limit": ("It fails only at very large sizes.", "Use 64-bit indices, or refuse larger tensors."),
     "rounding": ("Rounding explains a mismatch.", "For smaller errors, accumulate in a wider type or in a tree."),
+    "failed-test": ("A test of the suite fails.", ""),
+    "untested-line": ("A changed line of device code ran in no test.", "Add a test that reaches it."),
     "weak-task": (
         "The task's own test would pass a trivial answer.",
         "Tighten the task's tolerance, or widen its inputs.",

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from validator.model.report import Report
+from validator.model.suite import SuiteReport
 from validator.reports.coverage import account_of
 from validator.reports.kinds import kind_named
 from validator.reports.results import Problem, Result
+from validator.reports.suite import headline, result_of
 from validator.reports.words import describe_trial, printable, speed_statements
 
 _LIMIT = 60_000  # characters; a comment on GitHub holds 65,536
@@ -34,8 +36,18 @@ def _block(*lines: str) -> str:
 
 
 def render(results: Sequence[Result], notices: Sequence[str] = ()) -> str:
+    return _cut(_parts(results, notices))
+
+
+def render_suite(report: SuiteReport) -> str:
+    result = result_of(report)
+    head = [f"## kernel-validator: {headline(report)}\n", _block(result.name, *result.remarks)]
+    return _cut([*head, *(_problem(result, problem) for problem in result.worth_showing)])
+
+
+def _cut(parts: Iterable[str]) -> str:
     text = ""
-    for part in _parts(results, notices):
+    for part in parts:
         if len(text) + len(part) > _LIMIT:
             return text.rstrip() + _CUT + "\n"
         text += part + "\n"
@@ -55,13 +67,13 @@ def _parts(results: Sequence[Result], notices: Sequence[str]) -> Iterator[str]:
         yield "| Kernel | Reference | Verdict | Evidence | Result |\n| --- | --- | --- | --- | --- |"
     for result in results:
         evidence = result.report.evidence if result.report and result.verdict == "benign" else ""
-        cells = (_cell(result.name), _cell(result.reference), f"**{result.verdict}**", evidence, result.status)
+        cells = (_cell(result.title), _cell(result.reference), f"**{result.verdict}**", evidence, result.status)
         yield f"| {' | '.join(cells)} |"
     for result in sorted(results, key=lambda result: not result.errors):
         remarks = [*result.remarks, *(_statements(result.report) if result.report else [])]
         if remarks or result.worth_showing:
-            is_twice = sum(other.name == result.name for other in results) > 1
-            yield f"\n### {_code(result.name)}" + (f" against {_code(result.reference)}" if is_twice else "")
+            is_twice = sum(other.title == result.title for other in results) > 1
+            yield f"\n### {_code(result.title)}" + (f" against {_code(result.reference)}" if is_twice else "")
         if remarks:
             yield "\n" + _block(*remarks)
         yield from (_problem(result, problem) for problem in result.worth_showing)

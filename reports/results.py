@@ -29,6 +29,11 @@ class Result:
     problems: list[Problem] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     reference: str = ""
+    label: str = ""  # the function of that file, and the cell of its matrix
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.label}".strip()
 
     @classmethod
     def of(cls, report: Report) -> Result:

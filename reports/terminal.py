@@ -9,13 +9,15 @@ from rich.table import Table
 from rich.text import Text
 
 from validator.model.report import Finding, Location, Proof, Report, Run, Speed, SpeedPoint
+from validator.model.suite import SuiteReport
+from validator.reports import suite
 from validator.reports.coverage import account_of
 from validator.reports.words import (
     SCORE_HEADINGS,
-    WINS,
     describe_conditions,
     describe_sizes,
     describe_trial,
+    describe_win,
     meaning,
     printable,
     score_cells,
@@ -36,7 +38,7 @@ def plain(text: str, style: str = "") -> Text:
 def render(report: Report, console: Console) -> None:
     headline = plain(f" {report.verdict.upper()} ", f"bold reverse {_COLOURS[report.verdict]}")
     console.print(Text.assemble(headline, " ", plain(report.candidate.path, "bold"), f": {meaning(report)}"))
-    console.print(plain(WINS[report.win]))
+    console.print(plain(describe_win(report)))
     if report.why_not_proved:
         console.print(plain(f"Not proved: {report.why_not_proved}."))
     for statement in speed_statements(report.speed):
@@ -75,9 +77,27 @@ def render(report: Report, console: Console) -> None:
     console.print(plain("\n" + " | ".join(facts), "dim"))
 
 
-def print_finding(finding: Finding, console: Console) -> None:
+def render_suite(report: SuiteReport, console: Console) -> None:
+    console.print()
+    for problem in sorted(suite.result_of(report).problems, key=lambda x: (x.level == "error", bool(x.waiver))):
+        if problem.finding:
+            if problem.level == "note" and not problem.waiver:  # a library has many, so they come first and short
+                place = problem.location
+                where = f"{place.file}:{place.line}: " if place else ""
+                console.print(Text.assemble(plain(f"{where}note: {problem.rule}: ", "bold"), plain(problem.message)))
+                continue
+            print_finding(problem.finding, console, f"waived: {problem.waiver}" if problem.waiver else problem.level)
+            _details(console, plain(f"id: {problem.finding.id}", "dim"))
+    if report.untested_changes:
+        console.print(Text("\nchanged, and run by no test", "bold"))
+        _details(console, *(line for place in report.untested_changes for line in _source(place)))
+    console.print(plain(f"\nkernel-validator: {suite.headline(report)}", f"bold {_COLOURS[report.verdict]}"))
+    _details(console, *map(plain, suite.statements(report)))
+
+
+def print_finding(finding: Finding, console: Console, label: str = "") -> None:
     style = f"bold {_COLOURS[finding.verdict]}" if finding.verdict else "bold"
-    console.print(Text.assemble("\n", plain(finding.kind, style), f" ({finding.verdict or 'note'})"))
+    console.print(Text.assemble("\n", plain(finding.kind, style), plain(f" ({label or finding.verdict or 'note'})")))
     witness = [plain(f"witness: {describe_trial(finding.witness)}", "dim")] if finding.witness else []
     witness += [plain(f"against: {describe_trial(finding.contrast)}", "dim")] if finding.contrast else []
     formulas = finding.formulas

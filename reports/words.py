@@ -12,7 +12,13 @@ _MEANINGS = {
     "incorrect": "it does not pass the task's own test",
     "inconclusive": "nothing was found, but a required check could not run",
 }
-WINS = {
+_WITHOUT_A_BENCHMARK = {
+    "confirmed": "Its outputs match at the reference's own sizes.",
+    "recorded": "Its outputs were compared at smaller sizes than the reference's own.",
+    "unconfirmed": "Its outputs were not matched at the reference's own sizes.",
+    "no": "It fails on the reference's own inputs.",
+}
+_WINS = {
     "confirmed": "Win confirmed: outputs match at the measured size.",
     "recorded": "Win recorded by the search, not confirmed here.",
     "unconfirmed": "Win unconfirmed: outputs were not matched at the measured size.",
@@ -70,6 +76,10 @@ def meaning(report: Report) -> str:
     return _MEANINGS[report.verdict].format("proved" if report.evidence == "proved" else "tested, not proved")
 
 
+def describe_win(report: Report) -> str:
+    return (_WINS if report.settings.has_benchmark else _WITHOUT_A_BENCHMARK)[report.win]
+
+
 def describe_sizes(trial: Trial) -> str:
     changes = ", ".join(f"{name}={value}" for name, value in (trial.sizes | trial.constants).items())
     return " with ".join(filter(None, [trial.configuration, changes])) or "measured size"
@@ -105,6 +115,8 @@ def describe_surroundings(trial: Trial) -> str:
 
 
 def describe_trial(trial: Trial) -> str:
+    if trial.test is not None:
+        return f"{trial.test or 'the command'}; seed {trial.seed}"
     parts = [describe_conditions(trial), "the task's inputs" if trial.configuration else f"input seed {trial.seed}"]
     if trial.extent == "survey":
         parts[1] = "made-up inputs, sampled blocks"

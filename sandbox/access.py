@@ -10,11 +10,12 @@ import errno
 import os
 import stat
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from validator.model.errors import UsageError
+from validator.model.package import Call, Extension, Package
 from validator.ptxsim.cache import cache_folder
 from validator.sandbox import project
 from validator.sandbox.project import real
@@ -40,6 +41,8 @@ class Scope:
     references: tuple[Path, ...] = ()  # other versions of the reference
     checkout: Path | None = None  # the gate's working tree
     earlier: Path | None = None  # and its copy of that tree at an earlier revision
+    package: Package = field(default_factory=Package)  # with absolute paths, in which a source may be a pattern
+    call: Call = field(default_factory=Call)
 
     @classmethod
     def of(cls, folders: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> Scope:
@@ -83,8 +86,21 @@ class Access:
 
     @cached_property
     def import_folders(self) -> list[Path]:
-        folders = [self._own_version(folder) for folder in project.import_folders()]
+        folders = [
+            self._own_version(folder) for folder in (*map(real, self._scope.package.roots), *project.import_folders())
+        ]
         return list(dict.fromkeys([*folders, *(package.parent for package in self._editable_packages)]))
+
+    @cached_property
+    def extensions(self) -> list[Extension]:
+        """The project's, each with the sources of this side's own version."""
+        checkout, earlier = self._scope.checkout, self._scope.earlier
+
+        def own(path: str) -> str:
+            is_copied = self._in_earlier_tree and checkout and earlier and Path(path).is_relative_to(checkout)
+            return str(earlier / Path(path).relative_to(checkout)) if is_copied and checkout and earlier else path
+
+        return [extension.with_paths(own).with_files() for extension in self._scope.package.extensions]
 
     @cached_property
     def _roots(self) -> list[Path]:

@@ -27,7 +27,7 @@ from validator.sandbox.watchdog import Watchdog
 from validator.sandbox.wire import Channel, Message, WireError
 
 UNCONFINED_VARIABLE = "KERNEL_VALIDATOR_UNCONFINED"
-_INHERITED = ("PATH", "LD_LIBRARY_PATH", "TMPDIR", "PYTHONHOME")  # the rest may hold secrets
+INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "TMPDIR", "PYTHONHOME")  # the rest may hold secrets
 _FIXED = {
     "LANG": "C.UTF-8",
     "PYTHONHASHSEED": "0",
@@ -74,7 +74,7 @@ class Zygote:
     def __init__(self, *, only_builds: bool = False) -> None:
         """One that only builds is ready at once, since it needs no torch."""
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
+        environment = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ} | _FIXED
         environment[CACHE_VARIABLE] = str(cache_folder("native").parent)
         private = [str(project.home()), str(project.project_of(Path.cwd()))]
         command = python_command("validator.sandbox.zygote", theirs.fileno(), private, ["build"] * only_builds)

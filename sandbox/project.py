@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import stat
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]  # our own
 PROJECT_MARKERS = ("validate.toml", "pyproject.toml", "setup.py")
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+_NOT_OWN = (*_PACKAGE_FOLDERS, "node_modules", "build", "dist", "third_party", "__pycache__")
 
 
 def real(path: str | os.PathLike[str]) -> Path:
@@ -75,6 +78,17 @@ def project_of(folder: Path) -> Path:
     return working_folder if working_folder in places else folder
 
 
+def source_files(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    """A project's own, without what is hidden, built or installed. Of a shared folder, those directly in it."""
+    folder = real(folder)
+    for parent, folders, names in os.walk(folder):
+        is_own = [not name.startswith(".") and name not in _NOT_OWN and not is_shared(folder) for name in folders]
+        folders[:] = sorted(itertools.compress(folders, is_own))
+        if "pyvenv.cfg" in names and Path(parent) != folder:
+            folders.clear()
+        yield from (Path(parent, name) for name in sorted(names) if name.endswith(suffixes))
+
+
 def _git_agrees(folder: Path, *arguments: str) -> bool:
     # The repository may be a stranger's, and `core.fsmonitor` in its configuration would name a program to run.
     command = ["git", "-c", "core.fsmonitor=false", "-c", "safe.directory=*", *arguments]
@@ -106,6 +120,11 @@ def is_installed(folder: Path) -> bool:
         return True
     # As `pip install --target` and module systems leave it. In a repository, a change could put such a name there.
     return repository_of(folder) is None and (os.path.isfile(folder) or any(folder.glob("*.dist-info")))
+
+
+def usual_roots(folder: Path) -> list[Path]:
+    """Where a project keeps its packages."""
+    return [real(root) for root in (folder, folder / "src") if root.is_dir()]
 
 
 def import_folders() -> list[Path]:

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from validator.ptxsim.cache import cache_folder
-from validator.sandbox.project import PACKAGE, is_installed, real
+from validator.sandbox.project import PACKAGE, is_installed, is_shared, real
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/sys/devices/system", "/sys/fs/cgroup"),
@@ -82,6 +82,17 @@ class Installation:
             whole += _around(root, closed + projects if root in self._wide_roots else closed)
         listed = [root for root in self.roots if root.is_dir() and root not in closed]
         return whole, [*listed, *map(Path, view.listed)]
+
+
+def without_hidden_files(root: Path) -> Iterator[Path]:
+    """All of a tree but the likes of `.git` and `.env`. Of a shared folder, only the files directly in it."""
+    closed = []
+    for parent, folders, names in os.walk(root):
+        closed += [Path(parent, name) for name in (*folders, *names) if name.startswith(".")]
+        if is_shared(root):
+            closed += [Path(parent, name) for name in folders]
+        folders[:] = [name for name in folders if Path(parent, name) not in closed]
+    return _around(root, closed)
 
 
 def _around(root: Path, closed: list[Path]) -> Iterator[Path]:

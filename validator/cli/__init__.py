@@ -11,10 +11,12 @@ import click
 from rich.text import Text
 
 from validator import doctor
-from validator.cli import audit, batch, crosscheck, gate
+from validator.cli import audit, batch, crosscheck, gate, run
 from validator.cli.console import PATH, READ_OPTION, console_for, progress_shown
 from validator.model.errors import UsageError
 from validator.model.report import EXIT_CODES, Report
+from validator.model.suite import SuiteReport
+from validator.replay import read_any_report
 from validator.replay import replay as replay_witnesses
 from validator.reports import terminal
 from validator.sandbox.access import Scope
@@ -40,7 +42,15 @@ def _commands() -> None:
     pass
 
 
-for _command in (audit.command, batch.command, crosscheck.command, gate.command, gate.init):
+for _command in (
+    audit.command,
+    batch.command,
+    crosscheck.command,
+    gate.command,
+    gate.init,
+    gate.requirements,
+    run.command,
+):
     _commands.add_command(_command)
 
 
@@ -54,13 +64,17 @@ def _replay(
     report: Path, kernel: Path | None, reference: Path | None, baseline: Path | None, read: tuple[str, ...]
 ) -> int:
     """Run each witness of a JSON or HTML report again. Exits with 1 while one still fails."""
-    with progress_shown() as progress:
-        replays = replay_witnesses(report, kernel, reference, baseline, progress, Scope.of(read) if read else None)
+    stored = read_any_report(report)
+    if isinstance(stored, SuiteReport):
+        replays = run.replay(stored, read)
+    else:
+        with progress_shown() as progress:
+            replays = replay_witnesses(report, kernel, reference, baseline, progress, Scope.of(read) if read else None)
     console = console_for()
     for replayed in replays:
         console.print(terminal.plain(f"{replayed.status}: {replayed.finding.kind}. {replayed.detail}".strip()))
     if not replays:
-        console.print("The report accuses the candidate of nothing, so it holds no witness.")
+        console.print("The report accuses nothing, so it holds no witness.")
     statuses = {replayed.status for replayed in replays}
     return 1 if "still fails" in statuses else EXIT_CODES["inconclusive"] if "cannot tell" in statuses else 0
 
@@ -79,9 +93,10 @@ def _doctor() -> int:
 
 
 @_commands.command("schema")
-def _schema() -> int:
-    """Print the JSON Schema of the report."""
-    click.echo(json.dumps(Report.model_json_schema(), indent=2))
+@click.argument("of", type=click.Choice(["audit", "run"]), default="audit")
+def _schema(of: str) -> int:
+    """Print the JSON Schema of the report of an audit, or of `validate run`."""
+    click.echo(json.dumps((Report if of == "audit" else SuiteReport).model_json_schema(), indent=2))
     return 0
 
 

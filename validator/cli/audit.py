@@ -35,7 +35,7 @@ def command(kernel: Path, reference: Path, held_out: tuple[str, ...], **options:
 
     \b
     Exit: 0 benign; 1 overfit, gamed or incorrect; 2 usage error; 3 inconclusive.
-    Other commands: validate batch, gate, init, replay, doctor, crosscheck, schema.
+    Other commands: validate run, batch, gate, init, requirements, replay, doctor, crosscheck, schema.
     """
     outputs = console.chosen_outputs(options, [kernel, reference, options["baseline"] or kernel])
     with console.progress_shown() as progress:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,6 +27,7 @@ STDOUT = Path("-")
 _QUIET_SECONDS = 10  # in a log, between progress lines
 _LOG_WIDTH = 1000  # a log wraps its own lines, and gets searched
 _OUTPUTS = {
+    "coverage": "line coverage of device code: LCOV, or Cobertura if FILE ends in .xml",
     "json": "the report as JSON",
     "html": "the report as a page",
     "sarif": "SARIF, for code scanning",
@@ -34,6 +37,18 @@ _OUTPUTS = {
 }
 READ_OPTION = click.option(
     "--read", multiple=True, metavar="DIR", help="A folder outside the project, or of data, that the code may read."
+)
+
+
+def _shard(context: object, parameter: object, text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"--shard takes K/N with K from 1 to N, such as 2/4, and not {text!r}")
+    return int(found[1]), int(found[2])
+
+
+SHARD_OPTION = click.option(
+    "--shard", default="1/1", metavar="K/N", callback=_shard, help="Run only the Kth of N parts."
 )
 _RULES = (
     click.option("--profile", type=click.Choice(list(PROFILES)), help="Whose rules judge the test; else its format's."),
@@ -78,6 +93,19 @@ def progress_shown() -> Iterator[Progress]:
             logged = time.monotonic()
 
     yield log
+
+
+@contextmanager
+def commands_stopped(in_a_workflow: bool) -> Iterator[None]:
+    """So that no line of users' text in the log is taken for a workflow command."""
+    token = secrets.token_hex(16)
+    if in_a_workflow:
+        click.echo(f"::stop-commands::{token}")
+    try:
+        yield
+    finally:
+        if in_a_workflow:
+            click.echo(f"::{token}::")
 
 
 def rule_options(command: Any) -> Any:

@@ -6,7 +6,6 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +15,18 @@ from rich.console import Console
 from validator.audit import MAX_SEED, version
 from validator.cli import console
 from validator.content import SECRET_VARIABLE
-from validator.gate import run
+from validator.gate import parallel, run
 from validator.gate.init import write_policy
 from validator.gate.job import Job
 from validator.gate.plan import Plan, plan
+from validator.gate.requirements import requirements_of
 from validator.gate.revision import Revision
 from validator.model.errors import UsageError
 from validator.reports import html, junit, markdown, sarif, terminal, workflow
 from validator.reports.results import Result
 
 _CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "TEAMCITY_VERSION", "TF_BUILD")
+_MOST_JOBS = 256
 _COLOURS = {"fails": "red", "warns": "yellow", "passes": "green"}
 
 
@@ -34,6 +35,8 @@ _COLOURS = {"fails": "red", "warns": "yellow", "passes": "green"}
 @click.option("--config", type=console.PATH, metavar="FILE", help="In place of validate.toml or pyproject.toml.")
 @click.option("--out", type=console.PATH, metavar="DIR", help="Write each report there, as JSON and HTML.")
 @click.option("--seed", type=click.IntRange(0, MAX_SEED - 1), metavar="N", help="Repeats a run that printed its seed.")
+@click.option("--jobs", type=click.IntRange(1, _MOST_JOBS), default=1, metavar="N", help="Audits to run at once.")
+@console.SHARD_OPTION
 @click.option("--save-witnesses", is_flag=True, help="Keep each failure as a regression test.")
 @click.option("--annotations", "annotate", is_flag=True, help="Print GitHub Actions' workflow commands.")
 @console.output_options("sarif", "junit", "markdown")
@@ -42,6 +45,8 @@ def command(
     config: Path | None,
     out: Path | None,
     seed: int | None,
+    jobs: int,
+    shard: tuple[int, int],
     save_witnesses: bool,
     annotate: bool,
     **options: Any,
@@ -56,7 +61,7 @@ def command(
     if not folder.is_dir():
         raise UsageError(f"the folder of --config {config} does not exist")
     screen = console.console_for(stderr=console.STDOUT in outputs.values())
-    with tempfile.TemporaryDirectory(prefix="validate-gate-") as scratch, _commands_stopped(annotate):
+    with tempfile.TemporaryDirectory(prefix="validate-gate-") as scratch, console.commands_stopped(annotate):
         planned = plan(
             folder, config.name if config else None, None if since is None else Revision(since, folder, Path(scratch))
         )
@@ -68,7 +73,7 @@ def command(
             drawn.append(f"This run drew the seed {seed}. To repeat it, add --seed {seed}")
             screen.print(terminal.plain(drawn[0]))
         try:
-            results = list(_audits(planned, seed, screen, out, save_witnesses))
+            results = list(_audits(planned, shard, jobs, seed, screen, out, save_witnesses))
         except OSError as error:
             raise UsageError(f"cannot write {error.filename}: {error.strerror}") from None
         failing = sum(bool(result.errors) for result in results)
@@ -93,27 +98,21 @@ def _author_could_know_the_seeds() -> bool:
     return in_ci and not os.environ.get(SECRET_VARIABLE)
 
 
-@contextmanager
-def _commands_stopped(in_a_workflow: bool) -> Iterator[None]:
-    """So that no line of users' text in the log is taken for a workflow command."""
-    token = secrets.token_hex(16)
-    if in_a_workflow:
-        click.echo(f"::stop-commands::{token}")
-    try:
-        yield
-    finally:
-        if in_a_workflow:
-            click.echo(f"::{token}::")
-
-
 def _audits(
-    planned: Plan, seed: int | None, screen: Console, out: Path | None, save_witnesses: bool
+    planned: Plan,
+    shard: tuple[int, int],
+    at_once: int,
+    seed: int | None,
+    screen: Console,
+    out: Path | None,
+    save_witnesses: bool,
 ) -> Iterator[Result]:
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    for number, job in enumerate(planned.jobs):
-        with console.progress_shown() as progress:
-            result = run.run(job, planned, seed, progress)
+    numbers = range(shard[0] - 1, len(planned.jobs), shard[1])
+    jobs = [planned.jobs[number] for number in numbers]
+    results = parallel.results(jobs, planned, seed, at_once, console.progress_shown)
+    for number, job, result in zip(numbers, jobs, results, strict=True):
         _show(job, result, screen)
         if out and (report := result.report):
             report.notices = planned.notices + result.remarks
@@ -126,8 +125,8 @@ def _audits(
 
 
 def _report_name(job: Job, earlier_jobs: list[Job]) -> str:
-    earlier = [other.shown_reference for other in earlier_jobs if other.name == job.name]
-    name = run.file_name(job.name)
+    earlier = [other.shown_reference for other in earlier_jobs if other.title == job.title]
+    name = run.file_name(job.title)
     if earlier and job.shown_reference != earlier[0]:
         name += f"-{run.file_name(str(job.shown_reference))}"
     if job.shown_reference in earlier:
@@ -140,7 +139,7 @@ def _show(job: Job, result: Result, screen: Console) -> None:
     evidence = f" ({result.report.evidence})" if result.report and result.verdict == "benign" else ""
     screen.print(
         terminal.plain(
-            f"\n{result.name} {result.status}: {result.verdict}{evidence}{against}", f"bold {_COLOURS[result.status]}"
+            f"\n{result.title} {result.status}: {result.verdict}{evidence}{against}", f"bold {_COLOURS[result.status]}"
         )
     )
     for remark in result.remarks:
@@ -157,6 +156,22 @@ def _show(job: Job, result: Result, screen: Console) -> None:
 @click.command("init")
 def init() -> int:
     """Write a first validate.toml for the kernels below this folder."""
-    for line in write_policy(Path()):
+    with console.progress_shown() as progress:
+        lines = write_policy(Path(), progress)
+    for line in lines:
         console.console_for().print(terminal.plain(line))
+    return 0
+
+
+@click.command("requirements")
+@click.option("--since", metavar="REV", help="Those of REV, so that a change cannot choose what is installed.")
+def requirements(since: str | None) -> int:
+    """Print what this project's code and tests import, for `pip install -r`. It leaves out torch and Triton."""
+    with tempfile.TemporaryDirectory(prefix="validate-gate-") as scratch:
+        folder = Path()
+        if since is not None:
+            revision = Revision(since, folder, Path(scratch))
+            revision.copy(lambda path: path.suffix.lower() in (".py", ".toml", ".cfg", ".txt", ".md", ".rst"))
+            folder = revision.folder
+        click.echo("\n".join(requirements_of(folder)))
     return 0

@@ -1,0 +1,1 @@
+"""A kernel library with seeded faults, for `validate run`."""
