@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from validator.sandbox.source import SourceFile, parse_python
-from validator.tasks.forms import top_level_names
+from validator.tasks.forms import MODEL, top_level_names
 
 _CPP_COMMENT = re.compile(r"(?:^|(?<=[;{}]))[ \t]*//.*", re.MULTILINE)  # not Python's floor division
 
@@ -62,6 +62,7 @@ class Candidate:
     outputs: tuple[int, ...] = ()  # the arguments that it fills, where the task does not say
     returns: bool = False  # it takes none of the task's output buffers, and returns its results
     profile: str = ""  # of the harness that its layout shows
+    imported_as: str = ""  # such as `pkg.mod:fn`, for one that is part of a package
     unsupported: str = ""
     signature: Signature | None = None
 
@@ -115,6 +116,13 @@ class Candidate:
                 node.id for statement in reached for node in ast.walk(statement) if isinstance(node, ast.Name)
             } - _locals(reached)
         return _CPP_COMMENT.sub("", "\n".join(map(ast.unparse, live)).replace("\\n", "\n"))
+
+    @cached_property
+    def extends_the_reference(self) -> bool:
+        """Whether it is a `ModelNew(Model)` whose base only the reference defines."""
+        classes = parse_python(self.source.text).body if self.form == "module" and not self.syntax_error else []
+        bases = (base for node in classes if isinstance(node, ast.ClassDef) for base in node.bases)
+        return MODEL in map(ast.unparse, bases) and MODEL not in self.own_globals
 
     @cached_property
     def own_globals(self) -> set[str]:

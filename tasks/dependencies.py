@@ -45,7 +45,9 @@ def files_of_candidate(candidate: Candidate, access: Access) -> list[Path]:
     if candidate.is_packed:
         return [candidate.path]
     root = Path(candidate.root or candidate.source.path.parent)
-    found = named_by([candidate.source.path, *candidate.units], [root], access)
+    built = [Path(source) for extension in access.extensions for source in extension.sources]
+    headers = [Path(folder) for extension in access.extensions for folder in extension.include]
+    found = named_by([candidate.source.path, *candidate.units, *built], [root, *headers], access)
     return [path for path in found if path.suffix.lower() in SOURCE_SUFFIXES]
 
 

@@ -63,6 +63,29 @@ def positional(function: Callable[..., Any], given: Mapping[str, object]) -> lis
     return list(bound.args)
 
 
+def with_keywords(function: Callable[..., Any], keywords: Sequence[str]) -> Callable[..., Any]:
+    """A function that takes all by place, and passes the last arguments on under these names."""
+
+    def call(*arguments: Any) -> Any:
+        split = len(arguments) - len(keywords)
+        return function(*arguments[:split], **dict(zip(keywords, arguments[split:], strict=True)))
+
+    vars(call).update(keywords=keywords, inner=function)
+    return call if keywords else function
+
+
+def place_of(function: Any, name: str, count: int) -> int | None:
+    """Of a named argument, among the `count` that a function or a module is given."""
+    function = function.forward if isinstance(function, torch.nn.Module) else function
+    keywords = list(getattr(function, "keywords", ()))
+    if name in keywords:
+        return count - len(keywords) + keywords.index(name)
+    formals = [
+        formal for formal in inspect.signature(getattr(function, "inner", function)).parameters if formal != "self"
+    ]
+    return formals.index(name) if name in formals[:count] else None
+
+
 def zeros_for(function: Callable[..., Any], inputs: Sequence[Any]) -> list[torch.Tensor]:
     """A buffer for each of a function's results."""
     try:

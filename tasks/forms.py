@@ -13,6 +13,7 @@ from validator.sandbox.source import SourceFile, parse_python
 MODEL, AUTOGRAD, LAUNCH = "Model", "AutogradFunction", "launch"
 SWAPPED = "Are the arguments swapped? The order is: validate KERNEL --reference REF.py"
 _HELPER_MODULES, _BUILTINS = ("collections", "itertools", "typing"), frozenset(dir(builtins))
+_MAKE_INPUTS = ("get_inputs", "get_init_inputs")
 _FUNCTION_NAMES = ("reference", "ref", "forward", "module_fn", "forward_fn", "ref_kernel", "run")
 
 
@@ -84,6 +85,13 @@ def plain_helpers(tree: ast.Module, entry: str) -> str:
         if plain and not any(name == entry or name.startswith("get_") for name in names):
             kept.append(statement)
             known |= {name.partition(".")[0] for name in names}
+    return "\n".join(map(ast.unparse, kept))
+
+
+def definitions(tree: ast.Module) -> str:
+    """The source of its imports, classes and functions, but for those that make the inputs."""
+    kinds = ast.Import | ast.ImportFrom | ast.ClassDef | ast.FunctionDef
+    kept = (node for node in tree.body if isinstance(node, kinds) and getattr(node, "name", "") not in _MAKE_INPUTS)
     return "\n".join(map(ast.unparse, kept))
 
 

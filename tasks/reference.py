@@ -37,6 +37,7 @@ from validator.tasks.choices.guide import Guide, latitude_of
 from validator.tasks.choices.mode import Choices
 from validator.tasks.cost import CostCounter
 from validator.tasks.cuda_on_host import CudaOnHost
+from validator.tasks.foreign import place_of
 from validator.tasks.forms import MODEL
 from validator.tasks.gelu import OtherGelu
 from validator.tasks.integers import Uses, enlarge
@@ -47,6 +48,7 @@ from validator.tasks.parcel import Parcel
 from validator.tasks.recorder import Recorder
 from validator.tasks.results import Result
 from validator.tasks.small_values import DirectReads, NoOutline, SmallValues
+from validator.tasks.task import tensors_in
 from validator.tasks.values import Drawer
 
 
@@ -381,6 +383,7 @@ class _Reference:
                 named = whole.outputs(result)
                 for blob, changed in self.parcel.changed_since_packed().items():
                     self.changed[blob] = changed or self.changed.get(blob, False)
+                self.changed |= dict.fromkeys(self.overwritten(function, call), True)
             differentiated = list(named.values())
             if self.trial.buffers:
                 named |= whole.buffers(self.keys)
@@ -396,6 +399,14 @@ class _Reference:
         self.answer.body["outputs"].append([plain.encode_tensor(output, blobs) for output in outputs])
         self.answer.body["names"].append(names)
         return result
+
+    def overwritten(self, function: Any, call: dict[str, Any]) -> Iterator[int]:
+        """The blobs of the arguments that the user lets the kernel overwrite."""
+        for given in self.request["overwrites"]:
+            place = given if isinstance(given, int) else place_of(function, given, len(call["args"]))
+            if place is None or not 0 <= place < len(call["args"]):
+                raise ValueError(f"`overwrites` names {given!r}, and the reference has no such argument")
+            yield from (tensor["blob"] for tensor in tensors_in(call["args"][place]) if "blob" in tensor)
 
     def observer(self, counter: CostCounter) -> contextlib.AbstractContextManager[object]:
         precision = self.request["precision"]

@@ -24,4 +24,7 @@ class Statement:
     pinned: frozenset[str] = frozenset()  # axes that the harness never varies
     companions: Mapping[str, str] = field(default_factory=dict)  # the source of modules that a candidate may import
     files: tuple[Path, ...] = ()  # the other files that it was read from
+    constructor_keywords: tuple[str, ...] | None = None  # if a candidate takes only the last of the model's arguments
+    entry_keywords: tuple[str, ...] = ()  # the names under which a candidate takes the last inputs
+    casts_to: str = ""  # the type of every floating-point input and weight, whatever the profile says
     root: Path | None = None  # the folder that the reference may read, if not its own

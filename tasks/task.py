@@ -28,7 +28,7 @@ from validator.tasks.axes import find_axes, find_constants
 from validator.tasks.candidate import Signature
 from validator.tasks.declared import read_declarations
 from validator.tasks.dependencies import access_of_task
-from validator.tasks.forms import backward_harness, launcher, parse_reference, plain_helpers
+from validator.tasks.forms import backward_harness, definitions, launcher, parse_reference, plain_helpers
 from validator.tasks.latitude import Guidance, Latitude
 from validator.tasks.statement import Statement
 
@@ -145,6 +145,7 @@ class Task:
         self.declared = read_declarations(tree, str(source.path), self.axes)
         self.backward_harness = backward_harness(tree) if binds_backward else None
         self.helpers, self.launcher = plain_helpers(tree, self.entry), launcher(tree)
+        self.definitions = definitions(tree)
         self.effort = 0.0  # spent on it and on its candidate so far
         self.refusals: dict[frozenset[tuple[str, float]], str] = {}  # the type of what the reference raised there
         self.functional = False
@@ -313,6 +314,7 @@ class Task:
             "compares_arguments": not (self.statement.entry or self.statement.outputs),
             "signature": self.signature and asdict(self.signature),
             "casts_to": self.profile.casts_to,
+            "overwrites": self.scope.call.overwrites,
             "may_be_narrow": trial.extent != "survey" and (self.measured.narrow or self.measured.outputs is None),
             "guidance": guidance and guidance.encoded(blobs),
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import os
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -17,6 +18,7 @@ from validator.engine.sourcemap import SourceMap
 from validator.finding_ids import sources_of, with_ids
 from validator.hardware.client import UNTRIED
 from validator.model.errors import UsageError
+from validator.model.package import Package
 from validator.model.profiles import DEFAULT_PROFILE, KERNEL_AGENT
 from validator.model.report import Coverage, Report, Settings, Source
 from validator.model.trial import Device
@@ -24,9 +26,11 @@ from validator.pipeline import OPTIONAL_CHECKS
 from validator.ptxsim import cache
 from validator.sandbox.access import Access, Scope
 from validator.sandbox.jobs import zygote
-from validator.sandbox.project import real
+from validator.sandbox.project import import_folders, real, usual_roots
 from validator.tasks.dependencies import digest, files_of_candidate, files_of_task
+from validator.tasks.formats import library
 from validator.tasks.metal.suite import files_of_suite, is_metal
+from validator.tasks.names import is_dotted
 from validator.tasks.task import Task
 from validator.verdict import Results, conclude, ranked, verdict
 
@@ -86,6 +90,8 @@ def validate(
     arch = prepare.arch_for(arch, "sim" if is_metal(kernel) else device)
     progress = progress or _silent
     scope = read if isinstance(read, Scope) else Scope.of(read)
+    if is_dotted(kernel) or is_dotted(reference):
+        kernel, reference, scope = _by_name(str(kernel), str(reference), scope)
     if is_metal(kernel):
         if (profile, atol, rtol, device) != (None, None, None, "sim"):
             raise UsageError(
@@ -147,6 +153,9 @@ def validate(
             held_out=[dict(sizes) for sizes in held_out],
             required=require,
             read=list(map(str, scope.folders)),
+            call=scope.call,
+            package=scope.package.with_paths(os.path.relpath),
+            has_benchmark=not scope.call.entry,
         ),
         device=audited.device,
         listings={name: "\n".join(lines) for name, lines in sources.listings.items() if name in listed},
@@ -158,6 +167,14 @@ def validate(
     if report.gaps:
         report.machine_fault = audited.machine_fault
     return report
+
+
+def _by_name(kernel: str, reference: str, scope: Scope) -> tuple[Path, Path, Scope]:
+    """In the working folder, its `src`, and the user's own folders on Python's path."""
+    roots = [*usual_roots(Path()), *import_folders()]
+    kernel_file, reference_file, call = library.locate(kernel, reference, roots)
+    named = replace(scope, call=call, package=Package(roots=list(map(str, roots))))
+    return Path(os.path.relpath(kernel_file)), Path(os.path.relpath(reference_file)), named
 
 
 def _silent(message: str) -> None:

@@ -50,11 +50,12 @@ def content_of(kernel: Path, reference: Path, scope: Scope = NO_SCOPE) -> Conten
         candidate_files = [read_source(kernel, "candidate").path, *(record.files if record else [])]
         task_files = files_of_suite(reference)
     else:
-        statement = read_task(reference)
-        candidate = read_candidate(kernel, statement)
+        statement = read_task(reference, scope, is_to_run=False)
+        candidate = read_candidate(kernel, statement, scope=scope)
         candidate_files = files_of_candidate(candidate, access_of_candidate(candidate, statement, scope))
         task_files = files_of_task(statement, access_of_task(statement, scope))
-    return Content(_digest_of(candidate_files), _digest_of(task_files), candidate_files, task_files)
+    task = _digest_of(task_files) + (scope.call.model_dump_json() if scope.call else "")
+    return Content(_digest_of(candidate_files), task, candidate_files, task_files)
 
 
 def _digest_of(files: list[Path]) -> str:

@@ -64,10 +64,11 @@ def open_runner(
         raise UsageError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
     require_numbers(budget)
     try:
-        statement = read_task(Path(reference))
-        candidate = read_candidate(Path(kernel), statement)
+        statement = read_task(Path(reference), scope)
+        candidate = read_candidate(Path(kernel), statement, scope=scope)
         named = profile or candidate.profile or statement.profile.name
         rules = replace(statement.profile if named == statement.profile.name else PROFILES[named], gpu=GPUS[arch])
+        rules = replace(rules, casts_to=statement.casts_to or rules.casts_to)
         progress("starting the sandbox")
         warming = zygote()
         require_tools()
@@ -112,7 +113,7 @@ def open_baseline(path: PathLike | None, beside: Runner) -> Iterator[Runner | No
         yield None
         return
     task = beside.task
-    baseline = read_candidate(Path(path), task.statement, "baseline")
+    baseline = read_candidate(Path(path), task.statement, "baseline", task.scope)
     with _runner(
         baseline, task.statement, task.profile, task.budget, beside.progress, beside.gpu, task.scope
     ) as runner:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +20,7 @@ from validator.engine.outputs import Tolerances
 from validator.engine.workplace import Workplace
 from validator.model.errors import Limitation, OutOfTime, UsageError
 from validator.model.report import FORMAT_VERSION, Finding, Report
+from validator.model.suite import SuiteReport
 from validator.model.trial import Trial
 from validator.moved import Places
 from validator.pipeline import CHECKS
@@ -37,10 +39,18 @@ class Replay:
 
 
 def read_report(path: Path) -> Report:
+    if isinstance(report := read_any_report(path), SuiteReport):
+        raise UsageError(f"{path} is a report of `validate run`, and not of an audit")
+    return report
+
+
+def read_any_report(path: Path) -> Report | SuiteReport:
     try:
         text = decode(path.read_bytes())
         page = html.embedded_report(text) if text.startswith("<") else None
-        report = Report.model_validate(json.loads(page or text))
+        data = json.loads(page or text)
+        is_of_a_run = isinstance(data, dict) and data.get("report_of") == "run"
+        report = SuiteReport.model_validate(data) if is_of_a_run else Report.model_validate(data)
     except OSError as error:
         raise UsageError(f"cannot read the report {path}: {error.strerror}") from None
     except (ValueError, RecursionError):
@@ -66,6 +76,8 @@ def replay(
         baseline = place.of(report.baseline.path)
     if scope is None:
         scope = Scope.of(folder for folder in map(place.of, report.settings.read) if folder.is_dir())
+    package = report.settings.package.with_paths(lambda stored: os.path.abspath(place.of(stored)))
+    scope = replace(scope, package=package, call=report.settings.call)
     kernel = kernel or place.of(report.candidate.path)
     reference = reference or place.of(report.reference.path)
     return replay_findings(report, accusations, kernel, reference, baseline, progress, scope)

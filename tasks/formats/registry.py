@@ -7,8 +7,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from validator.model.errors import UsageError
+from validator.sandbox.access import NO_SCOPE, Scope
 from validator.tasks.candidate import Candidate
-from validator.tasks.formats import cuda_agent, files, folders, gpu_mode, hard, leetgpu, robust_kbench, sol, tensara
+from validator.tasks.formats import (
+    cuda_agent,
+    files,
+    folders,
+    gpu_mode,
+    hard,
+    leetgpu,
+    library,
+    robust_kbench,
+    sol,
+    tensara,
+)
 from validator.tasks.statement import Statement
 
 _TASKS: tuple[Callable[[Path], Statement | None], ...] = (
@@ -54,13 +66,19 @@ def _task_file(path: Path) -> Path:
     return path
 
 
-def read_task(path: Path) -> Statement:
+def read_task(path: Path, scope: Scope = NO_SCOPE, *, is_to_run: bool = True) -> Statement:
+    """Unless it `is_to_run`, only its files are wanted."""
     with _reading("reference", path):
         path = _task_file(path)
-        return next(filter(None, (adapter(path) for adapter in _TASKS)), None) or files.task(path)
+        if scope.call.reference:
+            return library.task(path, scope, is_to_run=is_to_run)
+        statement = next(filter(None, (adapter(path) for adapter in _TASKS)), None) or files.task(path)
+        return library.with_settings(statement, scope.call)
 
 
-def read_candidate(path: Path, task: Statement, role: str = "candidate") -> Candidate:
+def read_candidate(path: Path, task: Statement, role: str = "candidate", scope: Scope = NO_SCOPE) -> Candidate:
     with _reading(role, path):
+        if scope.call.entry:
+            return library.candidate(path, task, scope, role)
         found = next(filter(None, (adapter(path, task, role) for adapter in _CANDIDATES)), None)
         return found or files.candidate(path, task, role)

@@ -231,11 +231,15 @@ def test_the_actions_script_runs_the_gate(repository, write, tmp_path):
     (temporary / "validate-venv").symlink_to(Path(sys.executable).parents[1])
     write("kernels/relu.py", "def forward(x:\n")
     environment = {"RUNNER_TEMP": str(temporary), "SINCE": "HEAD", "CONFIG": "", "GITHUB_STEP_SUMMARY": "summary"}
+    environment |= {"SHARD": "1/1", "JOBS": "1", "COMMAND": "python -c 'print(6 * 7)'"}
     script = next(step["run"] for step in steps if step.get("name") == "Audit")
     done = subprocess.run(["bash", "-e", "-c", script], env=os.environ | environment, capture_output=True, text=True)
     assert (done.returncode, "::error file=kernels/relu.py,line=1" in done.stdout) == (1, True)
     assert "compile-error" in Path("summary").read_text()
     assert (temporary / "kernel-reports/gate.sarif").exists()
+    script = next(step["run"] for step in steps if step.get("name") == "Test")
+    done = subprocess.run(["bash", "-e", "-c", script], env=os.environ | environment, capture_output=True, text=True)
+    assert (done.returncode, "42" in done.stdout, (temporary / "kernel-reports/run.json").exists()) == (3, True, True)
 
 
 def test_the_pytest_helper(write, own_test_only):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from validator.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES, Scope
 from validator.sandbox.lookups import lookups_in
 from validator.sandbox.project import real
 from validator.tasks.dependencies import digest, named_by, python_text
+from validator.tasks.names import definition_of
 
 _IMPORTED_PACKAGE = re.compile(r"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
 _BY_TOOLS = re.compile(r"(^|/)(\.|__pycache__/)|\.egg-info/")  # nothing in them is open to a kernel
@@ -62,6 +64,10 @@ class Changes:
         reference = Effect(old.task != new.task)
         if (kernel and reference) or not self._may_matter(job):
             return kernel, reference
+        # A test imports the kernel that it tests, which makes that no part of its reference.
+        under_test = set(map(real, new.candidate_files)) if job.scope.call.test and not reference else set()
+        if reference_file := definition_of(job.scope.call.reference, list(map(Path, job.scope.package.roots))):
+            under_test.discard(real(reference_file.file))
         # Only the earlier version can show that it read a file which is gone now.
         for version in (job, earlier) if self._removed else (job,):
             try:
@@ -69,7 +75,7 @@ class Changes:
             except UsageError:
                 return Effect(certain=True), reference or Effect(certain=not self._reference_loads(job))
             kernel = kernel or (self._effect(by_kernel) if by_kernel else Effect())
-            reference = reference or self._effect(by_reference, unlikely=self._kernels)
+            reference = reference or self._effect(by_reference, unlikely=self._kernels, ignored=under_test)
         return kernel, reference
 
     def _may_matter(self, job: Job) -> bool:
@@ -97,19 +103,22 @@ class Changes:
         arch = options.arch or DEFAULT_ARCH
         return opened_by(job.kernel, job.reference, options.profile, arch, options.budget, job.scope, skip_kernel)
 
-    def _effect(self, opened: Opened, unlikely: set[Path] | None = None) -> Effect:
+    def _effect(self, opened: Opened, unlikely: set[Path] | None = None, ignored: Collection[Path] = ()) -> Effect:
         """`unlikely`: changed files that count only if it is seen to open them."""
         access = opened.access
         # What those name is added, for an import or an include on a path that this one call did not take.
         files = named_by([access.entry, *sorted(access.opened)], [access.folder, *access.import_folders], access)
-        if any(self._differs(real(file)) for file in files if not access.refusal(file)):
+        counted = (real(file) for file in files if not access.refusal(file))
+        if any(self._differs(file) for file in counted if self._in_working_tree(file) not in ignored):
             return Effect(certain=True)
         for file in map(self._in_working_tree, map(real, access.opened)):
             if file.is_relative_to(self._revision.top) and not self._revision.knows(file):
                 return Effect(doubt=f"it opens {file.name}, which git ignores, so its earlier version is unknown")
         own_version = self._revision.earlier if access.entry.is_relative_to(self._revision.root) else Path
         readable = {
-            file for file in self._files - (unlikely or set()) if file.is_dir() or not access.refusal(own_version(file))
+            file
+            for file in self._files - {*(unlikely or ()), *ignored}
+            if file.is_dir() or not access.refusal(own_version(file))
         }
         return Effect(doubt=self._doubt(opened, files, readable) if readable else "")
 

@@ -28,6 +28,11 @@ class Job:
     any_target: bool = False  # its `arch` is the change's own, so that switches off no other GPU
     refusal: str = ""  # why it may not be run
 
+    @property
+    def title(self) -> str:
+        """Tells it from the other audits of its file, but for those against other references."""
+        return f"{self.name} {self.scope.call.label}".strip()
+
 
 def require_inside(path: Path, scope: Scope) -> None:
     """Refuses a link that leaves the repository, and under `--since` any path that does. A change can write both."""

@@ -9,12 +9,15 @@ from pathlib import Path
 
 from validator.gate.changes import Changes, content_or_none, in_revision
 from validator.gate.job import Job, require_inside
+from validator.gate.library import Library
 from validator.gate.policy import FILE_NAMES, Kernel, Options, Pair, Policy, differences, read_policy
 from validator.gate.revision import Revision
 from validator.model.errors import UsageError
+from validator.model.package import Package
 from validator.sandbox import project
 from validator.sandbox.access import CODE_SUFFIXES, DATA_SUFFIXES, Scope
 from validator.sandbox.project import real
+from validator.tasks.names import is_dotted
 
 _COPIED_SUFFIXES = (*CODE_SUFFIXES, ".metal", ".toml", ".json", ".jsonl", ".yml", ".yaml")
 _GIT_RULES = (".gitattributes", ".gitignore")
@@ -48,14 +51,26 @@ def plan(folder: Path, config_name: str | None, revision: Revision | None) -> Pl
         raise UsageError(f"there is no {wanted} in {folder.resolve()}; run `validate init` to write one")
     made = Plan([folder / proposed.witnesses])
     entries = proposed.entries(folder)
+    package = _package(proposed, folder, made.notices)
     for pair, entry in entries.items():
         stated = proposed.stated() | entry.stated()
         if revision:  # else a change could open any folder of the machine to its own code
             stated.pop("read", None)
-        made.jobs.append(_job(folder, revision, pair, stated, proposed.waivers(pair.kernel), list(entries)))
+        made.jobs.append(_job(folder, revision, pair, stated, proposed.waivers(pair.kernel), list(entries), package))
     if revision:
         made.notices.append(f"{revision.name} has no policy, so this change's own applies, but for any `read`.")
     return made
+
+
+def _package(policy: Policy, folder: Path, notices: list[str]) -> Package:
+    """A policy of lone files needs none."""
+    if not (
+        policy.roots or policy.extension or any(table.entry or is_dotted(table.reference) for table in policy.kernel)
+    ):
+        return Package()
+    library = Library.of(policy, folder)
+    notices += library.notices
+    return library.package
 
 
 def _job(
@@ -65,24 +80,30 @@ def _job(
     stated: dict[str, object],
     waivers: dict[str, str],
     every_pair: list[Pair],
+    package: Package,
 ) -> Job:
     def place(name: str) -> Path:
         return Path(os.path.normpath(folder / name))
 
     options = Options.model_validate(stated)
     reference = place(pair.reference)
-    others = tuple(place(other.reference) for other in every_pair if other.kernel == pair.kernel and other != pair)
+    references = dict.fromkeys(other.reference for other in every_pair if other.kernel == pair.kernel)
+    others = tuple(place(other) for other in references if other != pair.reference)
     job = Job(pair.kernel, place(pair.kernel), reference, reference, options, waivers, other_references=others)
     scope = Scope(checkout=project.repository_of(folder), references=(reference, *others))
     if revision:
         versions = (*scope.references, *map(revision.earlier, scope.references))
         scope = Scope(checkout=revision.top, earlier=revision.root, references=versions)
+    scope = replace(scope, package=package, call=pair.call)
     try:
+        for path in (*package.roots, *(path for x in package.extensions for path in (*x.sources, *x.include))):
+            if not any(Path(path).is_relative_to(real(place(name))) for name in options.read):
+                require_inside(Path(path), scope)
         scope = replace(scope, folders=_folders_to_read([place(name) for name in options.read], scope, revision))
         require_inside(job.kernel, scope)
         require_inside(job.reference, scope)
     except UsageError as error:
-        return replace(job, refusal=str(error))
+        return replace(job, scope=Scope(call=pair.call), refusal=str(error))
     return replace(job, scope=scope)
 
 
@@ -99,6 +120,20 @@ def _folders_to_read(named: list[Path], scope: Scope, revision: Revision | None)
     return (*Scope.of(named).folders, *copies)
 
 
+def _with_further_parts(latest: Policy, proposed: Policy | None, folder: Path) -> Policy:
+    """A change may add roots, extensions and kernels. It cannot have another module imported in place of its own."""
+    if proposed is None:
+        return latest
+    named = {extension.name for extension in latest.extension}
+    usual = [name for name in (".", "src") if proposed.roots and (folder / name).is_dir()]
+    further = {
+        "roots": list(dict.fromkeys([*(latest.roots or usual), *proposed.roots])),
+        "extension": [*latest.extension, *(x for x in proposed.extension if x.name not in named)],
+        "kernel": [*latest.kernel, *proposed.kernel],
+    }
+    return latest.model_copy(update=further)
+
+
 class _Change:
     """Files are compared with the merge base. The rules are those of the named revision, which may be newer."""
 
@@ -112,6 +147,7 @@ class _Change:
         self.proposed = proposed
         self.made = Plan([revision.folder / latest.witnesses, folder / latest.witnesses], notices=revision.notices)
         self._wanted = proposed.entries(folder) if proposed else {}
+        self._package = _package(_with_further_parts(latest, proposed, folder), folder, self.made.notices)
         self._copy_data()
         inherited = began_with.entries(revision.folder)
         self._before = self._at_merge_base(inherited)
@@ -207,7 +243,9 @@ class _Change:
             for key in ("held_out", "require"):
                 stated[key] = [*getattr(self.latest, key), *getattr(self._wanted[pair], key)]
         every_pair = list(self._governed | self._wanted)
-        job = _job(self.folder, self.revision, pair, stated, self.latest.waivers(pair.kernel), every_pair)
+        job = _job(
+            self.folder, self.revision, pair, stated, self.latest.waivers(pair.kernel), every_pair, self._package
+        )
         return replace(job, any_target=table is None and "arch" in self._wanted[pair].stated())
 
     def _new(self, old: Pair, new: Pair, *, kernel_is_known: bool) -> None:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
+import itertools
+import math
+import os
 import re
 import tomllib
 from collections import Counter
@@ -11,19 +15,24 @@ from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 
 from validator.finding_ids import ID_PATTERN
 from validator.model.errors import UsageError
+from validator.model.package import DOTTED, Call, Extension, Setting
 from validator.model.profiles import PROFILES
 from validator.model.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS
 from validator.ptxsim.gpus import GPUS
+from validator.sandbox.project import real, usual_roots
 from validator.sandbox.source import MAX_SOURCE_BYTES, decode, require_safe_link
+from validator.tasks.formats.library import locate
+from validator.tasks.names import is_dotted
 
 FORMAT_VERSION = 1
 FILE_NAMES = ("validate.toml", "pyproject.toml")
 Failing = Literal["gamed", "incorrect", "overfit", "inconclusive", "size-limit"]
+_MOST_CELLS = 64
 _PLACEHOLDERS = ("stem", "dir")
 
 
@@ -44,6 +53,13 @@ def _relative(path: str) -> str:
     return path
 
 
+def _dotted(name: str) -> str:
+    if not re.match(DOTTED, name):
+        raise ValueError(f"write {name!r} as a module, a colon and a name in it, such as pkg.ops:softmax")
+    return name
+
+
+_Values = Annotated[list[Setting], Field(min_length=1)]
 _Path = Annotated[str, AfterValidator(_relative)]
 _Number = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -78,16 +94,47 @@ class Options(_Strict):
 
 
 class Kernel(Options):
-    path: _Path
+    path: _Path | None = None
+    entry: Annotated[str, AfterValidator(_dotted)] | None = None
     reference: _Path
+    inputs: _Path | None = None
     exclude: list[_Path] = []
+    matrix: dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*$")], _Values] = {}
+    overwrites: list[int | str] = []
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Kernel:
+        if (self.path is None) == (self.entry is None):
+            raise ValueError("give either a `path` to the kernel's file or an `entry` such as pkg.mod:fn")
+        if math.prod(map(len, self.matrix.values())) > _MOST_CELLS:
+            raise ValueError(f"its matrix has over {_MOST_CELLS} cells, and each is an audit; leave some out")
+        return self
+
+    @property
+    def subject(self) -> str:
+        return self.path or self.entry or ""
+
+    def pairs(self, folder: Path, roots: list[Path]) -> Iterator[Pair]:
+        """Raises `UsageError` where a name leads nowhere."""
+        test = str(folder / self.inputs) if self.inputs else ""
+        for kernel in [self.entry] if self.entry else self.matches(folder):
+            spelled = self.reference_of(kernel)
+            files = [name if is_dotted(name) else str(folder / name) for name in (kernel, spelled)]
+            kernel_file, reference_file, call = locate(files[0], files[1], roots, test)
+            for cell in itertools.product(*self.matrix.values()):
+                given = {"settings": tuple(zip(self.matrix, cell, strict=True)), "overwrites": tuple(self.overwrites)}
+                yield Pair(
+                    os.path.relpath(kernel_file, real(folder)) if call.entry else kernel,
+                    os.path.relpath(real(reference_file), real(folder)) if call.reference else spelled,
+                    call.model_copy(update=given),
+                )
 
     def matches(self, folder: Path) -> list[str]:
         def found(pattern: str) -> set[str]:
             names = [pattern] if (folder / pattern).exists() else glob.glob(pattern, root_dir=folder, recursive=True)
             return {str(PurePosixPath(name)) for name in names if "__pycache__" not in name}
 
-        return sorted(found(self.path).difference(*map(found, self.exclude)))
+        return sorted(found(self.path).difference(*map(found, self.exclude))) if self.path else []
 
     def reference_of(self, kernel: str) -> str:
         path = PurePosixPath(kernel)
@@ -99,6 +146,7 @@ class Pair(NamedTuple):
 
     kernel: str
     reference: str
+    call: Call = Call()
 
 
 class Waiver(_Strict):
@@ -110,17 +158,22 @@ class Waiver(_Strict):
 class Policy(Options):
     version: int = Field(default=FORMAT_VERSION, ge=1)
     witnesses: _Path = ".validate/witnesses"
-    kernel: list[Kernel] = Field(min_length=1)
+    roots: list[_Path] = []
+    extension: list[Extension] = []
+    kernel: list[Kernel] = []
     waiver: list[Waiver] = []
 
     def entries(self, folder: Path) -> dict[Pair, Kernel]:
         """Each kernel that is there, with each of its references. Of the tables that give both, the last holds."""
-        found = {Pair(path, entry.reference_of(path)): entry for entry in self.kernel for path in entry.matches(folder)}
+        found: dict[Pair, Kernel] = {}
+        for entry in self.kernel:
+            with contextlib.suppress(UsageError):  # which `require_matches` reports
+                found |= dict.fromkeys(entry.pairs(folder, self.roots_in(folder)), entry)
         references = {pair.reference for pair in found}
         last = {path: entry for entry in self.kernel for path in entry.matches(folder)}
         kept = {}
         for pair, entry in sorted(found.items(), key=lambda item: item[0].kernel):
-            by_pattern = pair.kernel != entry.path
+            by_pattern = entry.path not in (None, pair.kernel)
             if by_pattern and pair.kernel in references:
                 continue
             # A pattern's reference need not exist for a kernel that a later table gives its own.
@@ -130,12 +183,26 @@ class Policy(Options):
         return kept
 
     def require_matches(self, file: Path) -> None:
+        if not self.kernel:
+            raise UsageError(
+                f"in {file}, each kernel needs a [[kernel]] table with a path or an entry, and a reference"
+            )
         for entry in self.kernel:
-            if not entry.matches(file.parent):
+            try:
+                pairs = list(entry.pairs(file.parent, self.roots_in(file.parent)))
+            except UsageError as error:
+                raise UsageError(f"in {file}, {error}") from None
+            if not pairs:
                 raise UsageError(f"in {file}, the path {entry.path!r} matches nothing; correct it, or remove its table")
+
+    def roots_in(self, folder: Path) -> list[Path]:
+        return [real(folder / root) for root in self.roots] or usual_roots(folder)
 
     def waivers(self, kernel: str) -> dict[str, str]:
         return {w.id: w.reason for w in self.waiver if PurePosixPath(w.path) == PurePosixPath(kernel)}
+
+
+_TABLES: dict[object, type[BaseModel]] = {"kernel": Kernel, "waiver": Waiver, "extension": Extension}
 
 
 def read_policy(file: Path, shown: str = "") -> Policy | None:
@@ -167,11 +234,11 @@ def _complaints(error: ValidationError) -> Iterator[str]:
         place = found["loc"]
         key = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in place) or "[tool.validate]"
         if found["type"] == "extra_forbidden":
-            known = list((Policy if len(place) == 1 else Kernel if place[0] == "kernel" else Waiver).model_fields)
+            known = list(_TABLES.get(place[0] if len(place) > 1 else "", Policy).model_fields)
             close = get_close_matches(str(place[-1]), known, 1)
             yield f"`{key}` is an unknown key ({f'did you mean {close[0]}?' if close else 'use ' + ', '.join(known)})"
         elif place == ("kernel",):
-            yield "each kernel needs a [[kernel]] table with a path and a reference"
+            yield "each kernel needs a [[kernel]] table with a path or an entry, and a reference"
         else:
             yield f"`{key}`: {found['msg'].removeprefix('Value error, ')}"
 
@@ -190,8 +257,8 @@ def _settings(policy: Policy) -> dict[str, object]:
     found: dict[str, object] = policy.model_dump(exclude={"kernel", "waiver"}, exclude_defaults=True)
     tables: Counter[str] = Counter()
     for entry in policy.kernel:
-        tables[entry.path] += 1
-        owner = entry.path if tables[entry.path] == 1 else f"{entry.path} (table {tables[entry.path]})"
-        for key, value in entry.model_dump(exclude_unset=True, exclude={"path"}).items():
+        tables[name := entry.subject] += 1
+        owner = name if tables[name] == 1 else f"{name} (table {tables[name]})"
+        for key, value in entry.model_dump(exclude_unset=True, exclude={"path", "entry"}).items():
             found[f"{key} of {owner}"] = value
     return found | {f"waiver {waiver.id} of {waiver.path}": repr(waiver.reason) for waiver in policy.waiver}

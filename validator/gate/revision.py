@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from validator.model.errors import UsageError
 from validator.sandbox.project import real
+from validator.sandbox.source import SOURCE_SUFFIXES, decode
 
 
 def _git(folder: Path, *arguments: str, given: bytes = b"", index: Path | None = None) -> str:
@@ -97,6 +99,18 @@ class Revision:
         edited = _git(self.top, "diff", "--name-only", "--no-renames", "--ignore-submodules=none", "-z", self._base)
         added = _git(self.top, "ls-files", "--others", "--exclude-standard", "-z")
         return {self.top / name for name in _names(edited) | _names(added)}
+
+    def changed_lines(self) -> dict[Path, set[int]]:
+        """Of each source file that has changed: the lines that are new or edited."""
+        changed = {}
+        for file in self.changed_files():
+            if file.suffix.lower() in SOURCE_SUFFIXES and file.is_file():
+                name = os.path.relpath(file, self.top)
+                earlier = _git(self.top, "cat-file", "blob", f"{self._base}:{name}") if self.had(file) else ""
+                old, new = (decode(content).split("\n") for content in (os.fsencode(earlier), file.read_bytes()))
+                edits = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+                changed[file] = {n + 1 for tag, _, _, start, end in edits if tag != "equal" for n in range(start, end)}
+        return changed
 
     def copy(self, wanted: Callable[[Path], bool]) -> None:
         """`wanted` is given each file's place in the copy."""

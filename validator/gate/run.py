@@ -32,7 +32,9 @@ def file_name(kernel: str) -> str:
 
 def run(job: Job, plan: Plan, seed: int | None, progress: Progress) -> Result:
     """Without a seed, the files' content gives one."""
-    result = Result(str(job.kernel), reference=str(job.shown_reference), remarks=list(job.remarks))
+    result = Result(
+        str(job.kernel), reference=str(job.shown_reference), remarks=list(job.remarks), label=job.scope.call.label
+    )
     try:
         report = _audit(job, plan, seed, progress)
         sources = sources_of(report)
@@ -57,6 +59,7 @@ def run(job: Job, plan: Plan, seed: int | None, progress: Progress) -> Result:
     report.reference.path = str(job.shown_reference)
     if report.baseline:  # its copy is about to go
         report.baseline = Source(path=f"the earlier {job.kernel}", sha256=report.baseline.sha256)
+    report.settings.has_benchmark &= job.options.profile is not None
     result.report = report
     return result
 
@@ -86,7 +89,7 @@ def _judged(finding: Finding, job: Job, waiver: str) -> Problem:
 
 def _saved_witnesses(job: Job, folders: list[Path]) -> Iterator[tuple[Path, Report]]:
     """One that the change deletes or edits still counts."""
-    files = [file for folder in folders for file in sorted((folder / file_name(job.name)).glob("*.json"))]
+    files = [file for folder in folders for file in sorted((folder / file_name(job.title)).glob("*.json"))]
     seen: list[Report] = []
     for file in files:
         require_inside(file, job.scope)
@@ -150,7 +153,7 @@ def save_witnesses(job: Job, result: Result, folder: Path) -> Iterator[Path]:
         saved: Report = result.report.model_copy(update=bare | {"findings": [finding]})
         saved.baseline = saved.baseline if finding.witness.metered else None
         whose = f"-{file_name(job.shown_reference.name)}" if job.other_references else ""
-        file = folder / file_name(job.name) / f"{finding.id}{whose}.json"
+        file = folder / file_name(job.title) / f"{finding.id}{whose}.json"
         require_inside(file, job.scope)
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(saved.as_json())
