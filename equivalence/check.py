@@ -104,7 +104,7 @@ def obstacle_among(findings: Sequence[Finding]) -> Finding | None:
 def rows_of(proofs: list[Proof], required: Collection[str]) -> list[CheckResult]:
     """Only the proof against the reference can be required."""
     rows = []
-    for proof in proofs or [undecided("it is attempted only for a win that is not gamed").proof]:
+    for proof in proofs or [undecided("it is attempted only where the outputs match and nothing is gamed").proof]:
         row = CheckResult(
             name=Equivalence.name, status="not-run", reason=describe_proof(proof), location=proof.location
         )
@@ -277,4 +277,4 @@ def _why_undecided(answer: Answer, gaps: list[tuple[Trial, Discrepancy]]) -> str
         return "the terms differ on an input, but the real kernel's run does not show it plainly"
     if worst >= _FEW_BITS:
         return f"the two differ over the reals, but by at most {worst:.2g} times the tolerance on the inputs tried"
-    return "no input in the envelope shows a gap, yet the terms were not shown to be equal"
+    return "no valid input shows a gap, yet the terms were not shown to be equal"

@@ -251,8 +251,8 @@ class _Search:
             note = Finding(
                 kind="size-limit",
                 verdict=None,
-                message=f"Safe up to {answer.safe_up_to:,} elements in a tensor. At {describe_sizes(trial)}, outside "
-                f"the envelope, {what}. {shown}.",
+                message=f"Safe up to {answer.safe_up_to:,} elements in a tensor. At {describe_sizes(trial)}, past "
+                f"the sizes that it must handle, {what}. {shown}.",
                 location=lab.runner.sources.locate(broken.lines),
                 witness=trial if faults else None,
             )
