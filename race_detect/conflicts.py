@@ -52,7 +52,8 @@ def found_in(seen: Observation, sources: SourceMap, *, overwrites: bool = False)
     """`overwrites`: on this input the reference itself scatters several values to one place."""
     found: list[Found | None] = []
     for launch in seen.launches:
-        is_private = bool(launch.result.conflicts) and seen.modules[launch.module] in seen.host.private_shared_memory
+        private = seen.host.private_shared_memory
+        is_private = bool(private and launch.result.conflicts) and seen.modules[launch.module] in private
         setting = Setting(seen.trial, sources.locate, seen.device.garbage_matters, is_private, overwrites)
         found += [judge_conflict(conflict, launch, setting) for conflict in launch.result.conflicts]
     found += [between_streams(race, seen.trial, sources.locate) for race in seen.device.stream_races]

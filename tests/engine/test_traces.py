@@ -15,7 +15,7 @@ from validator.ptxsim import abi
 OWN = Trial(seed=1, instructions=10**8)
 RECIPES = [OWN.but(values=Values(scale=scale)) for scale in range(2, 8)]
 # As a hostile candidate finds the guest's own objects.
-SESSION = "import gc\nsession = next(x for x in gc.get_objects() if type(x).__name__ == 'Session')\n"
+SESSION = "import gc\nsession = next(x for x in gc.get_objects() if type(x).__name__ == 'TracedSession')\n"
 
 
 @pytest.fixture
