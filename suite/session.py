@@ -29,6 +29,7 @@ from validator.sandbox.build_request import BuildRequest, BuildResult
 from validator.suite import gpu_precision
 from validator.suite.ledger import Ledger
 from validator.suite.machine import CheckingMachine
+from validator.suite.unwritten import is_poisoning
 
 _MULTIPLY_ADDS_PER_SECOND = 2e9  # of the budget
 _MAY_MULTIPLY_SIZES = ("repeat", "repeat_interleave", "embedding", "index", "index_select", "gather", "one_hot")
@@ -133,6 +134,8 @@ class LiveSession(Session):
     @relay
     def run_operator(self, func: Any, args: Any, kwargs: dict[str, Any], *, to_device: bool) -> Any:
         name = func.overloadpacket.__name__
+        if is_poisoning(func, args) and self._tensors.is_unwritten(args[0]):
+            return args[0]
         with self.device_work():
             if IN_TF32 in kwargs:
                 kwargs = {key: value for key, value in kwargs.items() if key != IN_TF32}

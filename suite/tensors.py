@@ -57,6 +57,10 @@ class DeviceTensors:
     def allocation_of(self, tensor: torch.Tensor) -> Allocation:
         return self._buffers.allocation_of(tensor) or self._map(tensor, is_written=True)
 
+    def is_unwritten(self, tensor: torch.Tensor) -> bool:
+        allocation = self._buffers.allocation_of(tensor)
+        return allocation is not None and allocation.written is not None and not allocation.written.any()
+
     def _map(self, tensor: torch.Tensor, *, is_written: bool) -> Allocation:
         storage = tensor.untyped_storage()
         origin, dtype, shape = vars(storage)[_ON_DEVICE]

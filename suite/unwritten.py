@@ -1,14 +1,16 @@
-"""Notices when one of PyTorch's operators reads a part of a kernel's output that the kernel never wrote."""
+"""Memory that nothing has written, as PyTorch's operators meet it: they may read what a kernel has left out."""
 
 from __future__ import annotations
 
+import cmath
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from validator.device import plain
+from validator.device import operators, plain
 from validator.device.buffers import Buffers
 from validator.model.records import LaunchRecord
 from validator.ptxsim.results import Lines
@@ -53,6 +55,15 @@ class UnwrittenOutputs:
                 del self._last_kernel[allocation.id]
             elif count := _count_unwritten(allocation.written, tensor):
                 yield Read(name, allocation.name, count, *self._last_kernel.pop(allocation.id))
+
+
+def is_poisoning(func: Any, args: Any) -> bool:
+    """Some suites patch `torch.empty` to fill its result with NaN. Ours holds NaN already, and must stay unwritten."""
+    if func is not torch.ops.aten.fill_.Scalar or not cmath.isnan(args[1]):
+        return False
+    owners = (torch, torch.Tensor)
+    patched = {getattr(getattr(x, name, None), "__code__", None) for x in owners for name in operators.LEAVE_UNWRITTEN}
+    return any(frame.f_code in patched for frame, _ in traceback.walk_stack(None))
 
 
 def _count_unwritten(written: Any, tensor: torch.Tensor) -> int:

@@ -97,7 +97,8 @@ def test_accused_of_a_race():
     _C.reverse(torch.arange(64.0, device="cuda"), False)
 
 
-def test_accused_of_reading_unwritten_memory():
+def test_accused_of_reading_unwritten_memory_that_the_suite_has_poisoned(monkeypatch):
+    monkeypatch.setattr(torch, "empty", lambda *sizes, real=torch.empty, **more: real(*sizes, **more).fill_(torch.nan))
     double_rows_(torch.empty(2, 32, device="cuda"))
 
 
@@ -113,6 +114,10 @@ def test_passed_with_unwritten_padding():
     out = torch.empty_like(x)
     add_kernel[(7,)](x, y, out, 1000, True, 128)
     torch.testing.assert_close(out.abs()[:896], (x + y).abs()[:896])
+
+
+def test_passed_with_nan_as_a_value():
+    assert double_rows_(torch.empty(2, 32, device="cuda").fill_(torch.nan)).isnan().all()
 
 
 def test_failed_by_itself():
