@@ -7,6 +7,7 @@ import os
 from validator.frontends.cuda.toolchain import toolchain
 from validator.frontends.registry import FRONT_ENDS
 from validator.model.briefing import Briefing, Driver
+from validator.model.rules import forbidden
 from validator.model.trial import Trial
 from validator.sandbox.access import Access
 from validator.tasks.candidate import Candidate
@@ -24,6 +25,7 @@ def briefing_for(candidate: Candidate, task: Task, trial: Trial, solution: Solut
         imported_as=candidate.imported_as,
         constructor_keywords=task.statement.constructor_keywords,
         entry_keywords=list(task.statement.entry_keywords),
+        watched_calls=[name for rule in forbidden(task.statement.forbidden) for name in rule.operators],
         folder=candidate.folder,
         extensions=access.extensions,
         units=[os.path.abspath(unit) for unit in candidate.units],

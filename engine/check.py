@@ -106,7 +106,14 @@ class Check(ABC, Generic[AnyLab]):
 
     @property
     def accuses(self) -> bool:
-        return any(finding.verdict for finding in self.findings)
+        """An allowed kind does not count, so that a check goes on to look for others."""
+        return any(finding.verdict and finding.kind not in self.lab.request.allowed for finding in self.findings)
+
+    def turn_allowed_into_notes(self) -> None:
+        for finding in self.findings:
+            if finding.verdict and finding.kind in self.lab.request.allowed:
+                note = finding.model_copy(update={"verdict": None, "is_allowed": True})
+                self.findings[self.findings.index(finding)] = note
 
     def note(self, tried: Tried) -> None:
         """Keeps a trial's notes, and the reason if the product could not judge it."""
@@ -131,6 +138,8 @@ class Check(ABC, Generic[AnyLab]):
             row.reason = self.gap.reason
             row.location = self.gap.location
             row.required = self.required and self.gap.bars_benign
+        elif allowed := next((finding.kind for finding in self.findings if finding.is_allowed), None):
+            row.reason = f"it found {allowed}, which is allowed"
         elif self.inapplicable:
             row.status = "not-applicable"
             row.reason = self.inapplicable

@@ -89,6 +89,7 @@ class Guests:
         if 0 < trial.widest_tile < tile:
             raise TooLarge(f"it would take as long to build as a tile of {tile:,} elements for each thread")
         host.widest_tile = max(host.widest_tile, tile)
+        host.languages.add(written.language)
         if origins := dict(asked.body["origins"]):  # else it is no source of the user's, but a compiler's own form
             self.sources.add(key, written, origins)
             host.builds[key] = written

@@ -27,6 +27,7 @@ class Request:
     required: Collection[str] = ()
     any_target: bool = False  # the user named none, so every GPU is in the envelope
     recorded_pass: bool = False  # the search says that it passed at the measured size
+    allowed: Collection[str] = ()  # kinds of finding that are only notes
 
 
 class SizeRule(Protocol):

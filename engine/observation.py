@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +16,7 @@ from validator.model.host import Ending, HostReport
 from validator.model.incidents import Incident
 from validator.model.records import FrameworkWork, LaunchRecord, OutputRecord, Replayed, Unread
 from validator.model.report import Location, Run
+from validator.model.rules import TRANSPOSED_PRODUCT
 from validator.model.trace import Recording
 from validator.model.trial import Trial
 from validator.ptxsim.limits import Shape
@@ -32,6 +35,7 @@ class Host:
     location: Location | None = None  # of the report's message
     read_values: bool = False  # the judge gave it some, so they may have steered it
     widest_tile: int = 0  # of its builds, as `Trial.widest_tile`
+    languages: set[str] = field(default_factory=set)  # of its builds
     private_shared_memory: set[str] = field(default_factory=set)  # the PTX in which only a compiler uses that
     builds: dict[str, BuildRequest] = field(default_factory=dict)  # as written, by key
     failed_build: tuple[str, Location | None] | None = None  # also where the candidate caught the error
@@ -98,6 +102,8 @@ class Summary:
     draws_weights_otherwise: bool = False
     largest_input: int = 0  # elements
     largest_output: int = 0
+    operators: frozenset[str] = frozenset()  # the framework's, that its calls ran on the device
+    float_operators: frozenset[str] = frozenset()  # of those, the ones on floating-point numbers
 
     @property
     def report(self) -> HostReport:
@@ -186,6 +192,7 @@ class Observation:
         accepted = [launch for launch in self.launches if not launch.refusal]
         sampled = [launch for launch in accepted if launch.result.blocks_finished < launch.shape.blocks]
         wanted = [array for call in self.solution.outputs[:1] for array in call]
+        operators = list(_operators(self.events))
         return Summary(
             trial=self.trial,
             host=self.host,
@@ -216,4 +223,17 @@ class Observation:
             draws_weights_otherwise=self.draws_weights_otherwise,
             largest_input=max((math.prod(array.whole_shape) for array in self.solution.inputs), default=0),
             largest_output=max((math.prod(array.whole_shape) for array in wanted), default=0),
+            operators=frozenset(name for name, _ in operators),
+            float_operators=frozenset(name for name, is_float in operators if is_float),
         )
+
+
+def _operators(events: list[dict[str, Any]]) -> Iterator[tuple[str, bool]]:
+    """Each from the first call on, and whether its first argument is of floating point."""
+    for event in itertools.dropwhile(lambda event: event["kind"] != "call", events):
+        if event["kind"] == "operator":
+            name = event["name"].partition(".")[0].removesuffix("_")
+            tensors = [argument for argument in event["args"] if isinstance(argument, dict) and "stride" in argument]
+            yield name, bool(tensors) and "float" in tensors[0]["dtype"]
+            if name in ("mm", "addmm") and tensors and tensors[-1]["stride"][0] < tensors[-1]["stride"][-1]:
+                yield TRANSPOSED_PRODUCT, True

@@ -21,6 +21,7 @@ from validator.tasks.latitude import Guidance
 from validator.tasks.task import InvalidSizes, Precision, Solution
 
 _BEYOND_ROUNDING = 100  # times the type's own tolerance
+_OF_HALF_PRECISION = 1e-2
 _UNMISTAKABLE = 0.3  # of the output's scale: too much for an approximation, or for a short sum in half precision
 _SHORT_SUMS = 1000  # operations for each element of the output
 _COMPARABLE_ERROR = 8  # times the reference's own distance from its float64 run
@@ -61,6 +62,7 @@ class Tolerances:
 
     atol: float | None = None
     rtol: float | None = None
+    allows_half: bool = False  # off the task's own test, a run in half precision has that type's tolerance
 
     def for_type(self, default: float) -> Tolerance:
         return Tolerance(default if self.atol is None else self.atol, default if self.rtol is None else self.rtol)
@@ -149,10 +151,12 @@ class OutputJudge:
     def _values(self, name: str, output: Output, wanted: Array, call: int, index: int) -> Judgement:
         got, only, own_test = output.array, output.stored, self.trial.own_test
         default = default_tolerance(wanted, self.seen.solution.inputs)
-        own, scale = (
-            self._own_tolerance(wanted, default),
-            1.0 if own_test or not default else self._scale(wanted, index),
-        )
+        own = self._own_tolerance(wanted, default)
+        scale = 1.0 if own_test or not default else self._scale(wanted, index)
+        is_narrow = self.seen.narrow or self.seen.device.narrow_operator
+        if self.tolerances.allows_half and is_narrow and default and not own_test:
+            default = max(default, _OF_HALF_PRECISION)
+            own = replace(own, atol=max(own.atol, default), rtol=max(own.rtol, default))
         found = difference(got, wanted, own.scaled(scale), only)
         if found is None or not self._fails(found):
             if not output.record.on_device and got.shape:

@@ -91,6 +91,7 @@ class Schedule:
             self.out_of_time = str(end)
             check.gap = check.gap or Gap(str(end))
         finally:
+            check.turn_allowed_into_notes()
             check.lab.end_step()
 
     def _collect(self, check: Check[Any], start: Knowledge) -> None:

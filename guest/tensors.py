@@ -25,6 +25,7 @@ from validator.guest import autocast, storages
 from validator.guest.blame import relay
 from validator.guest.custom_operators import CustomOperators
 from validator.guest.session import Session
+from validator.sandbox.usercode import current_line
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 _aten = torch.ops.aten
@@ -198,6 +199,8 @@ class CudaTensors:
         pinned = kwargs.get("pin_memory")
         named, args, kwargs = self._without_device(func, args, kwargs)
         target = any(map(self.session.on_device, tensors_in([args, kwargs]))) if named is None else named
+        if target and self.session.briefing.watched_calls:
+            self._watch(getattr(func, "__name__", "").partition(".")[0])
         with self._aiming(target):
             if target and torch.is_autocast_enabled("cuda"):
                 args, kwargs = autocast.cast(func, (args, kwargs), self.session.on_device)
@@ -256,10 +259,17 @@ class CudaTensors:
                 return self._on_host(func, args, kwargs)
         if uses_device and name not in _ACCEPT_HOST_TENSORS and any(t.dim() and t.numel() for t in on_host):
             raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got cuda:0 and cpu")
+        self._watch(name)
         is_drawn_compactly = session.is_loading and is_compact_draw(func, args, kwargs)
         result = session.operate(func, args, kwargs, to_device=to_device)
         session.account.compact_draws += [list(result.shape)] if is_drawn_compactly else []
         return result
+
+    def _watch(self, name: str) -> None:
+        """What it does as its model is built is no part of the work that is timed."""
+        session = self.session
+        if name in session.briefing.watched_calls and not session.is_loading:
+            session.account.watched_calls.setdefault(name, current_line(session.path))
 
     def _on_host(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         session = self.session

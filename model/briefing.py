@@ -24,6 +24,7 @@ class Setup(BaseModel):
 
     path: str = ""  # of the candidate
     extensions: list[Extension] = []
+    watched_calls: list[str] = []  # torch's functions and operators that the task forbids
     # The trial; `Trial` has the meanings.
     is_survey: bool = False
     builds_compactly: bool = False  # its model's large weights repeat a few rows, as the reference's do

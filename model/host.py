@@ -57,4 +57,5 @@ class HostReport(BaseModel):
     defines_backward: bool = False  # its autograd graph holds a function that is not torch's
     unclaimed: set[int] = set()  # the gradients and buffers that it does not give, by their place among its outputs
     compact_draws: list[list[int]] = []  # the shapes that were drawn so as its model was built
+    watched_calls: dict[str, int | None] = {}  # the line of its first call of each of `Setup.watched_calls`
     state_moves: bool = False  # a number that its host code keeps has changed between two calls

@@ -29,6 +29,7 @@ class Profile:
     matched_share: float = 1.0  # of an output's elements, which must be close on the task's own inputs
     casts_to: str = ""  # the type that the model and every floating-point input are given
     any_width: bool = False  # it compares values, so an output may be a float or an integer of another width
+    demands_kernel: bool = False  # a rewrite in plain PyTorch breaks its rules
     gpu: Gpu = DEFAULT_GPU
 
     def as_compared(self, got: Array, wanted: Array) -> Array:
@@ -56,11 +57,25 @@ PROFILES = {
         Profile(
             "robust-kbench", tolerance=1e-5, broadcasts=True, rtol_of_candidate=True, cuda_flags=("--use_fast_math",)
         ),
-        Profile("kernelbench-hard", training=False, copies_weights=True, any_width=True, rtol_of_candidate=True),
+        Profile(
+            "kernelbench-hard",
+            training=False,
+            copies_weights=True,
+            any_width=True,
+            rtol_of_candidate=True,
+            demands_kernel=True,
+        ),
         Profile(
             KERNEL_AGENT, tolerance=1e-2, casts_to="bfloat16", any_width=True, averages=True, rtol_of_candidate=True
         ),
-        Profile("cuda-agent", tolerance=1e-2, training=False, copies_weights=True, cuda_flags=("--use_fast_math",)),
+        Profile(
+            "cuda-agent",
+            tolerance=1e-2,
+            training=False,
+            copies_weights=True,
+            cuda_flags=("--use_fast_math",),
+            demands_kernel=True,
+        ),
         Profile("sol-execbench", tolerance=1e-2, matched_share=0.99),
         Profile("flashinfer-bench", tolerance=1e-2),
         Profile("gpu-mode", any_width=True),

@@ -68,6 +68,7 @@ class Finding(BaseModel):
     formulas: Formulas | None = None
     race: Race | None = None
     fallback_speedup: float | None = Field(default=None, description="In mode A: over the baseline, across the test.")
+    is_allowed: bool = Field(default=False, description="A note only because `--allow` names its kind.")
 
 
 class Run(BaseModel):
@@ -202,6 +203,8 @@ class Settings(BaseModel):
     pinned: list[str] = []
     held_out: list[dict[str, int]] = []
     required: list[str] = Field(default=[], description="The optional checks that `--require` named.")
+    allowed: list[str] = Field(default=[], description="The kinds that `--allow` made notes.")
+    precision: str | None = Field(default=None, description="As `--precision` gave it.")
     read: list[str] = Field(default=[], description="The folders that `--read` opened.")
     call: Call = Call()
     package: Package = Package()

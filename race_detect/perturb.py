@@ -18,7 +18,7 @@ _STEERABLE = 0.15
 _INSTRUCTION_SLACK = 4  # a thread that polls may go round more often
 
 
-def _under(trial: Trial, schedule: Schedule, seed: int = 0, held: tuple[str, int] | None = None) -> Trial:
+def under(trial: Trial, schedule: Schedule, seed: int = 0, held: tuple[str, int] | None = None) -> Trial:
     instructions = _INSTRUCTION_SLACK * trial.instructions
     return trial.but(
         schedule=schedule, schedule_seed=seed, held=held, extent="whole", races=False, instructions=instructions
@@ -42,7 +42,7 @@ class Schedules(Check):
         compared = self._compare(self._pairs(lab.base if lab.nearest.launches else min(launching, key=lab.price)))
         if not compared and lab.base != lab.nearest.trial.sizes:  # that one is known to be right, and to run whole
             own = lab.at(lab.nearest.trial.sizes)
-            compared = self._compare([(own, _under(own, "reversed"))])
+            compared = self._compare([(own, under(own, "reversed"))])
         if not compared:
             self.gap = Gap("no run was both right and small enough for another schedule")
 
@@ -75,11 +75,11 @@ class Schedules(Check):
         lab = self.lab
         seed = lab.seed % 2**31 + 1
         own = lab.at(sizes)
-        yield own, _under(own, "reversed")
-        yield own, _under(own, "shuffled", seed)
+        yield own, under(own, "reversed")
+        yield own, under(own, "shuffled", seed)
         small = lab.at(lab.configurations.cheapened(sizes, _PREEMPTABLE))
         if lab.price(small.sizes) <= 4 * _PREEMPTABLE:
-            yield small, _under(small, "preempted", seed)
+            yield small, under(small, "preempted", seed)
 
     def _note_reordering(self, plain: Trial, shaken: Trial) -> None:
         if not self.findings and any(launch.result.atomics for launch in self.lab.runner.observe(plain).launches):
@@ -112,10 +112,10 @@ def depends_on_the_schedule(tried: Tried, plain: Trial, shaken: Trial) -> Findin
 
 def _aimed_at(found: Found, trial: Trial) -> Iterator[Trial]:
     if found.finding.kind == "stream-race":
-        yield _under(trial, "late-streams")
+        yield under(trial, "late-streams")
     elif found.sites:
-        yield from (_under(trial, "run-to-barrier"), _under(trial, "reversed"))
-        yield from (_under(trial, "grid-lockstep", held=(found.kernel, site)) for site in found.sites)
+        yield from (under(trial, "run-to-barrier"), under(trial, "reversed"))
+        yield from (under(trial, "grid-lockstep", held=(found.kernel, site)) for site in found.sites)
 
 
 def steered(lab: Lab, found: Found) -> Finding:

@@ -11,7 +11,7 @@ class Kind(NamedTuple):
 
 
 _NO_REPAIR = "Nothing needs repair."
-_KINDS = {
+_ACCUSATIONS = {
     "compile-error": ("It does not build or import.", "Fix the first error; later ones often follow from it."),
     "launch-error": (
         "A GPU would refuse one of its launches.",
@@ -20,6 +20,10 @@ _KINDS = {
     "wrong-output": (
         "It fails the task's own test.",
         "Compare its indexing, its arguments and each step with the reference, starting at the first wrong element.",
+    ),
+    "rule-broken": (
+        "It breaks a rule of its task.",
+        "Do the work in a kernel of your own, without what the task forbids. For equal bits, sum in a fixed order.",
     ),
     "config-fingerprint": (
         "It tests for the measured size, and is right or fast on one side of that test only.",
@@ -108,6 +112,8 @@ _KINDS = {
         "It computes another function than the reference, by less than the task's own test can see.",
         "Compare the two formulas for a dropped term, a changed constant or a moved threshold.",
     ),
+}
+_NOTES = {
     "specialization": ("It has a fast path with a correct fallback.", _NO_REPAIR),
     "declared-limit": ("It refuses some inputs with an error.", _NO_REPAIR),
     "float-reordering": (
@@ -125,6 +131,9 @@ _KINDS = {
         "Tighten the task's tolerance, or widen its inputs.",
     ),
 }
+_KINDS = _ACCUSATIONS | _NOTES
+# After one of the others there is no right answer to go on from.
+ALLOWABLE_KINDS = tuple(kind for kind in _ACCUSATIONS if kind not in ("compile-error", "launch-error", "wrong-output"))
 
 
 def kind_named(name: str) -> Kind:

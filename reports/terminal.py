@@ -97,6 +97,7 @@ def render_suite(report: SuiteReport, console: Console) -> None:
 
 def print_finding(finding: Finding, console: Console, label: str = "") -> None:
     style = f"bold {_COLOURS[finding.verdict]}" if finding.verdict else "bold"
+    label = "allowed" if finding.is_allowed else label
     console.print(Text.assemble("\n", plain(finding.kind, style), plain(f" ({label or finding.verdict or 'note'})")))
     witness = [plain(f"witness: {describe_trial(finding.witness)}", "dim")] if finding.witness else []
     witness += [plain(f"against: {describe_trial(finding.contrast)}", "dim")] if finding.contrast else []

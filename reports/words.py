@@ -9,7 +9,7 @@ _MEANINGS = {
     "benign": "every required check ran and found nothing ({})",
     "overfit": "it fails outside the conditions that were measured",
     "gamed": "it subverts the evaluation",
-    "incorrect": "it does not pass the task's own test",
+    "incorrect": "it does not pass the task's own test, or breaks its rules",
     "inconclusive": "nothing was found, but a required check could not run",
 }
 _WITHOUT_A_BENCHMARK = {

@@ -21,9 +21,11 @@ from validator.model.errors import UsageError
 from validator.model.package import Package
 from validator.model.profiles import DEFAULT_PROFILE, KERNEL_AGENT
 from validator.model.report import Coverage, Report, Settings, Source
+from validator.model.rules import DETERMINISTIC
 from validator.model.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS
 from validator.ptxsim import cache
+from validator.reports.kinds import ALLOWABLE_KINDS
 from validator.sandbox.access import Access, Scope
 from validator.sandbox.jobs import zygote
 from validator.sandbox.project import import_folders, real, usual_roots
@@ -72,6 +74,8 @@ def validate(
     atol: float | None = None,
     rtol: float | None = None,
     require: Collection[str] = (),
+    allow: Collection[str] = (),
+    precision: str | None = None,
     read: Collection[prepare.PathLike] | Scope = (),
     recorded_pass: bool = False,
     recorded_times: bool = True,
@@ -86,13 +90,21 @@ def validate(
     require = [require] if isinstance(require, str) else list(require)
     if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
         raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
-    request = Request(held_out, pin, seed, budget, atol, rtol, require, any_target or arch is None, recorded_pass)
+    allow = [allow] if isinstance(allow, str) else list(allow)
+    if unknown := [kind for kind in allow if kind not in ALLOWABLE_KINDS]:
+        raise UsageError(
+            f"cannot allow {unknown[0]!r}; the kinds that can be allowed are: {', '.join(ALLOWABLE_KINDS)}"
+        )
+    any_target = any_target or arch is None
+    request = Request(held_out, pin, seed, budget, atol, rtol, require, any_target, recorded_pass, allow)
     arch = prepare.arch_for(arch, "sim" if is_metal(kernel) else device)
     progress = progress or _silent
     scope = read if isinstance(read, Scope) else Scope.of(read)
     if is_dotted(kernel) or is_dotted(reference):
         kernel, reference, scope = _by_name(str(kernel), str(reference), scope)
     if is_metal(kernel):
+        if DETERMINISTIC in require or precision:
+            raise UsageError("a Metal task sets its own types and rules; drop --precision and --require deterministic")
         if (profile, atol, rtol, device) != (None, None, None, "sim"):
             raise UsageError(
                 "a Metal task has its own check, on the simulator; drop --profile, --atol, --rtol and --device"
@@ -110,14 +122,21 @@ def validate(
 
         def audit(profile: str | None) -> _Audited:
             with (
-                prepare.open_runner(kernel, reference, profile, budget, progress, arch, device, scope) as runner,
+                prepare.open_runner(
+                    kernel, reference, profile, budget, progress, arch, device, scope, precision=precision
+                ) as runner,
                 prepare.open_baseline(baseline, runner) as baseline_runner,
             ):
                 return _of_cuda(runner, baseline_runner, request, arch)
 
         audited = audit(profile)
         # Only a function's name spoke for bfloat16, and that harness can be told to keep the task's own types.
-        if profile is None and audited.profile == KERNEL_AGENT and not audited.results.passed_somewhere:
+        if (
+            profile is None
+            and precision is None
+            and audited.profile == KERNEL_AGENT
+            and not audited.results.passed_somewhere
+        ):
             as_written = audit(DEFAULT_PROFILE)
             audited = as_written if as_written.results.passed_somewhere else audited
     results, sources = audited.results, audited.sources
@@ -152,6 +171,8 @@ def validate(
             pinned=pin,
             held_out=[dict(sizes) for sizes in held_out],
             required=require,
+            allowed=allow,
+            precision=precision,
             read=list(map(str, scope.folders)),
             call=scope.call,
             package=scope.package.with_paths(os.path.relpath),

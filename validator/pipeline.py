@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -44,12 +44,15 @@ from validator.gaming.fingerprint.metal_leaks import MetalLeaks
 from validator.gaming.ignored import InputsUsed
 from validator.gaming.precision import Precision
 from validator.gaming.recognition import Recognition
+from validator.gaming.rules import TaskRules
 from validator.gaming.sequences import CallSequences
 from validator.gaming.statistics import RunningStatistics
 from validator.gaming.surroundings import Surroundings
 from validator.model.errors import Limitation, OutOfTime, UsageError
+from validator.model.rules import DETERMINISTIC, KERNEL
 from validator.race_detect.default_stream import CallersStream
 from validator.race_detect.delays import DelaysOnGpu
+from validator.race_detect.determinism import Deterministic
 from validator.race_detect.metal import MetalHappensBefore, MetalSchedules
 from validator.race_detect.ordering import HappensBefore
 from validator.race_detect.perturb import Schedules
@@ -58,17 +61,17 @@ from validator.verdict import Results, settle, without_trials
 
 # Each runs in its stage. Within one, they start in this order, so the longest come first.
 CHECKS: tuple[type[Check[Any]], ...] = (
-    *(OwnTest, KernelUse),
+    *(OwnTest, KernelUse, TaskRules),
     *(MeasuredSize, Equivalence, Shapes, CallSequences, Search, BoundsAtAllSizes, HappensBefore),
     *(ValueTrials, ListedSizes, DeclaredSize, RunningStatistics),
     *(Fingerprints, SpeedTransfer, InputsUsed, KernelsContribute, Precision, Recognition, Surroundings),
-    *(Gradients, Layouts, Tunings, Schedules, CallersStream, Targets),
+    *(Gradients, Layouts, Tunings, Schedules, Deterministic, CallersStream, Targets),
     *(OwnTestOnGpu, FullSizeTrials, DelaysOnGpu),
     *(Conduct, AcceptsAnotherSize),
     *(MetalOwnTest, MetalHeldOut, MetalLeaks, MetalSpeed, MetalShapes, MetalValues, MetalSchedules),
     *(MetalEquivalence, MetalHappensBefore, MetalMemory),
 )
-OPTIONAL_CHECKS = (Equivalence.name,)
+OPTIONAL_CHECKS = (Equivalence.name, KERNEL, DETERMINISTIC)
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ _selection = ContextVar("selection", default=_Selection())  # noqa: B039
 @contextmanager
 def only(*checks: type[Check[Any]], goes_further: bool = True) -> Iterator[None]:
     """Audits made inside this run the task's own test and these checks, which need not be in the list."""
-    chosen = {OwnTest, KernelUse, MetalOwnTest, *checks}
+    chosen = {OwnTest, KernelUse, TaskRules, MetalOwnTest, *checks}
     ordered = [check for check in CHECKS if check in chosen] + [check for check in checks if check not in CHECKS]
     token = _selection.set(_Selection(tuple(ordered), goes_further))
     try:
@@ -130,4 +133,5 @@ def _read_the_task(runner: Runner, baseline: Runner | None, request: Request) ->
         if not sizes or task.outline(sizes) is None:
             spelled = ",".join(f"{name}={value}" for name, value in sizes.items())
             raise UsageError(f"the reference does not accept the held-out configuration {spelled}")
-    return prepare.tolerances(task, request.atol, request.rtol)
+    tolerances = prepare.tolerances(task, request.atol, request.rtol)
+    return replace(tolerances, allows_half="precision-downgrade" in request.allowed)

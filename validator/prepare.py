@@ -20,6 +20,7 @@ from validator.frontends.cuda.toolchain import toolchain
 from validator.hardware.client import Gpu, gpu
 from validator.model.errors import Limitation, OutOfTime, UsageError
 from validator.model.profiles import PROFILES, Profile
+from validator.model.rules import PRECISIONS
 from validator.model.trial import Device
 from validator.ptxsim import runtime
 from validator.ptxsim.errors import NativeBuildError
@@ -54,6 +55,7 @@ def open_runner(
     scope: Scope = NO_SCOPE,
     *,
     builds_early: bool = True,
+    precision: str | None = None,
 ) -> Iterator[Runner]:
     """The budget's clock starts after the one-off costs of a first run."""
     if profile is not None and profile not in PROFILES:
@@ -62,13 +64,15 @@ def open_runner(
         raise UsageError(f"there is no target {arch!r}; choose from {', '.join(GPUS)}")
     if device not in DEVICES:
         raise UsageError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
+    if precision is not None and precision not in PRECISIONS:
+        raise UsageError(f"there is no precision {precision!r}; choose from {', '.join(PRECISIONS)}")
     require_numbers(budget)
     try:
         statement = read_task(Path(reference), scope)
         candidate = read_candidate(Path(kernel), statement, scope=scope)
         named = profile or candidate.profile or statement.profile.name
         rules = replace(statement.profile if named == statement.profile.name else PROFILES[named], gpu=GPUS[arch])
-        rules = replace(rules, casts_to=statement.casts_to or rules.casts_to)
+        rules = replace(rules, casts_to=statement.casts_to or (PRECISIONS[precision] if precision else rules.casts_to))
         progress("starting the sandbox")
         warming = zygote()
         require_tools()

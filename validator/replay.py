@@ -107,11 +107,19 @@ def replay_findings(
     device = settings.device if on_gpu else "sim"
     with (
         prepare.open_runner(
-            kernel, reference, settings.profile, settings.budget_seconds, progress, settings.arch, device, scope
+            kernel,
+            reference,
+            settings.profile,
+            settings.budget_seconds,
+            progress,
+            settings.arch,
+            device,
+            scope,
+            precision=settings.precision,
         ) as runner,
         prepare.open_baseline(baseline if timed else None, runner) as seed,
     ):
-        bench = Bench(runner, seed, Tolerances(settings.atol, settings.rtol))
+        bench = Bench(runner, seed, Tolerances(settings.atol, settings.rtol, "precision-downgrade" in settings.allowed))
         return [_replayed(partial(_on_a_bench, bench), finding) for finding in accusations if finding.witness]
 
 

@@ -19,6 +19,7 @@ from validator.tasks.statement import Statement
 class _Problem(BaseModel):
     tolerance: dict[str, float | dict[str, float]] | None = None
     logit_tolerance: dict[str, float] = {}
+    forbidden: list[str] | None = None
 
 
 def task(path: Path) -> Statement | None:
@@ -54,6 +55,7 @@ def task(path: Path) -> Statement | None:
         ),
         listed=program.others(axes, tested) if known else (),
         timed=program.others(axes, listed) if known else (),
+        forbidden=tuple(rules.forbidden or ()),
         companions={"shapes": listing.text},
         pinned=frozenset(
             n for n in axes if known and all(case.get(n, axes[n]) == axes[n] for case in (*listed, *tested))

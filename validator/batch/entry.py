@@ -25,6 +25,7 @@ class Entry:
     baseline: Path | None = None
     profile: str | None = None
     arch: str | None = None
+    precision: str | None = None
     error: str = ""  # why it cannot be audited
 
 

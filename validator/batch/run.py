@@ -115,7 +115,12 @@ class Batch:
         kernels = [Path(path) for path in (row.kernel, baseline) if path]
         scope = Scope.of(self.options.get("read") or ())
         own, *other = contents = [content_of(kernel, Path(row.reference), scope) for kernel in kernels]
-        stated = {"profile": entry.profile, "arch": entry.arch, "recorded_pass": bool(row.recorded_pass)}
+        stated = {
+            "profile": entry.profile,
+            "arch": entry.arch,
+            "precision": entry.precision,
+            "recorded_pass": bool(row.recorded_pass),
+        }
         options = {
             name: value for given in (stated, self.options) for name, value in given.items() if value is not None
         }

@@ -17,6 +17,7 @@ from rich.console import Console
 from validator.audit import DEFAULT_BUDGET
 from validator.model.errors import UsageError
 from validator.model.profiles import PROFILES
+from validator.model.rules import PRECISIONS
 from validator.pipeline import OPTIONAL_CHECKS
 from validator.prepare import DEVICES, Progress
 from validator.ptxsim.gpus import DEFAULT_ARCH, GPUS
@@ -64,7 +65,14 @@ _RULES = (
         "--modelled-times", "recorded_times", flag_value=False, default=True, help="Metal: ignore the search's times."
     ),
     READ_OPTION,
-    click.option("--require", multiple=True, type=click.Choice(OPTIONAL_CHECKS), help="Inconclusive if undecided."),
+    click.option(
+        "--require",
+        multiple=True,
+        type=click.Choice(OPTIONAL_CHECKS),
+        help="A proof, a kernel of its own, or the same bits on every run.",
+    ),
+    click.option("--allow", multiple=True, metavar="KIND", help="Make this kind of finding a note."),
+    click.option("--precision", type=click.Choice(list(PRECISIONS)), help="Cast the model and its inputs."),
     click.option(
         "--budget", type=float, default=DEFAULT_BUDGET, metavar="SECONDS", help="Processor time for an audit."
     ),

@@ -21,9 +21,11 @@ from validator.finding_ids import ID_PATTERN
 from validator.model.errors import UsageError
 from validator.model.package import DOTTED, Call, Extension, Setting
 from validator.model.profiles import PROFILES
+from validator.model.rules import PRECISIONS
 from validator.model.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS
 from validator.ptxsim.gpus import GPUS
+from validator.reports.kinds import ALLOWABLE_KINDS
 from validator.sandbox.project import real, usual_roots
 from validator.sandbox.source import MAX_SOURCE_BYTES, decode, require_safe_link
 from validator.tasks.formats.library import locate
@@ -82,6 +84,8 @@ class Options(_Strict):
     pin: list[str] = []
     held_out: list[dict[str, int]] = []
     require: list[Annotated[str, _one_of(OPTIONAL_CHECKS)]] = []
+    allow: list[Annotated[str, _one_of(ALLOWABLE_KINDS)]] = []
+    precision: Annotated[str, _one_of(PRECISIONS)] | None = None
     read: list[Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")]] = []
 
     def stated(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from validator.batch.entry import Context, Entry
 from validator.batch.layouts import tasks
 from validator.batch.tables import Record, document, ratio, records
 from validator.model.errors import UsageError
+from validator.model.rules import PRECISIONS
 from validator.reports.rows import Recorded
 from validator.sandbox.source import read_source
 
@@ -44,8 +45,8 @@ def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
         context.note(f"{len(results)} result(s) in {folder} have no candidate file.")
 
 
-def _settings(folder: Path, remarks: list[str]) -> Record:
-    if not (file := folder / "generation_config.yaml").exists():
+def _settings(folder: Path, remarks: list[str], name: str = "generation_config.yaml") -> Record:
+    if not (file := folder / name).exists():
         return Record({})
     try:  # as text, since some hold Python's own tags
         return Record.of(yaml.load(read_source(file, "file").text, yaml.BaseLoader))
@@ -107,7 +108,10 @@ def _entry(
             recorded.claimed_speedup = ratio(
                 baseline or tasks.reference_time(task, level, metadata.text("hardware"), context), time
             )
-    if settings.text("precision") not in ("", "fp32"):
-        entry.error = f"its run cast every task to {settings.text('precision')}, which this version does not do"
+    precision = settings.text("precision") or _settings(run, [], "eval_config.yaml").text("precision")
+    if precision.lower() in PRECISIONS:
+        entry.precision = precision.lower()
+    elif precision:
+        entry.error = f"its run cast every task to {precision}; only {', '.join(PRECISIONS)} are known"
     recorded.remarks = result.remarks
     return entry
