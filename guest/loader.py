@@ -153,8 +153,7 @@ class Loader:
 
     @relay
     def _imported(self) -> Any:
-        module, _, attributes = self.briefing.imported_as.partition(":")
-        return functools.reduce(getattr, attributes.split("."), importlib.import_module(module))
+        return foreign.import_from([self.briefing.folder], self.briefing.imported_as)
 
     @relay
     def _defined(self, names: dict[str, Any]) -> Any:

@@ -7,11 +7,11 @@ inputs of both.
 from __future__ import annotations
 
 import contextlib
-import importlib
 import inspect
 import itertools
 import math
 import sys
+import traceback
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,14 +23,11 @@ import torch
 from validator.model.errors import Limitation
 from validator.sandbox.usercode import describe_error
 from validator.sandbox.wire import Channel, Message
-from validator.tasks import foreign
+from validator.tasks import foreign, gpu_answers
 from validator.tasks.cuda_on_host import CudaOnHost
 
 _CASES_TRIED = 40
 _MOST_CASES = 200_000
-_A_GPUS_ANSWERS = {"get_device_capability": (8, 0), "get_device_name": "NVIDIA A100", "is_bf16_supported": True}
-_A_GPUS_ANSWERS |= {"is_available": True, "device_count": 1, "current_device": 0, "synchronize": None}
-_A_GPUS_ANSWERS |= {"empty_cache": None, "manual_seed": None, "manual_seed_all": None}
 
 
 class _Called(BaseException):
@@ -40,18 +37,10 @@ class _Called(BaseException):
         self.keywords = kwargs
 
 
-def imported(name: str, extensions: list[str]) -> Any:
-    """A module, or what `pkg.mod:name` names in one. No kernel runs here, so an extension is an empty stand-in."""
-    module, _, attributes = name.partition(":")
-    if module not in sys.modules:
-        vars(torch.cuda).update({key: mock.Mock(return_value=value) for key, value in _A_GPUS_ANSWERS.items()})
-        for extension in extensions:
-            sys.modules.setdefault(extension, mock.MagicMock(name=extension))
+def imported(name: str, roots: list[str]) -> Any:
+    """A module, or what `pkg.mod:name` names in one."""
     with torch.device("cpu"):  # a module outlives the trial, which may have only shapes
-        found = importlib.import_module(module)
-    for attribute in filter(None, attributes.split(".")):
-        found = getattr(found, attribute)
-    return found
+        return foreign.import_from(roots, name)
 
 
 def value_of(setting: Any) -> Any:
@@ -62,12 +51,20 @@ def value_of(setting: Any) -> Any:
 
 class ExistingTest:
     def __init__(
-        self, module: str, test: str, entry: str, reference: str, extensions: list[str], settings: dict[str, Any]
+        self,
+        module: str,
+        test: str,
+        entry: str,
+        reference: str,
+        roots: list[str],
+        extensions: list[str],
+        settings: dict[str, Any],
     ) -> None:
-        self.module = imported(module, extensions)
-        self._names = {name: imported(name, extensions) for name in (reference, entry) if name}
+        gpu_answers.install(extensions)
+        self.module = imported(module, roots)
+        self._names = {name: imported(name, roots) for name in (reference, entry) if name}
         self._reference, self._entry = reference, entry
-        self._extensions = extensions
+        self._roots = roots
         self._built: dict[str, dict[str, Any]] = {}  # for each that is a module: what the test gave its constructor
         self._settings = {name: value_of(value) for name, value in settings.items()}
         *owners, _ = parts = test.split("::")
@@ -126,7 +123,7 @@ class ExistingTest:
         conftests = [".".join([*packages[:depth], "conftest"]) for depth in reversed(range(len(packages) + 1))]
         for holder in (self.module.__name__, *conftests):
             with contextlib.suppress(ImportError):
-                if fixture := getattr(imported(holder, self._extensions), name, None):
+                if fixture := getattr(imported(holder, self._roots), name, None):
                     marker = getattr(fixture, "_fixture_function_marker", None) or getattr(
                         fixture, "_pytestfixturefunction", None
                     )
@@ -150,7 +147,7 @@ class ExistingTest:
                     continue
                 stand_in = _stand_in(name)
                 owner, _, attribute = name.replace(":", ":.").rpartition(".")
-                stack.enter_context(mock.patch.object(imported(owner, self._extensions), attribute, stand_in))
+                stack.enter_context(mock.patch.object(imported(owner, self._roots), attribute, stand_in))
                 package = name.partition(":")[0].partition(".")[0]
                 modules = [module for key, module in list(sys.modules.items()) if key.partition(".")[0] == package]
                 for module in (self.module, *modules):
@@ -316,6 +313,8 @@ def _survey(request: dict[str, Any]) -> dict[str, Any]:
     except ModuleNotFoundError as error:
         return {"error": f"it imports {error.name}; install that, or list its folder under `roots`"}
     except BaseException as error:
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+        file = [file, *(other for other in files if other.startswith(tuple(request["roots"])))][-1]
         text, line = describe_error(error, file)
         return {"error": text + (f", at line {line} of {Path(file).name}" if line else "")}
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import inspect
 import random
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from typing import Any
 from unittest import mock
 
@@ -31,6 +33,24 @@ def load(source: str, path: str, name: str = "task_file", **names: object) -> ty
     vars(module).update(names, __file__=path)
     exec(_compiled(source, path), vars(module))
     return module
+
+
+def import_from(roots: Sequence[str], name: str) -> Any:
+    """A module, or what `pkg.mod:name` names in one. The project's package comes before any other of its name.
+
+    That may be an installed copy of it, or, as for `test`, one of Python's own.
+    """
+    module, _, attributes = name.partition(":")
+    package = module.partition(".")[0]
+    if package not in sys.modules and (spec := PathFinder.find_spec(package, list(roots))):
+        sys.modules[package] = importlib.util.module_from_spec(spec)
+        try:
+            assert spec.loader
+            spec.loader.exec_module(sys.modules[package])
+        except BaseException:
+            del sys.modules[package]
+            raise
+    return functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
 
 
 @contextmanager

@@ -117,6 +117,7 @@ def _request(path: Path, call: Call, access: Access) -> dict[str, Any]:
         "test": call.test,
         "entry": call.entry,
         "reference": call.reference,
+        "roots": list(map(str, access.import_folders)),
         "extensions": [extension.name for extension in access.extensions],
         "settings": dict(call.settings),
     }

@@ -129,6 +129,23 @@ def test_a_module_is_paired_with_its_namesake_in_torch_and_built_by_keywords(lib
     assert run("gate")[0] == 1
 
 
+ASKS_FOR_ITS_GPU = """
+import torch, triton
+BLOCK = 16 * torch.cuda.get_device_properties(0).major
+assert triton.runtime.driver.active.get_current_target().backend == "cuda"
+"""
+
+
+def test_tests_may_lie_in_a_package_named_as_one_of_pythons_own(library, run, write, own_test_only):
+    write("src/lib/settings.py", ASKS_FOR_ITS_GPU)
+    write("test/__init__.py", "")
+    write("test/ops/test_scale.py", TEST)
+    write("validate.toml", POLICY.replace("tests.", "test.ops."))
+    Path("tests/test_scale.py").unlink()
+    code, output = run("gate")
+    assert code == 0, output
+
+
 def test_audits_run_in_parallel_and_are_shown_in_order(repository, run, write):
     for name in ("relu", "other"):
         write(f"kernels/{name}.py", "def forward(x:\n")
