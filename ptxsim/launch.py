@@ -138,7 +138,13 @@ class _Launch:
             guesses = self.dataflow.first_guesses() if self.translation.atomics else []
             read = program.kernel(name).read
             self.races = RaceObserver(
-                self.translation, read, guesses, options.garbled, options.garbage, options.garbled_sites
+                self.translation,
+                read,
+                guesses,
+                options.garbled,
+                options.garbage,
+                options.garbled_sites,
+                warps_stay_together=program.is_of_triton,
             )
         self.meter = Meter(self.translation.code, len(self.translation.sites), shape.blocks)
         self.result = Result(atomics=self.translation.atomics)

@@ -57,6 +57,8 @@ class RaceObserver:
         garbled: tuple[int, ...],
         garbage: int,
         garbled_sites: Container[int] | None,
+        *,
+        warps_stay_together: bool,
     ) -> None:
         """`read`: the registers that any instruction reads. `guesses`: the loads that count as atomic."""
         if len(translation.sites) >= _MAX_SITES:
@@ -79,7 +81,7 @@ class RaceObserver:
         keys, self.native = np.array(garbled, np.uint64), runtime.library()
         table = (abi.Site * len(sites))(*sites)
         self.handle = self.native.ptx_race_open(
-            table, len(sites), narrowest.bit_length() - 1, keys.ctypes.data, keys.size, garbage
+            table, len(sites), narrowest.bit_length() - 1, keys.ctypes.data, keys.size, garbage, warps_stay_together
         )
 
     def close(self) -> None:

@@ -24,7 +24,15 @@ def library() -> ctypes.CDLL:
     native.ptx_meter_release.argtypes = [ctypes.POINTER(abi.Meter)]
     pointer, number = ctypes.c_void_p, ctypes.c_uint64
     native.ptx_race_open.restype = pointer
-    native.ptx_race_open.argtypes = [pointer, number, ctypes.c_uint32, pointer, number, ctypes.c_uint32]
+    native.ptx_race_open.argtypes = [
+        pointer,
+        number,
+        ctypes.c_uint32,
+        pointer,
+        number,
+        ctypes.c_uint32,
+        ctypes.c_uint32,
+    ]
     native.ptx_race_close.argtypes, native.ptx_race_counts.argtypes = [pointer], [pointer] * 2
     native.ptx_race_results.argtypes, native.ptx_race_footprint.argtypes = (
         [pointer] * 3,

@@ -73,6 +73,7 @@ struct Races {
     BlockState* block = nullptr;
     std::map<std::tuple<u32, u32, u32>, Pair> pairs;
     bool overflowed = false;
+    bool warps_stay_together = false;  // so each operation of a whole warp orders its lanes
 };
 
 namespace {
@@ -404,7 +405,7 @@ void race_warp_meets(Context* c, const Thread* warp, u32 lanes, u32 waited_for) 
             if (const int source = source_lane(warp[lane], lane, first.operation); (first.mask & ~lanes) >> source & 1)
                 report(r, ABSENT_SOURCE, at(lane), at(source), 0);
         });
-    if (first.operation != SYNC && first.operation != EXCHANGE) return;  // the others meet, but order no memory
+    if (first.operation != SYNC && first.operation != EXCHANGE && !r.warps_stay_together) return;  // the others meet, but order no memory
     new_generation(c);
     ThreadState* states = &r.block->threads[warp->index];
     for (Rule rule : {LENIENT, STRICT}) {
@@ -425,8 +426,10 @@ void race_warp_meets(Context* c, const Thread* warp, u32 lanes, u32 waited_for) 
     share_fences(met);
 }
 
-extern "C" Races* ptx_race_open(const Site* sites, u64 count, u32 shift, const u64* garbled, u64 garbled_count, u32 garbage) {
+extern "C" Races* ptx_race_open(const Site* sites, u64 count, u32 shift, const u64* garbled, u64 garbled_count, u32 garbage,
+                                u32 warps_stay_together) {
     Races* r = new Races{{sites, sites + count}, shift, garbage};
+    r->warps_stay_together = warps_stay_together;
     r->garbled.insert(garbled, garbled + garbled_count);
     r->last_page.assign(count, {~u64(0), nullptr});
     return r;

@@ -21,6 +21,13 @@ def double_rows_kernel(x, stride, WIDTH: tl.constexpr):
 
 
 @triton.jit
+def center_on_last_kernel(x, WIDTH: tl.constexpr):
+    last = tl.load(x + WIDTH - 1)  # which every lane loads, and one overwrites after the sum
+    row = tl.load(x + tl.arange(0, WIDTH))
+    tl.store(x + tl.arange(0, WIDTH), row - tl.sum(row * last))
+
+
+@triton.jit
 def unused_kernel(x):
     tl.store(x, 1.0)  # never runs
 

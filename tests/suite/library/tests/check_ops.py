@@ -6,7 +6,7 @@ import pytest
 import torch
 import triton.testing
 from kernels import _C
-from kernels.ops import add, add_kernel, double_rows_
+from kernels.ops import add, add_kernel, center_on_last_kernel, double_rows_
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -23,6 +23,12 @@ def test_passed_add():
 def test_passed_with_more_harmless_races_than_are_kept():
     x = torch.ones(20_000, 32, device="cuda")
     assert double_rows_(x).eq(2).all()
+
+
+def test_passed_in_place_after_a_warps_own_sum():
+    x = torch.ones(32, device="cuda")
+    center_on_last_kernel[(1,)](x, 32, num_warps=1)
+    assert x.eq(-31).all()
 
 
 def test_passed_extension():
