@@ -34,6 +34,8 @@ MAX_BUILDS = 256
 _SLOW_IMPORTS = {end.package: end.slow_imports for end in FRONT_ENDS if end.slow_imports}
 _SLOW_IMPORTS |= {name: (name,) for name in ("torch.distributed.tensor", "torch.nn.attention.flex_attention")}
 _SLOW_IMPORTS["torch._dynamo"] = ("torch._dynamo.config",)
+_OF_TRANSFORMERS = ("transformers.modeling_utils", "transformers.models.auto.modeling_auto")
+_SLOW_IMPORTS |= dict.fromkeys(("from transformers", "import transformers"), _OF_TRANSFORMERS)
 _FAULT_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGILL)
 # Python's fault handler prints the innermost frame first: here, the call into the candidate's C++.
 _CRASH_IN_EXTENSION = re.compile(

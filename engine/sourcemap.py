@@ -41,7 +41,8 @@ class SourceMap:
         given, entry = self.candidate.path, self.candidate.source.path
         if self.candidate.is_packed:
             return f"{given}[{os.path.relpath(path, self.candidate.folder)}]"
-        return str(entry if path == self.path else entry.parent / os.path.relpath(path, Path(self.path).parent))
+        other = os.path.normpath(entry.parent / os.path.relpath(path, Path(self.path).parent))
+        return str(entry) if path == self.path else other
 
     def _location(self, file: str, lines: list[str], line: int) -> Location:
         self.listings.setdefault(file, lines)

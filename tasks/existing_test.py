@@ -166,6 +166,7 @@ class ExistingTest:
             }
             for built in self._built:
                 flags = {name: flags[name] for name in flags if name not in self.constructor_arguments(built)}
+            self._drop_idle_keywords(called)
             formals = _formals(self._names[called.name])
             by_place = dict(enumerate(called.arguments))
             for name, value in flags.items():
@@ -176,6 +177,14 @@ class ExistingTest:
             called.arguments = tuple(by_place.values())
             return called
         raise Limitation("the test ends without calling the reference or the kernel")
+
+    def _drop_idle_keywords(self, called: _Called) -> None:
+        """Those that only repeat a default, and that the other side does not take."""
+        for formal in _parameters(self._names[called.name]):
+            given = called.keywords.get(formal.name, called)
+            is_default = type(given) is type(formal.default) and given == formal.default
+            if is_default and any(formal.name not in _formals(other) for other in self._names.values()):
+                del called.keywords[formal.name]
 
     def keywords_for(self, name: str, called: _Called) -> list[str]:
         """What the other side calls the keywords of a call: the same, or else as it names their place."""
@@ -232,14 +241,9 @@ class ExistingTest:
 
     def reference(self, keywords: list[str], constructor: list[str]) -> Any:
         real = self._names[self._reference]
-        if not is_module_class(real):
-            return foreign.with_keywords(real, keywords)
-
-        def initialise(model: Any, *values: Any) -> None:
-            real.__init__(model, **dict(zip(constructor, values, strict=False)))
-
-        members = {"__init__": initialise, "forward": foreign.with_keywords(real.forward, keywords)}
-        return type(real.__name__, (real,), members)
+        if is_module_class(real):
+            return foreign.taking_places(real, constructor, keywords)
+        return foreign.with_keywords(real, keywords)
 
 
 def is_module_class(value: object) -> bool:

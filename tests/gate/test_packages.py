@@ -32,14 +32,14 @@ import pytest
 import torch
 from lib.ops import scale
 
-def scale_ref(x, factor=2.0, in_place=False):
+def scale_ref(x, factor=2.0, in_place=False, only_its_own=0):
     return x * factor
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize(("rows", "width"), [(512, 1024), (4, 64)])
 def test_scale(rows, width, dtype):
     x = torch.randn(rows, width, device="cuda", dtype=dtype)
-    expected = scale_ref(x, factor=3.0)
+    expected = scale_ref(x, factor=3.0, only_its_own=0)
     torch.testing.assert_close(scale(x, factor=3.0), expected)
 """
 POLICY = '[[kernel]]\nentry = "lib.ops:scale"\nreference = "tests.test_scale:scale_ref"\n'
