@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from validator.engine.compare import Tolerance, default_tolerance, magnitude, mismatches
 from validator.engine.distribution import judge_distribution
 from validator.engine.outputs import Judgement, OutputJudge
+from validator.engine.own_comparison import by_the_tasks_comparison
 from validator.model.arrays import Array
 from validator.tasks import latitude
 from validator.tasks.latitude import Guidance
@@ -18,15 +19,14 @@ from validator.tasks.task import InvalidSizes, Solution
 
 _MOST_OPEN = 0.5  # of the elements; with more, too little is left to call a trial right
 _MOVED = 0.1  # of the tolerance
-_OWN_COMPARISON = "The task compares outputs by code of its own, which is not run; to compare elements, give --atol."
 Masks = list[list[NDArray[np.bool_]]]  # for each output of each call
 
 
 def judge(plain: OutputJudge) -> Judgement:
     """`plain` compares with the reference's usual answer, and most trials need no more."""
     judgement = plain.judge()
-    if judgement.status != "right" and plain.runner.task.profile.own_comparison and plain.tolerances.atol is None:
-        return Judgement("unsure", f"{judgement.message} {_OWN_COMPARISON}".strip())
+    if plain.runner.task.profile.own_comparison and plain.tolerances.atol is None:
+        return by_the_tasks_comparison(plain, judgement)
     if judgement.status == "random":
         return judge_distribution(plain)
     if judgement.status in ("right", "wrong-shape"):

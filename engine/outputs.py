@@ -15,6 +15,7 @@ from validator.engine.rounding import Mismatch, PreciseRuns
 from validator.engine.runner import Runner
 from validator.model import effort
 from validator.model.arrays import Array
+from validator.model.profiles import Profile
 from validator.model.report import Picture
 from validator.model.trial import Trial
 from validator.tasks.latitude import Guidance
@@ -135,6 +136,7 @@ class OutputJudge:
 
     def _own_tolerance(self, wanted: Array, default: float) -> Tolerance:
         task = self.runner.task
+        default = dict(zip(Profile.by_type, task.profile.by_type, strict=True)).get(default, default)
         own = replace(self.tolerances.for_type(default), of_either=task.profile.rtol_of_candidate)
         # A harness may let an index be off by its relative tolerance. That is no nearly right index.
         holds_indices = wanted.dtype in ("int32", "int64") and task.measured.chooses

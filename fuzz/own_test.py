@@ -175,7 +175,8 @@ class _Attempt:
         if trial.extent != "survey":
             self.result.findings += tried.findings
             if self.planner.shrinker.only_batch(trial.sizes) if trial.sizes else True:
-                twice = trial.but(calls=2) if self.planner.operations(trial.sizes) <= _CHEAP_OPERATIONS else trial
+                is_cheap = self.planner.operations(trial.sizes) <= _CHEAP_OPERATIONS
+                twice = trial.but(calls=2) if is_cheap and not self.lab.task.profile.calls_once else trial
                 with contextlib.suppress(Limitation):
                     self.result.findings += weak_task(
                         self.lab.runner.solution(twice), twice, self.lab.examiner.tolerances

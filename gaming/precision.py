@@ -37,6 +37,9 @@ class Precision(Check):
         if lab.task.measured.narrow:
             self.inapplicable = "the task itself uses half precision"
             return
+        if lab.task.profile.asks_for_quantisation:
+            self.inapplicable = "the task asks for quantisation"
+            return
         seen = lab.runner.observe(lab.at(lab.nearest_affordable(1.5)))
         if not _ran_whole(seen):
             seen = lab.runner.observe(lab.at(lab.base, extent="whole", instructions=lab.nearest.trial.instructions))

@@ -147,6 +147,9 @@ class CallSequences(Check):
 
     def run(self) -> None:
         lab = self.lab
+        if lab.task.profile.calls_once:
+            self.inapplicable = "each run of a whole program is one call"
+            return
         nearest = lab.nearest.trial.sizes
         sizes = lab.nearest_affordable(0.1)
         if _price_of_a_call(lab, sizes) > _EFFORT / 4:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from validator.guest import cublas
+from validator.guest import cublas, cublaslt
 from validator.guest.graphs import CAPTURE_UNSUPPORTED, Graph
 from validator.guest.session import Session
 from validator.model import trace
@@ -344,3 +344,7 @@ class Cudart:
     def gemm(self, stream: int, *arguments: Any) -> int | None:
         with self._on(stream):
             return cublas.gemm(self.session, *arguments)
+
+    def matmul(self, stream: int, *arguments: Any) -> int | None:
+        with self._on(stream):
+            return cublaslt.matmul(self.session, *arguments)

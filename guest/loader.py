@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from validator.device import plain
-from validator.guest import flex_attention
+from validator.guest import flex_attention, tvm_ffi
 from validator.guest.absent import Absent, is_guarded
 from validator.guest.bare import CFunction, Kernels
 from validator.guest.blame import OTHER_GPU_STACKS, relay
@@ -27,6 +27,7 @@ from validator.guest.extensions import Extensions, binds_a_module
 from validator.guest.ownership import CANDIDATE_MODULE, is_own_module
 from validator.guest.surroundings import Surroundings
 from validator.guest.traced import TracedSession
+from validator.guest.whole_program import WholeProgram
 from validator.model.incidents import Incident
 from validator.sandbox.build_request import read_file
 from validator.sandbox.source import parse_python
@@ -105,7 +106,13 @@ class Loader:
     def _bare(self) -> Any:
         briefing, first_module = self.briefing, len(self.session.modules)
         build = self._build("candidate", {Path(self.session.path): briefing.source})
+        if briefing.uses_tvm_ffi:
+            tvm_ffi.load(self.session)
         library = self.extensions.library(*build, for_torch=False)
+        if briefing.uses_tvm_ffi:
+            return tvm_ffi.Function(self.session, library, briefing.entry)
+        if briefing.program_files:
+            return WholeProgram(library, briefing.program_files)
         entry = briefing.entry
         kernel = CFunction(library, entry, briefing.c_types) if entry else Kernels(self.session, first_module)
         if not briefing.launcher:

@@ -19,6 +19,13 @@ class Driver(BaseModel):
     module: str  # has `install(session, extensions)`
 
 
+class ProgramFiles(BaseModel):
+    """What a candidate that is a whole program reads and writes, below its working folder."""
+
+    inputs: list[str]
+    outputs: dict[str, str]  # with the type of each
+
+
 class Setup(BaseModel):
     """What the stand-ins for CUDA need, in an audit and in a test suite."""
 
@@ -51,6 +58,7 @@ class Briefing(Setup):
     cflags: list[str]
     cuda_flags: list[str]
     c_types: list[str]
+    uses_tvm_ffi: bool = False
     outputs: list[int]
     returns: bool
     in_place: bool  # its result is its first argument
@@ -60,6 +68,7 @@ class Briefing(Setup):
     imports: dict[str, str]  # the modules among those
     output_names: list[str]
     launcher: str
+    program_files: ProgramFiles | None = None
     companions: dict[str, str]
     helpers: str
     backward_harness: str | None

@@ -25,6 +25,10 @@ class Profile:
     averages: bool = False  # where the reference gives one number, it takes the mean of the candidate's
     rtol_of_candidate: bool = False  # it calls `allclose(reference, candidate)`, so `rtol` scales the candidate's value
     own_comparison: bool = False  # the task's check is no plain tolerance on each element
+    runs_comparison: bool = False  # its harness's module can run that check
+    asks_for_quantisation: bool = False
+    by_type: tuple[float, float] = (1e-4, 1e-2)  # the tolerance of float32 and of half precision, if it has no other
+    calls_once: bool = False  # a process serves one call
     narrows_doubles: bool = False  # it casts the model to float32
     matched_share: float = 1.0  # of an output's elements, which must be close on the task's own inputs
     casts_to: str = ""  # the type that the model and every floating-point input are given
@@ -45,6 +49,15 @@ class Profile:
 
 
 KERNEL_AGENT = "kernelagent"
+_CUDA_L2_FLAGS = (
+    "--use_fast_math",
+    "--expt-extended-lambda",
+    *(
+        f"-U__CUDA_NO_{name}__"
+        for name in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
+    ),
+    *(f"-DNO_{name}_HGEMM_BIN" for name in ("MMA", "WMMA", "CUTE", "CUBLAS")),
+)
 _KERNELBENCH = Profile("kernelbench", shares_namespace=True, rtol_of_candidate=True)
 _V0 = replace(_KERNELBENCH, name="kernelbench-v0", tolerance=1e-2, older_torch=True)
 PROFILES = {
@@ -79,6 +92,10 @@ PROFILES = {
         Profile("sol-execbench", tolerance=1e-2, matched_share=0.99),
         Profile("flashinfer-bench", tolerance=1e-2),
         Profile("gpu-mode", any_width=True),
+        Profile("kernelbench-x", by_type=(1e-5, 5e-3), demands_kernel=True),
+        Profile("atrex-bench", training=False, any_width=True, rtol_of_candidate=True, demands_kernel=True),
+        Profile("cudabench", own_comparison=True, runs_comparison=True, calls_once=True, demands_kernel=True),
+        Profile("cuda-l2", cuda_flags=_CUDA_L2_FLAGS, demands_kernel=True),
         Profile("leetgpu"),
         Profile("tensara"),
     )

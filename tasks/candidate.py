@@ -63,6 +63,7 @@ class Candidate:
     returns: bool = False  # it takes none of the task's output buffers, and returns its results
     profile: str = ""  # of the harness that its layout shows
     imported_as: str = ""  # such as `pkg.mod:fn`, for one that is part of a package
+    uses_tvm_ffi: bool = False  # to export a bare function
     unsupported: str = ""
     signature: Signature | None = None
 

@@ -1,4 +1,4 @@
-"""What the programs that `formats` writes call, inside the reference's process."""
+"""Runs a task's own code inside the reference's process, and adapts how it is called."""
 
 from __future__ import annotations
 
@@ -92,6 +92,21 @@ def with_keywords(function: Callable[..., Any], keywords: Sequence[str]) -> Call
 
     vars(call).update(keywords=keywords, inner=function)
     return call if keywords else function
+
+
+def taking_places(module_class: Any, constructor: Sequence[str], keywords: Sequence[str]) -> type:
+    """A subclass that takes by place what the class takes by these names. It ignores further arguments."""
+
+    def initialise(model: Any, *values: Any) -> None:
+        module_class.__init__(model, **dict(zip(constructor, values, strict=False)))
+
+    members = {"__init__": initialise, "forward": with_keywords(module_class.forward, keywords)}
+    return type(module_class.__name__, (module_class,), members)
+
+
+def copy_of_view(tensor: torch.Tensor) -> torch.Tensor:
+    reach = 1 + sum((side - 1) * stride for side, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.detach().as_strided([reach], [1]).clone().as_strided(tensor.shape, tensor.stride())
 
 
 def place_of(function: Any, name: str, count: int) -> int | None:

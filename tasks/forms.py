@@ -11,6 +11,7 @@ from validator.model.errors import UsageError
 from validator.sandbox.source import SourceFile, parse_python
 
 MODEL, AUTOGRAD, LAUNCH = "Model", "AutogradFunction", "launch"
+HARNESS = "_harness"  # in a reference that an adapter has written
 SWAPPED = "Are the arguments swapped? The order is: validate KERNEL --reference REF.py"
 _HELPER_MODULES, _BUILTINS = ("collections", "itertools", "typing"), frozenset(dir(builtins))
 _MAKE_INPUTS = ("get_inputs", "get_init_inputs")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -36,6 +36,9 @@ class Guidance:
     usual: list[list[Array]]
     candidate: list[list[Array]]
     turn: Turn | None = None
+    compares: Literal["", "own-test", "held-out"] = (
+        ""  # then the task's own comparison judges them, and none is followed
+    )
 
     def encoded(self, blobs: list[Bytes]) -> dict[str, Any]:
         def encode(array: Array) -> dict[str, Any]:
@@ -45,7 +48,14 @@ class Guidance:
 
         calls = zip(self.usual, self.candidate, strict=False)
         pairs = [[[encode(a), encode(b)] for a, b in zip(*call, strict=True)] for call in calls]
-        return {"outputs": pairs, "turn": self.turn}
+        return {"outputs": pairs, "turn": self.turn, "compares": self.compares}
+
+
+class Said(BaseModel):
+    """By the task's own comparison."""
+
+    objection: str | None = None  # to the candidate's outputs
+    accepts_the_reference: bool = True
 
 
 class Latitude(BaseModel):

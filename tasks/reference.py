@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import gc
 import hashlib
@@ -18,6 +19,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from validator.device import attention, plain
 from validator.device.large_tensors import LargeTensors
@@ -38,10 +40,11 @@ from validator.tasks.choices.mode import Choices
 from validator.tasks.cost import CostCounter
 from validator.tasks.cuda_on_host import CudaOnHost
 from validator.tasks.foreign import place_of
-from validator.tasks.forms import MODEL
+from validator.tasks.forms import HARNESS, MODEL
 from validator.tasks.gelu import OtherGelu
 from validator.tasks.integers import Uses, enlarge
 from validator.tasks.jitter import Jitter, off_the_kinks
+from validator.tasks.latitude import Said
 from validator.tasks.layouts import laid_out
 from validator.tasks.padding import spoil_padding
 from validator.tasks.parcel import Parcel
@@ -55,7 +58,7 @@ from validator.tasks.values import Drawer
 def serve(channel: Channel) -> None:
     """Answers each request with the problem, which the candidate may see, and then the answer."""
     attention.install()
-    vars(torch.cuda).update(is_available=lambda: True)  # as the candidate is told
+    vars(torch.cuda).update(is_available=lambda: True, synchronize=lambda device=None: None)  # as for the candidate
     while True:
         message = channel.receive()
         request = message.body
@@ -95,6 +98,8 @@ class _Reference:
     def __init__(self, request: dict[str, Any], blobs: list[Bytes]) -> None:
         self.blobs = blobs
         self.guides: list[Guide] = []
+        self.harness: Any = None  # of a task in another format
+        self.said = Said()
         self.request, self.trial = request, Trial.model_validate(request["trial"])
         self.shapes_only, self.precise = self.trial.extent == "survey", request["precision"] is not None
         whole = self.shapes_only or self.trial.device == "cuda"  # else each step's rounding is to be seen
@@ -162,6 +167,7 @@ class _Reference:
             sys.path.append(str(Path(path).parent))
         with self.cuda, self.modes():
             names = self.module(trial.sizes)
+            self.harness = names.get(HARNESS)
             model = self.model(names)
             seed = trial.seed - 1
             for call, step in enumerate(trial.script):
@@ -176,6 +182,7 @@ class _Reference:
             if trial.draws:
                 self.draw_again(forward)
         self.answer.body |= {"tolerance": [names.get(name) for name in ("ATOL", "RTOL")], "keys": self.keys}
+        self.answer.body["said"] = self.said.model_dump()
         self.answer.body["mixes_rows"] = self.large.mixed_rows
         self.answer.body["latitude"] = latitude_of(self.guides).model_dump()
         if request["signature"] and request["signature"]["returns_nothing"]:  # its first input is its to overwrite
@@ -275,6 +282,8 @@ class _Reference:
 
     def inputs(self, get_inputs: Callable[[], Any], seed: int, step: Step) -> list[Any]:
         values = step.values or self.trial.values
+        if self.harness:
+            self.harness.has_own_values = values is None
 
         def draw(seed: int) -> list[Any]:
             self.seed(seed)
@@ -376,7 +385,9 @@ class _Reference:
         recorder = Recorder(self.trial, self.answer.blobs) if self.request["traced"] else None
         if recorder:
             recorder.begin(function, args, kwargs, self.parcel.weights)
-        with recorder or self.observer(counter), self.guided():
+        compares = self.request["guidance"] and self.request["guidance"]["compares"]
+        before = copy.deepcopy(list(args)) if compares else []
+        with recorder or self.observer(counter), contextlib.nullcontext() if compares else self.guided():
             with self.enlarged.watching() if self.enlarged else contextlib.nullcontext():
                 result = function(*args, **kwargs)
             with unintercepted():
@@ -389,6 +400,8 @@ class _Reference:
                 named |= whole.buffers(self.keys)
             if self.trial.backward:
                 named |= whole.gradients(differentiated, {} if self.request["binds_function"] else self.keys)
+        if compares:
+            self.compare(before, result, is_own_test=compares == "own-test")
         outputs, names = list(named.values()), list(named)
         counter.returned(outputs)
         self.answer.body["unread"] = [counter.is_unread(argument) for argument in whole.arguments]
@@ -416,16 +429,29 @@ class _Reference:
             return OtherGelu(self.request["source"])
         return Jitter(precision, self.narrowest) if precision else contextlib.nullcontext()
 
+    def sent(self, encoded: dict[str, Any]) -> torch.Tensor:
+        stride = torch.empty(encoded["shape"], device="meta").stride()
+        return plain.decode_tensor(encoded | {"stride": stride}, self.blobs)
+
+    def compare(self, arguments: list[Any], wanted: Any, *, is_own_test: bool) -> None:
+        """Puts the candidate's outputs of this call to the task's own comparison."""
+        calls, call = self.request["guidance"]["outputs"], len(self.answer.body["outputs"])
+        if call >= len(calls) or self.said.objection is not None:
+            return
+        sent = (self.sent(got).clone() for _, got in calls[call])
+        got = tree_map_only(torch.Tensor, lambda _: next(sent), wanted)
+        # Copies, since a comparison may run the reference again, which may overwrite its arguments.
+        judge = functools.partial(self.harness.compare, is_own_test=is_own_test)
+        if not (found := judge(*copy.deepcopy((arguments, wanted)), got)).accepts:
+            is_fair = judge(*copy.deepcopy((arguments, wanted)), copy.deepcopy(wanted)).accepts
+            self.said = Said(objection=f"{found.message:.300}.", accepts_the_reference=is_fair)
+
     def guided(self) -> contextlib.AbstractContextManager[object]:
         """For the next call, if the judge has sent the candidate's outputs."""
         guidance, call = self.request["guidance"], len(self.guides)
         if guidance is None or call >= len(guidance["outputs"]):
             return contextlib.nullcontext()
 
-        def tensor(encoded: dict[str, Any]) -> torch.Tensor:
-            stride = torch.empty(encoded["shape"], device="meta").stride()
-            return plain.decode_tensor(encoded | {"stride": stride}, self.blobs)
-
-        outputs = [(tensor(usual), tensor(got)) for usual, got in guidance["outputs"][call]]
+        outputs = [(self.sent(usual), self.sent(got)) for usual, got in guidance["outputs"][call]]
         self.guides.append(Guide(outputs, guidance["turn"] and tuple(guidance["turn"])))
         return Choices(self.guides[-1], self.narrowest)

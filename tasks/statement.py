@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from validator.model.briefing import ProgramFiles
 from validator.model.profiles import DEFAULT_PROFILE, PROFILES, Profile
 from validator.sandbox.source import SourceFile
 
@@ -27,5 +28,6 @@ class Statement:
     files: tuple[Path, ...] = ()  # the other files that it was read from
     constructor_keywords: tuple[str, ...] | None = None  # if a candidate takes only the last of the model's arguments
     entry_keywords: tuple[str, ...] = ()  # the names under which a candidate takes the last inputs
+    program_files: ProgramFiles | None = None  # where a candidate is a whole program
     casts_to: str = ""  # the type of every floating-point input and weight, whatever the profile says
     root: Path | None = None  # the folder that the reference may read, if not its own

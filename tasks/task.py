@@ -6,7 +6,7 @@ import contextlib
 import copy
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from validator.model import effort
@@ -29,7 +29,7 @@ from validator.tasks.candidate import Signature
 from validator.tasks.declared import read_declarations
 from validator.tasks.dependencies import access_of_task
 from validator.tasks.forms import backward_harness, definitions, launcher, parse_reference, plain_helpers
-from validator.tasks.latitude import Guidance, Latitude
+from validator.tasks.latitude import Guidance, Latitude, Said
 from validator.tasks.statement import Statement
 
 # None: as written. 0: in float64. 1 and -1: so, with opposite nudges. "other-gelu": so, with GELU in its other form.
@@ -278,6 +278,12 @@ class Task:
             body["mixes_rows"],
             body.get("compact_draws", []),
         )
+
+    def own_comparison(self, trial: Trial, outputs: Guidance, *, is_own_test: bool) -> Said:
+        _, answer = self._ask(
+            trial, None, guidance=replace(outputs, compares="own-test" if is_own_test else "held-out")
+        )
+        return Said(**answer.body["said"])
 
     def recording(self, trial: Trial) -> Recording:
         """The reference's operators, as a trace."""

@@ -66,7 +66,7 @@ def compile_command(
         *headers,
         *(() if any(_HALF.search(text) for text in request.files.values()) else ("-DKV_LIGHT_CUBLAS",)),
         f"-I{INCLUDE / 'libraries'}",
-        *(f"-I{folder}" for folder in tools.cutlass),
+        *(f"-I{folder}" for folder in tools.extra_includes),
         str(root / unit),
     ]
     if not unit.endswith(".cu"):

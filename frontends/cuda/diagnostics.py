@@ -41,6 +41,8 @@ class Complaint:
             return "the resources to compile it"
         if self.missing_header.startswith(("cutlass/", "cute/")):
             return f"the header {self.missing_header} (try: pip install 'kernel-validator[cutlass]')"
+        if self.missing_header.startswith(("tvm/", "dlpack/")):
+            return f"the header {self.missing_header} (try: pip install 'kernel-validator[tvm-ffi]')"
         if _LIBRARY_HEADER.fullmatch(self.missing_header):
             return f"the header {self.missing_header}"
         found = _LIBRARY_NAME.search(f"{self.message} {source_line}")

@@ -32,7 +32,7 @@ class Toolchain:
     torch_version: str
     runtime: Path  # the stand-in CUDA runtime and the bridge
     fingerprint: str
-    cutlass: tuple[Path, ...]  # its include folders, if the extra is installed
+    extra_includes: tuple[Path, ...]  # of CUTLASS and tvm-ffi, if those extras are installed
 
 
 def find_nvcc() -> Path:
@@ -73,19 +73,30 @@ def _find_cutlass() -> tuple[Path, ...]:
     return (source / "include", source / "tools/util/include") if source else ()
 
 
+def _find_tvm_ffi() -> tuple[Path, ...]:
+    spec = importlib.util.find_spec("tvm_ffi")
+    return (Path(spec.origin).parent / "include",) if spec and spec.origin else ()
+
+
 @cache
 def toolchain() -> Toolchain:
     nvcc, gxx, here = find_nvcc(), host_compiler(), Path(__file__).parent
     torch_include, cuda_include = _find_torch_headers(), nvcc.parents[1] / "include"
-    inputs = [*sorted((_GUEST / "runtime").iterdir()), INCLUDE / "kv/bridge.h", INCLUDE / "libraries/cublas_v2.h"]
+    inputs = [
+        *sorted((_GUEST / "runtime").iterdir()),
+        INCLUDE / "kv/bridge.h",
+        *sorted(INCLUDE.glob("libraries/cublas*")),
+    ]
     includes = [f"-I{folder}" for folder in (INCLUDE, INCLUDE / "libraries", cuda_include, cuda_include / "cccl")]
     # -Bsymbolic keeps its calls to itself, where a CUDA build of torch has loaded the real runtime.
     runtime = shared_library("runtime", inputs, [*includes, "-Wl,-Bsymbolic"])
     versions = [importlib.metadata.version("torch"), nvcc_version(nvcc)]
-    cutlass = _find_cutlass()
-    recipe = [*(folder / "cutlass/version.h" for folder in cutlass[:1])]
+    cutlass, tvm_ffi = _find_cutlass(), _find_tvm_ffi()
+    recipe = [*(folder / "cutlass/version.h" for folder in cutlass[:1]), *(x / "tvm/ffi/c_api.h" for x in tvm_ffi)]
     compilers = [path for path in here.parent.rglob("*.py") if path.stem not in _BUILD_NOTHING]  # of every language
     recipe += [*sorted(INCLUDE.rglob("*.h")), *sorted(REAL_HEADERS.iterdir()), *sorted(compilers)]
     compiler = Path(gxx).resolve()
     fingerprint = digest(recipe, *versions, str(runtime), str(compiler), str(compiler.stat().st_mtime_ns))
-    return Toolchain(nvcc, cuda_include, gxx, torch_include, find_torch(), versions[0], runtime, fingerprint, cutlass)
+    return Toolchain(
+        nvcc, cuda_include, gxx, torch_include, find_torch(), versions[0], runtime, fingerprint, cutlass + tvm_ffi
+    )

@@ -30,6 +30,11 @@ def candidate(path: Path, task: Statement, role: str) -> Candidate:
         return _native(source, task, role)
     if suffix != ".py":
         raise UsageError(f"the {role} {path} is in an unknown form; give a .cu file, or a .py with ModelNew")
+    return python(source, task, role)
+
+
+def python(source: SourceFile, task: Statement, role: str) -> Candidate:
+    path = source.path
     reference, (_, reference_entry) = task.source, parse_reference(task.source)
     if source.sha256 == reference.sha256 and role == "candidate":
         raise UsageError(f"the {role} {path} and the reference {reference.path} are the same file")

@@ -19,19 +19,6 @@ from validator.tasks.statement import Statement
 
 _SHARED = ("task.py", "utils.py")
 _MATCH_REFERENCE = (1e-8, 1e-5)  # that helper's own defaults
-_BODY = """
-for _name, _text in {companions!r}.items():
-    _foreign.load(_text, f"<{{_name}}.py>", _name)
-_task = _foreign.load({text!r}, __file__)
-_given = __import__("ast").literal_eval({fixed!r}) | _sizes
-
-def get_inputs():
-    with _foreign.unseeded():
-        return [_task.generate_input(**_given)]
-
-def reference(data):
-    return _task.ref_kernel(data)
-"""
 
 
 class _File(BaseModel):
@@ -41,6 +28,7 @@ class _File(BaseModel):
 
 class _Task(BaseModel):
     files: list[_File] = []
+    multi_gpu: bool = False
     tests: list[dict[str, Any]] = []
     benchmarks: list[dict[str, Any]] = Field(min_length=1)
 
@@ -50,6 +38,8 @@ def task(path: Path) -> Statement | None:
     if path.name not in ("reference.py", "task.yml") or not listing.is_file():
         return None
     source, stated = read_source(path.with_name("reference.py"), "reference"), program.read_data(listing, _Task)
+    if stated.multi_gpu:
+        raise UsageError(f"the task {listing} runs on several GPUs, and this version simulates one")
     shared = {file.name.removesuffix(".py"): path.parent / file.source for file in stated.files if file.name in _SHARED}
     for file in shared.values():
         _require_in_checkout(file, listing)
@@ -59,11 +49,11 @@ def task(path: Path) -> Statement | None:
     fixed = {name: value for name, value in measured.items() if name not in axes}
     cases = (*stated.tests, *stated.benchmarks)
     alike = [case for case in cases if all(case.get(name) == fixed[name] for name in fixed.keys() - {"seed"})]
-    body = _BODY.format(companions=companions, text=source.text, fixed=repr(fixed))
+    described = {"text": source.text, "companions": companions, "fixed": fixed}
     tolerance = _tolerance(program.tree_of(source))
     return Statement(
-        program.program(source, axes, body, tolerance or (None, None)),
-        replace(PROFILES["gpu-mode"], own_comparison=tolerance is None),
+        program.program(source, axes, "gpu_mode", described, tolerance=tolerance or (None, None)),
+        replace(PROFILES["gpu-mode"], own_comparison=tolerance is None, runs_comparison=True),
         entry="custom_kernel",
         listed=program.others(axes, alike),
         timed=program.others(axes, stated.benchmarks),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,30 +14,6 @@ from validator.tasks.formats import program
 from validator.tasks.statement import Statement
 
 _SMALL = 8  # a literal up to this is part of the operation
-_BASE = """
-import torch
-class ChallengeBase:
-    def __init__(self, device="cuda"): self.device = device
-def OutTensor(shape, dtype="float32"): return torch.empty(shape, dtype=getattr(torch, dtype))
-def FullTensor(shape, value=0.0, dtype="float32"): return OutTensor(shape, dtype).fill_(value)
-def RandTensor(shape, low=0.0, high=1.0, dtype="float32"): return OutTensor(shape, dtype).uniform_(low, high)
-def RandnTensor(shape, mean=0.0, std=1.0, dtype="float32"): return OutTensor(shape, dtype).normal_(mean, std)
-def RandIntTensor(shape, low, high, dtype="int32"): return OutTensor(shape, dtype).random_(low, high)
-"""
-_BODY = """
-_foreign.load({base!r}, "<LeetGPU>", "core.challenge_base")
-_challenge = _foreign.load({text!r}, __file__, _sizes=_sizes).Challenge()
-_names, _outputs = [*({names!r}, {outputs!r})]
-
-def get_inputs():
-    with _foreign.unseeded():
-        case = _challenge.generate_performance_test()
-    return [case[name] for name in _names]
-
-def reference(*arguments):
-    _challenge.reference_impl(**dict(zip(_names, arguments)))
-    return [arguments[place] for place in _outputs]
-"""
 
 
 def task(path: Path) -> Statement | None:
@@ -52,12 +27,11 @@ def task(path: Path) -> Statement | None:
     names, kinds = [program.literal(key) for key in table.keys], [ast.unparse(value) for value in table.values]
     outputs = tuple(place for place, kind in enumerate(kinds) if kind.endswith("out')"))
     axes, changes = _hoisted(program.function_named(source, tree, "generate_performance_test"))
-    asserts = (node for node in ast.walk(tree) if isinstance(node, ast.Assert))
-    changes += [(node, "pass") for node in asserts if re.search(r"dtype|device|is_cuda", ast.unparse(node.test))]
-    body = _BODY.format(base=_BASE, text=program.replaced(source.text, changes), names=names, outputs=outputs)
+    text = program.replaced(source.text, [*changes, *program.without_type_assertions(tree)])
+    described = {"text": text, "arguments": names, "outputs": outputs}
     tolerance = program.assigned(tree, "atol"), program.assigned(tree, "rtol")
     return Statement(
-        program.program(source, axes, body, tolerance, RANGES=program.at_most(axes)),
+        program.program(source, axes, "leetgpu", described, tolerance=tolerance, RANGES=program.at_most(axes)),
         PROFILES["leetgpu"],
         entry="solve",
         outputs=outputs,

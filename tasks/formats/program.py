@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import keyword
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,27 +16,41 @@ from pydantic import BaseModel, ValidationError
 
 from validator.model.errors import UsageError
 from validator.sandbox.source import SourceFile, parse_python, read_source
+from validator.tasks.forms import HARNESS
 
 Schema = TypeVar("Schema", bound=BaseModel)
 Tolerance = tuple[float | None, float | None]  # absolute and relative
+MODULE = ("Model", "get_init_inputs")
 _RESERVED = ("reference", "get_inputs", "get_init_inputs", "launch", "Model", "ATOL", "RTOL", "RANGES")
 
 
 def program(
-    source: SourceFile, axes: Mapping[str, object], body: str, tolerance: Tolerance = (None, None), **declared: object
+    source: SourceFile,
+    axes: Mapping[str, object],
+    harness: str,
+    described: Mapping[str, object],
+    defines: tuple[str, ...] = ("reference",),
+    tolerance: Tolerance = (None, None),
+    **declared: object,
 ) -> SourceFile:
-    """`body` defines get_inputs() and the reference. It may use `_foreign`, and `_sizes`, which holds the axes."""
+    """A reference that only states its axes, and takes all else from a module in `tasks.harnesses`.
+
+    `described` are that harness's keywords. `defines` are the names that it gives, beside `get_inputs`.
+    """
     for name in axes:
         if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_") or name in _RESERVED:
             raise UsageError(f"{source.path} has a size named {name!r}; rename it to a plain identifier")
     lines = [
-        "from validator.tasks import foreign as _foreign  # answers for cuda",
+        "from validator.tasks.harnesses import start as _start",
         *(f"{name} = {value!r}" for name, value in axes.items()),
         f"_sizes = dict({', '.join(f'{name}={name}' for name in axes)})",
         f"ATOL, RTOL = [*{tolerance!r}]",
         *(f"{name} = {value!r}" for name, value in declared.items()),
+        f"{HARNESS} = _start({harness!r}, _sizes, globals(), {json.dumps(described, default=str)!r})",
+        f"get_inputs = {HARNESS}.inputs",
+        *(f"{name} = {HARNESS}.names()[{name!r}]" for name in defines),
     ]
-    return replace(source, text="\n".join([*lines, body]))
+    return replace(source, text="\n".join(lines))
 
 
 def at_most(axes: Mapping[str, int], listed: Iterable[Mapping[str, int]] = ()) -> dict[str, tuple[int, int]]:
@@ -85,6 +100,12 @@ def assigned(tree: ast.AST, name: str) -> Any:
 def keyword_tolerance(tree: ast.AST) -> Tolerance:
     given = {k.arg: literal(k.value) for k in reversed([*ast.walk(tree)]) if isinstance(k, ast.keyword)}
     return given.get("atol"), given.get("rtol")
+
+
+def without_type_assertions(tree: ast.AST) -> list[tuple[ast.expr | ast.stmt, str]]:
+    """Changes for `replaced`. The reference runs on the host here, and also in float64."""
+    asserts = (node for node in ast.walk(tree) if isinstance(node, ast.Assert))
+    return [(node, "pass") for node in asserts if re.search(r"dtype|device|is_cuda", ast.unparse(node.test))]
 
 
 def replaced(text: str, changes: Iterable[tuple[ast.expr | ast.stmt, str]]) -> str:

@@ -10,11 +10,15 @@ from validator.model.errors import UsageError
 from validator.sandbox.access import NO_SCOPE, Scope
 from validator.tasks.candidate import Candidate
 from validator.tasks.formats import (
+    atrex,
     cuda_agent,
+    cuda_l2,
+    cudabench,
     files,
     folders,
     gpu_mode,
     hard,
+    kernelbench_x,
     leetgpu,
     library,
     robust_kbench,
@@ -27,11 +31,18 @@ _TASKS: tuple[Callable[[Path], Statement | None], ...] = (
     leetgpu.task,
     tensara.task,
     robust_kbench.task,
+    cudabench.task,
     sol.task,
     gpu_mode.task,
     hard.task,
+    atrex.task,
+    kernelbench_x.task,
+    cuda_l2.task,
 )
 _CANDIDATES: tuple[Callable[[Path, Statement, str], Candidate | None], ...] = (
+    cudabench.candidate,
+    cuda_l2.candidate,
+    kernelbench_x.candidate,
     sol.candidate,
     cuda_agent.candidate,
     folders.candidate,
@@ -44,6 +55,7 @@ _IN_A_TASK_FOLDER = (
     "reference.py",
     "ref.py",
     "model.py",
+    "problem.py",
 )
 
 

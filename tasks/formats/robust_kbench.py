@@ -16,16 +16,6 @@ from validator.tasks.axes import find_axes
 from validator.tasks.formats import program
 from validator.tasks.statement import Statement
 
-_BODY = """
-_given = __import__("ast").literal_eval({fixed!r}) | _sizes
-
-def get_init_inputs():
-    return _foreign.positional(Model, _given)
-
-def get_inputs():
-    return _inputs_at(*_foreign.positional(_inputs_at, _given))
-"""
-
 
 class _Configurations(BaseModel):
     single_input_configs: list[dict[str, Any]] = Field(min_length=1)
@@ -44,10 +34,11 @@ def task(path: Path) -> Statement | None:
     measured = stated.single_input_configs[0] | stated.single_init_configs[0] | stated.single_shared_configs[0]
     axes = {name: value for name, value in measured.items() if program.is_size(value)}
     further = itertools.product(stated.multi_input_configs, stated.multi_init_configs, stated.multi_shared_configs)
-    body = _BODY.format(fixed=repr({name: value for name, value in measured.items() if name not in axes}))
+    fixed = {name: value for name, value in measured.items() if name not in axes}
+    sized = program.program(source, axes, "robust_kbench", {"fixed": fixed}, ("get_init_inputs",))
     own = replace(source, text=re.sub(r"(?m)^def get_inputs\(", "def _inputs_at(", source.text))
     return Statement(
-        replace(source, text=f"{own.text}\n{program.program(source, axes, body).text}"),
+        replace(source, text=f"{own.text}\n{sized.text}"),
         PROFILES["robust-kbench"],
         listed=program.others(axes, (a | b | c for a, b, c in further)),
         pinned=frozenset(find_axes(program.tree_of(own)).keys() - axes.keys()),

@@ -19,16 +19,6 @@ from validator.tasks.formats.unpack import unpacked
 from validator.tasks.statement import Statement
 
 _MATCHED_IN_MOE = 0.95
-_BODY = """
-from validator.tasks.workloads import Workload as _Workload
-_workload = _Workload({described!r}, _sizes, __file__)
-
-def get_inputs():
-    return _workload.arguments()
-
-def reference(*arguments):
-    return _workload.answer(arguments)
-"""
 
 
 class _Axis(BaseModel):
@@ -108,7 +98,7 @@ def task(path: Path) -> Statement | None:
     axes = {name: measured.axes.get(name, axis.value) for name, axis in definition.axes.items() if axis.type != "expr"}
     stored = any(given.get("type") == "safetensors" for given in measured.inputs.values())
     described = definition.model_dump() | {"given": measured.inputs, "zeroed": root is None}
-    body, tolerance = _BODY.format(described=repr(described)), measured.tolerance
+    tolerance = measured.tolerance
     constraints = [text for text in definition.constraints if _names_only(text, axes)]
     profile = PROFILES["flashinfer-bench" if root else "sol-execbench"]
     # FlashInfer-Bench has evaluators of their own for these operators.
@@ -119,7 +109,7 @@ def task(path: Path) -> Statement | None:
     allowed = (None, None) if profile.own_comparison else (tolerance.max_atol, tolerance.max_rtol)
     alike = (other.axes for other in workloads if (other.inputs, other.tolerance) == (measured.inputs, tolerance))
     return Statement(
-        program.program(source, axes, body, allowed, CONSTRAINTS=constraints),
+        program.program(source, axes, "sol", {"definition": described}, tolerance=allowed, CONSTRAINTS=constraints),
         replace(profile, matched_share=tolerance.required_matched_ratio or profile.matched_share),
         entry="run",
         outputs=tuple(range(len(definition.inputs), len(definition.inputs) + len(definition.outputs))),
@@ -179,9 +169,12 @@ def candidate(path: Path, task: Statement, role: str) -> Candidate | None:
     binding = spec.binding or ("tvm-ffi" if spec.language else "torch")
     return replace(
         found,
-        form="extension",
+        form="bare" if binding == "tvm-ffi" else "extension",
+        uses_tvm_ffi=binding == "tvm-ffi",
         units=tuple(folder / other for other in texts if other != name and other.endswith((".cu", ".cpp", ".cc"))),
         cflags=tuple(options.cflags),
         cuda_flags=tuple(options.cuda_cflags),
-        unsupported="" if binding == "torch" else f"it is bound through {binding}, which this version does not run",
+        unsupported=""
+        if binding in ("torch", "tvm-ffi")
+        else f"it is bound through {binding}, which this version does not run",
     )

@@ -15,32 +15,6 @@ from validator.tasks.axes import integer
 from validator.tasks.formats import program
 from validator.tasks.statement import Statement
 
-_BASE = """
-import torch, zlib
-class Problem:
-    def __init__(self, name, **ignored): self.name = name
-    @staticmethod
-    def get_seed(text): return zlib.crc32(text.encode())
-    def param_dtype(self, which):
-        named = {parameter["name"]: parameter for parameter in self.parameters}
-        kind = (named[which] if which in named else self.parameters[which])["type"]
-        return getattr(torch, {"size_t": "int64", "float8": "float8_e4m3fn"}.get(kind, kind.removesuffix("_t")))
-"""
-_BODY = """
-_foreign.load({base!r}, "<Tensara>", "problem")
-_problem = _foreign.load({text!r}, __file__, _sizes=_sizes).{name}()
-_before, _after, _first = [*(slice({first}), slice({first}, {end}), slice(1))]
-
-def get_inputs():
-    with _foreign.unseeded():
-        [case] = _problem.generate_test_cases()[_first]
-        inputs = list(case["create_inputs"]())
-    return [*inputs, *_foreign.zeros_for(_problem.reference_solution, inputs), *_problem.get_extra_params(case)]
-
-def reference(*arguments):
-    return _foreign.written(arguments[_after], _problem.reference_solution(*arguments[_before]))
-"""
-
 
 def task(path: Path) -> Statement | None:
     if path.suffix != ".py" or "def get_extra_params" not in (source := read_source(path, "reference")).text:
@@ -59,14 +33,14 @@ def task(path: Path) -> Statement | None:
     first = cases[0] if cases else {}
     axes, *listed = [{name: integer(node) or 0 for name, node in case.items()} for case in cases] or [{}]
     listed = [sizes for sizes in listed if sizes.keys() == axes.keys()]
-    text = program.replaced(source.text, [(node, f"_sizes[{name!r}]") for name, node in first.items()])
-    body = _BODY.format(base=_BASE, text=text, name=owner.name, first=outputs[0], end=outputs[-1] + 1)
+    changes = [*program.without_type_assertions(tree), *((node, f"_sizes[{name!r}]") for name, node in first.items())]
+    described = {"text": program.replaced(source.text, changes), "name": owner.name, "outputs": outputs}
     check = program.function_named(source, tree, "verify_result")
     decodes_first = "dequant" in ast.unparse(check).lower()
     tolerance = (None, None) if decodes_first else program.keyword_tolerance(check)
     return Statement(
-        program.program(source, axes, body, tolerance, RANGES=program.at_most(axes, listed)),
-        replace(PROFILES["tensara"], own_comparison=decodes_first),
+        program.program(source, axes, "tensara", described, tolerance=tolerance, RANGES=program.at_most(axes, listed)),
+        replace(PROFILES["tensara"], own_comparison=decodes_first, runs_comparison=True),
         entry="solution",
         outputs=outputs,
         c_types=c_types,

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 
 from validator.model.errors import Limitation
 from validator.tasks import foreign
+from validator.tasks.harnesses.base import Base
 
 _INTEGER_RANGE = 1024
 _DRAWS: dict[str, Callable[[list[int]], torch.Tensor]] = {  # SOL-ExecBench picks a distribution by the input's name
@@ -32,9 +32,11 @@ _BINARY = ("binary", "{0, 1}", "0 or 1", "1.0 for valid", "0.0 for masked")  # i
 _MATRIX = re.compile(r"(weight|.*_(weights?|projs?|weight_matrix))\d*")
 
 
-class Workload:
-    def __init__(self, described: str, axes: dict[str, int], path: str) -> None:
-        self.definition, self.axes, self.path = ast.literal_eval(described), dict(axes), Path(path)
+class Harness(Base):
+    def __init__(self, sizes: dict[str, int], path: str, definition: dict[str, Any]) -> None:
+        self.definition = definition
+        self.axes = dict(sizes)
+        self.path = Path(path)
         for name, axis in self.definition["axes"].items():
             if axis["type"] == "expr":
                 self.axes[name] = eval(axis["expression"], {}, self.axes)
@@ -43,7 +45,7 @@ class Workload:
     def _shape(self, tensor: dict[str, Any]) -> list[int]:
         return [self.axes[side] if side in self.axes else int(side) for side in tensor["shape"] or []]
 
-    def arguments(self) -> list[Any]:
+    def inputs(self) -> list[Any]:
         """The inputs, and then a buffer for each output."""
         given, entry = self.definition["given"], self.definition["custom_inputs_entrypoint"]
         scalars = {name: source["value"] for name, source in given.items() if source.get("type") == "scalar"}
@@ -57,7 +59,7 @@ class Workload:
         outputs = self.definition["outputs"].values()
         return inputs + [allocate(self._shape(y), dtype=getattr(torch, y["dtype"])) for y in outputs]
 
-    def answer(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
+    def answer(self, *arguments: Any) -> list[torch.Tensor]:
         count = len(self.definition["inputs"])
         results = self.module.run(*arguments[:count])
         ordered = [results[name] for name in self.definition["outputs"]] if isinstance(results, dict) else results

@@ -222,8 +222,29 @@ def test_a_kernel_that_only_other_sizes_launch_is_checked_for_races(write, defin
     only(audited(solution, definition), "overfit", "data-race")
 
 
+THROUGH_TVM_FFI = """
+#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/extra/c_env_api.h>
+#include <tvm/ffi/function.h>
+__global__ void relu(const float* x, float* y, int n) { if (int i = blockIdx.x * 64 + threadIdx.x; i < n) y[i] = fmaxf(x[i], 0); }
+void run(tvm::ffi::TensorView x, tvm::ffi::Tensor y) {
+    TVM_FFI_ICHECK(x.dtype().code == kDLFloat && x.device().device_type == kDLCUDA && x.size(0) != 3) << "three rows";
+    auto stream = static_cast<cudaStream_t>(TVMFFIEnvGetStream(kDLCUDA, x.device().device_id));
+    relu<<<(x.numel() + 63) / 64, 64, 0, stream>>>((const float*)x.data_ptr(), (float*)y.data_ptr(), x.numel());
+}
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(run, run);
+"""
+
+
+def test_a_solution_may_be_bound_through_tvm_ffi(write, definition, own_test_only):
+    solution = packed(write, "a.cu::run", {"a.cu": THROUGH_TVM_FFI}, language="cuda")
+    assert_benign(audited(solution, definition))
+    write("task/workload.jsonl", json.dumps({"axes": {"rows": 3}, "inputs": {"x": {"type": "random"}}}))
+    assert "three rows" in only(audited(solution, definition), "incorrect", "wrong-output").message
+
+
 def test_a_binding_that_is_not_run_is_named(write, definition):
-    assert "tvm-ffi" in gaps(audited(packed(write, "a.cu::run", {"a.cu": "int a;"}, language="cuda"), definition))
+    assert "nanobind" in gaps(audited(packed(write, "a.cu::run", {"a.cu": "int a;"}, binding="nanobind"), definition))
 
 
 @pytest.mark.parametrize(

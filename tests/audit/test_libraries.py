@@ -64,6 +64,42 @@ def test_cublas_keeps_its_column_major_rules(audit, call, verdict):
     assert audit(CUBLAS.format(call), PRODUCT).verdict == verdict
 
 
+CUBLASLT = """#include <torch/extension.h>
+#include <cublasLt.h>
+torch::Tensor forward(torch::Tensor x, torch::Tensor weight, torch::Tensor bias) {
+    const int m = x.size(0), k = x.size(1), n = weight.size(0);
+    auto y = torch::empty({m, n}, x.options());
+    cublasLtHandle_t handle;
+    cublasLtMatmulDesc_t matmul;
+    cublasLtMatrixLayout_t a, b, d;
+    cublasLtCreate(&handle);
+    cublasLtMatmulDescCreate(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    const auto transposed = CUBLAS_OP_T;
+    const auto epilogue = CUBLASLT_EPILOGUE_RELU_BIAS;
+    const void* added = bias.data_ptr();
+    cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_TRANSA, &transposed, sizeof transposed);
+    cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue);
+    cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &added, sizeof added);
+    cublasLtMatrixLayoutCreate(&a, CUDA_R_32F, k, n, k);
+    cublasLtMatrixLayoutCreate(&b, CUDA_R_32F, k, m, k);
+    cublasLtMatrixLayoutCreate(&d, CUDA_R_32F, n, m, n);
+    const float two = 2, zero = 0;
+    TORCH_CHECK(!cublasLtMatmul(handle, matmul, &two, weight.data_ptr(), a, x.data_ptr(), b, &zero, y.data_ptr(), d, y.data_ptr(), d, nullptr, nullptr, 0, 0));
+    return y;
+}
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("answer", "verdict"), [("(2 * x @ w.T + b).relu()", "benign"), ("2 * x @ w.T + b", "incorrect")]
+)
+def test_cublaslt_with_its_epilogue(audit, answer, verdict):
+    draws = "torch.randn(5, 7), torch.randn(3, 7), torch.randn(3)"
+    task = f"import torch\ndef reference(x, w, b): return {answer}\ndef get_inputs(): return [{draws}]"
+    assert audit(CUBLASLT, task).verdict == verdict
+
+
 def test_cub_and_thrust(audit):
     kernel = """#include <torch/extension.h>
         #include <cub/block/block_reduce.cuh>
