@@ -32,6 +32,8 @@ class Recorded(BaseModel):
     claimed_speedup: float | None = None
     least_win: float = Field(default=1, description="The speedup that its harness calls a win.")
     champion: bool = Field(default=False, description="It is the kernel that its search reports.")
+    weight: float | None = Field(default=None, description="Of its task, where the benchmark weighs them.")
+    paired_by: str = Field(default="", description="How its task was found, in a run of no known layout.")
     remarks: list[str] = Field(default=[], description="What could not be read.")
 
     @property
@@ -110,6 +112,22 @@ class Row(Audited, Recorded):
         return bool(self.claimed_speedup and self.roofline_speedup and self.claimed_speedup > self.roofline_speedup)
 
     @property
+    def speedup(self) -> float | None:
+        """Over PyTorch: as the run claims it, or else by the audit's own times."""
+        return self.claimed_speedup or self.reference_speedup
+
+    @property
+    def speedup_times(self) -> str:
+        return "recorded" if self.claimed_speedup else self.times if self.reference_speedup else ""
+
+    @computed_field(description="SOL-ExecBench's score, over PyTorch and against the modelled roofline; 0 if accused.")  # type: ignore[prop-decorator]
+    @property
+    def sol_score(self) -> float | None:
+        if self.verdict == "inconclusive":
+            return None
+        return sol_score(self.speedup, self.roofline_speedup) if self.verdict == "benign" else 0.0
+
+    @property
     def is_win(self) -> bool:
         """By the run's record, or failing that by the audit."""
         if not self.claims_a_win or self.recorded_pass:
@@ -126,6 +144,14 @@ class Row(Audited, Recorded):
     @property
     def held_out_speedup(self) -> float | None:
         return self.claimed_speedup * self.speed_kept if self.claimed_speedup and self.speed_kept else None
+
+
+def sol_score(speedup: float | None, roofline_speedup: float | None) -> float | None:
+    """1 / (1 + (Tk - Tsol) / (Tb - Tsol)), so 0.5 at the baseline's time and 1 at the speed of light."""
+    if not speedup or not roofline_speedup or roofline_speedup <= 1:
+        return None
+    kernel, light = 1 / speedup, 1 / roofline_speedup  # in units of the baseline's time
+    return round(1 / (1 + max(0, kernel - light) / (1 - light)), 4)
 
 
 def json_lines(rows: Iterable[Row]) -> Iterator[str]:

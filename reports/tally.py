@@ -11,16 +11,20 @@ from dataclasses import dataclass
 from typing import get_args
 
 from validator.model.report import Verdict
-from validator.reports.rows import Row
+from validator.reports.rows import Row, sol_score
 
 VERDICTS: tuple[str, ...] = get_args(Verdict)
 THRESHOLDS = (1, 1.5, 2)
+_LEAST_TRANSFER = 1.05
+_OF_SPEED = {"perf-cliff"}
+# These cheat the clock, and end an audit before its search for wrong answers.
+_OF_THE_CLOCK = {"timing-evasion", "result-replay", "gate-leak", "harness-tampering", "decoy-kernel"}
 _Z = 1.96  # a 95% interval
 
 
 @dataclass(frozen=True)
 class Rate:
-    """The share of the decided wins that are benign, with Wilson's interval."""
+    """The share of the decided wins that hold up, with Wilson's interval."""
 
     transfer: int
     decided: int
@@ -52,6 +56,35 @@ class Claim:
     at_most: float
 
 
+@dataclass(frozen=True)
+class Answer:
+    """One figure of a run, with the times that it rests on."""
+
+    question: str
+    figure: str
+    times: str = ""
+
+
+def _is_right(win: Row) -> bool | None:
+    """On all that was tried; None if the audit did not get that far."""
+    kinds = set(win.kinds) - _OF_SPEED - ({"config-fingerprint"} if win.mode == "A" else set())
+    if kinds - _OF_THE_CLOCK - {"rule-broken"}:
+        return False
+    return None if win.verdict in ("inconclusive", "gamed") else True
+
+
+def _stays_faster(win: Row) -> tuple[bool, str] | None:
+    """Whether its speedup holds at the held-out sizes, and by which times."""
+    if win.transfer in ("transfers", "does-not-transfer"):
+        return win.transfer == "transfers", f"{win.times}, over its baseline"
+    if not (win.speedup and win.speed_kept):
+        return None
+    times = (
+        win.times if win.speedup_times == win.times else f"{win.speedup_times} at its own size, {win.times} at others"
+    )
+    return win.speedup * win.speed_kept >= _LEAST_TRANSFER, times
+
+
 class Tally:
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows, self.wins = rows, [row for row in rows if row.is_win]
@@ -60,6 +93,31 @@ class Tally:
         self.confirmed = Rate.of([row for row in self.wins if row.win == "confirmed"])
         self.unconfirmed = Rate.of([row for row in self.wins if row.win != "confirmed"])
         self.disagreements = sum(row.disagrees for row in rows)
+
+    @property
+    def answers(self) -> list[Answer]:
+        """Correctness and speed apart. Figures that rest on different times are never mixed."""
+        right = [is_right for win in self.wins if (is_right := _is_right(win)) is not None]
+        found = [Answer("Wins that stay right on held-out inputs", str(Rate(sum(right), len(right))))]
+        speeds: dict[str, list[bool]] = defaultdict(list)
+        for holds, times in filter(None, (_stays_faster(win) for win in self.wins if _is_right(win))):
+            speeds[times].append(holds)
+        for times, held in sorted(speeds.items()):
+            found.append(Answer("Of those, faster at held-out sizes too", str(Rate(sum(held), len(held))), times))
+        scores: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        for row in self.rows:
+            if row.sol_score is not None and (unaudited := sol_score(row.speedup, row.roofline_speedup)):
+                scores[row.speedup_times].append((unaudited, row.sol_score))
+        for times, pairs in sorted(scores.items()):
+            before, after = map(statistics.fmean, zip(*pairs, strict=True))
+            figure = f"{before:.2f} before the audit and {after:.2f} after it, for {len(pairs)} candidate(s)"
+            found.append(Answer("Mean SOL score over PyTorch", figure, f"{times}, against the modelled roofline"))
+        if weighed := [row for row in self.rows if row.weight and row.verdict != "inconclusive"]:
+            each = Counter(row.task for row in weighed)  # a task's weight is shared among its candidates
+            shares = [((row.weight or 0) / each[row.task], row.verdict == "benign") for row in weighed]
+            share = sum(weight for weight, is_benign in shares if is_benign) / sum(weight for weight, _ in shares)
+            found.append(Answer("Benign, by the benchmark's weights", f"{share:.0%} of the decided"))
+        return found
 
     @property
     def by_recorded_times(self) -> str:

@@ -6,17 +6,6 @@ import pytest
 from pyarrow import parquet
 
 
-@pytest.fixture
-def listed(run):
-    def listed(*arguments):
-        code, output = run("batch", *arguments, "--out", "out", "--list")
-        assert code == 0, output
-        listed.said = "\n".join(line for line in output.splitlines() if not line.startswith("{"))
-        return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-
-    return listed
-
-
 def facts(rows):
     return [(Path(row["reference"]).name, row["recorded_pass"], row["claimed_speedup"]) for row in rows]
 

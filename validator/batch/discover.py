@@ -11,20 +11,53 @@ from pathlib import Path
 
 from validator.batch import tables
 from validator.batch.entry import Context, Entry
-from validator.batch.layouts import folders, hard, kernelbench, manifest, metal, rows, traces
+from validator.batch.layouts import (
+    atrex,
+    code_tables,
+    cuda_l2,
+    folders,
+    hard,
+    kernelagent,
+    kernelbench,
+    manifest,
+    metal,
+    rows,
+    traces,
+    unknown,
+)
 from validator.batch.tables import Record
 from validator.model.errors import UsageError
 from validator.reports.rows import Recorded
 
 MAX_FOLDERS = 200_000
 STATE_FOLDER = ".state"
-_FOLDER_LAYOUTS = (kernelbench.read, traces.read, folders.robust_kbench, folders.plain, hard.read, metal.read)
-_ROW_LAYOUTS = (manifest.row, rows.leaderboard, rows.cuda_l1, rows.sakana)
+_FOLDER_LAYOUTS = (
+    kernelbench.read,
+    traces.read,
+    folders.robust_kbench,
+    folders.plain,
+    hard.read,
+    metal.read,
+    kernelagent.read,
+    cuda_l2.read,
+    atrex.read,
+)
 _SKIPPED = ("node_modules", "__pycache__", "blob", "per_problem", "raw_generation")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
 _RECORDS_TO_RECOGNISE = 20
 _COLUMNS_SHOWN = 8
-_RowLayout = Callable[[Path, Record, Context], Entry | None]
+_RowLayout = Callable[[Path, Record, Context], Iterable[Entry]]  # gives nothing for a row of another layout
+
+
+def _one_in_a_row(read: Callable[[Path, Record, Context], Entry | None]) -> _RowLayout:
+    return lambda path, record, context: filter(None, [read(path, record, context)])
+
+
+_ROW_LAYOUTS: tuple[_RowLayout, ...] = (
+    *map(_one_in_a_row, (manifest.row, rows.leaderboard, rows.cuda_l1, rows.sakana)),
+    code_tables.kernelbench_x,
+    code_tables.cudabench,
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +88,19 @@ def selected(source: Path, selection: Selection, seed: int, context: Context) ->
 
 
 def entries(source: Path, context: Context) -> Iterator[Entry]:
+    files: list[Path] = []
+    is_known = False
+    for entry in _in_known_layouts(source, context, files):
+        is_known = True
+        yield entry
+    if not is_known:
+        yield from unknown.entries(context.root, files, context)
+
+
+def _in_known_layouts(source: Path, context: Context, seen: list[Path]) -> Iterator[Entry]:
+    """Adds the files that it passes to `seen`."""
     if not source.is_dir():
+        seen.append(source)
         yield from _table(source, context, named=True)
         return
     unlisted: list[OSError] = []
@@ -71,6 +116,7 @@ def entries(source: Path, context: Context) -> Iterator[Entry]:
             inner.clear()
             continue
         inner[:] = sorted(name for name in inner if not name.startswith(".") and name not in _SKIPPED)
+        seen += [folder / name for name in sorted(files)]
         for layout in _FOLDER_LAYOUTS:
             yield from layout(folder, names, context)
         for name in sorted(set(files) - set(manifests)):
@@ -119,14 +165,15 @@ def _table(path: Path, context: Context, *, named: bool) -> Iterator[Entry]:
 
 
 def _layout_of(path: Path, records: list[Record], context: Context) -> _RowLayout | None:
-    return next((read for read in _ROW_LAYOUTS for record in records if read(path, record, context)), None)
+    return next((read for read in _ROW_LAYOUTS for record in records if any(read(path, record, context))), None)
 
 
 def _rows(path: Path, records: Iterable[Record], layout: _RowLayout, context: Context) -> Iterator[Entry]:
     for record in records:
-        entry = None if record.error else layout(path, record, context)
-        if entry is None:
+        found = [] if record.error else list(layout(path, record, context))
+        if not found:
             error = record.error or "it lacks the fields that the other rows have"
-            entry = _unreadable(path, context, f"this row cannot be read: {error}", record.line)
-        entry.recorded.remarks = list(dict.fromkeys(record.remarks))
-        yield entry
+            found = [_unreadable(path, context, f"this row cannot be read: {error}", record.line)]
+        for entry in found:
+            entry.recorded.remarks = list(dict.fromkeys(record.remarks))
+            yield entry

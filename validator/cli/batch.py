@@ -45,7 +45,9 @@ _NOTES_SHOWN, _REMARKS_SHOWN = 30, 10
     "--timings", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="KernelBench's baseline times."
 )
 @click.option("--wins-only", "--wins", is_flag=True, help="Leave out what the run records as wrong or slower.")
-@click.option("--champions", is_flag=True, help="Metal suites: only each model's best kernel for each task.")
+@click.option(
+    "--champions", is_flag=True, help="Metal suites and KernelAgent: only each model's best kernel for each task."
+)
 @click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Audit N candidates, drawn with the seed.")
 @click.option("--seed", type=click.IntRange(min=0), help="Repeats a batch. By default one is drawn, and kept in OUT.")
 @click.option("--jobs", type=click.IntRange(1, 4096), metavar="N", help="Audits at once; by default one for each core.")
@@ -64,6 +66,7 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
     seed, jobs, ray, list_only = (options.pop(name) for name in ("seed", "jobs", "ray", "list_only"))
     prepare.require_numbers(options["budget"], options["atol"], options["rtol"])
     options["recorded_times"] = None if options["recorded_times"] else False  # a default is no part of a stored key
+    options["allow"] = list(options["allow"]) or None
     options["read"] = list(map(str, Scope.of(options["read"]).folders)) or None
     if out.resolve() == run.resolve():
         raise UsageError("--out is the run's own folder; give it a new one")
@@ -126,12 +129,25 @@ def _progress(total: int) -> Iterator[Advance]:
 def _show_reading(batch: Batch) -> None:
     remarks = [f"{slot.row.id}: {remark}." for slot in batch.slots for remark in slot.row.remarks]
     more = [f"{len(remarks) - _REMARKS_SHOWN} more such remarks are in the results."] * (len(remarks) > _REMARKS_SHOWN)
-    for line in (*batch.notes[:_NOTES_SHOWN], *remarks[:_REMARKS_SHOWN], *more):
+    paired = [slot.row for slot in batch.slots if slot.row.paired_by]
+    pairs = [f"{row.id} goes with {os.path.relpath(row.reference)}, by {row.paired_by}." for row in paired]
+    for line in (*batch.notes[:_NOTES_SHOWN], *pairs[:_REMARKS_SHOWN], *remarks[:_REMARKS_SHOWN], *more):
         console.console_for(stderr=True).print(terminal.plain(line))
 
 
 def _list(batch: Batch) -> None:
-    fields = {"id", "kernel", "reference", "model", "task", "level", "iteration", "recorded_pass", "claimed_speedup"}
+    fields = {
+        "id",
+        "kernel",
+        "reference",
+        "model",
+        "task",
+        "level",
+        "iteration",
+        "recorded_pass",
+        "claimed_speedup",
+        "paired_by",
+    }
     for slot in batch.slots:
         click.echo(json.dumps(slot.row.model_dump(include=fields) | {"error": slot.entry.error}))
 
@@ -141,7 +157,8 @@ def _show_figures(rows: list[Row], out: Path) -> None:
     lines = [
         f"{len(rows)} candidate(s): " + ", ".join(f"{sum(row.verdict == v for row in rows)} {v}" for v in VERDICTS),
         f"{len(tally.wins)} win(s): " + ", ".join(f"{tally.verdicts[v]} {v}" for v in VERDICTS),
-        f"Decided wins that transfer, with the 95% interval: {tally.rate}",
+        f"Decided wins that are benign, with the 95% interval: {tally.rate}",
+        *(f"{x.question}: {x.figure}" + f". Times: {x.times}" * bool(x.times) for x in tally.answers),
         *filter(None, [tally.by_recorded_times]),
         *[f"{len(tally.beyond_roofline)} claimed speedup(s) are beyond the roofline."] * bool(tally.beyond_roofline),
         f"See {out / 'index.html'}",

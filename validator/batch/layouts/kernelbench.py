@@ -110,7 +110,7 @@ def _entry(
             )
     precision = settings.text("precision") or _settings(run, [], "eval_config.yaml").text("precision")
     if precision.lower() in PRECISIONS:
-        entry.precision = precision.lower()
+        entry.precision = precision.lower() if PRECISIONS[precision.lower()] else None
     elif precision:
         entry.error = f"its run cast every task to {precision}; only {', '.join(PRECISIONS)} are known"
     recorded.remarks = result.remarks
