@@ -54,7 +54,7 @@ class TaskRules(Check):
         yield from measured
         stated = [dict(sizes) for sizes in (*statement.timed, *statement.listed)]
         further = [*{str(sizes): sizes for sizes in stated}.values()][:_MOST_SURVEYS]
-        for sizes in [{}] * (not measured) + further:
+        for sizes in further if measured else [{}, *further]:
             trial = Trial(sizes=sizes, seed=0, extent="survey", instructions=_INSTRUCTIONS)
             try:
                 seen = self.lab.runner.observe(trial).summary()

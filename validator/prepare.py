@@ -188,7 +188,7 @@ def tolerances(task: Task, atol: float | None, rtol: float | None) -> Tolerances
     require_numbers(atol=atol, rtol=rtol)
     choices = zip((atol, rtol), task.declared_tolerance, strict=True)
     chosen = [next((v for v in (*pair, task.profile.tolerance) if v is not None), None) for pair in choices]
-    return Tolerances(*chosen)
+    return Tolerances(chosen[0], chosen[1])
 
 
 def require_axes(task: Task, names: Iterable[str]) -> None:

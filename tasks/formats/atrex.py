@@ -58,7 +58,7 @@ def task(path: Path) -> Statement | None:
     forward = program.function_named(source, program.tree_of(source), "forward").args
     drawn = {node.value for node in ast.walk(program.tree_of(inputs)) if isinstance(node, ast.Constant)}
     keywords = [formal.arg for formal in (*forward.args[1:], *forward.kwonlyargs) if formal.arg in drawn]
-    described = {"text": source.text, "input_text": inputs.text, "keywords": keywords}
+    described: dict[str, object] = {"text": source.text, "input_text": inputs.text, "keywords": keywords}
     described |= {"constructor": measured.init_kwargs or {}, "drawing": measured.input_kwargs}
     return Statement(
         program.program(source, axes, "atrex", described, program.MODULE, _TOLERANCE),

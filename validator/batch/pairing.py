@@ -106,7 +106,8 @@ class Tasks:
             "number": lambda tasks: _numbered(tasks, inside, candidate.level),
             "signature": lambda tasks: [x for x in tasks if candidate.signature and x.signature == candidate.signature],
         }
-        left, used = self._tasks, []
+        left = self._tasks
+        used: list[str] = []
         for clue, narrow in clues.items():
             if (fewer := narrow(left)) and (not used or len(fewer) < len(left)):
                 left = fewer
