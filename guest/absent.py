@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import linecache
 from collections.abc import Callable
 from types import FrameType
@@ -16,12 +17,19 @@ from validator.sandbox.source import parse_python
 
 def is_guarded(frame: FrameType) -> bool:
     """Whether the line that a frame is at lies in a `try` with a handler."""
+    code = frame.f_code
+    # A library has thousands of imports, and most of its modules handle no exception at their top level.
+    return bool(code.co_exceptiontable) and any(frame.f_lineno in lines for lines in _guarded_lines(code.co_filename))
+
+
+@functools.cache
+def _guarded_lines(file: str) -> list[range]:
     try:
-        tree = parse_python("".join(linecache.getlines(frame.f_code.co_filename)))
+        tree = parse_python("".join(linecache.getlines(file)))
     except SyntaxError:
-        return False
+        return []
     guards = (node.body for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers)
-    return any(body[0].lineno <= frame.f_lineno <= (body[-1].end_lineno or 0) for body in guards)
+    return [range(body[0].lineno, (body[-1].end_lineno or 0) + 1) for body in guards]
 
 
 class Absent:

@@ -47,6 +47,13 @@ def test_only_an_ambiguous_candidate_needs_a_manifest(tasks, write, listed):
     assert not rows["problem_20.py"]["error"]
 
 
+def test_a_rewrite_with_no_kernel_is_not_the_task_of_its_neighbours(tasks, write, listed):
+    for number in (19, 20):
+        write(f"kb/found/level_1/task_{number}.py", RELU)
+    write("kb/found/level_1/task_1.py", task(layer([""], "return b", arguments="a, b"), "", ""))
+    assert [row["task"] for row in listed("kb/found")] == ["1_Matmul", "19_ReLU", "20_LeakyReLU"]
+
+
 def test_a_table_of_unknown_columns(tasks, write, listed):
     prompt = f"Rewrite it as in this example:\n{RELU}"
     rows = [

@@ -13,7 +13,7 @@ from validator.sandbox.source import parse_python
 
 _LEVEL = re.compile(r"(?<![a-z])(?:level|lvl|l)[_ -]?(\d)(?!\d)")
 _NUMBER = re.compile(r"(?<![a-z])(?:problem|prob|task|op|p)(?:_id)?[_ -]?(\d{1,4})(?!\d)")
-_LEADING_NUMBER = re.compile(r"(?:(?:level|lvl|l)[_ -]?\d[_ -])?(\d{1,3})(?![^\W_])")
+_LEADING_NUMBER = re.compile(r"(?:(?:level|lvl|l)?[_ -]?\d[_ -])?(\d{1,3})(?![^\W_])")  # as in 1_21_Sigmoid too
 _NAME_IN_JSON = re.compile(r'"(?:definition|name)"\s*:\s*"([^"]+)"')
 _DEFINITION_IN_JSON = re.compile(r'"definition"\s*:\s*"([^"]+)"')
 # A task's file with one of these names is called after its folder.
@@ -121,7 +121,10 @@ class Tasks:
         """Those of the nearest folder above it that has any, if that folder is one task's and no collection."""
         tasks = next((self._by_folder[place] for place in candidate.path.parents if place in self._by_folder), [])
         is_next_to_it = len(tasks) == 1 and tasks[0].path.parent == candidate.path.parent
-        return tasks if is_next_to_it or all(task.is_generic for task in tasks) else []
+        if all(task.is_generic for task in tasks):
+            return tasks
+        numbers = {Source(Path(source.path.name), "").number for source in (*tasks, candidate)} - {None}
+        return tasks if is_next_to_it and len(numbers) < 2 else []
 
 
 def _named(tasks: list[Source], candidate: Source) -> list[Source]:

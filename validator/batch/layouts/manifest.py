@@ -25,7 +25,7 @@ def _may_be_a_path(path: Path | Inline) -> bool:
 
 def row(table: Path, record: Record, context: Context) -> Entry | None:
     keys = record.values.keys()
-    if not (keys & {*_KERNEL} and keys & {*_REFERENCE}):
+    if not (keys & {*_KERNEL} and keys & {*_REFERENCE}) or "product_version" in keys:  # as a report of ours has
         return None
     for key in sorted(keys - {*_KERNEL, *_REFERENCE, *_OTHERS}):
         close = get_close_matches(key, _OTHERS, 1)

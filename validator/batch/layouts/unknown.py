@@ -49,6 +49,10 @@ def _is_task(path: Path, text: str) -> bool:
     return path.suffix == ".py" and _TASK.search(text) is not None and not _is_candidate(text, ".py")
 
 
+def _series(path: Path) -> Path:
+    return path.with_name(re.sub(r"\d+", "#", path.name))
+
+
 def _read(files: Iterable[Path]) -> Iterator[Source]:
     for file in files:
         with contextlib.suppress(UsageError, OSError):
@@ -58,10 +62,15 @@ def _read(files: Iterable[Path]) -> Iterator[Source]:
 
 def entries(folder: Path, files: list[Path], context: Context) -> Iterator[Entry]:
     """`files`: all of the run's, which lies in `folder`."""
-    known = Tasks(
-        source for source in _read(_where_tasks_may_lie(folder, files, context)) if _is_task(source.path, source.text)
-    )
-    found = (source for source in _read(files) if _is_candidate(source.text, source.path.suffix.lower()))
+    series = Counter(_series(source.path) for source in _read(files) if _is_candidate(source.text, source.path.suffix))
+
+    def is_of_a_series(source: Source) -> bool:
+        """A rewrite with no kernel looks like a task, but is named as the candidates beside it are."""
+        return series[_series(source.path)] > 1 and "class Model" in source.text
+
+    possible = _read(_where_tasks_may_lie(folder, files, context))
+    known = Tasks(source for source in possible if _is_task(source.path, source.text) and not is_of_a_series(source))
+    found = (x for x in _read(files) if _is_candidate(x.text, x.path.suffix.lower()) or is_of_a_series(x))
     in_files = (_paired(Recorded(id=context.name(source.path)), source.path, source, known) for source in found)
     in_rows = (
         entry for file in files if file.name.lower().endswith(tables.SUFFIXES) for entry in _rows(file, known, context)
