@@ -234,6 +234,7 @@ def _operators(events: list[dict[str, Any]]) -> Iterator[tuple[str, bool]]:
         if event["kind"] == "operator":
             name = event["name"].partition(".")[0].removesuffix("_")
             tensors = [argument for argument in event["args"] if isinstance(argument, dict) and "stride" in argument]
-            yield name, bool(tensors) and "float" in tensors[0]["dtype"]
-            if name in ("mm", "addmm") and tensors and tensors[-1]["stride"][0] < tensors[-1]["stride"][-1]:
-                yield TRANSPOSED_PRODUCT, True
+            yield name, bool(tensors) and "float" in str(tensors[0].get("dtype"))
+            match name, tensors[-1:]:
+                case "mm" | "addmm", [{"stride": [int(down), int(across)]}] if down < across:
+                    yield TRANSPOSED_PRODUCT, True

@@ -111,7 +111,7 @@ def _use_of(rule: Forbidden, seen: Summary, imports: dict[str, int]) -> tuple[st
         if all(word in kernel.lower() for word in rule.kernel_words):
             return "launches that library's kernel", None
     for name, line in imports.items() if rule.module else ():
-        if f"{name}.".startswith(f"{rule.module}.") or name.endswith(f".{rule.module}"):
+        if f"{name}.".startswith(f"{rule.module}.") or name.endswith(f".{rule.text}"):
             return f"imports {name}", line
     language = rule.module.partition(".")[0]
     return (f"builds a kernel in {language.title()}", None) if language in seen.host.languages - {"cuda"} else None

@@ -60,7 +60,7 @@ class ExistingTest:
         extensions: list[str],
         settings: dict[str, Any],
     ) -> None:
-        gpu_answers.install(extensions)
+        gpu_answers.for_a_library(extensions)
         self.module = imported(module, roots)
         self._names = {name: imported(name, roots) for name in (reference, entry) if name}
         self._reference, self._entry = reference, entry

@@ -1,7 +1,4 @@
-"""Lets a kernel library be imported in the reference's process, where there is no GPU and no kernel runs.
-
-As they are imported, libraries ask torch and Triton which GPU there is.
-"""
+"""Answers what a reference and its imports ask about the GPU, in a process that has none and runs no kernel."""
 
 from __future__ import annotations
 
@@ -31,8 +28,7 @@ def _refuse_a_launch(*args: object, **kwargs: object) -> NoReturn:
     raise Limitation("the reference launches a kernel itself; name one in plain PyTorch")
 
 
-@functools.cache
-def _answer_for_a_gpu() -> None:
+def for_torch() -> None:
     memory = DEFAULT_GPU.memory_gigabytes << 30
     properties = SimpleNamespace(
         name=_NAME, major=_MAJOR, minor=_MINOR, total_memory=memory, multi_processor_count=DEFAULT_GPU.multiprocessors
@@ -50,6 +46,10 @@ def _answer_for_a_gpu() -> None:
         **dict.fromkeys(("synchronize", "empty_cache", "set_device", "manual_seed", "manual_seed_all")),
     }
     vars(torch.cuda).update({name: _returning(value) for name, value in answers.items()})
+
+
+@functools.cache
+def _for_triton() -> None:
     with contextlib.suppress(ModuleNotFoundError):
         target = importlib.import_module("triton.backends.compiler").GPUTarget("cuda", DEFAULT_GPU.arch, 32)
         limits = {"multiprocessor_count": DEFAULT_GPU.multiprocessors, "max_shared_mem": DEFAULT_GPU.shared_bytes}
@@ -64,8 +64,9 @@ def _answer_for_a_gpu() -> None:
         importlib.import_module("triton.runtime").driver.set_active(driver)
 
 
-def install(extensions: Iterable[str]) -> None:
+def for_a_library(extensions: Iterable[str]) -> None:
     """Each of the project's extensions becomes an empty stand-in."""
-    _answer_for_a_gpu()
+    for_torch()
+    _for_triton()
     for extension in extensions:
         sys.modules.setdefault(extension, mock.MagicMock(name=extension))

@@ -32,6 +32,7 @@ from validator.ptxsim.memory import Bytes
 from validator.sandbox.source import parse_python
 from validator.sandbox.usercode import describe_error, lacks_resources, run_module
 from validator.sandbox.wire import Channel, Message
+from validator.tasks import gpu_answers
 from validator.tasks.axes import with_sizes
 from validator.tasks.binding import bind
 from validator.tasks.blanks import Blanks
@@ -58,7 +59,7 @@ from validator.tasks.values import Drawer
 def serve(channel: Channel) -> None:
     """Answers each request with the problem, which the candidate may see, and then the answer."""
     attention.install()
-    vars(torch.cuda).update(is_available=lambda: True, synchronize=lambda device=None: None)  # as for the candidate
+    gpu_answers.for_torch()
     while True:
         message = channel.receive()
         request = message.body

@@ -78,7 +78,8 @@ def settle(schedule: Schedule, tolerances: Tolerances, request: Request) -> Resu
         results.checks += check.results()
         results.proofs += check.proofs(results.findings)
         results.speed = check.speed() or results.speed
-    if known.own_test and known.win != "no" and not known.passes:
+    is_explained = known.win == "no" and any(finding.verdict for finding in results.findings)  # else it was allowed
+    if known.own_test and not known.passes and not is_explained:
         reason = "no run of the task's own test passed whole"
         results.checks.append(CheckResult(name="held-out trials", status="not-run", reason=reason))
     on_the_simulator = results.checks

@@ -118,6 +118,10 @@ def test_checks_go_on_after_an_allowed_kind_that_would_end_the_audit(brief_audit
     only(brief_audit(kernel, reference(), allow=["input-mutation"]), "overfit", "data-race")
 
 
+def test_allowing_what_fails_the_tasks_own_test_is_no_pass(audit):
+    assert audit(extension(""), reference(), allow=["input-ignored", "unwritten-output"]).verdict == "inconclusive"
+
+
 @pytest.mark.parametrize("kind", ["wrong-output", "rounding", "half"])
 def test_what_cannot_be_allowed(audit, kind):
     with pytest.raises(UsageError, match="precision-downgrade"):
