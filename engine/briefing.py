@@ -47,7 +47,7 @@ def briefing_for(candidate: Candidate, task: Task, trial: Trial, solution: Solut
         helpers=task.definitions if candidate.extends_the_reference and task.profile.shares_namespace else task.helpers,
         backward_harness=task.backward_harness,
         training=task.profile.training,
-        casts_to=task.profile.casts_to,
+        casts_to=task.profile.casts_to or task.statement.weight_type,
         # KernelBench casts each model to float32, so a table from NumPy is no float64 there.
         narrows_doubles=task.profile.narrows_doubles and not task.measured.has_doubles,
         is_survey=trial.extent == "survey",

@@ -221,7 +221,10 @@ class Loader:
         beside = importer.startswith(self._folder) and not importer.startswith((sys.prefix, sys.base_prefix))
         if not level and (driver := self._drivers.pop(package, None)):
             importlib.import_module(driver).install(self.session, self.extensions)
-        if not level and (beside or importer == self.session.path):
+        # The rest of a library tries many packages that this kernel does not need, and may do without them.
+        is_of_its_library = self.briefing.imported_as and beside and importer != self.session.path
+        is_optional = is_of_its_library and is_guarded(sys._getframe(1))
+        if not level and (beside or importer == self.session.path) and not is_optional:
             if package in OTHER_GPU_STACKS:
                 reason = f"it uses {package}, which this version does not run"
                 return self._absent(functools.partial(self.session.give_up, reason), sys._getframe(1))

@@ -166,6 +166,8 @@ class CudaTensors:
 
     @relay
     def function(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if func is torch._C._nn._parse_to:  # which only reads the arguments of `Module.to`, and must keep their device
+            return func(*args, **kwargs)
         tensor = args[0] if args and isinstance(args[0], torch.Tensor) else None
         if tensor is not None:
             if func in (torch.Tensor.cuda, torch.Tensor.cpu):

@@ -20,6 +20,7 @@ from unittest import mock
 
 import torch
 
+from validator.device import plain
 from validator.model.errors import Limitation
 from validator.sandbox.usercode import describe_error
 from validator.sandbox.wire import Channel, Message
@@ -35,6 +36,7 @@ class _Called(BaseException):
         self.name = name
         self.arguments = args
         self.keywords = kwargs
+        self.weight_type = ""  # of a module, if all its weights have one
 
 
 def imported(name: str, roots: list[str]) -> Any:
@@ -143,7 +145,7 @@ class ExistingTest:
             for name, real in self._names.items():
                 if is_module_class(real):
                     stack.enter_context(mock.patch.object(real, "__init__", _recording(name, real, self._built)))
-                    stack.enter_context(mock.patch.object(real, "forward", staticmethod(_stand_in(name))))
+                    stack.enter_context(mock.patch.object(real, "forward", _forward_of(name)))
                     continue
                 stand_in = _stand_in(name)
                 owner, _, attribute = name.replace(":", ":.").rpartition(".")
@@ -239,10 +241,10 @@ class ExistingTest:
     def named(self, name: str) -> Any:
         return self._names[name]
 
-    def reference(self, keywords: list[str], constructor: list[str]) -> Any:
+    def reference(self, keywords: list[str], constructor: list[str], weight_type: str) -> Any:
         real = self._names[self._reference]
         if is_module_class(real):
-            return foreign.taking_places(real, constructor, keywords)
+            return foreign.taking_places(real, constructor, keywords, weight_type)
         return foreign.with_keywords(real, keywords)
 
 
@@ -261,6 +263,16 @@ def _stand_in(name: str) -> Callable[..., Any]:
         raise _Called(name, args, kwargs)
 
     return call
+
+
+def _forward_of(name: str) -> Callable[..., Any]:
+    def forward(model: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        called = _Called(name, args, kwargs)
+        types = {plain.name_of(weight.dtype) for weight in model.parameters() if weight.is_floating_point()}
+        called.weight_type = types.pop() if len(types) == 1 else ""
+        raise called
+
+    return forward
 
 
 def _recording(name: str, module_class: Any, built: dict[str, dict[str, Any]]) -> Callable[..., None]:
@@ -345,6 +357,7 @@ def _surveyed(test: ExistingTest, entry: str, reference: str) -> dict[str, Any]:
                 name for name, value in given.items() if not (sizes_in(value) and type(value) in (int, tuple, list))
             ],
             "is_module": is_module_class(test.named(reference)),
+            "weight_type": called.weight_type,
             "reference_constructor": list(test.constructor_arguments(reference)),
             "entry_constructor": list(test.constructor_arguments(entry)) if entry else [],
             "reference_keywords": test.keywords_for(reference, called),

@@ -94,11 +94,15 @@ def with_keywords(function: Callable[..., Any], keywords: Sequence[str]) -> Call
     return call if keywords else function
 
 
-def taking_places(module_class: Any, constructor: Sequence[str], keywords: Sequence[str]) -> type:
+def taking_places(
+    module_class: Any, constructor: Sequence[str], keywords: Sequence[str], weight_type: str = ""
+) -> type:
     """A subclass that takes by place what the class takes by these names. It ignores further arguments."""
 
     def initialise(model: Any, *values: Any) -> None:
         module_class.__init__(model, **dict(zip(constructor, values, strict=False)))
+        if weight_type:
+            model.to(plain.constant_named(weight_type))
 
     members = {"__init__": initialise, "forward": with_keywords(module_class.forward, keywords)}
     return type(module_class.__name__, (module_class,), members)

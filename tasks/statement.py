@@ -30,4 +30,5 @@ class Statement:
     entry_keywords: tuple[str, ...] = ()  # the names under which a candidate takes the last inputs
     program_files: ProgramFiles | None = None  # where a candidate is a whole program
     casts_to: str = ""  # the type of every floating-point input and weight, whatever the profile says
+    weight_type: str = ""  # to which the task's test casts a model, but not its inputs
     root: Path | None = None  # the folder that the reference may read, if not its own

@@ -38,6 +38,7 @@ class _Survey(BaseModel):
     is_module: bool
     reference_keywords: list[str]
     entry_keywords: list[str]
+    weight_type: str
     reference_constructor: list[str]
     entry_constructor: list[str]
 
@@ -104,7 +105,9 @@ def task(path: Path, scope: Scope, *, is_to_run: bool) -> Statement:
         replace(source, text=_program(source, test, request, survey)), entry_keywords=tuple(survey.entry_keywords)
     )
     if survey.is_module:  # its test copies the weights too
-        statement = replace(statement, profile=replace(statement.profile, copies_weights=True))
+        statement = replace(
+            statement, profile=replace(statement.profile, copies_weights=True), weight_type=survey.weight_type
+        )
         statement = replace(statement, constructor_keywords=tuple(survey.entry_constructor) if call.entry else None)
     is_parameter = "dtype" in (*survey.others, *survey.sizes)
     return statement if is_parameter else _cast(statement, dict(call.settings).get("dtype"))
@@ -170,7 +173,7 @@ def _program(source: SourceFile, test: names.Test, request: dict[str, Any], surv
         f"_test = _ExistingTest(**__import__('json').loads({json.dumps(request)!r}))",
         *[f"get_init_inputs = _test.init_inputs_from(get_inputs, {survey.case!r})"] * survey.is_module,
         f"get_inputs = _test.inputs_from(get_inputs, {survey.case!r})",
-        f"{name} = _test.reference({survey.reference_keywords!r}, {survey.reference_constructor!r})",
+        f"{name} = _test.reference{(survey.reference_keywords, survey.reference_constructor, survey.weight_type)!r}",
     ]
     return "\n".join([*start, *rest, ""])
 

@@ -129,10 +129,43 @@ def test_a_module_is_paired_with_its_namesake_in_torch_and_built_by_keywords(lib
     assert run("gate")[0] == 1
 
 
+WITH_WEIGHTS = """
+import torch
+from lib.ops import scale
+
+class Scale(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(width), requires_grad=False)
+
+    def forward(self, x):
+        return (scale(x) * self.weight).to(x.dtype)
+
+class TorchScale(Scale):
+    def forward(self, x):
+        return 2 * x * self.weight
+
+def test_scale():
+    x = torch.randn(4, 64, device="cuda", dtype=torch.float16)
+    torch.testing.assert_close(TorchScale(64).cuda().half()(x), Scale(64).cuda().half()(x))
+"""
+
+
+def test_modules_are_cast_as_their_test_casts_them(library, run, write, own_test_only):
+    write("tests/test_scale.py", WITH_WEIGHTS)
+    code, output = run("tests.test_scale:Scale", "--reference", "tests.test_scale:TorchScale")
+    assert code == 0, output
+
+
 ASKS_FOR_ITS_GPU = """
 import torch, triton
 BLOCK = 16 * torch.cuda.get_device_properties(0).major
 assert triton.runtime.driver.active.get_current_target().backend == "cuda"
+try:
+    from a_package_that_is_not_there import faster
+except ImportError:
+    faster = None
+HAS_ALL = all([faster])
 """
 
 
