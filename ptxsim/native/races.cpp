@@ -87,6 +87,19 @@ u64 writer_key(u64 address, u32 site, const Epoch& writer) {
     return load_key(address, site) ^ (block * 1024 + writer.thread + 1) * 0xD6E8FEB86659FD93;
 }
 
+// Marks a writer's warp: that a load of another warp races with it, or that one of its own does.
+u64 warp_key(u64 address, u32 site, Epoch lane, bool of_its_own) {
+    lane.thread &= ~31;
+    return writer_key(address, site, lane) * 3 + of_its_own;
+}
+
+// Only a load that is itself unordered gets garbage. Triton has other warps load what one warp loads and overwrites.
+bool is_garbled(const Races& r, u64 address, u32 site, const Epoch& load) {
+    const auto has = [&](u64 key) { return r.garbled.count(key); };
+    if (!has(load_key(address, site)) || has(writer_key(address, site, load))) return false;
+    return !has(warp_key(address, site, load, false)) || has(warp_key(address, site, load, true));
+}
+
 void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u64 address) {
     const auto key = std::tuple(u32(hazard), u32(std::min(first.site, second.site)), u32(std::max(first.site, second.site)));
     if (const auto found = r.pairs.find(key); found != r.pairs.end()) ++found->second.count;
@@ -101,7 +114,10 @@ void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u6
                 ++r.loads_past_limit[e->site];
             }
             r.racy_loads.insert(load_key(address, e->site));
-            if (writer.time != IN_FLIGHT) r.racy_loads.insert(writer_key(address, e->site, writer));
+            if (writer.time == IN_FLIGHT) continue;
+            r.racy_loads.insert(writer_key(address, e->site, writer));
+            const bool in_one_warp = e->block == writer.block && e->thread / 32 == writer.thread / 32;
+            if (r.warps_stay_together) r.racy_loads.insert(warp_key(address, e->site, writer, in_one_warp));
         }
 }
 
@@ -294,8 +310,7 @@ extern "C" u32 ptx_race_access(Context* c, u64 address, u32 number, const u8* st
         if (cell) accessor.touch(*cell, address + byte, stored && same_value(region.host + offset + byte, stored + byte, width));
         if (site.asynchronous && cell) self.in_flight.emplace_back(self.groups, cell);
         if (shared && r.shift == 2) r.block->stamps[(first + byte) / 4] = site.access == READ ? stamp_of(c, *cell) : 0;
-        garbled |= r.garbage && !site.spared && r.garbled.count(load_key(address + byte, number)) &&
-                   !r.garbled.count(writer_key(address + byte, number, accessor.now));
+        garbled |= r.garbage && !site.spared && is_garbled(r, address + byte, number, accessor.now);
     }
     if (site.strength || (site.access == WRITE && !r.flags.empty())) {
         if (site.releases) fence(c, site.device_wide, false, true);
