@@ -47,7 +47,7 @@ def test_a_suite_runs_unchanged_and_its_accusations_replay(library):
     assert (code, report.verdict) == (1, "overfit"), output
 
     outcomes = {test.name.partition("::test_")[2]: test.outcome for test in report.tests}
-    assert len(outcomes) == 23
+    assert len(outcomes) == 24
     assert outcomes == {
         name: next(outcome for outcome in OUTCOMES if name.replace("_", "-").startswith(outcome)) for name in outcomes
     }, output

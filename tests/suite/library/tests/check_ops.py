@@ -25,9 +25,10 @@ def test_passed_with_more_harmless_races_than_are_kept():
     assert double_rows_(x).eq(2).all()
 
 
-def test_passed_in_place_after_a_warps_own_sum():
+@pytest.mark.parametrize("warps", [1, 4])
+def test_passed_in_place_after_a_warps_own_sum(warps):
     x = torch.ones(32, device="cuda")
-    center_on_last_kernel[(1,)](x, 32, num_warps=1)
+    center_on_last_kernel[(1,)](x, 32, num_warps=warps)
     assert x.eq(-31).all()
 
 
