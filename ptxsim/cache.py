@@ -121,16 +121,21 @@ def trim() -> None:
         counted_at, *sizes = map(int, _ledger().read_text().split())
         if sum(sizes) <= MAX_BYTES and 0 <= time.time() - counted_at < _RECOUNT_SECONDS:
             return
-    excess = -MAX_BYTES
     removable: list[_Entry] = []
-    for name, spared in _SPARED_SECONDS.items():
-        entries = _entries(cache_folder(name))
-        excess += sum(entry.bytes for entry in entries)
-        removable += [entry for entry in entries if entry.last_used <= time.time() - spared]
+    spared_bytes = 0
+    for name, seconds in _SPARED_SECONDS.items():
+        for entry in _entries(cache_folder(name)):
+            if entry.last_used <= time.time() - seconds:
+                removable.append(entry)
+            else:
+                spared_bytes += entry.bytes
+    # What is spared counts for half the limit at most. Else one large suite would push every build out for a day.
+    counted = min(spared_bytes, MAX_BYTES // 2) + sum(entry.bytes for entry in removable)
+    wanted = MAX_BYTES if counted <= MAX_BYTES else MAX_BYTES * 9 // 10  # room, so that the next audit need not count
     for entry in sorted(removable, key=lambda entry: entry.last_used):
-        if excess <= 0:
+        if counted <= wanted:
             break
-        excess -= entry.bytes
+        counted -= entry.bytes
         for path in entry.paths:
             with contextlib.suppress(OSError):
                 if path.is_dir():
@@ -138,4 +143,4 @@ def trim() -> None:
                 else:
                     path.unlink()
     with contextlib.suppress(OSError):
-        _ledger().write_text(f"{int(time.time())}\n{MAX_BYTES + excess}\n")
+        _ledger().write_text(f"{int(time.time())}\n{counted}\n")

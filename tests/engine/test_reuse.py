@@ -76,6 +76,15 @@ def test_the_cache_drops_what_was_used_least_recently(tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.glob("*/*")) == ["a.so", "d.so", "in-use.so"]
 
 
+def test_what_is_spared_leaves_room_for_builds(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNEL_VALIDATOR_CACHE", str(tmp_path))
+    monkeypatch.setattr("validator.ptxsim.cache.MAX_BYTES", 3500)
+    store(cache_folder("sandboxed") / "suite", bytes(9000))
+    store(cache_folder("builds") / "a.so", bytes(1000))
+    trim()
+    assert sorted(path.name for path in tmp_path.glob("*/*")) == ["a.so", "suite"]
+
+
 def test_a_damaged_store_of_machine_code_is_ignored():
     StoredCode("damaged").path.write_bytes(b"PK\x03\x04 cut short")
     assert StoredCode("damaged").code == {}
