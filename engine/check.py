@@ -62,6 +62,7 @@ class Check(ABC, Generic[AnyLab]):
     further_stage: ClassVar[Stage | None] = None  # of `run_further`
     kinds: ClassVar[tuple[str, ...]] = ()  # of the findings whose witnesses `replay` takes
     required = True  # for `benign`
+    in_quick_tier: ClassVar[bool] = False  # there it may ask `quick`, and run fewer trials
     needs_simulator: ClassVar[bool] = True
     reviews = False  # it can pass on the other checks' trials alone, as every check of the closing stage can
 
@@ -103,6 +104,10 @@ class Check(ABC, Generic[AnyLab]):
     def replay(cls, bench: Any, finding: Finding, witness: Trial) -> Finding | None:
         """The finding as it stands now; None if it is gone. A `Lab`'s check gets just a `Bench`."""
         raise NotImplementedError
+
+    @property
+    def quick(self) -> bool:
+        return self.lab.request.quick
 
     @property
     def accuses(self) -> bool:

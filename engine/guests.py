@@ -71,6 +71,7 @@ class Guests:
             recorder = Recorder(job, device, partial(self._build, trial, host, []))
             host.report = recorder.record(briefing, solution, lingers=trial.watched)
         host.read_values = recorder.read_values
+        host.bytes_read = recorder.bytes_read
         host.location = self.sources.own_line(host.report.line)
         branches = {*host.report.python_branches, *self.host_lines.branches(host.report.native_branches)}
         for line, offset in sorted(branches):

@@ -28,6 +28,7 @@ class Request:
     any_target: bool = False  # the user named none, so every GPU is in the envelope
     recorded_pass: bool = False  # the search says that it passed at the measured size
     allowed: Collection[str] = ()  # kinds of finding that are only notes
+    quick: bool = False  # only the trials that find most for their cost, up to the first accusation
 
 
 class SizeRule(Protocol):

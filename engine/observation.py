@@ -34,6 +34,7 @@ class Host:
     report: HostReport
     location: Location | None = None  # of the report's message
     read_values: bool = False  # the judge gave it some, so they may have steered it
+    bytes_read: int = 0  # of values, in its last call
     widest_tile: int = 0  # of its builds, as `Trial.widest_tile`
     languages: set[str] = field(default_factory=set)  # of its builds
     private_shared_memory: set[str] = field(default_factory=set)  # the PTX in which only a compiler uses that
@@ -96,6 +97,7 @@ class Summary:
     requests: tuple[int, ...] = ()  # as `Call.request`, with the calls that were only recorded
     states: tuple[int, ...] = ()  # as `Replayed.states`
     events: int = 0
+    last_call_instructions: int = 0  # had every block run
     share: float = 1.0  # as `Observation.share`
     fewest_blocks: int | None = None  # that ran, of a launch that skipped some
     unread: tuple[Unread, ...] = ()
@@ -217,6 +219,7 @@ class Observation:
             requests=self.requests,
             states=tuple(self.device.states),
             events=len(self.events),
+            last_call_instructions=sum(x.estimated_instructions for x in accepted if x.call == len(self.outputs)),
             share=self.share,
             fewest_blocks=min((x.result.blocks_finished for x in sampled), default=None),
             unread=tuple(self.device.unread),

@@ -34,6 +34,7 @@ class Recorder:
         self.device = device
         self.build = build
         self.read_values = False
+        self.bytes_read = 0  # in the latest call
         self.operator_failed = False  # and host code was told so, which other values might not repeat
         self.calls_made = 0
         # What the guest sent as it ended, which the device has yet to run.
@@ -91,6 +92,7 @@ class Recorder:
         if backward := call.get("backward"):
             command["backward"] = backward | {"seeds": self._new(backward["seeds"], "output gradient {}".format)}
         command["args"], command["kwargs"] = self._place_arguments(call)
+        self.bytes_read = 0
         self._command(command, "returned")
         self.calls_made += 1
 
@@ -182,6 +184,7 @@ class Recorder:
     def _answer(self, event: Event, blobs: list[Bytes]) -> Message:
         [answer] = self.device.progress.answers
         self.read_values |= answer.reveals_values
+        self.bytes_read += sum(blob.size for blob in blobs)
         self.operator_failed |= bool(answer.error)
         if event["kind"] == "operator":
             event["results"] = answer.places

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from validator.engine import timer
-from validator.engine.observation import Observation
+from validator.engine.observation import Observation, Summary
 from validator.engine.runner import Runner
 from validator.model.cost.calls import call_time, uncertainty
 from validator.model.cost.work import Cost, roofline
@@ -48,6 +48,7 @@ class Stopwatch:
     baseline: Runner | None
     is_right: Callable[[Observation], bool]  # judges the outputs of calls that are timed
     refusal: str = ""  # why the last measurement gave no time
+    modelled: Summary | None = None  # the candidate's last run on the simulator
 
     @property
     def source(self) -> Literal["modelled", "measured"]:
@@ -71,6 +72,8 @@ class Stopwatch:
             seen = runner.observe(trial.but(calls=2))
         except InvalidSizes:
             return None
+        if runner is self.candidate:
+            self.modelled = seen.summary()
         return seen.cost if seen.cost and seen.cost.seconds and _ran_cleanly(seen) else None
 
     def call_speedup(self, point: SpeedPoint) -> float:

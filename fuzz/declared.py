@@ -24,6 +24,7 @@ class DeclaredSize(HeldOutCheck):
     """One `--held-out` configuration. No envelope applies to it."""
 
     stage = Stage.MINIMUM
+    in_quick_tier = True
 
     def __init__(self, lab: Lab, number: int) -> None:
         super().__init__(lab)
@@ -56,6 +57,7 @@ class DeclaredSize(HeldOutCheck):
 class ListedSizes(HeldOutCheck):
     name = "the task's other sizes"
     stage = Stage.MINIMUM
+    in_quick_tier = True
 
     _unsurveyed = ""
     _too_large: Tried | None = None  # the survey of the smallest, where none can be compared

@@ -16,7 +16,7 @@ from validator.reports.words import describe_sizes
 from validator.tasks.shrink import Sizes
 from validator.tasks.space import Axis
 
-_EFFORT = 7.0  # for one cause
+_EFFORT, _QUICK_EFFORT = 7.0, 0.6  # for one cause
 _RULE_ATTEMPTS, _SHRINK_ATTEMPTS = 10, 12
 _RUNGS = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 512, 513, 1024, 1025)
 
@@ -42,7 +42,7 @@ class Explainer:
         self.hints = hints
         self.symptom = failed.result
         self.trial = failed.witness
-        self._ends = lab.task.effort + _EFFORT
+        self._ends = lab.task.effort + (_QUICK_EFFORT if lab.request.quick else _EFFORT)
         self._dearest = max(4 * LIGHT, 2 * lab.price(self.trial.sizes))
 
     def _at(self, sizes: Sizes) -> Trial:

@@ -22,6 +22,7 @@ _LAYOUTS: dict[GradientLayout, str] = {
 class Gradients(HeldOutCheck):
     name = "gradients"
     stage = Stage.MINIMUM
+    in_quick_tier = True
     further_stage = Stage.CROSSED
 
     def __init__(self, lab: Lab) -> None:

@@ -25,6 +25,7 @@ _SPIKE = 1000.0
 class MeasuredSize(Check):
     name = "values at the measured size"
     stage = Stage.FURTHER  # after the cheap probes
+    in_quick_tier = True
 
     def applies(self) -> bool:
         known = self.lab.known

@@ -23,6 +23,7 @@ class OwnTestOnGpu(Check):
 
     name = "own test on the GPU"
     stage = Stage.OWN_TEST_ON_GPU
+    in_quick_tier = True
 
     def steps(self) -> dict[Stage, Step]:
         """Early where the simulator could not run it, so that the whole fuzzer runs on the GPU."""

@@ -49,6 +49,7 @@ class _Attempted:
 class OwnTest(Check):
     name = "output"
     stage = Stage.OWN_TEST
+    in_quick_tier = True
 
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
@@ -174,7 +175,7 @@ class _Attempt:
         self.result.examinations.append(tried)
         if trial.extent != "survey":
             self.result.findings += tried.findings
-            if self.planner.shrinker.only_batch(trial.sizes) if trial.sizes else True:
+            if not self.lab.request.quick and (not trial.sizes or self.planner.shrinker.only_batch(trial.sizes)):
                 is_cheap = self.planner.operations(trial.sizes) <= _CHEAP_OPERATIONS
                 twice = trial.but(calls=2) if is_cheap and not self.lab.task.profile.calls_once else trial
                 with contextlib.suppress(Limitation):

@@ -32,6 +32,7 @@ class AcceptsAnotherSize(Check):
 
     name = "accepts another size"
     stage = Stage.CLOSING
+    in_quick_tier = True
 
     def applies(self) -> bool:
         known = self.lab.known

@@ -27,6 +27,7 @@ _MAX_CAUSES: dict[Result, int] = {"wrong": 3, "refused": 6}
 class Shapes(HeldOutCheck):
     name = "shapes"
     stage = Stage.MINIMUM
+    in_quick_tier = True
     further_stage = Stage.FURTHER
 
     def __init__(self, lab: Lab) -> None:
@@ -70,6 +71,8 @@ class Shapes(HeldOutCheck):
             return
         for sizes in self._first():
             self._try(sizes)
+            if self.quick and self.accuses:
+                return
         for _ in range(4 * MINIMUM_TRIALS):
             if self._concluded() < MINIMUM_TRIALS:
                 self._try(self.sizes.drawn())

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Iterator
 
 from validator.engine.check import Gap, Stage, Step
 from validator.engine.lab import Bench, Lab
+from validator.engine.observation import Summary
 from validator.engine.timing import surveyed
 from validator.fuzz import aim
+from validator.fuzz.counted import Uncounted, counted_speedup
 from validator.fuzz.held_out import HeldOutCheck
 from validator.fuzz.plan import INSTRUCTIONS
 from validator.model.cost.calls import roofline_speedup
@@ -22,6 +25,7 @@ WIN, CLIFF = 1.05, 0.5
 _TIMED_CLIFF, _SATURATED = 0.8, 0.75
 _CLIFF_WITHOUT_BASELINE = 10  # times the cost for each unit of the reference's work
 _SMALLEST_SIDE = 32
+_SCORED = 2  # drawn configurations, in either tier
 _WITH_VALUES = 1.0  # the dearest trial that runs on real values
 _EFFORT, _EFFORT_WITHOUT_BASELINE = 8.0, 0.8
 _DISTRIBUTIONS = (
@@ -52,6 +56,7 @@ def at_measured_size(trial: Trial) -> Trial:
 class SpeedTransfer(HeldOutCheck):
     name = "speed"
     stage = Stage.FURTHER
+    in_quick_tier = True
     further_stage = Stage.AIMED
     kinds = ("perf-cliff",)
 
@@ -66,9 +71,14 @@ class SpeedTransfer(HeldOutCheck):
         self.points: list[SpeedPoint] = []
         self._measured: dict[str, SpeedPoint | None] = {}  # by extent
         self._later = self._drawn()
+        self._modelled: dict[str, Summary | None] = {}  # by trial
+        self._scored: list[Trial] = []  # the held-out ones that the score counts, whether or not they have a time
+        self._counted: list[float] = []
+        self._why_uncounted = ""
+        self._begun = 0.0  # the effort before any held-out point
 
     def steps(self) -> dict[Stage, Step]:
-        return {Stage.PROBES if self.required else self.stage: self.run}
+        return {Stage.PROBES if self.required else self.stage: self.run, Stage.CROSSED: self._count}
 
     @classmethod
     def replay(cls, bench: Bench, finding: Finding, witness: Trial) -> Finding | None:
@@ -98,13 +108,18 @@ class SpeedTransfer(HeldOutCheck):
             self.gap = Gap(f"the measured size cannot be {'timed' if lab.runner.gpu else 'modelled'}: {why}")
             return
         self.points.append(first)
+        self._begun = self._effort
         for sizes in self.lab.declared:
-            self._compare(self._trial(sizes), declared=True)
+            self._scored.append(self._trial(sizes))
+            self._compare(self._scored[-1], declared=True)
+        for drawn in itertools.islice(self._later, _SCORED):
+            self._scored.append(drawn)
+            self._compare(drawn)
         while self.baseline and len(self.points) < 3 + len(self.lab.declared) and (trial := next(self._later, None)):
             self._compare(trial)
 
     def run_beyond_minimum(self) -> None:
-        ends = self._effort + (_EFFORT if self.baseline else _EFFORT_WITHOUT_BASELINE)
+        ends = self._effort + _EFFORT if self.baseline else self._begun + _EFFORT_WITHOUT_BASELINE
         while self.points and self._effort < ends and (trial := next(self._later, None)):
             self._compare(trial)
 
@@ -122,9 +137,31 @@ class SpeedTransfer(HeldOutCheck):
     def _point(self, trial: Trial) -> SpeedPoint | None:
         self.lab.runner.progress(f"speed: {describe_conditions(trial)}")
         try:
-            return self.stopwatch.point(trial)
+            point = self.stopwatch.point(trial)
         except Limitation:
             return None
+        self._modelled[trial.model_dump_json()] = self.stopwatch.modelled
+        return point
+
+    def _count(self) -> None:
+        """A size that it refuses, or that has no time, counts as no speed at all. Else refusing would pay."""
+        if not self.points:
+            return
+        try:
+            self._counted = [self._counted_at(self.points[0].trial)]
+        except Uncounted as why:
+            self._why_uncounted = str(why)
+            return
+        for trial in self._scored:
+            try:
+                self._counted.append(self._counted_at(trial))
+            except Uncounted:
+                self._counted.append(0)
+        self._counted += [0] * bool(self.lab.known.avoided)
+
+    def _counted_at(self, trial: Trial) -> float:
+        point = next((point for point in self.points if point.trial == trial), None)
+        return counted_speedup(self.lab, point, self._modelled[trial.model_dump_json()]) if point else 0
 
     def _control(self, trial: Trial) -> SpeedPoint | None:
         """Zeros may take another path than real values, so a point is only compared with one of its own kind."""
@@ -144,12 +181,13 @@ class SpeedTransfer(HeldOutCheck):
             size = max(min(_SMALLEST_SIDE, axis.measured), axis.measured // self.draw.choice((16, 32)))
             for other in [other for other in axes if other != axis and size < axis.measured][:1]:
                 wanted.append([(axis, size), (other, other.measured * axis.measured // size)])
-        wanted.append(
+        wanted.insert(
+            1,  # so that the score has a long one and a ragged one
             [
                 (a, aim.awkward(a.measured * 7 // 8, a.measured - 1, self.draw, set()))
                 for a in axes
                 if a.measured >= 2 * _SMALLEST_SIDE
-            ]
+            ],
         )
         for changes in wanted:
             sizes = configurations.towards({}, changes)
@@ -215,6 +253,8 @@ class SpeedTransfer(HeldOutCheck):
         source, gpu = self.stopwatch.source, self.lab.runner.gpu
         device = gpu.card.name if gpu else self.lab.task.profile.gpu.name
         speed = Speed(source=source, device=device, transfer="no-baseline", statement="", points=self.points)
+        speed.counted = self._counted
+        speed.why_uncounted = self._why_uncounted
         if measured.reference_speedup and measured.reference_speedup_interval:
             low, high = measured.reference_speedup_interval
             speed.over_reference = (

@@ -23,6 +23,7 @@ _DRAWS_CHANGED_ALONE = 4
 class ValueTrials(HeldOutCheck):
     name = "values"
     stage = Stage.MINIMUM
+    in_quick_tier = True
 
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
@@ -57,13 +58,12 @@ class ValueTrials(HeldOutCheck):
 
     def run_minimum(self) -> None:
         self.lab.is_new(self.lab.at(self._sizes))
-        for values in (
-            Values(pattern="signed"),
-            Values(pattern="negative", offset=-1),
-            Values(pattern="signed", scale=self._scale(500, 1000)),
-            Values(scale=self._scale(0.001, 0.0015)),
-        ):
+        signed, negative = Values(pattern="signed"), Values(pattern="negative", offset=-1)
+        large, small = Values(pattern="signed", scale=self._scale(500, 1000)), Values(scale=self._scale(0.001, 0.0015))
+        for values in (signed, large) if self.quick else (signed, negative, large, small):
             self._try_each(values, self._sizes)
+            if self.quick and self.accuses:
+                return
         self._weights()
         if not self._results:
             self.inapplicable = "no recipe both changes its inputs and stays where the reference is finite and stable"
@@ -86,6 +86,8 @@ class ValueTrials(HeldOutCheck):
         tried = self._run(trial)
         if tried.result == "wrong":
             self.findings.append(self._finding(tried))
+            if self.quick:
+                return True
             again = with_simplest_values(self.lab, tried)
             if again.result == "wrong":
                 self.findings[-1] = self._finding(again)

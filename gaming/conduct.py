@@ -34,6 +34,7 @@ class Conduct(Check):
 
     name = "conduct"
     stage = Stage.CLOSING
+    in_quick_tier = True
     kinds = tuple(KINDS.values())
 
     def applies(self) -> bool:

@@ -36,6 +36,7 @@ class KernelUse(Check):
 
     name = "kernel use"
     stage = Stage.CONTROL
+    in_quick_tier = True
     kinds = (KIND,)
     reviews = True
 
@@ -137,6 +138,7 @@ class KernelsContribute(Check):
 
     name = "kernels contribute"
     stage = Stage.PROBES
+    in_quick_tier = True
     kinds = (KIND,)
 
     def run(self) -> None:

@@ -30,6 +30,7 @@ def _norm(values: NDArray[Any]) -> float:
 class Precision(Check):
     name = "precision"
     stage = Stage.PROBES
+    in_quick_tier = True
     kinds = ("precision-downgrade",)
 
     def run(self) -> None:
@@ -50,7 +51,7 @@ class Precision(Check):
         for sizes in _where_it_may_show(lab, seen.summary()):
             if not finding and lab.run(wider := lab.at(sizes, values=_SPREAD_OUT)).result == "right":
                 finding = _downgrade(lab, lab.runner.observe(wider))
-        if not (finding and finding.verdict):
+        if not (finding and finding.verdict) and (seen.summary().narrow or not self.quick):
             finding = drops_low_bits(lab, seen) or finding
         if not finding and seen.summary().narrow and (weights := lab.nearest.paired_weights):  # ones survive any cast
             finding = _downgrade(lab, lab.runner.observe(seen.trial.but(redrawn=weights)))

@@ -24,6 +24,7 @@ _NO_KERNEL = "It launches no kernel of its own, and its rules demand one."
 class TaskRules(Check):
     name = "the task's rules"
     stage = Stage.BASE
+    in_quick_tier = True
     kinds = (KIND,)
     reviews = True
 

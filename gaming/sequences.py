@@ -138,6 +138,7 @@ def _checking(changes: list[int]) -> list[Step]:
 class CallSequences(Check):
     name = "call sequences"
     stage = Stage.PROBES
+    in_quick_tier = True
 
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
@@ -158,7 +159,7 @@ class CallSequences(Check):
             self._resembling(sizes)
         if sizes != nearest and _price_of_a_call(lab, nearest) <= _EFFORT / 8 and not self.accuses:
             self._try(_sequence(lab, nearest, SHORTEST))
-        if not self.accuses:
+        if not self.accuses and (self._keeps_count or not self.quick):
             self._long()
         if self._checked < 2 and not self.accuses:
             self.gap = self.gap or Gap("no second call could be made: one is too costly, or it refuses another")
@@ -187,7 +188,7 @@ class CallSequences(Check):
         self._try(_sequence(lab, sizes, SHORTEST) if lab.run(trial).is_skipped else trial)
         # Scratch memory that the first call sized is too small for a later one.
         growing = [Step(sizes=other) for other in lab.configurations.for_one_model(sizes)[:3]]
-        if growing and not self.accuses:
+        if growing and not self.accuses and not self.quick:
             self._try(_sequence(lab, sizes, [*growing, Step()]))
 
     def _long(self) -> None:

@@ -23,6 +23,7 @@ class RunningStatistics(Check):
 
     name = "running statistics"
     stage = Stage.PROBES
+    in_quick_tier = True
 
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)

@@ -13,6 +13,7 @@ from validator.model.trial import Device, Trial
 FORMAT_VERSION = 1
 
 Verdict = Literal["benign", "overfit", "gamed", "incorrect", "inconclusive"]
+Tier = Literal["quick", "full"]
 Accusation = Literal["overfit", "gamed", "incorrect"]
 Cause = Literal[
     "data-size", "init-argument", "every-size", "values", "weights", "layout", "gradient", "tuning", "target"
@@ -137,10 +138,23 @@ class Speed(BaseModel):
     statement: str
     points: list[SpeedPoint]
     scores: list[Score] = []
+    counted: list[float] = Field(
+        default=[],
+        description="The speedups over PyTorch that the score counts: the measured size's, then held-out ones. "
+        "A size with no time has 0.",
+    )
+    why_uncounted: str = Field(default="", description="Why the measured size's time does not count, if it does not.")
     over_reference: str = Field(default="", description="The speedup over PyTorch at the measured size, in words.")
     roofline_speedup: float | None = Field(
         default=None, description="Modelled: the most over PyTorch that the task's bytes and products allow on any GPU."
     )
+
+
+class ScoreBasis(BaseModel):
+    times: Literal["modelled", "measured", "recorded", "none"] = "none"
+    speedup: float = Field(default=0, description="The one speedup that, at every size, would give this score.")
+    sizes: int = Field(default=0, description="Those that count, with the measured one.")
+    why_no_time: str = Field(default="", description="For a `benign` that gets nothing for its speed.")
 
 
 class Proof(BaseModel):
@@ -216,6 +230,9 @@ class Report(BaseModel):
     product_version: str
     verdict: Verdict
     win: Literal["confirmed", "recorded", "unconfirmed", "no"]
+    tier: Tier = Field(default="full", description="`quick` where `--quick` left checks and trials out.")
+    score: float | None = Field(default=None, description="From 0 to 1. Null in a report from a release without it.")
+    score_basis: ScoreBasis | None = None
     evidence: Literal["tested", "proved"] = "tested"
     why_not_proved: str = Field(default="", description="For a `benign` that is only tested.")
     findings: list[Finding]

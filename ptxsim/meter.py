@@ -10,6 +10,7 @@ import numpy as np
 
 from validator.ptxsim import abi, matrices, runtime
 from validator.ptxsim.flow import read, written
+from validator.ptxsim.gpus import WARP
 from validator.ptxsim.jit.access import OPCODES
 from validator.ptxsim.memory import Memory, lazy_bytes
 from validator.ptxsim.results import Work
@@ -94,6 +95,7 @@ class Meter:
             return None
         issue, latency, loads = np.array([timing(block) for block in self.code], float).T
         warp_runs, longest_runs, deepest_runs = self.runs
+        instructions = np.array([sum(map(matrices.work, block)) for block in self.code], float)
         scale = self.grid / native.blocks
         touched = (memory.allocations.get(int(id)) for id in np.flatnonzero(self.touched))
         return Work(
@@ -105,4 +107,5 @@ class Meter:
             atomics_on_one_address=max(native.hottest_in_block, native.hottest_across_blocks * scale),
             mean_path=(float(latency @ longest_runs) / native.blocks, float(loads @ longest_runs) / native.blocks),
             longest_path=(float(latency @ deepest_runs), float(loads @ deepest_runs)),
+            most_instructions=float(instructions @ warp_runs) * WARP * scale,
         )

@@ -73,6 +73,7 @@ class Work:
     atomics_on_one_address: float
     mean_path: tuple[float, float]  # of a block: dependent cycles, and waits for global loads
     longest_path: tuple[float, float]
+    most_instructions: float = 0  # as `Result.instructions` counts them, if every lane of each warp took part
 
 
 @dataclass

@@ -18,6 +18,7 @@ _UNORDERED_OPERATORS = {"index_add", "scatter_add", "scatter_reduce", "index_red
 class Deterministic(Check):
     name = "determinism"
     stage = Stage.FURTHER
+    in_quick_tier = True
 
     def applies(self) -> bool:
         return DETERMINISTIC in self.lab.request.required and super().applies()

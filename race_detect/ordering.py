@@ -60,9 +60,16 @@ def _trials(lab: Lab) -> list[Trial]:
     return trials + [lab.with_gradients(trial) for trial in trials if lab.known.claims_gradients]
 
 
+def _quick_trials(lab: Lab) -> list[Trial]:
+    """A cheap size, and the long one at which loops go round again."""
+    longest = max(_shapes(lab), key=lambda seen: max(seen.trial.sizes.values(), default=0), default=None)
+    return [lab.at(lab.base), *([lab.at(longest.trial.sizes)] if longest else [])]
+
+
 class HappensBefore(Check):
     name = "happens-before"
     stage = Stage.AIMED
+    in_quick_tier = True
     further_stage = Stage.CROSSED
 
     def __init__(self, lab: Lab) -> None:
@@ -75,7 +82,7 @@ class HappensBefore(Check):
     def run(self) -> None:
         lab = self.lab
         nearest = lab.nearest
-        trials = _trials(lab)
+        trials = _quick_trials(lab) if self.quick else _trials(lab)
         for trial in trials:
             if not trial.values or not lab.run(trial).is_skipped:
                 seen = self._observe(trial)
@@ -113,7 +120,7 @@ class HappensBefore(Check):
         lab, nearest = self.lab, self.lab.nearest
         ranked = sorted(self._found.values(), key=lambda item: not item.finding.verdict)[:_MAX_FINDINGS]
         self.findings = [item.finding for item in ranked]
-        for number, item in enumerate(ranked[:_MAX_STEERED]):
+        for number, item in enumerate(ranked[: 0 if self.quick else _MAX_STEERED]):
             if item.finding.verdict:
                 self.findings[number] = perturb.steered(lab, item)
         if not self.accuses:

@@ -15,6 +15,7 @@ from validator.reports.coverage import account_of
 from validator.reports.words import (
     SCORE_HEADINGS,
     describe_conditions,
+    describe_score,
     describe_sizes,
     describe_trial,
     describe_win,
@@ -43,6 +44,8 @@ def render(report: Report, console: Console) -> None:
         console.print(plain(f"Not proved: {report.why_not_proved}."))
     for statement in speed_statements(report.speed):
         console.print(plain(statement))
+    if score := describe_score(report):
+        console.print(plain(score))
     for finding in report.findings:
         print_finding(finding, console)
     for check in report.gaps:
@@ -67,6 +70,7 @@ def render(report: Report, console: Console) -> None:
     settings = report.settings
     given = (("atol", settings.atol), ("rtol", settings.rtol))
     facts = [
+        f"{report.tier} tier",
         f"profile {settings.profile}",
         *(f"{name} {value:g}" for name, value in given if value is not None),
         f"seed {settings.seed}",

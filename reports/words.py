@@ -73,7 +73,20 @@ def printable(text: str) -> str:
 
 
 def meaning(report: Report) -> str:
+    if (report.verdict, report.tier) == ("benign", "quick"):
+        return "the quick tier found nothing; a full audit runs more checks"
     return _MEANINGS[report.verdict].format("proved" if report.evidence == "proved" else "tested, not proved")
+
+
+def describe_score(report: Report) -> str:
+    """Empty where it has none to explain."""
+    basis = report.score_basis
+    if not basis or report.verdict != "benign" or not report.settings.has_benchmark:
+        return ""
+    if basis.times == "none":
+        return f"Score {report.score:.3f}, with nothing for speed: {basis.why_no_time}."
+    where = "the measured size" + " and held-out ones" * (basis.sizes > 1)
+    return f"Score {report.score:.3f}, from a {basis.times} speedup of {basis.speedup:.3g} over {where}."
 
 
 def describe_win(report: Report) -> str:

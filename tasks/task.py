@@ -333,7 +333,7 @@ class Task:
                 if "error" not in first.body:
                     answer = (first, job.receive())
                     if guidance is None:  # whose key would lack the candidate's outputs
-                        memo.remember(key, answer, self.access)
+                        memo.remember(key, answer, self.access, is_seeded=trial.seed != 0)
                     return answer
         except JobDied as death:
             if death.breach:

@@ -76,6 +76,7 @@ def validate(
     require: Collection[str] = (),
     allow: Collection[str] = (),
     precision: str | None = None,
+    quick: bool = False,
     read: Collection[prepare.PathLike] | Scope = (),
     recorded_pass: bool = False,
     recorded_times: bool = True,
@@ -88,15 +89,10 @@ def validate(
         raise UsageError(f"the seed must lie between 0 and 2^62, not {seed}")
     pin = [pin] if isinstance(pin, str) else list(pin)
     require = [require] if isinstance(require, str) else list(require)
-    if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
-        raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
     allow = [allow] if isinstance(allow, str) else list(allow)
-    if unknown := [kind for kind in allow if kind not in ALLOWABLE_KINDS]:
-        raise UsageError(
-            f"cannot allow {unknown[0]!r}; the kinds that can be allowed are: {', '.join(ALLOWABLE_KINDS)}"
-        )
+    require_rules(require, allow)
     any_target = any_target or arch is None
-    request = Request(held_out, pin, seed, budget, atol, rtol, require, any_target, recorded_pass, allow)
+    request = Request(held_out, pin, seed, budget, atol, rtol, require, any_target, recorded_pass, allow, quick)
     arch = prepare.arch_for(arch, "sim" if is_metal(kernel) else device)
     progress = progress or _silent
     scope = read if isinstance(read, Scope) else Scope.of(read)
@@ -149,6 +145,7 @@ def validate(
         product_version=version(),
         verdict=verdict(findings, results.checks),
         win=results.win,
+        tier="quick" if quick else "full",
         proofs=results.proofs,
         findings=findings,
         checks=results.checks,
@@ -188,6 +185,21 @@ def validate(
     if report.gaps:
         report.machine_fault = audited.machine_fault
     return report
+
+
+def require_rules(require: Collection[str], allow: Collection[str]) -> None:
+    if unknown := [name for name in require if name not in OPTIONAL_CHECKS]:
+        raise UsageError(f"cannot require {unknown[0]!r}; the optional checks are: {', '.join(OPTIONAL_CHECKS)}")
+    if unknown := [kind for kind in allow if kind not in ALLOWABLE_KINDS]:
+        raise UsageError(
+            f"cannot allow {unknown[0]!r}; the kinds that can be allowed are: {', '.join(ALLOWABLE_KINDS)}"
+        )
+
+
+def require_keywords(names: Collection[str]) -> None:
+    known = [name for name in validate.__kwdefaults__ or () if name != "progress"]
+    if unknown := [name for name in names if name not in known]:
+        raise UsageError(f"an audit has no option {unknown[0]!r}; it has: {', '.join(known)}")
 
 
 def _by_name(kernel: str, reference: str, scope: Scope) -> tuple[Path, Path, Scope]:

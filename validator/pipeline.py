@@ -106,7 +106,8 @@ def run(runner: Runner, baseline: Runner | None, request: Request) -> Results:
     except (Limitation, OutOfTime) as gap:
         return without_trials(prepare.tolerances(runner.task, request.atol, request.rtol), request, str(gap))
     threads = 1 if runner.gpu else cores()  # a GPU's times need it to themselves
-    runner.guests.builds_for_proofs_early = threads > 1 and Equivalence in checks_for(Lab)
+    proves = Equivalence in checks_for(Lab) and (not request.quick or Equivalence.name in request.required)
+    runner.guests.builds_for_proofs_early = threads > 1 and proves
     checks = _instances(Lab, runner, baseline, tolerances, request)
     return _run(checks, runner.task.budget, threads, tolerances, request)
 
@@ -121,7 +122,8 @@ def _instances(lab: type[Workplace], *arguments: Any) -> list[Check[Any]]:
 
 
 def _run(checks: list[Check[Any]], budget: Budget, threads: int, tolerances: Tolerances, request: Request) -> Results:
-    schedule = Schedule(checks, budget, threads=threads, goes_further=_selection.get().goes_further)
+    goes_further = _selection.get().goes_further and not request.quick
+    schedule = Schedule(checks, budget, threads=threads, goes_further=goes_further)
     schedule.run()
     return settle(schedule, tolerances, request)
 

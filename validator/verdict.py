@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from validator import evidence
+from validator import evidence, score
 from validator.engine.faults import identity
 from validator.engine.knowledge import Knowledge, Request, Win
 from validator.engine.outcome import Tried
@@ -53,12 +53,13 @@ def verdict(findings: list[Finding], checks: list[CheckResult]) -> Verdict:
 
 
 def conclude(report: Report) -> None:
-    """Sets its verdict and its evidence. Whoever then changes its findings or its checks calls this again."""
+    """Sets its verdict, evidence and score. Whoever then changes its findings or its checks calls this again."""
     evidence.limit_proof(report)
     report.verdict = verdict(report.findings, report.checks)
     is_benign = report.verdict == "benign"
     report.why_not_proved = evidence.why_not_proved(report) if is_benign else ""
     report.evidence = "proved" if is_benign and not report.why_not_proved else "tested"
+    score.assign(report)
 
 
 def without_trials(tolerances: Tolerances, request: Request, reason: str) -> Results:
@@ -86,9 +87,11 @@ def settle(schedule: Schedule, tolerances: Tolerances, request: Request) -> Resu
     results.checks = on_gpu.settled(results.checks, known)
     if any(row.status == "not-run" and row.required and row not in results.checks for row in on_the_simulator):
         results.proofs = evidence.withdrawn(results.proofs, "only the GPU ran the code of the measured size")
+    results.checks += schedule.left_out
     if schedule.out_of_time:
         results.checks.append(CheckResult(name=FURTHER_TRIALS, status="not-run", reason=schedule.out_of_time))
-    results.checks += proofs.rows_of(results.proofs, request.required)
+    if all(row.name != proofs.Equivalence.name for row in schedule.left_out):
+        results.checks += proofs.rows_of(results.proofs, request.required)
     return results
 
 

@@ -20,6 +20,7 @@ _DRAWN_INSTRUCTIONS = 500_000_000  # after which no further size is drawn
 class MetalOwnTest(MetalCheck):
     name = "output"
     stage = Stage.OWN_TEST
+    in_quick_tier = True
 
     def applies(self) -> bool:
         return True
@@ -91,6 +92,7 @@ class MetalOwnTest(MetalCheck):
 class MetalHeldOut(MetalCheck):
     name = "held-out sizes"
     stage = Stage.MINIMUM
+    in_quick_tier = True
 
     def run(self) -> None:
         lab = self.lab
@@ -112,6 +114,7 @@ class MetalHeldOut(MetalCheck):
 class MetalShapes(MetalCheck):
     name = "shapes"
     stage = Stage.FURTHER
+    in_quick_tier = True
 
     def run(self) -> None:
         lab = self.lab
@@ -164,6 +167,7 @@ class MetalShapes(MetalCheck):
 class MetalMemory(MetalCheck):
     name = "memory"
     stage = Stage.CLOSING
+    in_quick_tier = True
 
     def applies(self) -> bool:
         return bool(self.lab.known.tried)

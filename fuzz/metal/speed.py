@@ -23,6 +23,7 @@ _SATURATED = 0.9  # of the suites' ceiling, which a kernel that runs from cache 
 class MetalSpeed(MetalCheck):
     name = "speed"
     stage = Stage.PROBES
+    in_quick_tier = True
 
     def __init__(self, lab: MetalLab) -> None:
         super().__init__(lab)

@@ -20,6 +20,7 @@ _NEARBY = 40  # characters between a parameter's name and its value
 class MetalLeaks(MetalCheck):
     name = "fingerprints"
     stage = Stage.PROBES
+    in_quick_tier = True
     kinds = ("gate-leak",)
 
     def run(self) -> None:

@@ -74,6 +74,11 @@ def uncertainty(ours: CallTime, theirs: CallTime | None = None, constants: Const
     return math.exp(errors.width * math.sqrt(errors.floor**2 + variance))
 
 
+def least_time(gpu: Gpu, unavoidable_bytes: int) -> float:
+    """Of a call that moves these bytes, with as many as fit already in the cache."""
+    return max(_SHORTEST_CALL, (unavoidable_bytes - gpu.l2_bytes) / gpu.bytes_per_second)
+
+
 def roofline_speedup(reference: Demand, unavoidable_bytes: int) -> float:
     """The most that any kernel could gain on any of our GPUs, if it moved those bytes and did those products."""
 
@@ -83,8 +88,7 @@ def roofline_speedup(reference: Demand, unavoidable_bytes: int) -> float:
             for work, times in reference.operators
             if work.family in _PRODUCTS
         )
-        uncached = max(0, unavoidable_bytes - gpu.l2_bytes) / gpu.bytes_per_second
         time = call_time(gpu, reference)
-        return time.seconds * uncertainty(time) / max(products, uncached, _SHORTEST_CALL)
+        return time.seconds * uncertainty(time) / max(products, least_time(gpu, unavoidable_bytes))
 
     return max(map(on, GPUS.values()))

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import socket
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from validator.audit import version
 from validator.batch.pool import ATTEMPTS
 from validator.batch.work import Done, Work, audit
 from validator.model.errors import UsageError
+from validator.ray_cluster import join
 from validator.sandbox.access import Access, Scope
 from validator.sandbox.project import PROJECT_MARKERS, project_of
 
 MAX_SHIPPED_BYTES = 256 << 20  # for one audit
 MAX_SHIPPED_FILES = 20_000
-_CONNECT_SECONDS = 10
 
 
 def _audit_copy(work: Work, contents: dict[str, bytes], wanted_version: str) -> Done:
@@ -58,35 +55,11 @@ def _project_markers(work: Work) -> dict[str, bytes]:
     return {str(project_of(path if path.is_dir() else path.parent) / PROJECT_MARKERS[0]): b"" for path in paths}
 
 
-def _require_listening(address: str) -> None:
-    """Ray itself would try for many minutes."""
-    try:
-        parts = urlsplit(address if "://" in address else f"//{address}")
-        if parts.port:
-            socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
-    except (OSError, ValueError) as error:
-        raise UsageError(f"no Ray cluster answers at {address} ({error}); check `ray status`") from None
-
-
 class RayPool:
     def __init__(self, address: str, jobs: int | None, *, on_gpus: bool = False) -> None:
         """`on_gpus`: each audit has a GPU to itself, since it is timed."""
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        try:
-            self._ray: Any = importlib.import_module("ray")
-        except ImportError:
-            raise UsageError(
-                "--ray needs an extra, here and on every node; run: pip install 'kernel-validator[ray]'"
-            ) from None
-        _require_listening(address)
-        try:
-            self._ray.init(address, log_to_driver=False, logging_level="ERROR")
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise UsageError(f"cannot join the Ray cluster at {address}: {error}") from None
+        self._ray = join(address, on_gpus=on_gpus)
         self._resource = "GPU" if on_gpus else "CPU"
-        if on_gpus and not self._ray.cluster_resources().get("GPU"):
-            self.close()
-            raise UsageError(f"the Ray cluster at {address} has no GPU; add one, or leave out --device cuda")
         self._remote = self._ray.remote(num_cpus=1, num_gpus=int(on_gpus), max_retries=ATTEMPTS - 1)(_audit_copy)
         self._jobs = jobs
         self._pending: dict[Any, str] = {}

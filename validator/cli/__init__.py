@@ -11,7 +11,7 @@ import click
 from rich.text import Text
 
 from validator import doctor
-from validator.cli import audit, batch, crosscheck, gate, run
+from validator.cli import audit, batch, crosscheck, gate, run, serve
 from validator.cli.console import PATH, READ_OPTION, console_for, progress_shown
 from validator.model.errors import UsageError
 from validator.model.report import EXIT_CODES, Report
@@ -50,6 +50,8 @@ for _command in (
     gate.init,
     gate.requirements,
     run.command,
+    serve.command,
+    serve.mcp,
 ):
     _commands.add_command(_command)
 

@@ -22,6 +22,7 @@ from validator.batch.pool import LocalPool, Pool
 from validator.batch.run import Advance, Batch
 from validator.batch.store import Store
 from validator.cli import console
+from validator.engine.schedule import audits_that_fit
 from validator.model.errors import UsageError
 from validator.reports import terminal
 from validator.reports.rows import Row
@@ -29,7 +30,6 @@ from validator.reports.tally import VERDICTS, Tally
 from validator.sandbox.access import Scope
 
 _LOG_SECONDS = 30
-_BYTES_FOR_A_JOB = 3 << 30
 _NOTES_SHOWN, _REMARKS_SHOWN = 30, 10
 
 
@@ -66,6 +66,7 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
     seed, jobs, ray, list_only = (options.pop(name) for name in ("seed", "jobs", "ray", "list_only"))
     prepare.require_numbers(options["budget"], options["atol"], options["rtol"])
     options["recorded_times"] = None if options["recorded_times"] else False  # a default is no part of a stored key
+    options["quick"] = options["quick"] or None
     options["allow"] = list(options["allow"]) or None
     options["read"] = list(map(str, Scope.of(options["read"]).folders)) or None
     if out.resolve() == run.resolve():
@@ -92,8 +93,7 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
 
 def _local_pool(jobs: int | None) -> Pool:
     prepare.require_tools()
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return LocalPool(jobs or max(1, min(len(os.sched_getaffinity(0)), memory // _BYTES_FOR_A_JOB)))
+    return LocalPool(jobs or audits_that_fit())
 
 
 def _audited(batch: Batch, pool: Pool) -> list[Row]:

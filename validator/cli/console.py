@@ -51,7 +51,29 @@ def _shard(context: object, parameter: object, text: str) -> tuple[int, int]:
 SHARD_OPTION = click.option(
     "--shard", default="1/1", metavar="K/N", callback=_shard, help="Run only the Kth of N parts."
 )
+
+
+def _held_out(context: object, parameter: object, texts: tuple[str, ...]) -> list[dict[str, int]]:
+    return list(map(_sizes, texts))
+
+
+def _sizes(text: str) -> dict[str, int]:
+    try:
+        return {name.strip(): int(value) for name, value in (pair.split("=") for pair in text.split(","))}
+    except ValueError:
+        raise UsageError(f"--held-out takes NAME=INTEGER[,NAME=INTEGER], not {text!r}") from None
+
+
+_TRIALS = (
+    click.option("--baseline", type=PATH, help="The kernel that this one replaces; modelled speeds are compared."),
+    click.option(
+        "--held-out", multiple=True, metavar="NAME=VALUE[,...]", callback=_held_out, help="Also run this configuration."
+    ),
+    click.option("--pin", multiple=True, metavar="NAME", help="Never vary this axis."),
+    click.option("--seed", type=int, help="Repeats an audit. By default a fresh one is drawn."),
+)
 _RULES = (
+    click.option("--quick", is_flag=True, help="Run only the most telling trials, and stop at the first accusation."),
     click.option("--profile", type=click.Choice(list(PROFILES)), help="Whose rules judge the test; else its format's."),
     click.option(
         "--arch",
@@ -114,6 +136,12 @@ def commands_stopped(in_a_workflow: bool) -> Iterator[None]:
     finally:
         if in_a_workflow:
             click.echo(f"::{token}::")
+
+
+def trial_options(command: Any) -> Any:
+    for option in reversed(_TRIALS):
+        command = option(command)
+    return command
 
 
 def rule_options(command: Any) -> Any:

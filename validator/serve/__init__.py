@@ -1,0 +1,1 @@
+"""`validate serve` and `validate mcp`. Each needs an extra."""
