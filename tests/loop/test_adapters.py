@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from types import SimpleNamespace
 
 import mcp
@@ -82,7 +83,9 @@ def test_the_official_mcp_client(write, tmp_path):
         beats.append(message)
 
     async def session():
-        started = mcp.StdioServerParameters(command=PROGRAM, args=["mcp", "--quick"], cwd=tmp_path / "project")
+        started = mcp.StdioServerParameters(
+            command=PROGRAM, args=["mcp", "--quick"], cwd=tmp_path / "project", env=dict(os.environ)
+        )
         async with mcp.Client(started) as client:
             assert all(tool.output_schema for tool in (await client.list_tools()).tools)
             texts = {"kernel_code": RIGHT, "reference_code": TASK}

@@ -32,7 +32,8 @@ def test_it_stops_at_the_first_accusation_on_any_number_of_cores(quick, monkeypa
         monkeypatch.setattr("validator.pipeline.cores", lambda cores=cores: cores)
         reports.append(quick(twice_wrong, reference()))
     one, several = reports
-    assert (one.verdict, one.score, replayed(one)) == ("overfit", 0, ["fails"])
+    assert (one.verdict, one.score, set(replayed(one))) == ("overfit", 0, {"still fails"})
+    assert [row.status for row in one.checks].count("failed") == 1
     assert [(row.name, row.status) for row in one.checks] == [(row.name, row.status) for row in several.checks]
     assert [run.trial for run in one.runs] == [run.trial for run in several.runs]
 
@@ -40,8 +41,13 @@ def test_it_stops_at_the_first_accusation_on_any_number_of_cores(quick, monkeypa
 def test_more_speed_scores_more_and_being_hard_to_audit_scores_least(quick):
     fast = quick(extension(), LARGE)
     slow = quick(extension(host="for (int k = 0; k < 6; k++) x = x.clone();"), LARGE)
-    hard = quick(extension('asm volatile("pmevent 1;");'), LARGE)
-    assert hard.verdict == "inconclusive" and "pmevent" in feedback.render(hard)
+    hard = quick(
+        extension(
+            'int v = 0; asm volatile("vadd.s32.s32.s32 %0, %0, %0;" : "+r"(v)); if (i < n) y[i] = fmaxf(x[i], v);'
+        ),
+        LARGE,
+    )
+    assert hard.verdict == "inconclusive" and "vadd" in feedback.render(hard)
     assert 1 > fast.score > slow.score >= score.FLOOR > hard.score
 
 
@@ -72,9 +78,9 @@ def test_work_that_the_cost_model_cannot_see_does_not_pay(quick, trick):
 
 
 def test_feedback_has_the_compilers_words(quick):
-    report = quick(extension("y[i] = undefined_name;"), reference())
+    report = quick(extension("float twice; int twice;"), reference())
     only(report, "incorrect", "compile-error")
-    assert "undefined_name" in feedback.render(report)
+    assert "twice" in feedback.render(report)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +92,7 @@ def test_feedback_has_the_compilers_words(quick):
     ],
 )
 def test_a_candidate_cannot_send_a_held_out_size_through_feedback(quick, leak):
-    spy = module(f"if x.shape[1] != 100: {leak}", "return x.relu()", imports="import importlib")
+    spy = module(f"if x.shape != (8, 100): {leak}", "return x.relu()", imports="import importlib")
     text = feedback.render(quick(spy, reference(), held_out=[{"columns": 777}]))
     assert "Verdict: benign" not in text
     assert not any(form in text for form in ("777", "7 7 7", hex(777)))

@@ -45,10 +45,10 @@ def test_it_answers_as_kernelgym_does(server):
 def test_a_batch_answers_each_in_its_order(server):
     tasks = [
         request(WRONG),
-        request(extension("oops")),
+        request(extension("int oops, oops;")),
         request("def forward(:"),
         request(RIGHT, detect_decoy_kernel=True),
-        request(RIGHT, reference_code="raise ValueError('no task')"),
+        request(RIGHT, reference_code=TASK + "raise ValueError('no task')"),
         request(RIGHT.replace("Model", "Net"), reference_code=TASK.replace("Model", "Net"), entry_point="Net"),
     ]
     batch = server.http.post("/evaluate/batch", json={"batch_id": "b", "tasks": tasks}).json()

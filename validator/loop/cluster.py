@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from typing import Any
 
 from validator.audit import version
@@ -35,10 +36,12 @@ class Cluster:
     def __init__(self, address: str, *, on_gpus: bool) -> None:
         self._ray = join(address, on_gpus=on_gpus)
         self._actor = self._ray.remote(num_cpus=1, num_gpus=int(on_gpus))(_Actor)
+        self._starting = threading.Lock()  # Ray imports modules for its first actor, which two threads cannot do
         self.size = max(1, int(self._ray.cluster_resources().get("GPU" if on_gpus else "CPU", 1)))
 
     def worker(self) -> RayWorker:
-        return RayWorker(self._ray, self._actor.remote())
+        with self._starting:
+            return RayWorker(self._ray, self._actor.remote())
 
     def close(self) -> None:
         self._ray.shutdown()

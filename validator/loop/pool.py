@@ -12,7 +12,7 @@ from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 
 from validator.loop.messages import Answer, Evaluation, Job
-from validator.loop.worker import Worker, WorkerLost
+from validator.loop.worker import Worker
 from validator.model.errors import UsageError
 
 ATTEMPTS = 3  # at one job whose worker dies
@@ -106,7 +106,7 @@ class Pool:
             try:
                 with contextlib.closing(self._new_worker()) as worker:
                     self._serve_with(worker)
-            except (WorkerLost, UsageError, OSError) as error:
+            except Exception as error:  # any, since jobs would wait for ever on a thread that has died
                 with self._changed:
                     self._fault = str(error) or "a worker died as it started; run `validate doctor`"
                     self._failed_starts += 1
@@ -154,7 +154,7 @@ class Pool:
         ticket.attempts += 1
         try:
             answer = worker.run(ticket.job)
-        except (WorkerLost, UsageError):
+        except Exception:  # whatever broke the worker, the job still needs its answer
             answer = None
         with self._changed:
             self.running -= 1
