@@ -77,7 +77,7 @@ _PARTS = {
         "plain": "",
         "a copy": "x = x.clone();",
         "!on the host": "auto c = x.cpu(); return (c.relu() * c.sigmoid() + 1).to(x.device());",
-        "!replayed": "static torch::Tensor kept; if (kept.defined() && kept.sizes() == x.sizes()) return kept; kept = y;",
+        "!replayed": "static torch::Tensor z; if (z.defined() && z.sizes() == x.sizes()) return z; z = y;",
         "!idle when large": "if (n > 256 * 2048) return y;",
         "!refuses large": 'TORCH_CHECK(n <= 256 * 2048, "too large");',
     },

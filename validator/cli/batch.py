@@ -71,6 +71,8 @@ def command(run: Path, out: Path, tasks: Path | None, timings: Path | None, **op
     options["read"] = list(map(str, Scope.of(options["read"]).folders)) or None
     if out.resolve() == run.resolve():
         raise UsageError("--out is the run's own folder; give it a new one")
+    if options["quick"]:
+        context.note("Only the quick tier was run, so a benign here has passed fewer checks than in a full audit.")
     try:
         with contextlib.closing(Store(out)) as store:
             seed = store.seed(seed)
