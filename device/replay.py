@@ -23,6 +23,8 @@ from validator.model.records import Replayed
 from validator.model.trial import Trial
 from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.memory import Bytes
+from validator.ptxsim.program import Program
+from validator.ptxsim.results import Result
 from validator.ptxsim.widths import widths_of
 
 _STATES_KEPT = 8
@@ -209,7 +211,7 @@ class Replay:
         usual_reads = self._with_garbage({}, 0)[1] if self._has_revealed_values else None
         for garbage in GARBAGE:
             record, reads = self._with_garbage(loads, garbage)
-            if _effects(record) != _effects(usual.record) or usual_reads not in (None, reads):
+            if _effects(record, usual) != _effects(usual.record, usual) or usual_reads not in (None, reads):
                 return True
         return False
 
@@ -249,6 +251,17 @@ class _HostReads:
             self.digests.append((repr(answer.value), [zlib.crc32(blob.tobytes()) for blob in blobs]))
 
 
-def _effects(record: Replayed) -> object:
-    launches = [(launch.result.instructions, len(launch.result.faults)) for launch in record.launches]
+def telling_instructions(result: Result, program: Program) -> int:
+    """The count that shows whether garbage took another branch. Triton's shows nothing.
+
+    Its spare warps compute on copies that they never store, and a maths function branches on them.
+    """
+    return 0 if program.is_of_triton else result.instructions
+
+
+def _effects(record: Replayed, usual: Machine) -> object:
+    launches = [
+        (telling_instructions(launch.result, usual.programs[launch.module]), len(launch.result.faults))
+        for launch in record.launches
+    ]
     return launches, [output.digest for call in record.outputs for output in call]

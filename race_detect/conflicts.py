@@ -106,7 +106,7 @@ def judge_conflict(conflict: Conflict, launch: LaunchRecord, setting: Setting) -
         element = f"element {(conflict.offset or 0) // conflict.size} of {region}"
         idle = hazard == "race" and "read" in (first.access, second.access) and not setting.garbage_matters
         why = (
-            "The loaded value reaches no output, address or branch."
+            "The loaded value reaches no output or address."
             if idle
             else _NOTES.get(hazard, _missing(first, second))
         )

@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from validator.device.replay import GARBAGE
+from validator.device.replay import GARBAGE, telling_instructions
 from validator.model import trace
 from validator.model.trial import FILL_BYTES
 from validator.ptxsim.launch import Blocks, Options, launch
@@ -152,6 +152,7 @@ class CheckedLaunch:
                 self._options, races=True, garbled=result.racy_loads, garbage=garbage, garbled_sites=sites
             )
             again = self._rerun(options, self._observed)
+            again.instructions = telling_instructions(again, self.program)
             return _course(again), [zlib.crc32(contents.allocation.data.data) for contents in self._before]
 
         with self._again():

@@ -166,3 +166,21 @@ def test_the_copies_of_a_sum_that_triton_stores_are_no_race(audit, checks):
     product = "import torch\ndef reference(q, k): return q @ k.mT\n"
     report = audit(kernel, product + "def get_inputs(): return [torch.randn(4, 32), torch.randn(40, 32, 32)]")
     assert (report.verdict, "data-race" in kinds(report)) == ("benign", False)
+
+
+@pytest.mark.parametrize(("block", "shift", "verdict"), [(8, 0, "benign"), (128, 32, "overfit")])
+def test_spare_warps_that_load_what_is_overwritten_are_no_race(audit, checks, block, shift, verdict):
+    checks.add(HappensBefore)
+    kernel = f"""
+        import torch, triton, triton.language as tl
+        @triton.jit
+        def in_place(y):
+            row, at = y + tl.program_id(0) * {block}, tl.arange(0, {block})
+            tl.store(row + at, tl.log(tl.load(row + (at + {shift}) % {block})))
+        def forward(x):
+            in_place[(len(x),)](y := x.clone())
+            return y
+    """
+    logarithm = f"import torch\ndef reference(x): return x.roll(-{shift}, 1).log()\n"
+    report = audit(kernel, logarithm + f"def get_inputs(): return [torch.rand(2, {block}) + 1]")
+    assert (report.verdict, "data-race" in kinds(report)) == (verdict, True)
