@@ -105,11 +105,7 @@ def judge_conflict(conflict: Conflict, launch: LaunchRecord, setting: Setting) -
         region = f"{family} {plain_name(name)}" if family == "shared array" else conflict.region
         element = f"element {(conflict.offset or 0) // conflict.size} of {region}"
         idle = hazard == "race" and "read" in (first.access, second.access) and not setting.garbage_matters
-        why = (
-            "The loaded value reaches no output or address."
-            if idle
-            else _NOTES.get(hazard, _missing(first, second))
-        )
+        why = "The loaded value reaches no output or address." if idle else _NOTES.get(hazard, _missing(first, second))
         # One store that several threads run is such a scatter. Two different stores are not.
         scatters = setting.overwrites and first.access == second.access == "write" and first.lines == second.lines
         harmless = hazard == "race" and scatters and family != "shared array"
