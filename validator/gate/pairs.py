@@ -84,7 +84,23 @@ def _is_named_as_a_reference(found: names.Definition) -> bool:
 def _are_alike(reference: names.Definition, kernel: names.Definition, calls: dict[names.Definition, ast.Call]) -> bool:
     """Both are modules or both are functions, and the test gives them the same arguments, or copies of those."""
     is_module = [isinstance(x.node, ast.ClassDef) and "." not in x.name.partition(":")[2] for x in (reference, kernel)]
-    return is_module[0] == is_module[1] and _have_the_same_arguments(calls[reference], calls[kernel])
+    as_written = [calls[reference], calls[kernel]]
+    bare = [_without_defaults(found, calls[found]) for found in (reference, kernel)]
+    return is_module[0] == is_module[1] and (_have_the_same_arguments(*as_written) or _have_the_same_arguments(*bare))
+
+
+def _without_defaults(callee: names.Definition, call: ast.Call) -> ast.Call:
+    """Drops each keyword that only repeats its default, since the other side need not know it."""
+    if not isinstance(function := callee.node, ast.FunctionDef):
+        return call
+    given = function.args
+    with_defaults = [
+        *zip(reversed(given.args), reversed(given.defaults), strict=False),
+        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+    ]
+    defaults = {parameter.arg: ast.unparse(value) for parameter, value in with_defaults if value}
+    keywords = [word for word in call.keywords if defaults.get(word.arg or "") != ast.unparse(word.value)]
+    return ast.Call(call.func, call.args, keywords)
 
 
 def _namesake_in_torch(kernel: names.Definition, call: ast.Call, test: names.Test) -> str | None:
