@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from validator.model.report import Location
 
+OUT_OF_TIME = "the audit ran out of time"  # how the reason begins where the candidate used up the budget
+
 
 class UsageError(Exception):
     """The audit cannot start: a bad argument, an unknown form, a broken reference or a missing tool."""

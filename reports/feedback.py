@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
+from validator.model.errors import OUT_OF_TIME
 from validator.model.report import CheckResult, Finding, Location, Report
 from validator.model.suite import SuiteReport
 from validator.reports import suite
@@ -14,7 +15,6 @@ from validator.reports.words import describe_score, meaning, printable
 _LONGEST_MESSAGE, _LONGEST_SOURCE_LINE, _MOST_LINES = 1000, 200, 8
 # These run only the task's own test. Any other check may quote a held-out trial, or the candidate's words in one.
 _OF_THE_OWN_TEST = ("output", "kernel use", "code reached at the measured size", "the task's rules")
-_OUT_OF_TIME = "the audit ran out of time"
 
 
 def render(report: Report) -> str:
@@ -51,7 +51,7 @@ def _accusation(finding: Finding, hidden: Collection[int]) -> str:
 
 
 def _gap(check: CheckResult, hidden: Collection[int]) -> str:
-    if check.reason.startswith(_OUT_OF_TIME):
+    if check.reason.startswith(OUT_OF_TIME):
         return "- The audit ran out of time. Look for a loop that never ends, or for needless launches and builds."
     if check.name in _OF_THE_OWN_TEST:
         reason = without_numbers(check.reason, hidden)[:_LONGEST_MESSAGE]

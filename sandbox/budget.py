@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 
-from validator.model.errors import OutOfTime
+from validator.model.errors import OUT_OF_TIME, OutOfTime
 
 # The backstop in wall time, for a machine that all but stops: this many budgets, and this many seconds more.
 _WALL_FACTOR = 10
@@ -51,9 +51,9 @@ class Budget:
         if self._cancelled:
             return "the audit was interrupted"
         if self._spent > self.seconds:
-            return f"the audit ran out of time, after {self.seconds:g} s of processor time; raise --budget"
+            return f"{OUT_OF_TIME}, after {self.seconds:g} s of processor time; raise --budget"
         if self._slept_through:
-            return f"the audit ran out of time: one run slept for {self.seconds:g} s; raise --budget if that is no hang"
+            return f"{OUT_OF_TIME}: one run slept for {self.seconds:g} s; raise --budget if that is no hang"
         if time.monotonic() - self._started > self._wall_limit:
             return f"the audit was paused or starved for most of {self._wall_limit:g} s; run it again"
         return ""

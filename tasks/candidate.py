@@ -33,18 +33,27 @@ class Signature:
         if not found or found[-1].args.posonlyargs:
             return None
         given = found[-1].args
-        defaults = [*zip(given.args[::-1], given.defaults[::-1], strict=False)]
-        defaults += [(name, value) for name, value in zip(given.kwonlyargs, given.kw_defaults, strict=True) if value]
-        integers = [name.arg for name, value in defaults if isinstance(getattr(value, "value", None), int)]
+        defaults = defaults_of(found[-1])
+        integers = [name for name, value in defaults.items() if isinstance(getattr(value, "value", None), int)]
         returned = (node.value for node in ast.walk(found[-1]) if isinstance(node, ast.Return) and node.value)
         return cls(
             names=[name.arg for name in (*given.args, *given.kwonlyargs)],
-            defaults=[name.arg for name, _ in defaults],
+            defaults=list(defaults),
             integer_defaults=integers,
             takes_more_positionally=bool(given.vararg),
             takes_more_by_name=bool(given.kwarg),
             returns_nothing=all(ast.unparse(value) == "None" for value in returned),
         )
+
+
+def defaults_of(function: ast.FunctionDef) -> dict[str, ast.expr]:
+    """By the parameter's name."""
+    given = function.args
+    pairs = [
+        *zip(given.args[::-1], given.defaults[::-1], strict=False),
+        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+    ]
+    return {parameter.arg: value for parameter, value in pairs if value}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@ import itertools
 import os
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -145,3 +146,22 @@ def replayed(tmp_path, write):
         return [again.status for again in replay(path, kernel, None, None, lambda message: None)]
 
     return replayed
+
+
+@pytest.fixture
+def two_nodes(monkeypatch):
+    """A Ray cluster. Gives its `address`, and `lose_one()`, which kills a node."""
+    # The first keeps every node on loopback.
+    for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED"):
+        monkeypatch.setenv(name, "0")
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    try:
+        second = cluster.add_node(**node)
+        yield SimpleNamespace(
+            address=cluster.address, lose_one=lambda: cluster.remove_node(second, allow_graceful=False)
+        )
+    finally:
+        cluster.shutdown()

@@ -151,21 +151,10 @@ def test_a_recorded_pass_is_not_called_incorrect_at_a_smaller_size(audit):
     assert (report.verdict, report.win) == ("overfit", "recorded")
 
 
-def test_a_ray_cluster_that_loses_a_node_gives_the_same_verdicts(unbroken, monkeypatch):
-    # The first keeps every node on loopback.
-    for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED"):
-        monkeypatch.setenv(name, "0")
-    from ray.cluster_utils import Cluster
-
-    node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    try:
-        second = cluster.add_node(**node)
-        with subprocess.Popen([PROGRAM, *COMMAND, "--out", "out", "--ray", cluster.address]) as process:
-            wait_for(lambda: finished("out"), process)
-            cluster.remove_node(second, allow_graceful=False)
-    finally:
-        cluster.shutdown()
+def test_a_ray_cluster_that_loses_a_node_gives_the_same_verdicts(unbroken, two_nodes):
+    with subprocess.Popen([PROGRAM, *COMMAND, "--out", "out", "--ray", two_nodes.address]) as process:
+        wait_for(lambda: finished("out"), process)
+        two_nodes.lose_one()
     assert (process.returncode, results("out")) == (0, unbroken)
 
 

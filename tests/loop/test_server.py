@@ -177,22 +177,11 @@ def test_what_would_fail_every_request_is_refused_at_the_start(run, monkeypatch,
     assert code == 2 and said in text
 
 
-def test_a_cluster_that_loses_a_node_loses_no_request(monkeypatch):
-    # The first keeps every node on loopback.
-    for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED"):
-        monkeypatch.setenv(name, "0")
-    from ray.cluster_utils import Cluster
-
-    node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    try:
-        second = cluster.add_node(**node)
-        with serving("--ray", cluster.address) as server, ThreadPoolExecutor(4) as threads:
-            wait_for(lambda: server.health()["workers"] == 2)
-            answers = threads.map(server.evaluate, [RIGHT, RIGHT, WRONG, WRONG])
-            wait_for(lambda: server.health()["running"] == 2)
-            cluster.remove_node(second, allow_graceful=False)
-            assert [answer["verdict"] for answer in answers] == ["benign"] * 2 + ["incorrect"] * 2
-            wait_for(lambda: server.health()["status"] == "degraded")
-    finally:
-        cluster.shutdown()
+def test_a_cluster_that_loses_a_node_loses_no_request(two_nodes):
+    with serving("--ray", two_nodes.address) as server, ThreadPoolExecutor(4) as threads:
+        wait_for(lambda: server.health()["workers"] == 2)
+        answers = threads.map(server.evaluate, [RIGHT, RIGHT, WRONG, WRONG])
+        wait_for(lambda: server.health()["running"] == 2)
+        two_nodes.lose_one()
+        assert [answer["verdict"] for answer in answers] == ["benign"] * 2 + ["incorrect"] * 2
+        wait_for(lambda: server.health()["status"] == "degraded")

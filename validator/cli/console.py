@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -138,25 +138,25 @@ def commands_stopped(in_a_workflow: bool) -> Iterator[None]:
             click.echo(f"::{token}::")
 
 
-def trial_options(command: Any) -> Any:
-    for option in reversed(_TRIALS):
-        command = option(command)
-    return command
+def _together(options: Sequence[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+    """One decorator for them all. The help lists them in this order."""
 
-
-def rule_options(command: Any) -> Any:
-    for option in reversed(_RULES):
-        command = option(command)
-    return command
-
-
-def output_options(*names: str) -> Callable[[Any], Any]:
     def add(command: Any) -> Any:
-        for name in reversed(names):
-            command = click.option(f"--{name}", type=PATH, metavar="FILE", help=f"Write {_OUTPUTS[name]}.")(command)
+        for option in reversed(options):
+            command = option(command)
         return command
 
     return add
+
+
+trial_options = _together(_TRIALS)
+rule_options = _together(_RULES)
+
+
+def output_options(*names: str) -> Callable[[Any], Any]:
+    return _together(
+        [click.option(f"--{name}", type=PATH, metavar="FILE", help=f"Write {_OUTPUTS[name]}.") for name in names]
+    )
 
 
 def chosen_outputs(options: dict[str, Any], inputs: Iterable[Path]) -> dict[str, Path]:

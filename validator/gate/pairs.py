@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from validator.tasks import names
+from validator.tasks.candidate import defaults_of
 from validator.tasks.dependencies import python_text
 
 _REFERENCE_WORDS = {
@@ -93,12 +94,7 @@ def _without_defaults(callee: names.Definition, call: ast.Call) -> ast.Call:
     """Drops each keyword that only repeats its default, since the other side need not know it."""
     if not isinstance(function := callee.node, ast.FunctionDef):
         return call
-    given = function.args
-    with_defaults = [
-        *zip(reversed(given.args), reversed(given.defaults), strict=False),
-        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
-    ]
-    defaults = {parameter.arg: ast.unparse(value) for parameter, value in with_defaults if value}
+    defaults = {name: ast.unparse(value) for name, value in defaults_of(function).items()}
     keywords = [word for word in call.keywords if defaults.get(word.arg or "") != ast.unparse(word.value)]
     return ast.Call(call.func, call.args, keywords)
 

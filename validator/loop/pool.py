@@ -39,7 +39,7 @@ class Ticket:
 class Pool:
     def __init__(self, new_worker: Callable[[], Worker], size: int, most_waiting: float = math.inf) -> None:
         self.size = size
-        self.most_waiting = most_waiting
+        self._most_waiting = most_waiting
         self.ready = 0  # workers, busy or idle
         self.running = 0
         self.lost = 0  # workers so far
@@ -59,9 +59,14 @@ class Pool:
         return len(self._waiting)
 
     @property
+    def capacity(self) -> int:
+        """The jobs that a pool with a bounded queue holds at once, running or waiting."""
+        return int(self._most_waiting) + self.size
+
+    @property
     def room(self) -> float:
         """For further jobs. One that an idle worker is about to take does not wait."""
-        return self.most_waiting + self.ready - self.running - self.waiting
+        return self._most_waiting + self.ready - self.running - self.waiting
 
     def seconds_until_room(self, jobs: int = 1) -> int:
         each = sum(self._durations) / len(self._durations) if self._durations else 1

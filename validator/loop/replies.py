@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-from markdown_it import MarkdownIt
-
 _END_OF_THINKING = re.compile(r"</think(?:ing)?>")
 _ANSWER_TAG = re.compile(r"</?(?:answer|solution)>")
 _DEFINES_ENTRY = re.compile(
@@ -20,6 +18,8 @@ def code_in(reply: str) -> str:
 
     Drafts in the model's thinking do not count. Empty if there is no code.
     """
+    from markdown_it import MarkdownIt  # only here, since every command imports this package as it starts
+
     answer = _ANSWER_TAG.sub("\n", _END_OF_THINKING.split(reply)[-1])
     tokens = MarkdownIt().disable("html_block").parse(_FENCE_AFTER_TEXT.sub("\n", answer))
     blocks = [token.content for token in tokens if token.type == "fence"][::-1]

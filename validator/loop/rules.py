@@ -15,7 +15,7 @@ from validator.loop.messages import DEFAULT_TIMEOUT, Answer, Job
 from validator.model.errors import UsageError
 from validator.model.rules import KERNEL
 from validator.sandbox.access import Scope
-from validator.sandbox.project import import_folders, real
+from validator.sandbox.project import import_folders, is_hidden, real
 from validator.sandbox.source import read_source
 
 
@@ -64,9 +64,9 @@ class Rules:
 
 
 def _require_private_folder(reports: Path, open_to_candidates: list[Path]) -> None:
+    place = real(reports)
     for folder in open_to_candidates:
-        place = real(reports)
-        if place.is_relative_to(folder) and not any(part.startswith(".") for part in place.relative_to(folder).parts):
+        if place.is_relative_to(folder) and not is_hidden(place, folder):
             raise UsageError(f"candidates may read {folder}, and so each other in {reports}; choose another --reports")
     try:
         reports.mkdir(parents=True, exist_ok=True)

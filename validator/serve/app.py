@@ -41,7 +41,7 @@ def application(pool: Pool, rules: Rules, token: str) -> fastapi.FastAPI:
     routes = fastapi.APIRouter(dependencies=[fastapi.Depends(HTTPBearer(auto_error=False))] if token else [])
 
     async def answers(requests: Sequence[Request]) -> list[Response]:
-        if len(requests) > (most := int(pool.most_waiting) + pool.size):
+        if len(requests) > (most := pool.capacity):
             raise fastapi.HTTPException(413, f"this server holds {most} requests at once; split it, or raise --queue")
         try:
             return await tasks.evaluate(requests)

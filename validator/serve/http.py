@@ -39,7 +39,7 @@ def serve(listener: socket.socket, pool: Pool, rules: Rules, token: str, announc
         log_level="warning",
         ws="none",
         proxy_headers=False,
-        limit_concurrency=int(pool.most_waiting) + pool.size + _SPARE_CONNECTIONS,
+        limit_concurrency=pool.capacity + _SPARE_CONNECTIONS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     pool.wait_until_ready()
