@@ -347,3 +347,11 @@ def test_shapes_of_another_form_are_a_usage_error(write, shapes):
     write("problem.yaml", "tolerance: {}")
     with pytest.raises(UsageError, match="write SHAPES"):
         validate(write("kernel.py", "def forward(x): pass"), write("reference.py", "M = 4"))
+
+
+def test_a_task_that_is_tested_through_run_is_refused_by_name(write):
+    write("shapes.py", "SHAPES = []")
+    write("problem.yaml", "tolerance: {}")
+    write("check.py", "got = solution.run(4, 8)")
+    with pytest.raises(UsageError, match=r"through its run\(\)"):
+        validate(write("kernel.py", "def run(a, b): pass"), write("reference.py", "M = 4"))

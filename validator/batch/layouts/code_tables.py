@@ -30,7 +30,8 @@ def kernelbench_x(table: Path, record: Record, context: Context) -> Iterator[Ent
         recorded.claimed_speedup = record.inner(side).positive("speedup") if recorded.recorded_pass else None
         tasks = context.above(table.parent, "data/kernelbenchx") or context.above(table.parent, "kernelbenchx")
         reference = _by_name(tasks).get(task.name) if tasks else None
-        unknown = "" if reference else f"no data/kernelbenchx above it holds {task.name}; give --tasks the checkout"
+        advice = "give --tasks a checkout that has it" if tasks else "give --tasks the checkout"
+        unknown = "" if reference else f"no data/kernelbenchx above it holds {task.name}; {advice}"
         yield Entry(recorded, Inline("kernel.py", str(record.values[column])), reference, error=unknown)
 
 
