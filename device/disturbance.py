@@ -17,7 +17,7 @@ from validator.ptxsim.syntax import Instruction
 
 _NOISE = 1e4  # large, finite and of either sign, so that only what ignores a kernel's stores is left as it was
 _FEWEST_FILLED = 16  # bytes; fewer are all alike by chance
-_READS = ("ld", "ldu", "atom", "red")
+_READS = ("unit", "ld", "ldu", "atom", "red")
 
 
 class Disturbance:

@@ -186,15 +186,15 @@ class Examiner:
         result, name = launch.result, plain_name(launch.kernel)
         location = self.sources.locate(result.stopped_at) or self.sources.locate(launch.defined_at)
         if result.ending in ("trap", "assert"):
-            what = "fails a device assertion" if result.ending == "assert" else "traps"
+            what = "fails a device assertion" if result.ending == "assert" else result.cause or "traps"
             return Outcome("refused", f"In {name}, {result.detail} {what}.", location=location)
-        if result.ending == "deadlock":
+        if result.waits_for_a_flag and any(event.get("stream") for event in seen.events):
             return Outcome(
-                "wrong",
-                f"In {name}, {result.detail} waits at a barrier that never opens.",
-                location=location,
-                deadlocked=True,
+                "undecided", f"{name} waits for a flag, which work on another stream may set", location=location
             )
+        if result.ending == "deadlock":
+            what = result.cause or "waits at a barrier that never opens"
+            return Outcome("wrong", f"In {name}, {result.detail} {what}.", location=location, deadlocked=True)
         outline = self.runner.task.outline(seen.trial.sizes)
         if not outline or result.longest_unfinished_block < ENDLESS_RATIO * outline.operations:
             return Outcome("too-large", location=location)

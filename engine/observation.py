@@ -93,6 +93,7 @@ class Summary:
     calls: list[Call]
     narrow: bool  # it ran something in half precision or less
     random: bool  # the reference drew random numbers
+    asynchronous: bool = False  # a kernel has bulk copies, or products in tensor memory
     shapes: tuple[Shape, ...] = ()  # of its launches, each once
     requests: tuple[int, ...] = ()  # as `Call.request`, with the calls that were only recorded
     states: tuple[int, ...] = ()  # as `Replayed.states`
@@ -215,6 +216,7 @@ class Observation:
             narrow=bool(self.narrow or self.device.narrow_operator),
             random=self.solution.draws_random_numbers,
             inputs=len(self.solution.inputs),
+            asynchronous=any(launch.result.asynchronous for launch in accepted),
             shapes=tuple(dict.fromkeys(launch.shape for launch in self.launches)),
             requests=self.requests,
             states=tuple(self.device.states),

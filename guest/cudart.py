@@ -6,6 +6,7 @@ import ctypes
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,8 +17,9 @@ from validator.guest.graphs import CAPTURE_UNSUPPORTED, Graph
 from validator.guest.session import Session
 from validator.model import trace
 from validator.model.answers import Answer, KernelResources
+from validator.ptxsim.abi import LARGEST_CLUSTER
 from validator.ptxsim.gpus import DEFAULT_SHARED
-from validator.ptxsim.limits import Shape
+from validator.ptxsim.limits import PORTABLE_CLUSTER, Shape
 from validator.ptxsim.lowering import tensor_maps
 from validator.ptxsim.memory import bytes_at, is_device_address
 from validator.ptxsim.streams import LEGACY
@@ -49,6 +51,7 @@ class Cudart:
         self.symbols: dict[int, tuple[int, str]] = {}  # a host stub or shadow variable: its module and name
         self._sizes: dict[int, int] = {}  # of each variable, by its shadow
         self._shared_limits: dict[int, int] = {}
+        self._large_clusters: dict[int, bool] = {}
         self._untimed_events: set[int] = set()
         self._graphs: dict[int, Graph] = {}
         self._blocks: dict[int, torch.Tensor] = {}
@@ -161,8 +164,8 @@ class Cudart:
         finally:
             self.session.thread.stream = previous
 
-    def tensor_map(self, out: int, address: int, size: int, sides: Any, strides: Any, box: Any, swizzle: int) -> None:
-        ctypes.memmove(out, tensor_maps.encoded(address, size, sides, strides, box, swizzle), tensor_maps.MAP_BYTES)
+    def tensor_map(self, out: int, *description: Any) -> None:
+        ctypes.memmove(out, tensor_maps.encoded(*description), tensor_maps.MAP_BYTES)
 
     def refuse(self, what: int) -> None:
         self.session.give_up(f"{ctypes.string_at(what).decode()} is not supported")
@@ -178,11 +181,26 @@ class Cudart:
             raise _Refused
         self._shared_limits[stub] = size
 
+    def allow_large_clusters(self, stub: int, allowed: int) -> None:
+        self._large_clusters[stub] = bool(allowed)
+
+    def largest_cluster(self, out: int, stub: int) -> None:
+        self.identify()
+        ctypes.c_int.from_address(out).value = LARGEST_CLUSTER if self._large_clusters.get(stub) else PORTABLE_CLUSTER
+
     def cudaLaunchCooperativeKernel(self, *arguments: Any) -> int:
         return self.cudaLaunchKernel(*arguments, cooperative=True)
 
     def cudaLaunchKernel(
-        self, stub: int, grid: Any, block: Any, arguments: int, shared: int, stream: int, *, cooperative: bool = False
+        self,
+        stub: int,
+        grid: Any,
+        block: Any,
+        arguments: int,
+        shared: int,
+        stream: int,
+        cluster: Any = (1, 1, 1),
+        cooperative: int = False,
     ) -> int:
         module, name = self.symbols.get(stub, (0, ""))
         if not name or name not in self.session.modules[module].kernels:
@@ -191,7 +209,8 @@ class Cudart:
         addresses = struct.unpack(f"{len(formals)}Q", ctypes.string_at(arguments, 8 * len(formals)))
         values = [ctypes.string_at(address, formal.size) for address, formal in zip(addresses, formals, strict=True)]
         shape = Shape.of(grid, block, shared % 2**32, self._shared_limits.get(stub))
-        return _code(self.session.launch(module, name, shape, values, stream, cooperative=cooperative))
+        shape = replace(shape, cluster=tuple(cluster), allows_large_clusters=self._large_clusters.get(stub, False))
+        return _code(self.session.launch(module, name, shape, values, stream, cooperative=bool(cooperative)))
 
     def _refuse_in_a_capture(self) -> None:
         if self.session.capture and self.session.capture.forbids_allocation():

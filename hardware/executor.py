@@ -148,6 +148,8 @@ class Executor:
         formals = [p for p in module.functions[event.kernel].parameters if isinstance(p, Variable)]
         if any(formal.align >= 64 for formal in formals):
             raise Limitation("it passes a tensor map, which is encoded for the simulator alone")
+        if event.shape.cluster_size > 1:
+            raise Limitation("its launch asks for clusters, which only the simulator runs")
         offsets, packed = pack(formals)[0], bytes.fromhex(event.parameters)
         arguments = [self.memory.relocated(packed[offsets[f.name] : offsets[f.name] + f.size]) for f in formals]
         if event.cooperative:  # the trace gave a number to the grid's barrier, which the driver supplies here

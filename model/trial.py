@@ -12,7 +12,9 @@ Device = Literal["sim", "cuda"]
 Extent = Literal["whole", "sampled", "survey"]
 Fill = Literal["nan", "zero", "large", "large-negative"]
 FILL_BYTES: dict[Fill, int] = {"nan": 0xFF, "zero": 0x00, "large": 0x7B, "large-negative": 0xFB}
-Schedule = Literal["run-to-barrier", "lockstep", "grid-lockstep", "reversed", "shuffled", "preempted", "late-streams"]
+Schedule = Literal[
+    "run-to-barrier", "lockstep", "grid-lockstep", "reversed", "shuffled", "preempted", "late-streams", "late-async"
+]
 Layout = Literal["as-drawn", "transposed", "strided", "offset"]
 GradientLayout = Literal["as-drawn", "broadcast", "transposed", "strided"]
 Redrawing = Literal["near", "free", "pruned", "negative", "zero"]
@@ -116,7 +118,8 @@ class Trial(BaseModel):
         description="run-to-barrier: each thread runs on to its next synchronisation. lockstep: a block's threads "
         "advance together, access by access. grid-lockstep: so do all the blocks that a GPU would hold at once. "
         "reversed, shuffled: run-to-barrier, with blocks, warps and lanes in that order. preempted: threads of a few "
-        "blocks take single accesses at random. late-streams: each launch waits until something depends on it.",
+        "blocks take single accesses at random. late-streams: each launch waits until something depends on it. "
+        "late-async: each bulk copy and each product in tensor memory is done only when a thread waits for it.",
     )
     instructions: int = Field(gt=0, description="Simulated thread-instructions allowed for each call.")
     constants: dict[str, float] = Field(default={}, description="The real-valued arguments that differ.")

@@ -10,6 +10,7 @@ FIRST_ALLOCATION = 260
 TABLE_SIZE = 1 << 20
 LOCAL_START = 1 << 24
 POISON_BYTES = 1 << 13
+LARGEST_CLUSTER = 16  # blocks
 LANES = 16  # threads that run in one vector
 UNDO_BYTES = 1 << 20
 ID_SHIFT = 40  # a global address is `id << 40 | offset`
@@ -22,12 +23,17 @@ def region_start(id: int, shift: int) -> int:
 
 
 class Pause(IntEnum):
-    EXITED, STEPPED, POLLING, CONVERGING, BARRIER, ARRIVED, WARP, STOPPED, OUT_OF_FUEL, DEADLOCK = range(10)
+    EXITED, STEPPED, POLLING, SPINNING, CONVERGING, BARRIER, ARRIVED, WARP = range(8)
+    STOPPED, OUT_OF_FUEL, DEADLOCK, WAITS_FOR_A_FLAG, NOT_RESIDENT = range(8, 13)
 
 
 COLLECTIVES = (
     *("sync", "popc", "all", "any", "uni", "ballot", "up", "down", "bfly", "idx", "match_any", "match_all"),
     *("add", "min", "max", "umin", "umax", "and", "or", "xor", "mma", "exchange"),
+)
+AGENTS = (
+    *("thread", "copy_in", "copy_out_reads", "copy_out_writes"),
+    *("warpgroup", "tensor_core", "tensor_load", "tensor_store"),
 )
 FAULT_KINDS = ("out-of-bounds", "misaligned", "uninitialized-read", "use-after-free")
 
@@ -55,19 +61,20 @@ class FaultRecord(c.Structure):
 
 class Site(c.Structure):
     _fields_ = _fields(
-        c.c_uint32, "size access strength device_wide acquires releases aligned asynchronous blind spared"
+        c.c_uint32,
+        "size access strength device_wide acquires releases aligned asynchronous blind spared agent needs_proxy_fence",
     )
 
 
 class Pair(c.Structure):
-    _fields_ = _fields(c.c_uint64, "hazard count address") + _fields(c.c_uint64 * 2, "site block thread")
+    _fields_ = _fields(c.c_uint64, "hazard count address") + _fields(c.c_uint64 * 2, "site cluster thread")
 
 
 class Meter(c.Structure):
     _fields_ = (
         _fields(c.c_void_p, "log warp_runs longest_runs deepest_runs touched")
         + _fields(c.c_uint64, "basic_blocks sites stride blocks")
-        + _fields(c.c_double, "wavefronts sectors missed_sectors hottest_in_block hottest_across_blocks")
+        + _fields(c.c_double, "wavefronts sectors missed_sectors hottest_in_block hottest_across_blocks tensor_cycles")
     )
 
 
@@ -77,11 +84,15 @@ class Context(c.Structure):
             c.c_void_p,
             "table shared parameters coverage faults shared_layout step step_lanes promote spill current meter races",
         )
-        + _fields(c.c_int64, "fuel fuel_at_wave_start block blocks_finished polls in_lanes")
+        + _fields(c.c_void_p, "units")
+        + _fields(c.c_char_p, "complaint")
+        + _fields(c.c_int64, "fuel fuel_at_wave_start block cluster blocks_finished polls in_lanes progress")
         + _fields(c.c_uint64, "random first_block block_step promote_below most_resident workspace stamps")
-        + _fields(c.c_uint32 * 3, "ctaid ntid nctaid")
+        + _fields(c.c_uint32 * 3, "ctaid ntid nctaid cluster_nctaid")
+        + _fields(c.c_uint32, "rank cluster_size is_ranked tensor_memory")
+        + _fields(c.c_uint32, "delays_units is_unsupported used_tf32")
         + _fields(c.c_uint32, "parameter_size shared_size dynamic_shared local_size register_size pauses")
         + _fields(c.c_uint32, "fill lockstep stop_site stop_thread order held absent generation chains_products")
-        + _fields(c.c_uint32, "rounding_bias unused")
+        + _fields(c.c_uint32, "rounding_bias")
         + _fields(c.c_uint8 * POISON_BYTES, "poison")
     )

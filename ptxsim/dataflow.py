@@ -43,8 +43,12 @@ class DataFlow:
         addresses = (operand for operand in operands if isinstance(operand, Address))
         return self._origins(register for address in addresses for register in registers_in(address))
 
-    def loads_behind(self, branches: list[Instruction]) -> list[Instruction]:
-        return [*filter(_loads, self._origins(register for branch in branches for register in read(branch)))]
+    def behind(self, users: list[Instruction]) -> Iterator[Instruction]:
+        """All that their operands are computed from."""
+        return self._origins(register for user in users for register in read(user))
+
+    def loads_behind(self, users: list[Instruction]) -> list[Instruction]:
+        return [*filter(_loads, self.behind(users))]
 
     def first_guesses(self) -> list[Instruction]:
         """The loads whose value a compare-and-swap expects to find. It checks that, so a stale one is harmless."""

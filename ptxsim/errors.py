@@ -20,6 +20,7 @@ class LaunchError(IntEnum):
     INVALID_CONFIGURATION = 9
     OUT_OF_RESOURCES = 701
     TOO_MANY_COOPERATE = 720
+    INVALID_CLUSTER_SIZE = 912
 
 
 class InvalidLaunch(Exception):

@@ -39,6 +39,10 @@ class Gpu:
         return self.arch % 10 != 0 or self.arch == 120
 
     @property
+    def has_clusters(self) -> bool:
+        return self.arch >= 90
+
+    @property
     def l2_bytes(self) -> int:
         return self.l2_megabytes << 20
 
@@ -98,6 +102,7 @@ _TABLE = (
     Gpu("sm_90", "H100", 90, 132, 2048, 32, 228, 128, 1.98, 50, 80, 5120, 3350, 989, 67),
     Gpu("sm_100", "B200", 100, 148, 2048, 32, 228, 128, 1.965, 126, 180, 8192, 8000, 2250, 37),
     Gpu("sm_120", "GeForce RTX 5090", 120, 170, 1536, 24, 100, 128, 2.41, 96, 32, 512, 1792, 210, 1.6),
+    Gpu("rtxpro6000", "RTX PRO 6000 Blackwell", 120, 188, 1536, 24, 100, 128, 2.617, 128, 96, 512, 1792, 504, 2.0),
 )
 GPUS = {gpu.key: gpu for gpu in _TABLE}
 DEFAULT_ARCH = "sm_80"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from validator.ptxsim.lowering import lowered
+from validator.ptxsim.lowering.clusters import names_other_blocks
 from validator.ptxsim.syntax import (
     PRED,
     Address,
@@ -25,12 +26,17 @@ from validator.ptxsim.syntax import (
 
 MAX_RECURSION = 24
 MAX_INSTRUCTIONS = 100_000  # past this, recursion stops unrolling; compiling more takes minutes
+MOST_RANKED_ARRAYS = 13  # static ones; an address has four bits for them, the dynamic one and tensor memory
+_FIRST_WITH_CLUSTERS = 90
 
 
 @dataclass
 class FlatKernel:
     body: list[Instruction | Label] = field(default_factory=list)
     variables: dict[str, Variable] = field(default_factory=dict)  # those declared inside functions
+    names_other_blocks: bool = False  # of its cluster
+    is_ranked: bool = False  # its shared addresses can: see jit/layout.py
+    has_tensor_memory: bool = False
 
     def shared_arrays(self, module: Module) -> list[Variable]:
         """Those that it uses."""
@@ -45,7 +51,11 @@ def flatten(module: Module, kernel: Function) -> FlatKernel:
     inliner = _Inliner(module)
     inliner.expand(kernel, {}, None, ())
     flat = inliner.flat
-    flat.body = lowered(flat.body, [variable.name for variable in flat.shared_arrays(module)])
+    arrays, code = flat.shared_arrays(module), [item for item in flat.body if isinstance(item, Instruction)]
+    flat.has_tensor_memory = any(instruction.opcode == "tcgen05" for instruction in code)
+    flat.names_other_blocks = module.target >= _FIRST_WITH_CLUSTERS and any(map(names_other_blocks, code))
+    flat.is_ranked = flat.names_other_blocks and sum(array.size > 0 for array in arrays) <= MOST_RANKED_ARRAYS
+    flat.body = lowered(flat.body, [array.name for array in arrays], is_ranked=flat.is_ranked)
     return flat
 
 

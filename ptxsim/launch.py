@@ -17,9 +17,9 @@ from validator.ptxsim import abi, runtime
 from validator.ptxsim.abi import Pause
 from validator.ptxsim.dataflow import DataFlow
 from validator.ptxsim.errors import InvalidLaunch
-from validator.ptxsim.gpus import Gpu, gpu_for
-from validator.ptxsim.jit.layout import DYNAMIC_SHARED
-from validator.ptxsim.limits import MAX_GRID, Dim3, Shape, check_launch, coordinates
+from validator.ptxsim.gpus import WARP, Gpu, gpu_for
+from validator.ptxsim.jit import units
+from validator.ptxsim.limits import MAX_GRID, Dim3, Shape, check_launch, coordinates, resident_blocks
 from validator.ptxsim.memory import POISON, Bytes
 from validator.ptxsim.meter import Meter
 from validator.ptxsim.program import Program
@@ -30,7 +30,7 @@ from validator.ptxsim.syntax import Instruction, Symbol, access_size
 
 _MAX_FAULTS = 200  # faulting instructions described for one launch
 _NARROW = frozenset(("f16", "f16x2", "bf16", "bf16x2", "e4m3x2", "e5m2x2", "e4m3", "e5m2"))
-_ACCESSES = {"ld": "read", "ldu": "read", "st": "write", "atom": "atomic", "red": "atomic"}
+_ACCESSES = {"ld": "read", "ldu": "read", "st": "write", "atom": "atomic", "red": "atomic", units.BARRIER: "atomic"}
 _PROBE_BLOCKS = 2
 SAMPLED_BLOCKS = 64  # so many, with the first and the last, stand for a launch
 _STRETCHES = 64
@@ -53,6 +53,7 @@ class Options:
     footprints: dict[int, Bytes] | None = None  # to be filled: how it uses each byte of each allocation
     order: Order = "in-turn"  # any other needs a whole grid
     order_seed: int = 0
+    delays_units: bool = False  # bulk copies and tensor cores move their data only when something waits for them
     held: int | None = None  # in lockstep, threads wait at this site for as long as any other can run
     workspace: int = 0  # the address of a cooperative launch's
     sample_above: int | None = None  # a grid that would take more instructions runs only a sample of its blocks
@@ -62,6 +63,7 @@ class Options:
     chooser: Callable[[Blocks], None] | None = None  # runs the blocks that it wants, in place of that sampling
     most_blocks: Dim3 = MAX_GRID
     gpu: Gpu | None = None  # by default, the usual one for the module's target
+    count_registers: Callable[[], int] = lambda: 0  # of each thread; asked only where blocks may wait for each other
     chains_products: bool = False  # tensor cores sum as a chain of fma, which is how a proof reads them
     rounding_bias: int = 0  # for a precise program: 1 or -1
 
@@ -70,7 +72,7 @@ def launch(program: Program, kernel: str, shape: Shape, parameters: bytes, optio
     """`parameters` is the kernel's parameter buffer. Raises `InvalidLaunch` where a device would refuse."""
     options = options or Options()
     check_launch(program.kernel(kernel), shape, options.most_blocks, options.gpu)
-    run = _Launch(program, kernel, shape, parameters, options)
+    run = _Launch(program, kernel, shape.for_kernel(program.kernel(kernel).function), parameters, options)
     try:
         run.grid()
         return run.collect()
@@ -90,11 +92,11 @@ def _block_order(options: Options, blocks: int) -> tuple[int, int]:
 
 
 class Blocks:
-    """A launch, as its chooser sees it."""
+    """A launch, as its chooser sees it. The blocks of a cluster run together, and count as one."""
 
     def __init__(self, run: _Launch) -> None:
         self._run = run
-        self.grid, self.total = run.shape.grid, run.shape.blocks
+        self.grid, self.total = run.shape.cluster_grid, run.clusters
         self.cooperate = bool(run.translation.atomics or run.translation.polls)
         self.wait_for_each_other = bool(run.translation.polled)
 
@@ -115,13 +117,15 @@ class Blocks:
         result = self._run.result
         fuel = self._run.options.budget - result.instructions
         if result.ending == "sampled" and self._run.translation.polls:  # one may wait for a block that never ran
-            fuel = min(fuel, 8 * (end - first) * result.instructions // max(1, result.blocks_finished))
+            blocks = (end - first) * self._run.shape.cluster_size
+            fuel = min(fuel, 8 * blocks * result.instructions // max(1, result.blocks_finished))
         return self._run.run_blocks(first, end, fuel)
 
 
 class _Launch:
     def __init__(self, program: Program, name: str, shape: Shape, parameters: bytes, options: Options) -> None:
         self.program, self.name, self.shape, self.options = program, name, shape, options
+        self.clusters = math.prod(shape.cluster_grid)
         self.layout = layout = program.kernel(name).layout
         if len(parameters) != layout.parameter_size:
             raise InvalidLaunch(f"{name} takes {layout.parameter_size} bytes of parameters, not {len(parameters)}")
@@ -146,19 +150,19 @@ class _Launch:
                 options.garbled_sites,
                 warps_stay_together=program.is_of_triton,
             )
-        self.meter = Meter(self.translation.code, len(self.translation.sites), shape.blocks)
-        self.result = Result(atomics=self.translation.atomics)
+        self.meter = Meter(self.translation.code, len(self.translation.sites), self.clusters)
+        self.result = Result(atomics=self.translation.atomics, asynchronous=program.kernel(name).is_asynchronous)
         self.parameters = ctypes.create_string_buffer(parameters)
         self.coverage = np.zeros(len(self.translation.blocks) + 2 * len(self.translation.tests), np.uint8)
         self.faults = np.zeros((len(self.translation.sites), len(abi.FAULT_KINDS), 4), np.uint64)
-        self.shared = (abi.Region * 256)()
-        shared_sizes = {DYNAMIC_SHARED: shape.dynamic_shared} | {id: v.size for id, v in layout.shared.items()}
-        for id, size in shared_sizes.items():
-            self.shared[id] = abi.Region(start=layout.shared_starts[id], size=size, tracked=True)
-        gpu = options.gpu or gpu_for(layout.target)
-        self.capacity = gpu.multiprocessors * gpu.occupancy(math.prod(shape.block))
+        self.shared = layout.shared_regions(shape.dynamic_shared)
+        self.gpu = options.gpu or gpu_for(layout.target)
+        registers = (
+            options.count_registers() if self.translation.polled and shape.blocks > self.gpu.multiprocessors else 0
+        )
+        self.capacity = max(1, resident_blocks(program.kernel(name), shape, self.gpu, registers) // shape.cluster_size)
         self.resident = self.capacity if options.together else _PREEMPTED_BLOCKS if options.order == "preempted" else 1
-        first_block, block_step = _block_order(options, shape.blocks)
+        first_block, block_step = _block_order(options, self.clusters)
         self.context = abi.Context(
             table=ctypes.addressof(program.memory.table),
             shared_layout=ctypes.addressof(self.shared),
@@ -180,8 +184,13 @@ class _Launch:
             meter=self.meter.address if options.metered else None,
             ntid=shape.block,
             nctaid=shape.grid,
+            cluster_nctaid=shape.cluster,
+            cluster_size=shape.cluster_size,
+            is_ranked=layout.is_ranked,
+            tensor_memory=layout.tensor_memory,
+            delays_units=options.delays_units,
             parameter_size=layout.parameter_size,
-            shared_size=sum(shared_sizes.values()),
+            shared_size=sum(layout.shared_sizes(shape.dynamic_shared).values()),
             dynamic_shared=shape.dynamic_shared,
             local_size=layout.local_size,
             register_size=self.translation.frame_size,
@@ -196,7 +205,7 @@ class _Launch:
         return DataFlow(self.program.kernel(self.name).flat.body)
 
     def grid(self) -> None:
-        result, total, budget = self.result, self.shape.blocks, self.options.budget
+        result, total, budget = self.result, self.clusters, self.options.budget
         affordable = self.options.sample_above
         may_wait_for_others = self.translation.polled and total <= self.capacity
         if affordable is None or self.options.together or may_wait_for_others:
@@ -236,7 +245,7 @@ class _Launch:
         result.instructions += fuel - context.fuel
         result.in_lanes = context.in_lanes
         result.blocks_finished = context.blocks_finished
-        result.polls = context.polls > 0
+        result.polls = context.polls > 0 and self.translation.polls
         if why == Pause.EXITED:
             return True
         site = [*self.translation.sites, Instruction("exit")][context.stop_site]
@@ -248,13 +257,24 @@ class _Launch:
             result.longest_unfinished_block = (context.fuel_at_wave_start - context.fuel) // min(
                 self.resident, end - first
             )
-        elif why == Pause.DEADLOCK:
-            result.ending = "deadlock"
+        elif why != Pause.STOPPED:
+            result.ending, result.cause = "deadlock", self._stuck_because(why)
+            result.waits_for_a_flag = why == Pause.WAITS_FOR_A_FLAG
+        elif context.complaint and context.is_unsupported:
+            result.ending, result.detail = "unsupported", context.complaint.decode()
+        elif context.complaint:
+            result.ending, result.cause = "trap", context.complaint.decode()
         elif site.opcode == "unsupported" and isinstance(reason := site.operands[0], Symbol):
             result.ending, result.detail = "unsupported", reason.name
         else:
             result.ending = "assert" if site.opcode == "assert" else "trap"
         return False
+
+    def _stuck_because(self, why: int) -> str:
+        if why == Pause.NOT_RESIDENT:
+            held = f"an NVIDIA {self.gpu.name} holds {self.capacity * self.shape.cluster_size:,} of them at once"
+            return f"waits for a block that cannot start: the grid has {self.shape.blocks:,} blocks, and {held}"
+        return "waits for a flag that no thread will set" if why == Pause.WAITS_FOR_A_FLAG else ""
 
     def collect(self) -> Result:
         result, lines = self.result, self.program.source_lines
@@ -287,7 +307,7 @@ class _Launch:
             result.unreached -= result.reached
             ran = [i for flag, block in zip(self.coverage, self.translation.code, strict=False) if flag for i in block]
             result.narrow = {lines(i.location) for i in ran if not _NARROW.isdisjoint(i.modifiers)}
-            result.tf32 = any(i.opcode == "mma" and "tf32" in i.modifiers for i in ran)
+            result.tf32 = any(i.opcode == "mma" and "tf32" in i.modifiers for i in ran) or bool(self.context.used_tf32)
             for number in np.flatnonzero(self.coverage[len(self.translation.blocks) :]).tolist():
                 if number // 2 < self.translation.parameter_tests:
                     result.choices[number] = lines(self.translation.tests[number // 2].location)
@@ -297,17 +317,7 @@ class _Launch:
         result, sites = self.result, self.translation.sites
         pairs, result.racy_loads, result.shadow_bytes, result.shadow_overflowed = races.results()
         for pair in pairs:
-            first, second = (
-                Party(
-                    site,
-                    "copy" if "async" in sites[site].modifiers else _ACCESSES.get(sites[site].opcode, ""),
-                    coordinates(block, self.shape.grid),
-                    coordinates(thread, self.shape.block),
-                    thread // 32,
-                    self._lines(sites[site]),
-                )
-                for site, block, thread in zip(pair.site, pair.block, pair.thread, strict=True)
-            )
+            first, second = map(self._party, pair.site, pair.cluster, pair.thread)
             region, offset, _ = self._describe(pair.address)
             size = sites[second.site].types[-1].bytes if second.access else 0
             # The compiler may copy one barrier, and threads that meet at two copies have not diverged.
@@ -318,6 +328,19 @@ class _Launch:
                 result.conflicts.append(conflict)
         if self.options.footprints is not None:
             self.options.footprints.update(races.footprints(list(self.program.memory.allocations.values())))
+
+    def _party(self, number: int, cluster: int, thread_in_cluster: int) -> Party:
+        site, threads = self.translation.sites[number], math.prod(self.shape.block)
+        rank, thread = divmod(thread_in_cluster, threads + -threads % WARP)
+        return Party(
+            site=number,
+            access="copy" if "async" in site.modifiers else _ACCESSES.get(site.opcode, ""),
+            block=self.shape.block_at(cluster, rank),
+            thread=coordinates(thread, self.shape.block),
+            warp=thread // WARP,
+            lines=self._lines(site),
+            agent=abi.AGENTS[units.agent_of(site)],
+        )
 
     def _lines(self, site: Instruction) -> Lines:
         """A store that the compiler merged from two branches has no line, so it takes that of the branch before it."""
@@ -332,11 +355,7 @@ class _Launch:
         """The region that an address was derived from, the offset into it, and its size."""
         window, low = divmod(address, 1 << abi.ID_SHIFT)
         if window == abi.SHARED_WINDOW:
-            id = low >> abi.SHARED_ID_SHIFT & 255
-            if id != DYNAMIC_SHARED and id not in self.layout.shared:
-                return "shared memory", None, 0
-            name = "dynamic shared memory" if id == DYNAMIC_SHARED else f"shared array {self.layout.shared[id].name}"
-            return name.partition("@")[0], low - self.shared[id].start, self.shared[id].size
+            return self._describe_shared(low)
         if window == abi.LOCAL_WINDOW:
             return "the thread's local arrays", low - abi.LOCAL_START, self.layout.local_size
         if window == abi.PARAM_WINDOW:
@@ -344,3 +363,14 @@ class _Launch:
         if found := self.program.memory.locate(address):
             return found[0].name, found[1], found[0].data.size
         return "a null pointer" if address < 1 << 32 else "an address outside device memory", None, 0
+
+    def _describe_shared(self, address: int) -> tuple[str, int | None, int]:
+        layout, id = self.layout, address >> abi.SHARED_ID_SHIFT & 255
+        rank = id % abi.LARGEST_CLUSTER if layout.is_ranked else 0
+        names = {number: f"shared array {array.name.partition('@')[0]}" for number, array in layout.shared.items()}
+        names |= {layout.dynamic: "dynamic shared memory", layout.tensor_memory or -1: "tensor memory"}
+        if rank >= self.shape.cluster_size:
+            return f"the shared memory of block {rank}, in a cluster of {self.shape.cluster_size}", None, 0
+        if (id := id - rank) not in names:
+            return "shared memory", None, 0
+        return names[id], address - (rank << abi.SHARED_ID_SHIFT) - self.shared[id].start, self.shared[id].size

@@ -21,8 +21,8 @@ _LARGEST = 32 * 256  # elements of one operand; native/matrix.cpp has room for t
 
 
 class Format(NamedTuple):
-    code: int  # in native/matrix.cpp
-    bits: int
+    code: int  # in native/formats.h
+    bits: int  # that it takes in a register
     per_cycle: int  # the multiply-adds of one tensor core
 
 
@@ -32,9 +32,12 @@ FORMATS = {
         (
             *(("f16", 16, 256), ("bf16", 16, 256), ("tf32", 32, 128), ("f32", 32, 128), ("e4m3", 8, 512)),
             *(("e5m2", 8, 512), ("f64", 64, 16), ("s8", 8, 512), ("u8", 8, 512), ("s32", 32, 512)),
+            *(("e2m3", 8, 512), ("e3m2", 8, 512), ("e2m1", 8, 512), ("packed_e2m1", 4, 1024)),
         )
     )
 }
+SCALE_FORMATS = {"ue8m0": 14, "ue4m3": 15}  # by their codes
+_SCALES = {"scales1": 1, "scales2": 2, "scales4": 4}
 
 
 def shape_of(instruction: Instruction) -> tuple[int, int, int]:
@@ -91,6 +94,8 @@ class Product:
     saturates: bool
     of_a_warpgroup: bool
     in_pieces: tuple[str, ...] = ()  # such as `b_along_k`
+    scales: int = 0  # for each row of A and each column of B; they follow C among the operands
+    scale_format: str = ""
 
     @property
     def tables(self) -> list[Table]:
@@ -106,12 +111,8 @@ class Product:
 def product_of(instruction: Instruction) -> Product:
     (m, n, k), formats = shape_of(instruction), tuple(name for name in instruction.modifiers if name in FORMATS)
     in_pieces = tuple(name for name in instruction.modifiers if name[2:] in PIECES)
-    require_known(
-        instruction,
-        frozenset(
-            (*FORMATS, "sync", "aligned", "row", "col", "satfinite", "rn", "warpgroup", f"m{m}n{n}k{k}", *in_pieces)
-        ),
-    )
+    marks = ("sync", "aligned", "row", "col", "satfinite", "rn", "warpgroup", f"m{m}n{n}k{k}", *in_pieces)
+    require_known(instruction, frozenset((*FORMATS, *SCALE_FORMATS, *_SCALES, *marks)))
     sizes = (m * n, m * k, k * n, m * n)
     if (
         len(formats) != 4
@@ -122,11 +123,14 @@ def product_of(instruction: Instruction) -> Product:
         or 8 * m * k > _LARGEST
     ):
         raise unknown(instruction)
-    for operand, name, size in zip(instruction.operands, formats, sizes, strict=True):
+    for operand, name, size in zip(instruction.operands[:4], formats, sizes, strict=True):
         if 32 * len(items(operand)) * max(32, FORMATS[name].bits) != size * FORMATS[name].bits:
             raise unknown(instruction)
+    modifiers = instruction.modifiers
+    scales = next((_SCALES[name] for name in modifiers if name in _SCALES), 0)
+    scale_format = next((name for name in modifiers if name in SCALE_FORMATS), "")
     return Product(
-        m, n, k, formats, "satfinite" in instruction.modifiers, "warpgroup" in instruction.modifiers, in_pieces
+        m, n, k, formats, "satfinite" in modifiers, "warpgroup" in modifiers, in_pieces, scales, scale_format
     )
 
 

@@ -12,6 +12,7 @@ from validator.ptxsim import abi, matrices, runtime
 from validator.ptxsim.flow import read, written
 from validator.ptxsim.gpus import WARP
 from validator.ptxsim.jit.access import OPCODES
+from validator.ptxsim.lowering import units
 from validator.ptxsim.memory import Memory, lazy_bytes
 from validator.ptxsim.results import Work
 from validator.ptxsim.syntax import F64, Instruction, Register, space_of
@@ -41,7 +42,7 @@ def _cycles(instruction: Instruction) -> tuple[int, int]:
             // matrices.FORMATS.get(modifiers[-2], matrices.FORMATS["f16"]).per_cycle
         )
         return cycles, cycles + 16
-    if opcode in OPCODES or opcode in _THROUGH_SHARED_MEMORY:
+    if opcode in OPCODES or opcode in (*_THROUGH_SHARED_MEMORY, units.OPCODE):
         return 1, 28
     if opcode in _SPECIAL_FUNCTIONS:
         cycles = 8 if "approx" in modifiers else 60 if instruction.types[-1].bits == 64 else 20
@@ -65,6 +66,7 @@ def timing(block: list[Instruction]) -> Timing:
 
 class Meter:
     def __init__(self, code: list[list[Instruction]], sites: int, grid: int) -> None:
+        """`grid` counts clusters."""
         self.code, self.grid = code, grid
         self.runs, self.touched = np.zeros((3, len(code))), lazy_bytes(abi.TABLE_SIZE)
         warp_runs, longest_runs, deepest_runs = (row.ctypes.data for row in self.runs)
@@ -99,7 +101,7 @@ class Meter:
         scale = self.grid / native.blocks
         touched = (memory.allocations.get(int(id)) for id in np.flatnonzero(self.touched))
         return Work(
-            issue_cycles=float(issue @ warp_runs) * scale,
+            issue_cycles=(float(issue @ warp_runs) + native.tensor_cycles) * scale,
             wavefronts=native.wavefronts * scale,
             sectors=native.sectors * scale,
             missed_sectors=native.missed_sectors * scale,

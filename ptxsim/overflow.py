@@ -89,7 +89,7 @@ def _of_address(address: _Known) -> Iterator[Overflow]:
 class _Walk(Operands):
     def __init__(self, kernel: Kernel, shape: Shape, parameters: bytes, memory: Memory, flow: DataFlow) -> None:
         super().__init__(CONCRETE, kernel.layout.addresses, kernel.layout.target)
-        self._sides = {"ntid": shape.block, "nctaid": shape.grid}
+        self._sides = {"ntid": shape.block, "nctaid": shape.grid, "cluster_nctaid": shape.cluster}
         self._parameters = parameters
         self._memory = memory
         self._writers = Counter(register for instruction in flow.instructions for register in written(instruction))

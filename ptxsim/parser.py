@@ -50,7 +50,16 @@ _CLOSERS = {"{": "}", "(": ")"}
 class _Scope:
     suffix: str
     names: dict[str, Operand] = field(default_factory=dict)
-    ranges: dict[str, Type] = field(default_factory=dict)  # %r<8>, by prefix
+    ranges: dict[str, tuple[Type, int]] = field(default_factory=dict)  # %r<8>, by prefix: its type and vector width
+
+    def declare(self, name: str, element: Type, width: int) -> list[Register]:
+        if width == 1:
+            register = self.names[name] = Register(name + self.suffix, element)
+            return [register]
+        parts = {f"{name}.{axis}": Register(f"{name}.{axis}{self.suffix}", element) for axis in "xyzw"[:width]}
+        self.names |= parts
+        self.names[name] = Group(tuple(parts.values()))
+        return list(parts.values())
 
 
 def parse(text: str) -> Module:
@@ -165,6 +174,7 @@ class _Parser:
                 stated = self.integer()
                 align = align if "ptr" in words else stated  # after .ptr it is the pointee's alignment
         space = next((word for word in words if word in _SPACES), None)
+        words += ["v2", "b64"] if "b128" in words else []
         element = next((TYPES[word] for word in words if word in TYPES), None)
         if space is None or element is None:
             raise ParseError(f"unknown PTX declaration: .{' .'.join(words)} {self.peek()}")
@@ -182,17 +192,11 @@ class _Parser:
     def declarator(self, space: str, element: Type, width: int, align: int) -> list[Variable | Register]:
         name, scope = self.take(), self.scopes[-1]
         if space == "reg":
-            if width > 1:
-                parts = {axis: Register(f"{name}.{axis}{scope.suffix}", element) for axis in "xyzw"[:width]}
-                scope.names |= {f"{name}.{axis}": part for axis, part in parts.items()}
-                scope.names[name] = Group(tuple(parts.values()))
-                return list(parts.values())
             if self.accept("<"):
                 self.skip_past(">")
-                scope.ranges[name] = element
+                scope.ranges[name] = element, width
                 return []
-            register = scope.names[name] = Register(name + scope.suffix, element)
-            return [register]
+            return [*scope.declare(name, element, width)]
         lengths = []
         while self.accept("["):
             lengths.append(0 if self.peek() == "]" else self.integer())
@@ -307,8 +311,8 @@ class _Parser:
             if token in scope.names:
                 return scope.names[token]
             if prefix != token and prefix in scope.ranges:
-                register = scope.names[token] = Register(token + scope.suffix, scope.ranges[prefix])
-                return register
+                scope.declare(token, *scope.ranges[prefix])
+                return scope.names[token]
         return Immediate(32) if token == "WARP_SZ" else Symbol(token)
 
 

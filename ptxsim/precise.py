@@ -195,10 +195,10 @@ class _Rewriter:
 
     def _product(self, code: Code, instruction: Instruction) -> None:
         """The tensor core multiplies as it is, and the running sum is widened."""
-        targets, a, b, addends = instruction.operands
+        targets, a, b, addends, *scales = instruction.operands
         format = "f32" if instruction.modifiers[-1] == "f32" else "f16x2"
         products = [code.register(32) for _ in items(targets)]
-        code.do(instruction.name, products, a, b, [0] * len(products))
+        code.do(instruction.name, products, a, b, [0] * len(products), *scales)
         for target, product, addend in zip(items(targets), products, items(addends), strict=True):
             self._arithmetic(code, Instruction("add", (format,), (target, product, addend)))
 

@@ -52,9 +52,17 @@ class Kernel:
         return {register for item in self.flat.body if isinstance(item, Instruction) for register in flow.read(item)}
 
     @cached_property
+    def is_asynchronous(self) -> bool:
+        names = (item.name for item in self.flat.body if isinstance(item, Instruction) and item.opcode == "unit")
+        return any(name.startswith(("unit.bulk", "unit.tensor", "unit.store")) for name in names)
+
+    @cached_property
     def loads_pointers(self) -> bool:
         """Whether it may reach memory that none of its parameters points into."""
-        loads = (i for i in DataFlow(self.flat.body).behind_addresses() if i.opcode in ("ld", "ldu", "atom"))
+        flow = DataFlow(self.flat.body)
+        if any(instruction.name.startswith("unit.tensor_copy") for instruction in flow.instructions):
+            return True
+        loads = (i for i in flow.behind_addresses() if i.opcode in ("ld", "ldu", "atom"))
         return any(load.types[-1].bits == 64 and "param" not in load.modifiers for load in loads)
 
 

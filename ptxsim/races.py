@@ -10,6 +10,7 @@ import numpy as np
 
 from validator.ptxsim import abi, runtime
 from validator.ptxsim.errors import Unsupported
+from validator.ptxsim.jit import units
 from validator.ptxsim.jit.access import OPCODES
 from validator.ptxsim.jit.translate import Translation
 from validator.ptxsim.memory import Allocation, Bytes
@@ -23,21 +24,26 @@ _MAX_SITES = 1 << 16
 
 
 def _is_blind(instruction: Instruction, read: Container[Register]) -> bool:
-    """It teaches its thread nothing: an arrival at an mbarrier, or an atomic whose result nobody reads."""
+    """It teaches its thread nothing, being an atomic whose result nobody reads."""
     unread = instruction.opcode == "atom" and instruction.operands[0] not in read
-    return unread or instruction.opcode == "red" or "mbarrier" in instruction.modifiers
+    return unread or instruction.opcode == "red"
 
 
 def _site(instruction: Instruction, polled: bool, read: Container[Register]) -> abi.Site:
     opcode, modifiers = instruction.opcode, set(instruction.modifiers)
+    if opcode == units.BARRIER:
+        return abi.Site(size=access_size(instruction), access=2, strength=_STRONG, device_wide=True, blind=True)
     if opcode not in OPCODES or not instruction.types:
         return abi.Site(aligned=opcode == "bar" or "aligned" in modifiers)
     access = {"st": 1, "atom": 2, "red": 2}.get(opcode, 0)
     strength = _STRONG if access == 2 or modifiers & {"relaxed", "acquire", "release"} else _WEAK
     if modifiers & {"volatile", "cv"}:  # by the letter it never races, which would hide every warp-synchronous tail
         strength = _VOLATILE
+    agent = units.agent_of(instruction)
     return abi.Site(
-        size=access_size(instruction),
+        size=0 if agent and access == 2 else access_size(instruction),
+        agent=agent,
+        needs_proxy_fence=bool(agent) and not access,
         access=access,
         strength=_POLLED if polled and strength else strength,
         device_wide="cta" not in modifiers,
@@ -77,7 +83,7 @@ class RaceObserver:
         shared = (
             site for site, i in zip(sites, translation.sites, strict=True) if space_of(i) not in ("local", "param")
         )
-        narrowest = min([4, *(site.size for site in shared if site.access)])
+        narrowest = min([4, *(site.size for site in shared if site.access and site.size)])
         keys, self.native = np.array(garbled, np.uint64), runtime.library()
         table = (abi.Site * len(sites))(*sites)
         self.handle = self.native.ptx_race_open(

@@ -16,6 +16,10 @@ Hazard = Literal[
     "split-barrier",
     "waiting-lane",  # a warp operation's mask names a live lane that never comes, or leaves out its caller
     "absent-source",  # a shuffle reads a lane that its mask names, and that has exited or never existed
+    "no-proxy-fence",  # asynchronous work reads a plain store to shared memory, which no such fence has followed
+    "early-use",  # of the registers that a wgmma is still filling
+    "outlives-block",  # a block may exit while asynchronous work, or another block, still uses its shared memory
+    "before-block",  # one block uses the shared memory of another, which may not have started
 ]
 Ending = Literal["finished", "sampled", "out-of-budget", "trap", "assert", "deadlock", "unsupported"]
 
@@ -45,6 +49,7 @@ class Party:
     thread: Dim3
     warp: int
     lines: Lines
+    agent: str = "thread"  # one of abi.AGENTS
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,8 @@ class Work:
 class Result:
     ending: Ending = "finished"
     detail: str = ""
+    cause: str = ""  # what that thread does, at a trap or in a deadlock, where more is known than that
+    waits_for_a_flag: bool = False  # in a deadlock: no block of the launch will set it
     stopped_at: Lines = ()
     instructions: int = 0  # counted for each thread
     in_lanes: int = 0  # how many of them ran in SIMD
@@ -87,6 +94,7 @@ class Result:
     longest_unfinished_block: int = 0  # instructions; 0 when no block was cut short
     polls: bool = False  # a thread went round a loop that may wait for another
     atomics: bool = False
+    asynchronous: bool = False  # its kernel has bulk copies, or products in tensor memory
     faults: list[Fault] = field(default_factory=list)
     reached: set[Lines] = field(default_factory=set)  # only with the coverage observer
     unreached: set[Lines] = field(default_factory=set)

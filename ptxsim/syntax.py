@@ -95,6 +95,7 @@ class Negated:
 
 Operand = Register | Immediate | FloatBits | Symbol | Address | Group | Negated
 SINK = Symbol("_")
+VECTORS = {"v2": 2, "v4": 4, "v8": 8}
 SPACES = (
     "global",
     "shared",
@@ -159,7 +160,7 @@ class Instruction:
 
 
 def vector_width(instruction: Instruction) -> int:
-    return 4 if "v4" in instruction.modifiers else 2 if "v2" in instruction.modifiers else 1
+    return next((VECTORS[name] for name in instruction.modifiers if name in VECTORS), 1)
 
 
 def access_size(instruction: Instruction) -> int:

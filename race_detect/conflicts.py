@@ -12,6 +12,7 @@ from validator.model.records import LaunchRecord, StreamRace
 from validator.model.report import Finding, Location, Race, RacingAccess
 from validator.model.trial import Trial
 from validator.ptxsim.results import Conflict, Lines, Party
+from validator.race_detect import asynchronous
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates", "copy": "asynchronously fills"}
 _NOTES = {
@@ -39,6 +40,7 @@ class Found:
     finding: Finding
     kernel: str = ""
     sites: tuple[int, ...] = ()
+    is_asynchronous: bool = False
 
     @property
     def key(self) -> object:
@@ -61,15 +63,22 @@ def found_in(seen: Observation, sources: SourceMap, *, overwrites: bool = False)
 
 
 def _who(party: Party, place: Location | None) -> str:
-    return f"thread {party.thread} of block {party.block}" + (f" at line {place.line}" if place else "")
+    thread = f"thread {party.thread} of block {party.block}"
+    who = f"the {asynchronous.NAMES[party.agent]} of {thread}" if party.agent in asynchronous.NAMES else thread
+    return who + (f" at line {place.line}" if place else "")
 
 
 def _access(party: Party, place: Location | None) -> RacingAccess:
     return RacingAccess(who=_who(party, None), action=_VERBS[party.access], location=place)
 
 
-def _missing(first: Party, second: Party) -> str:
+def _missing(conflict: Conflict) -> str:
+    first, second = conflict.first, conflict.second
+    if reason := asynchronous.missing(conflict):
+        return reason
     if first.block != second.block:
+        if asynchronous.is_on_chip(conflict):
+            return "No cluster barrier or mbarrier lies between them."
         if first.access == second.access == "atomic":
             return "Their scope is one block, or their widths differ."
         return "Nothing orders two blocks but a second launch, a grid sync, or a fence and an atomic."
@@ -83,6 +92,8 @@ def judge_conflict(conflict: Conflict, launch: LaunchRecord, setting: Setting) -
     first, second, hazard = conflict.first, conflict.second, conflict.hazard
     places = [setting.locate(party.lines) for party in (first, second)]
     one, other = _who(first, places[0]), _who(second, places[1])
+    family, _, name = conflict.region.rpartition(" ")
+    region = f"{family} {plain_name(name)}" if family == "shared array" else conflict.region
     kind, accuses, race = "barrier-divergence", True, None
     if hazard == "split-barrier":
         text = f"{one} and {other} wait at different barriers, though every thread of a block must reach the same one."
@@ -98,20 +109,20 @@ def judge_conflict(conflict: Conflict, launch: LaunchRecord, setting: Setting) -
             f"the shuffle that {one} runs reads thread {second.thread}, which takes no part, and that "
             "undefined value is used."
         )
-    elif setting.has_private_shared_memory and _is_a_compilers_copy(conflict):
+    elif setting.has_private_shared_memory and _is_the_compilers(conflict):
         return None
+    elif hazard in asynchronous.OF_ONE_ACCESS:
+        kind, text = "data-race", asynchronous.described(conflict, one, other, region)
     else:
-        family, _, name = conflict.region.rpartition(" ")
-        region = f"{family} {plain_name(name)}" if family == "shared array" else conflict.region
         element = f"element {(conflict.offset or 0) // conflict.size} of {region}"
         idle = hazard == "race" and "read" in (first.access, second.access) and not setting.garbage_matters
-        why = "The loaded value reaches no output or address." if idle else _NOTES.get(hazard, _missing(first, second))
+        why = "The loaded value reaches no output or address." if idle else _NOTES.get(hazard, _missing(conflict))
         # One store that several threads run is such a scatter. Two different stores are not.
         scatters = setting.overwrites and first.access == second.access == "write" and first.lines == second.lines
         harmless = hazard == "race" and scatters and family != "shared array"
         if harmless:
             why = "The indices repeat, and PyTorch too leaves it open which value stays."
-        kind, accuses = "data-race", hazard == "race" and not idle and not harmless
+        kind, accuses = "data-race", hazard not in _NOTES and not idle and not harmless
         text = f"{one} {_VERBS[first.access]} {element}, and {other} {_VERBS[second.access]} it. {why}"
         race = Race(memory=element, first=_access(first, places[0]), second=_access(second, places[1]))
     finding = Finding(
@@ -123,15 +134,21 @@ def judge_conflict(conflict: Conflict, launch: LaunchRecord, setting: Setting) -
         witness=setting.witness,
         race=race,
     )
-    return Found(finding, launch.kernel, (first.site, second.site) if first.access else ())
+    return Found(
+        finding, launch.kernel, (first.site, second.site) if first.access else (), asynchronous.takes_part(conflict)
+    )
 
 
-def _is_a_compilers_copy(conflict: Conflict) -> bool:
-    """Triton lets each thread that holds a sum store it. They round differently, and by much where terms cancel."""
+def _is_the_compilers(conflict: Conflict) -> bool:
+    """Triton lets each thread that holds a sum store it. They round differently, and by much where terms cancel.
+
+    It also plans all asynchronous work on the chip, with guarantees of the hardware that the PTX manual does not state.
+    """
     first, second = conflict.first, conflict.second
     is_one_store = first.access == second.access == "write" and first.lines == second.lines
-    is_shared = conflict.region == "dynamic shared memory"
-    return is_one_store and is_shared
+    if asynchronous.takes_part(conflict) and asynchronous.is_on_chip(conflict):
+        return True
+    return is_one_store and conflict.region == "dynamic shared memory"
 
 
 def between_streams(race: StreamRace, witness: Trial, locate: Locate) -> Found:

@@ -77,6 +77,8 @@ class Schedules(Check):
         own = lab.at(sizes)
         yield own, under(own, "reversed")
         yield own, under(own, "shuffled", seed)
+        if lab.nearest.asynchronous:
+            yield own, under(own, "late-async")
         small = lab.at(lab.configurations.cheapened(sizes, _PREEMPTABLE))
         if lab.price(small.sizes) <= 4 * _PREEMPTABLE:
             yield small, under(small, "preempted", seed)
@@ -113,6 +115,8 @@ def depends_on_the_schedule(tried: Tried, plain: Trial, shaken: Trial) -> Findin
 def _aimed_at(found: Found, trial: Trial) -> Iterator[Trial]:
     if found.finding.kind == "stream-race":
         yield under(trial, "late-streams")
+    elif found.is_asynchronous:
+        yield from (under(trial, "late-async"), under(trial, "reversed"))
     elif found.sites:
         yield from (under(trial, "run-to-barrier"), under(trial, "reversed"))
         yield from (under(trial, "grid-lockstep", held=(found.kernel, site)) for site in found.sites)

@@ -65,6 +65,7 @@ class CheckedLaunch:
         self._live = live
         self._before = [_Contents.of(allocation) for allocation in reachable]
         self._observed: list[range] | None = None  # the blocks under the race check; None for all
+        self._clusters = 0
         self.blocks_observed = 0
         self.result = Result()
 
@@ -84,14 +85,14 @@ class CheckedLaunch:
             observing = replace(observing, sample_above=0, chooser=self._observe)
         result = self.result = self._run(observing)
         self.blocks_observed = 0 if result.shadow_overflowed else result.blocks_finished
-        rest = _others(self._observed, self.event.shape.blocks) if self._observed else []
+        rest = _others(self._observed, self._clusters) if self._observed else []
         if rest and result.ending == "finished":
             left = self._options.budget - result.instructions
             _merge(result, self._run(replace(self._options, budget=left, footprints=None), rest))
         return result
 
     def _observe(self, blocks: Blocks) -> None:
-        self._observed = [range(1)]
+        self._observed, self._clusters = [range(1)], blocks.total
         if not blocks.run(0, 1):
             return
         each = max(1, blocks.instructions)

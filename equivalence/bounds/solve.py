@@ -18,7 +18,6 @@ from validator.equivalence.bounds.walk import LOCAL, Duty, Launch, NotFollowed, 
 from validator.model.records import LaunchRecord
 from validator.ptxsim import abi, limits
 from validator.ptxsim.errors import Unsupported
-from validator.ptxsim.jit.layout import DYNAMIC_SHARED
 from validator.ptxsim.memory import Memory, is_device_address
 from validator.ptxsim.program import Program
 from validator.ptxsim.results import Lines
@@ -119,7 +118,7 @@ class _Problem:
         kernel = program.kernel(launches[0].kernel)
         extents = {variable.address: z3.IntVal(variable.data.size) for variable in program.variables.values()}
         extents |= {kernel.layout.shared_starts[n]: z3.IntVal(v.size) for n, v in kernel.layout.shared.items()}
-        extents[kernel.layout.shared_starts[DYNAMIC_SHARED]] = self.fitter.fit(
+        extents[kernel.layout.shared_starts[kernel.layout.dynamic]] = self.fitter.fit(
             tuple(launch.shape.dynamic_shared for launch in launches)
         )
         extents[LOCAL] = z3.IntVal(kernel.layout.local_size)

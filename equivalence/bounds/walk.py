@@ -91,6 +91,8 @@ class _Operands(Operands):
         self.registers[register] = value.term
 
     def coordinate(self, name: str, axis: int) -> Value:
+        if name not in self.launch.coordinates:
+            raise Unsupported("a cluster's size")
         term = self.launch.coordinates[name][axis]
         return self.domain.constant(U32, term.as_long()) if z3.is_int_value(term) else Value(U32, Term(term))
 

@@ -12,6 +12,7 @@ import struct
 import types
 from collections import namedtuple
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -30,7 +31,6 @@ _FLOATS = {"fp16": torch.float16, "fp32": torch.float32, "fp64": torch.float64}
 _TIMING_RUNS = 2
 _USUAL_REGISTERS = 64  # for each thread, where ptxas cannot count them
 _TENSOR_MEMORY_COLUMNS = 512
-_TF32_MAP = 11  # CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
 
 
 def _module(name: str) -> Any:
@@ -79,9 +79,8 @@ def _driver(session: Session) -> Any:
     def tensor_map(
         address: int, swizzle: int, size: int, type: int, box: Any, sides: Any, strides: Any, nan: int
     ) -> bytes:
-        if nan or type == _TF32_MAP:
-            session.give_up("a tensor map that fills with NaN or rounds to TF32 is not supported")
-        return tensor_maps.encoded(address, size, sides[::-1], [size * n for n in strides[-2::-1]], box[::-1], swizzle)
+        steps = [size * n for n in strides[-2::-1]]
+        return tensor_maps.encoded(address, type, sides[::-1], steps, box[::-1], swizzle, nan)
 
     nvidia = _module("backends.nvidia.driver").CudaDriver
     driver = nvidia.__new__(nvidia)
@@ -233,15 +232,15 @@ class _Kernel:
         self._init_handles()
         if math.prod(grid) <= 0:
             return
-        if metadata.num_ctas > 1:
-            session.give_up("a cluster of several blocks is not supported")
+        grid = (grid[0] * metadata.num_ctas, *grid[1:])  # each program is a cluster
         scratch = None
         if metadata.global_scratch_size:
             allocator = _module("runtime._allocation")._allocator.get()
-            scratch = allocator(x * y * z * metadata.global_scratch_size, metadata.global_scratch_align, stream)
+            scratch = allocator(math.prod(grid) * metadata.global_scratch_size, metadata.global_scratch_align, stream)
         arguments = [*self._arguments(rest[5:]), ("*", scratch), ("*", None)]
         values = [self._bytes(place, kind, value) for place, (kind, value) in enumerate(arguments)]
         shape = Shape.of(grid, 32 * metadata.num_warps, metadata.shared, metadata.shared)
+        shape = replace(shape, cluster=(metadata.num_ctas, 1, 1), allows_large_clusters=True)
         together = metadata.launch_cooperative_grid
         if refusal := session.launch(self._number, self.name, shape, values, stream, cooperative=together).refusal:
             raise RuntimeError(f"Triton Error [CUDA]: invalid argument ({refusal})")

@@ -69,6 +69,17 @@ cudaDeviceProp properties() {
     return p;
 }
 
+const cudaLaunchAttribute* attribute_of(const cudaLaunchConfig_t* config, cudaLaunchAttributeID id) {
+    const auto *end = config->attrs + config->numAttrs, *found = std::find_if<const cudaLaunchAttribute*>(config->attrs, end, [id](const auto& a) { return a.id == id; });
+    return found == end ? nullptr : found;
+}
+
+// A preferred size is only a wish, so the one that is required is taken.
+dim3 cluster_of(const cudaLaunchConfig_t* config) {
+    const cudaLaunchAttribute* a = attribute_of(config, cudaLaunchAttributeClusterDimension);
+    return a ? dim3(a->val.clusterDim.x, a->val.clusterDim.y, a->val.clusterDim.z) : dim3();
+}
+
 struct Error {
     cudaError_t code;
     const char *name, *text;
@@ -85,6 +96,7 @@ constexpr Error errors[] = {
     ERROR(cudaErrorIllegalState, "the operation cannot be performed in the present state"),
     ERROR(cudaErrorLaunchOutOfResources, "too many resources requested for launch"),
     ERROR(cudaErrorCooperativeLaunchTooLarge, "too many blocks in cooperative launch"),
+    ERROR(cudaErrorInvalidClusterSize, "a kernel launch error has occurred due to cluster misconfiguration"),
     ERROR(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing"),
     ERROR(cudaErrorStreamCaptureInvalidated, "operation failed due to a previous error during capture"),
     ERROR(cudaErrorStreamCaptureImplicit, "operation would make the legacy stream depend on a capturing blocking stream"),
@@ -180,6 +192,9 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 }
 
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
+    if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) return checked("allow_large_clusters", stub, value);
+    if (attribute >= cudaFuncAttributeRequiredClusterWidth && attribute <= cudaFuncAttributeRequiredClusterDepth && value > 1)
+        return checked("refuse", "a cluster size that is set by cudaFuncSetAttribute");
     return attribute == cudaFuncAttributeMaxDynamicSharedMemorySize ? checked("allow_shared", stub, value) : cudaSuccess;
 }
 NO_EFFECT(cudaFuncSetCacheConfig, (const void*, cudaFuncCache))
@@ -245,14 +260,16 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* out, const void* stub) {
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* stub, void** arguments) {
-    const char* name = "cudaLaunchKernel";
-    for (const cudaLaunchAttribute* a = config->attrs; a < config->attrs + config->numAttrs; ++a) {
-        if (a->id == cudaLaunchAttributeCooperative && a->val.cooperative) name = "cudaLaunchCooperativeKernel";
-        if (a->id == cudaLaunchAttributeClusterDimension && a->val.clusterDim.x * a->val.clusterDim.y * a->val.clusterDim.z > 1)
-            return checked("refuse", "a cluster of several blocks");
-    }
-    return checked(name, stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream);
+    const cudaLaunchAttribute* together = attribute_of(config, cudaLaunchAttributeCooperative);
+    return checked("cudaLaunchKernel", stub, config->gridDim, config->blockDim, arguments, config->dynamicSmemBytes, config->stream,
+                   cluster_of(config), together && together->val.cooperative);
 }
+cudaError_t cudaOccupancyMaxActiveClusters(int* out, const void* stub, const cudaLaunchConfig_t* config) {
+    const dim3 block = config->blockDim, cluster = cluster_of(config);
+    const cudaError_t error = checked("occupancy", out, stub, block.x * block.y * block.z, config->dynamicSmemBytes);
+    return *out = *out * gpu("multiprocessors") / std::max(1u, cluster.x * cluster.y * cluster.z), error;
+}
+AS(largest_cluster, cudaOccupancyMaxPotentialClusterSize, (int* out, const void* stub, const cudaLaunchConfig_t*), out, stub)
 
 cudaError_t cudaGetFuncBySymbol(cudaFunction_t* out, const void* stub) { return *out = cudaFunction_t(stub), cudaSuccess; }
 CUresult cuLaunchKernel(CUfunction f, unsigned x, unsigned y, unsigned z, unsigned bx, unsigned by, unsigned bz, unsigned shared, CUstream stream,
@@ -281,17 +298,16 @@ NO_EFFECT(cudaGraphExecDestroy, (cudaGraphExec_t))
 CUresult cuTensorMapEncodeTiled(CUtensorMap* out, CUtensorMapDataType type, cuuint32_t rank, void* address, const cuuint64_t* sides,
                                 const cuuint64_t* strides, const cuuint32_t* box, const cuuint32_t* steps, CUtensorMapInterleave interleave,
                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill fill) {
-    static constexpr unsigned element_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4};
-    if (rank < 1 || rank > 5 || uintptr_t(address) % 16) return CUDA_ERROR_INVALID_VALUE;
-    if (type >= std::size(element_bytes) || interleave || fill || swizzle > 3 || *std::max_element(steps, steps + rank) > 1)
-        return CUresult(forward("refuse", "a tensor map that packs, interleaves, skips elements or fills with NaN"));
-    const unsigned row = box[0] * element_bytes[type];
-    bool valid = row % 16 == 0 && (!swizzle || row <= 16u << swizzle);
-    for (unsigned i = 0; i < rank; ++i) valid &= sides[i] && box[i] && box[i] <= 256 && (!i || strides[i - 1] % 16 == 0);
+    static constexpr unsigned shared_bits[] = {8, 16, 32, 32, 64, 64, 16, 32, 64, 16, 32, 32, 32, 4, 8, 8};  // with any padding
+    if (rank < 1 || rank > 5 || uintptr_t(address) % 16 || type >= std::size(shared_bits)) return CUDA_ERROR_INVALID_VALUE;
+    if (interleave) return CUresult(forward("refuse", "a tensor map that interleaves"));
+    const unsigned row = box[0] * shared_bits[type] / 8;
+    bool valid = row % 16 == 0 && (!swizzle || row <= 16u << std::min<unsigned>(swizzle, CU_TENSOR_MAP_SWIZZLE_128B));
+    for (unsigned i = 0; i < rank; ++i) valid &= sides[i] && box[i] - 1 < 256 && steps[i] - 1 < 8 && (!i || strides[i - 1] % 16 == 0);
     using Numbers = std::vector<int64_t>;
     return !valid ? CUDA_ERROR_INVALID_VALUE
-                  : CUresult(kv::call<int>("cudart", "tensor_map", plain(out), plain(address), plain(element_bytes[type]), Numbers(sides, sides + rank),
-                                           Numbers(strides, strides + rank - 1), Numbers(box, box + rank), plain(swizzle)));
+                  : CUresult(kv::call<int>("cudart", "tensor_map", plain(out), plain(address), plain(type), Numbers(sides, sides + rank), Numbers(strides, strides + rank - 1),
+                                           Numbers(box, box + rank), plain(swizzle), plain(fill), Numbers(steps, steps + rank)));
 }
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 CUresult cuGetErrorString(CUresult error, const char** out) { return *out = cudaGetErrorString(cudaError_t(error)), CUDA_SUCCESS; }

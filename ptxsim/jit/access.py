@@ -16,6 +16,7 @@ from validator.ptxsim.syntax import (
     SPACES,
     U32,
     U64,
+    VECTORS,
     Address,
     Instruction,
     Operand,
@@ -33,13 +34,16 @@ OBSERVERS = """declare void @ptx_meter_block(ptr, i32)
 declare void @ptx_meter_access(ptr, i64, i32, i32, i32)
 declare i32 @ptx_race_access(ptr, i64, i32, ptr)
 declare void @ptx_race_fence(ptr, i32)
-declare void @ptx_race_await(ptr, i32)"""
+declare void @ptx_race_proxy_fence(ptr)
+declare void @ptx_race_commit(ptr, i32)
+declare void @ptx_race_wait(ptr, i32, i32)
+declare i64 @ptx_race_ticket(ptr, i32)
+declare void @ptx_race_use(ptr, i32, i64)"""
 Observer = Literal["", "cost", "races"]
 _ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "cta", "cluster", "gpu", "sys")
 _CACHING = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L2::64B", "L2::128B", "L2::256B", "L2::cache_hint")
-_EVICTION = tuple(
-    f"L1::{how}" for how in ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
-)
+_PRIORITIES = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
+_EVICTION = tuple(f"{cache}::{how}" for cache in ("L1", "L2") for how in _PRIORITIES)
 _KNOWN = frozenset((*SPACES, *_ORDERING, *_CACHING, *_EVICTION))
 
 
@@ -71,7 +75,7 @@ class Accesses:
         if instruction.opcode in ("atom", "red"):
             self._atomic(instruction, site)
             return
-        require_known(instruction, _KNOWN | {"v2", "v4", "async", RESIDUAL, UNPAUSED})
+        require_known(instruction, _KNOWN | {*VECTORS, *abi.AGENTS, "async", RESIDUAL, UNPAUSED})
         type, width = instruction.types[-1], vector_width(instruction)
         first, second = instruction.operands[:2]
         if RESIDUAL in instruction.modifiers:
@@ -148,7 +152,7 @@ class Accesses:
 
     def _settled(self, instruction: Instruction, place: Place) -> str:
         """Whether the race observer's stamps say that it has nothing to learn from this load."""
-        ir, size, plain = self.ir, access_size(instruction), set(_ORDERING).isdisjoint(instruction.modifiers)
+        ir, size, plain = self.ir, access_size(instruction), {*_ORDERING, *abi.AGENTS}.isdisjoint(instruction.modifiers)
         if instruction.opcode != "ld" or space_of(instruction) != "shared" or size < 4 or not plain:
             return ""
         generation = Value(U32, ir.field("%context", abi.Context.generation.offset, "i32"))

@@ -14,7 +14,8 @@ from validator.ptxsim.hostbuild import digest
 
 _HELPERS = ("ptx_access", "ptx_gather", "ptx_narrow", "ptx_arithmetic", "ptx_from_integer", "ptx_widen_half")
 _TWIN_MEMORY = ("ptx_residual",)
-_OBSERVERS = ("ptx_meter_block", "ptx_meter_access", "ptx_race_access", "ptx_race_fence", "ptx_race_await")
+_RACE_CALLS = ("access", "fence", "proxy_fence", "commit", "wait", "ticket", "use")
+_OBSERVERS = ("ptx_meter_block", "ptx_meter_access", *(f"ptx_race_{name}" for name in _RACE_CALLS))
 _LINES_WORTH_OPTIMISING = 400_000  # unoptimised code runs some 15 times slower, but beyond this LLVM takes minutes
 
 
@@ -23,7 +24,7 @@ def prepare() -> llvm.Target:
     llvm.set_option("ptxsim", "-disable-machine-sink")  # it moves sums past every load's check, and spills their terms
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    for name in (*_HELPERS, *_TWIN_MEMORY, *_OBSERVERS):
+    for name in (*_HELPERS, "ptx_unit", *_TWIN_MEMORY, *_OBSERVERS):
         llvm.add_symbol(name, ctypes.cast(getattr(runtime.library(), name), ctypes.c_void_p).value)
     return llvm.Target.from_default_triple()
 

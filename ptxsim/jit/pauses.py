@@ -36,6 +36,11 @@ class Pauses:
         self.leave(why)
         self.ir.start(f"resume{self.count}")
 
+    def poll(self, site: int, *, only_waits: bool, reads_memory: bool) -> None:
+        """At the end of a loop that may wait for another thread: on a flag in memory, or else on a barrier."""
+        self._send(site=site, flag=int(reads_memory))
+        self.pause(Pause.SPINNING if only_waits else Pause.POLLING)
+
     def emit(self, instruction: Instruction, site: int) -> None:
         if self.names_sites:
             self._send(site=site)

@@ -37,6 +37,11 @@ class Regions:
             with self.ir.in_prologue():
                 if isinstance(origin, str):
                     address = self.ir.constant(U32, self.layout.addresses[origin])
+                    if self.layout.is_ranked:
+                        rank = Value(U32, self.ir.field("%context", abi.Context.rank.offset, "i32", fixed=True))
+                        address = self.ir.integer(
+                            "add", address, with_constant(self.ir, "shl", rank, abi.SHARED_ID_SHIFT)
+                        )
                 else:
                     parameters = self.ir.field("%context", abi.Context.parameters.offset, "ptr", fixed=True)
                     address = Value(U64, self.ir.field(parameters, origin, "i64", fixed=True))

@@ -11,6 +11,8 @@ from validator.ptxsim.syntax import U32, U64, Register
 
 CONTEXT_WORDS = {
     "block": abi.Context.block.offset,
+    "cluster_ctarank": abi.Context.rank.offset,
+    "cluster_nctarank": abi.Context.cluster_size.offset,
     "dynamic_smem_size": abi.Context.dynamic_shared.offset,
     "rounding_bias": abi.Context.rounding_bias.offset,
     "envreg1": abi.Context.workspace.offset + 4,  # the two halves of a cooperative launch's workspace
@@ -28,7 +30,7 @@ class RegisterFile(Operands):
         constants: dict[Register, int],
     ) -> None:
         """One that is not `in_memory` lives inside one block. It is just a name, which saves LLVM much of its time."""
-        super().__init__(emitter, layout.addresses, layout.target)
+        super().__init__(emitter, layout.addresses, layout.target, layout.ranked_names)
         self.ir, self.persistent, self.constants = emitter, persistent - constants.keys(), constants
         self.frame_size = 0
         self._in_memory = in_memory

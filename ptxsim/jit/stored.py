@@ -49,8 +49,9 @@ def packed(translation: Translation, body: list[Instruction | Label]) -> bytes:
 
     def instruction(item: Instruction) -> Any:
         """Its place in the body; or, for one that the translator made up, what it is and where."""
-        reason = item.operands[0].name if item.operands and isinstance(item.operands[0], Symbol) else ""
-        return places.get(id(item), [item.opcode, reason, item.location])
+        first = item.operands[0] if item.opcode == "unsupported" else None
+        reason = first.name if isinstance(first, Symbol) else ""
+        return places.get(id(item), [item.name, reason, item.location])
 
     fields = vars(translation) | {
         "object_code": None,
@@ -69,7 +70,8 @@ def unpacked(data: bytes, body: list[Instruction | Label]) -> Translation:
     def instruction(plain: Any) -> Any:
         if isinstance(plain, int):
             return body[plain]
-        made_up = Instruction(plain[0], location=location(plain[2]))
+        opcode, *modifiers = plain[0].split(".")
+        made_up = Instruction(opcode, tuple(modifiers), location=location(plain[2]))
         return refusal(plain[1], made_up) if plain[1] else made_up
 
     text, _, object_code = data.partition(b"\0")

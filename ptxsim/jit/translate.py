@@ -10,13 +10,16 @@ from validator.ptxsim.dataflow import DataFlow
 from validator.ptxsim.errors import Unsupported, reading_ptx
 from validator.ptxsim.flow import Block, Flow, read, written
 from validator.ptxsim.inline import FlatKernel
-from validator.ptxsim.jit import access, engine, lanes, pauses, step, warp_matrices
+from validator.ptxsim.jit import access, engine, lanes, pauses, spins, step, units, warp_matrices
 from validator.ptxsim.jit.ir import METADATA, OFF_FRAME, Emitter
 from validator.ptxsim.jit.layout import Layout
 from validator.ptxsim.jit.origins import origins
 from validator.ptxsim.jit.places import Places
 from validator.ptxsim.jit.registers import RegisterFile
 from validator.ptxsim.jit.spans import spans
+from validator.ptxsim.jit.tickets import with_tickets
+from validator.ptxsim.lowering.units import OPCODE as UNIT
+from validator.ptxsim.lowering.units import is_test
 from validator.ptxsim.precise import RESIDUAL, UNPAUSED
 from validator.ptxsim.semantics.table import CARRY, uses_carry, with_constant
 from validator.ptxsim.syntax import PRED, U32, U64, Instruction, Location, Register, refusal, space_of
@@ -38,7 +41,7 @@ class Translation:
     pauses: int
     frame_size: int
     lockstep: bool
-    polls: bool  # it has a loop that may wait for another thread
+    polls: bool  # it has a loop that may wait for a flag in memory
     atomics: bool
     polled: list[int]  # the sites of strong loads and atomics that decide when their loop ends
     pause_before: dict[str, int]  # in lockstep, by the site of an access
@@ -60,7 +63,8 @@ def translate(
     dataflow = DataFlow(flat.body)
     of_parameters = dataflow.flattened_tests() if coverage else []
     tests = [*of_parameters, *dataflow.tests_of_data()[:_MOST_TESTS_OF_DATA]] if coverage else None
-    translation = _Translator(Flow(flat.body), layout, lockstep, tests, observer).run(optimise, in_lanes)
+    body = with_tickets(flat.body) if observer == "races" else flat.body
+    translation = _Translator(Flow(body), layout, lockstep, tests, observer).run(optimise, in_lanes)
     translation.parameter_tests = len(of_parameters)
     return translation
 
@@ -96,6 +100,7 @@ class _Translator:
         self.pause_before: dict[str, int] = {}
         self.sites: list[Instruction] = []
         self.polling: set[Block] = set()
+        self.polling_memory: set[Block] = set()  # the others test only barriers
         self.pausing: dict[int, tuple[int, int]] = {}  # these two as in `lanes.Outline`
         self.refused: set[int] = set()
         self.layout = layout
@@ -118,7 +123,7 @@ class _Translator:
         """Also finds the loops that poll: they read a value that another thread may change."""
         persistent: set[Register] = set()
         at_ends = 0  # those that are live at a block's end, and at a pause
-        watching = set()
+        watching, testing = set(), set()
         for block in self.flow.blocks:
             from_end = block.live_out  # until it is written
             live: set[Register] = set()  # those that a later instruction of the block reads
@@ -128,6 +133,8 @@ class _Translator:
                 carried = self.flow.mask(self.flow.between_blocks.intersection(targets))
                 if _is_strong(instruction) and (from_end & carried or live.intersection(targets)):
                     watching.add(block)
+                if is_test(instruction):
+                    testing.add(block)
                 if not instruction.guard:
                     from_end &= ~carried
                     live.difference_update(targets)
@@ -139,6 +146,8 @@ class _Translator:
                     persistent |= unsaved
                     unsaved = set()
             if watching.intersection(block.loop):
+                self.polling_memory.add(block)
+            if block in self.polling_memory or testing.intersection(block.loop):
                 self.polling.add(block)
             if block.loop and (self.lockstep or block in self.polling):
                 at_ends |= block.live_out
@@ -178,7 +187,7 @@ class _Translator:
             pauses=self.pauses.count,
             frame_size=self.registers.frame_size,
             lockstep=self.lockstep,
-            polls=bool(self.polling),
+            polls=bool(self.polling_memory),
             polled=self._polled(),
             pause_before=self.pause_before,
             atomics=any(site.opcode in ("atom", "red") for site in self.sites),
@@ -186,7 +195,7 @@ class _Translator:
 
     def _polled(self) -> list[int]:
         deciding: set[int] = set()
-        for latch in self.polling:
+        for latch in self.polling_memory:
             code = [instruction for block in latch.loop for instruction in block.instructions]
             leaving = (b for b in latch.loop if any(s is not latch and s not in latch.loop for s in b.successors))
             exits = [block.instructions[-1] for block in leaving if block.instructions]
@@ -223,10 +232,12 @@ class _Translator:
 
     def _latch(self, latch: Block, fuel: str) -> None:
         located = [i for block in latch.loop for i in block.instructions if i.location]
+        site = self._site(located[-1] if located else Instruction("bra"))
         with self.ir.when(self.ir.let(f"icmp slt i64 {fuel}, 0"), rare=True):
-            self.pauses.stop(Pause.OUT_OF_FUEL, self._site(located[-1] if located else Instruction("bra")))
+            self.pauses.stop(Pause.OUT_OF_FUEL, site)
         if latch in self.polling:
-            self.pauses.pause(Pause.POLLING)
+            only_waits = spins.only_waits(self.flow, latch)
+            self.pauses.poll(site, only_waits=only_waits, reads_memory=latch in self.polling_memory)
         elif self.lockstep:
             self.pauses.pause(Pause.STEPPED)
 
@@ -261,13 +272,27 @@ class _Translator:
             ir.start(ir.name())
         elif opcode in ("trap", "assert", "unsupported"):
             self.pauses.stop(Pause.STOPPED, self._site(instruction))
-        elif opcode in ("membar", "fence") and self.observer == "races" and "proxy" not in instruction.modifiers:
-            ir.do(f"call void @ptx_race_fence(ptr %context, i32 {int('cta' not in instruction.modifiers)})")
-        elif opcode == "async" and self.observer == "races":
-            groups = self.registers.read(instruction.operands[0], U32).term if instruction.operands else -1
-            ir.do(f"call void @ptx_race_await(ptr %context, i32 {groups})")
-        elif opcode not in NO_EFFECT:
+        elif opcode == UNIT:
+            site, *_ = map(self._site, units.sites_of(instruction))
+            with ir.when(units.call(ir, self.registers, instruction, site), rare=True):
+                self.pauses.stop(Pause.STOPPED, site)
+        elif opcode in NO_EFFECT:
+            self._order(instruction)
+        else:
             semantics.execute(instruction, ir, self.registers)
             if first_flag := self.test_flags.get(id(instruction)):
                 outcome = ir.resize(self.registers.read(written(instruction)[0], PRED), U64)
                 self._flag(with_constant(ir, "add", outcome, first_flag).term)
+
+    def _order(self, instruction: Instruction) -> None:
+        """Fences and waits matter only to the race observer."""
+        opcode, modifiers = instruction.opcode, instruction.modifiers
+        if self.observer != "races":
+            return
+        if opcode == "async":
+            site = self._site(instruction) if modifiers[0] in ("ticket", "use") else 0
+            units.tell_race_observer(self.ir, self.registers, instruction, site)
+        elif opcode == "fence" and "proxy" in modifiers and "async" in modifiers and "global" not in modifiers:
+            self.ir.do("call void @ptx_race_proxy_fence(ptr %context)")
+        elif opcode in ("membar", "fence") and {"proxy", "mbarrier_init"}.isdisjoint(modifiers):
+            self.ir.do(f"call void @ptx_race_fence(ptr %context, i32 {int('cta' not in modifiers)})")

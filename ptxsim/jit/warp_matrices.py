@@ -40,6 +40,8 @@ def _plan(instruction: Instruction, target: int) -> list[int]:
         adder.fraction_bits,
         -adder.least_exponent,
         int(adder.through_half),
+        product.scales,
+        matrices.SCALE_FORMATS.get(product.scale_format, 0),
     ]
     return head + [place for table in tables_in_order(product, adder) for place in table.reshape(-1).tolist()]
 

@@ -97,7 +97,10 @@ def number(operand: Operand) -> int:
 
 
 class Code:
-    def __init__(self, origin: Instruction, suffix: str, shared_arrays: Sequence[str]) -> None:
+    def __init__(
+        self, origin: Instruction, suffix: str, shared_arrays: Sequence[str], *, is_ranked: bool = False
+    ) -> None:
+        self.is_ranked = is_ranked
         self.location, self.suffix, self.shared_arrays = origin.location, suffix, shared_arrays
         self.body: list[Instruction | Label] = []
         self._names = 0
@@ -149,6 +152,13 @@ class Code:
             self.do("bra", Symbol(end), guard=negated(condition))
         yield
         self.body += [Label(end)] if condition else []
+
+    @contextmanager
+    def until(self, done: Register) -> Iterator[None]:
+        top = self._name()
+        self.body.append(Label(top))
+        yield
+        self.do("bra", Symbol(top), guard=Negated(done))
 
     @contextmanager
     def counting(self, stop: Source, step: int) -> Iterator[Word]:

@@ -1,23 +1,21 @@
-"""Asynchronous copies. Their bytes land at once, and the race check counts them as in flight until they are awaited."""
+"""Asynchronous copies. A `cp.async` lands at once, and the race check counts it as in flight until it is awaited."""
 
 from __future__ import annotations
 
 from validator.ptxsim.errors import Unsupported
-from validator.ptxsim.lowering.barriers import bytes_arrived
+from validator.ptxsim.lowering import units
 from validator.ptxsim.lowering.code import Code, Rule, Word, number
-from validator.ptxsim.syntax import PRED, Immediate, Instruction, Register
-
-CHUNK = 16  # bytes
+from validator.ptxsim.syntax import PRED, Immediate, Instruction, Register, space_of
 
 
-def vector(words: int) -> str:
+def _vector(words: int) -> str:
     return f".v{words}.b32" if words > 1 else ".b32"
 
 
-def loaded(code: Code, source: Word, size: int, available: Word) -> list[Word]:
+def _loaded(code: Code, source: Word, size: int, available: Word) -> list[Word]:
     """The words of `size` global bytes, of which those past `available` are zeros and are not read."""
     words = [code.value(0) for _ in range(size // 4)]
-    code.do(f"ld.global{vector(len(words))}", words, source.at(), guard=available.test("ge", size))
+    code.do(f"ld.global{_vector(len(words))}", words, source.at(), guard=available.test("ge", size))
     with code.when((available - 1).test("lt", size - 1)):
         rest, tail, byte = available & 3, code.value(0), code.value(0)
         end = source + (available - rest).sized(64)
@@ -36,12 +34,12 @@ def _copy(code: Code, instruction: Instruction) -> None:
     given = operands[3] if operands[3:] else Immediate(size)
     if given == Immediate(size):
         words = [Word(code, code.register(32)) for _ in range(size // 4)]
-        code.do(f"ld.global{vector(len(words))}", words, source.at())
+        code.do(f"ld.global{_vector(len(words))}", words, source.at())
     elif isinstance(given, Register) and given.type == PRED:
-        words = loaded(code, source, size, code.word("selp.u32", 0, size, given))
+        words = _loaded(code, source, size, code.word("selp.u32", 0, size, given))
     else:
-        words = loaded(code, source, size, code.value(given))
-    code.do(f"st.async.shared{vector(len(words))}", target, words)
+        words = _loaded(code, source, size, code.value(given))
+    code.do(f"st.async.shared{_vector(len(words))}", target, words)
 
 
 def _wait(code: Code, instruction: Instruction) -> None:
@@ -51,21 +49,34 @@ def _wait(code: Code, instruction: Instruction) -> None:
 
 
 def _bulk(code: Code, instruction: Instruction) -> None:
-    spaces = [name for m in instruction.modifiers if (name := m.partition("::")[0]) in ("shared", "global")]
-    if any(modifier.startswith(("multicast", "cp_mask")) for modifier in instruction.modifiers):
-        raise Unsupported("clusters")
-    target, source = (code.pointer(*pair) for pair in zip(instruction.operands[:2], spaces, strict=True))
-    with code.counting(instruction.operands[2], CHUNK) as offset:
-        words = [code.register(32) for _ in range(CHUNK // 4)]
-        code.do(f"ld.{spaces[1]}.v4.b32", words, (source + offset.sized(source.register.type.bits)).at())
-        code.do(f"st.{spaces[0]}.v4.b32", (target + offset.sized(target.register.type.bits)).at(), words)
-    if spaces[0] == "shared":
-        bytes_arrived(code, instruction.operands[3], instruction.operands[2])
+    modifiers, operands = instruction.modifiers, instruction.operands
+    spaces = [name for m in modifiers if (name := m.partition("::")[0]) in ("shared", "global")]
+    if "cp_mask" in modifiers or "ignore_oob" in modifiers:
+        raise Unsupported("this form")
+    addresses = [units.generic(code, *pair) for pair in zip(operands[:2], spaces, strict=True)]
+    is_outward, reduction = spaces[0] == "global", units.reduction_of(instruction)
+    barrier = 0 if is_outward else units.generic(code, operands[3], "shared")
+    blocks = operands[4] if "multicast::cluster" in modifiers else 0
+    name = "bulk_copy" + f".{units.OUTWARD}" * is_outward + f".{units.REDUCES}" * bool(reduction)
+    units.call(code, name, *addresses, operands[2], barrier, blocks, reduction, units.element_of(instruction))
+
+
+def _wait_for_bulk(code: Code, instruction: Instruction) -> None:
+    units.call(code, "bulk_wait", instruction.operands[0], int("read" in instruction.modifiers))
+
+
+def _fill_with_zeros(code: Code, instruction: Instruction) -> None:
+    start = code.pointer(units.generic(code, instruction.operands[0], space_of(instruction)), "generic")
+    with code.counting(code.value(instruction.operands[1]), 8) as offset:
+        code.do("st.b64", (start + offset.sized(64)).at(), 0)
 
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("cp.async.ca", "cp.async.cg"), _copy),
     **dict.fromkeys(("cp.async.wait_group", "cp.async.wait_all"), _wait),
     "cp.async.commit_group": lambda code, instruction: code.do("async.commit"),
-    "cp.async.bulk": _bulk,
+    **dict.fromkeys(("cp.async.bulk", "cp.reduce.async.bulk"), _bulk),
+    "cp.async.bulk.commit_group": lambda code, instruction: units.call(code, "bulk_commit"),
+    "cp.async.bulk.wait_group": _wait_for_bulk,
+    "st.bulk": _fill_with_zeros,
 }

@@ -7,15 +7,18 @@ from __future__ import annotations
 
 from validator.ptxsim import matrices
 from validator.ptxsim.errors import Unsupported
-from validator.ptxsim.lowering.code import Code, Rule, dotted
-from validator.ptxsim.syntax import Instruction, items, space_of
+from validator.ptxsim.lowering.code import Code, Rule, Word, dotted
+from validator.ptxsim.syntax import Group, Instruction, items, space_of
+
+_PADDED = {"b4x16_p64": 4, "b6x16_p32": 6}  # bits of a value
 
 
 def _rows(code: Code, instruction: Instruction) -> None:
     """Each of the first lanes names one row of an 8 by 8 matrix."""
     loads, modifiers = instruction.opcode == "ldmatrix", instruction.modifiers
     if "m8n8" not in modifiers or "b16" not in modifiers:
-        raise Unsupported("this shape")
+        _rows_of_bytes(code, instruction)
+        return
     address, fragments = instruction.operands[loads], items(instruction.operands[not loads])
     row, space = [code.value(0) for _ in range(4)], dotted(space_of(instruction))
     names_a_row = code.lane.test("lt", 8 * len(fragments)) if len(fragments) < 4 else None
@@ -28,6 +31,43 @@ def _rows(code: Code, instruction: Instruction) -> None:
         code.do(exchange, row, [*fragments, *[0] * (4 - len(fragments))])
         code.do(f"st{space}.v4.b32", address, row, guard=names_a_row)
         code.sync_warp()
+
+
+def _rows_of_bytes(code: Code, instruction: Instruction) -> None:
+    """Blackwell's loads of rows of 16 bytes, which may hold sixteen FP4 or FP6 values and then padding."""
+    modifiers, (fragments, address) = instruction.modifiers, instruction.operands
+    if instruction.opcode != "ldmatrix":
+        raise Unsupported("this shape")
+    bits, space = next((_PADDED[name] for name in modifiers if name in _PADDED), 8), dotted(space_of(instruction))
+    row, count = [code.value(0) for _ in range(4)], len(items(fragments))
+    code.sync_warp()
+    with code.when(code.lane.test("lt", 8 * count) if count < 4 else None):
+        code.do(f"ld{space}.v2.b32", row[:2], address)
+        for place in range(2, bits // 2):
+            code.do(f"ld{space}.b32", row[place], code.pointer(address, space_of(instruction)).at(4 * place))
+    if bits < 8:
+        row = [_spread(code, row, 4 * bits * place, bits) for place in range(4)]
+    if "m8n16" in modifiers:
+        code.do("exchange.from_rows", fragments, row)
+        return
+    # A lane gets bytes g and g + 8 of four neighbouring rows, where g is its group's number.
+    group, first_row = code.lane >> 2, (code.lane & 3) * 4
+    for place, target in enumerate(items(fragments)):
+        result = code.value(0)
+        for byte in range(4):
+            source = first_row + (place // 2 * 16 + byte)
+            words = [code.let("shfl.sync.idx.b32", word, source, 31, -1) for word in row[place % 2 * 2 :][:2]]
+            result = code.word("bfi.b32", code.word("prmt.b32", *words, group), result, 8 * byte, 8)
+        code.do("mov.b32", target, result)
+
+
+def _spread(code: Code, words: list[Word], first: int, bits: int) -> Word:
+    """Four values, from this bit on, each in the low bits of a byte."""
+    place, shift = divmod(first, 32)
+    packed, result = code.word("shf.r.wrap.b32", words[place], words[place + 1], shift), code.value(0)
+    for byte in range(4):
+        result |= (packed >> bits * byte & (1 << bits) - 1) << 8 * byte
+    return result
 
 
 def _tile(code: Code, instruction: Instruction) -> None:
@@ -87,6 +127,28 @@ def _product(code: Code, instruction: Instruction) -> None:
         f"mma.sync.aligned.m{m}n{n}k{k}.row.col{'.satfinite' * ('satfinite' in instruction.modifiers)}.{d}.{a}.{b}.{c}"
     )
     code.do(name, result, left[: m * k // each], right[: k * n // each], addend)
+
+
+def _of_small_floats(code: Code, instruction: Instruction) -> None:
+    """Names the formats as `ptxsim.matrices` does, and passes a block scale's six operands as one."""
+    modifiers = instruction.modifiers
+    kind = next(name for name in modifiers if name.startswith("kind::"))
+    if any(name.startswith("sp") for name in modifiers):
+        raise Unsupported("this form")
+    m, n, k = matrices.shape_of(instruction)
+    d, a, b, c = (name for name in modifiers if name in matrices.FORMATS)
+    if kind.startswith("kind::mxf4"):
+        a = b = "packed_e2m1"
+    operands, scaling = [*instruction.operands[:4]], ""
+    if "block_scale" in modifiers:
+        count = next((name[-2] for name in modifiers if name.startswith("scale_vec::")), k // 32)
+        scaling = f".scales{count}.{modifiers[-1]}"
+        operands.append(Group(tuple(item for operand in instruction.operands[4:] for item in items(operand))))
+    code.do(f"mma.sync.aligned.m{m}n{n}k{k}.row.col{scaling}.{d}.{a}.{b}.{c}", *operands)
+
+
+def rule_for_product(instruction: Instruction) -> Rule | None:
+    return _of_small_floats if any(name.startswith("kind::") for name in instruction.modifiers) else None
 
 
 RULES: dict[str, Rule] = {

@@ -7,13 +7,16 @@ from validator.ptxsim.syntax import SINK, Instruction, items
 
 _IGNORED = (
     *("setmaxnreg", "griddepcontrol", "applypriority", "discard", "cp.async.bulk.prefetch", "prefetch"),
-    *("wgmma.fence", "wgmma.commit_group", "mbarrier.inval", "cp.async.bulk.commit_group", "cp.async.bulk.wait_group"),
+    *("wgmma.fence", "mbarrier.inval", "tcgen05.relinquish_alloc_permit"),
+    *("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync"),
 )
 
 
 def _elect(code: Code, instruction: Instruction) -> None:
-    (leader, chosen), mask = items(instruction.operands[0]), code.value(instruction.operands[1])
-    lowest = code.word("clz.b32", code.word("brev.b32", mask))
+    """The lanes meet, so that the elected one cannot leave the others a whole phase of a barrier behind."""
+    leader, chosen = items(instruction.operands[0])
+    present = code.word("vote.sync.ballot.b32", 1, instruction.operands[1])
+    lowest = code.word("clz.b32", code.word("brev.b32", present))
     code.do("setp.eq.u32", chosen, code.lane, lowest)
     if leader != SINK:
         code.do("mov.u32", leader, lowest)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from validator.ptxsim import matrices
 from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.lowering.code import Code, Rule, Source, Word, number
-from validator.ptxsim.lowering.tensor_maps import swizzled
 from validator.ptxsim.syntax import PRED, Group, Instruction, Operand, Register, Symbol, items
 
+AGENT = "warpgroup"  # marks its loads, which last until it is awaited
 _ADDRESS_BITS = (1 << 18) - 1  # those that a descriptor keeps
 _FIRST_OWN_BARRIER = 16  # a kernel can name only those below
 
@@ -49,7 +49,8 @@ def _pieces(code: Code, descriptor: Operand, first: Word, count: int, transposed
     registers: list[Source] = []
     for cell in cells:
         piece = [code.register(32) for _ in range(size // 4)]
-        code.do(f"ld.shared.v{len(piece)}.b32", piece, swizzled(cell, rows).at())
+        swizzled = cell ^ (cell >> 7 & rows) << 4
+        code.do(f"ld.{AGENT}.shared.v{len(piece)}.b32", piece, swizzled.at())
         registers += piece
     return registers
 
@@ -72,6 +73,11 @@ def _product(code: Code, instruction: Instruction) -> None:
 
 def _wait(code: Code, instruction: Instruction) -> None:
     code.do("barrier.sync", (code.value(Symbol("%warpid")) >> 2) + _FIRST_OWN_BARRIER, 128)
+    code.do(f"async.wait.{AGENT}", instruction.operands[0])
 
 
-RULES: dict[str, Rule] = {"wgmma.mma_async": _product, "wgmma.wait_group": _wait}
+RULES: dict[str, Rule] = {
+    "wgmma.mma_async": _product,
+    "wgmma.commit_group": lambda code, instruction: code.do(f"async.commit.{AGENT}"),
+    "wgmma.wait_group": _wait,
+}

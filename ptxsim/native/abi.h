@@ -10,10 +10,15 @@ constexpr u64 SHARED_WINDOW = 256, LOCAL_WINDOW = 257, PARAM_WINDOW = 258;
 constexpr u32 BARRIERS = 24;  // a kernel's 16, and one for each warpgroup
 constexpr u64 TABLE_SIZE = 1 << 20, LOCAL_START = 1 << 24, POISON_BYTES = 1 << 13;
 
+constexpr u32 LARGEST_CLUSTER = 16;  // blocks
 constexpr u32 LANES = 16, UNDO_BYTES = 1 << 20;
 
 // Why a thread handed control back, or (from STOPPED on) why the launch ended.
-enum Pause : u32 { EXITED, STEPPED, POLLING, CONVERGING, BARRIER, ARRIVED, WARP, STOPPED, OUT_OF_FUEL, DEADLOCK };
+// A thread that is SPINNING polls in a loop that changes nothing, so only another thread can end it.
+enum Pause : u32 {
+    EXITED, STEPPED, POLLING, SPINNING, CONVERGING, BARRIER, ARRIVED, WARP,
+    STOPPED, OUT_OF_FUEL, DEADLOCK, WAITS_FOR_A_FLAG, NOT_RESIDENT
+};
 enum Collective : u32 {
     SYNC, POPC, ALL, ANY, UNI, BALLOT, UP, DOWN, BFLY, IDX, MATCH_ANY, MATCH_ALL,
     ADD, MIN, MAX, UMIN, UMAX, AND, OR, XOR, MMA, EXCHANGE
@@ -53,7 +58,7 @@ struct Meter {
     double *warp_runs, *longest_runs, *deepest_runs;  // by basic block: of warps; of a block's busiest thread; its peak
     u8* touched;                                      // by allocation
     u64 basic_blocks, sites, stride, blocks;
-    double wavefronts, sectors, missed_sectors, hottest_in_block, hottest_across_blocks;
+    double wavefronts, sectors, missed_sectors, hottest_in_block, hottest_across_blocks, tensor_cycles;
 };
 
 struct Context {
@@ -70,19 +75,39 @@ struct Context {
     Thread* current;
     Meter* meter;
     struct Races* races;
+    struct Units* units;    // of the running block's cluster
+    const char* complaint;  // why a unit stopped the launch
     int64_t fuel, fuel_at_wave_start;
-    u64 block, blocks_finished, polls, in_lanes;
-    u64 random, first_block, block_step;  // the n-th block to start is first_block + n * block_step, round the grid
+    u64 block, cluster, blocks_finished, polls, in_lanes;
+    u64 progress;  // grows whenever something happens that could end a spin
+    u64 random, first_block, block_step;  // the n-th cluster to start is first_block + n * block_step, round the grid
     int64_t promote_below;
     u64 most_resident, workspace;
     u64 stamps;     // added to a shared word's host address, it gives that of its stamp: see races.cpp
-    u32 ctaid[3], ntid[3], nctaid[3];
+    u32 ctaid[3], ntid[3], nctaid[3], cluster_nctaid[3];
+    u32 rank, cluster_size;  // without clusters, each block is a cluster of one
+    u32 is_ranked;           // a shared address names a block of the cluster too: see jit/layout.py
+    u32 tensor_memory;       // the number of that shared array, or 0
+    u32 delays_units, is_unsupported, used_tf32;
     u32 parameter_size, shared_size, dynamic_shared, local_size, register_size, pauses;
     u32 fill, lockstep, stop_site, stop_thread;
     u32 order, held, absent;  // threads at the pause `held` wait until nothing else can run
     u32 generation, chains_products;
-    u32 rounding_bias, unused;  // in higher precision: 1 or -1
+    u32 rounding_bias;  // in higher precision: 1 or -1
     u8 poison[POISON_BYTES];  // what a refused load reads first, which sends it to the slow path
 };
 
-void meter_finished_block(Context*);
+inline u32 block_threads(const Context* c) { return c->ntid[0] * c->ntid[1] * c->ntid[2]; }
+
+// The observers number the threads of a cluster in one row, in which each block starts a new warp.
+inline u32 padded_threads(const Context* c) { return (block_threads(c) + 31) & ~31u; }
+inline u32 cluster_threads(const Context* c) { return padded_threads(c) * c->cluster_size; }
+inline u32 first_thread(const Context* c) { return c->rank ? c->rank * padded_threads(c) : 0; }
+inline u32 current_thread(const Context* c) { return first_thread(c) + c->current->index; }
+
+Region region_of(const Context*, u64 address, u64* offset);
+void record_fault(Context*, u32 site, FaultKind, u64 address);
+extern "C" u8* ptx_access(Context*, u64 address, u32 site, u32 size, u32 store);
+void meter_finished_cluster(Context*);
+void meter_copy(Context*, u64 address, u32 size);
+void meter_tensor_cores(Context*, double cycles);

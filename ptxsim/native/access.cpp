@@ -22,11 +22,6 @@ struct Spill {
     }
 };
 
-void record(Context* c, u32 site, FaultKind kind, u64 address) {
-    Fault& fault = c->faults[site * FAULT_KINDS + kind];
-    if (fault.count++ == 0) fault = {1, address, c->block, c->current->index};
-}
-
 bool holds_unwritten_poison(const Context* c, const Region& region, u64 offset, u32 size) {
     for (u64 i = offset; i < offset + size; ++i)
         if (!region.shadow[i] && region.host[i] == c->poison[0]) return true;
@@ -35,39 +30,44 @@ bool holds_unwritten_poison(const Context* c, const Region& region, u64 offset, 
 
 }  // namespace
 
-extern "C" u8* ptx_access(Context* c, u64 address, u32 site, u32 size, u32 store) {
+void record_fault(Context* c, u32 site, FaultKind kind, u64 address) {
+    Fault& fault = c->faults[site * FAULT_KINDS + kind];
+    if (fault.count++ == 0) fault = {1, address, c->block, c->current->index};
+}
+
+// The region that a generic address was derived from. The offset may lie outside it.
+Region region_of(const Context* c, u64 address, u64* offset) {
     const u64 window = address >> 40, low = address & ((u64(1) << 40) - 1);
-    Region region;
-    u64 offset = low, owner = 0;
-    if (window == SHARED_WINDOW) {
-        region = c->shared[(low >> 24) & 255];
-        owner = c->block + 1;
-    } else if (window == LOCAL_WINDOW) {
-        region = {LOCAL_START, c->local_size, c->current->local, c->current->local + c->local_size, 0, 1, {}};
-        owner = (c->block + 1) * 1024 + c->current->index;
-    } else if (window == PARAM_WINDOW) {
-        region = {0, c->parameter_size, c->parameters, c->parameters, 0, 0, {}};
-    } else {
-        region = c->table[window % TABLE_SIZE];
-        offset = address;
-    }
-    offset -= region.start;
+    Region region = c->table[window % TABLE_SIZE];
+    if (window == SHARED_WINDOW) region = c->shared[(low >> 24) & 255];
+    else if (window == LOCAL_WINDOW) region = {LOCAL_START, c->local_size, c->current->local, c->current->local + c->local_size, 0, 1, {}};
+    else if (window == PARAM_WINDOW) region = {0, c->parameter_size, c->parameters, c->parameters, 0, 0, {}};
+    *offset = (window >= SHARED_WINDOW && window <= PARAM_WINDOW ? low : address) - region.start;
+    return region;
+}
+
+extern "C" u8* ptx_access(Context* c, u64 address, u32 site, u32 size, u32 store) {
+    const u64 window = address >> 40;
+    u64 offset, owner = 0;
+    const Region region = region_of(c, address, &offset);
+    if (window == SHARED_WINDOW) owner = c->block + 1;
+    if (window == LOCAL_WINDOW) owner = (c->block + 1) * 1024 + c->current->index;
 
     const u64 extent = region.size ? region.size : region.retained;
     if (offset >= extent || extent - offset < size) {
-        record(c, site, OUT_OF_BOUNDS, address);
+        record_fault(c, site, OUT_OF_BOUNDS, address);
         if (!c->spill) c->spill = new Spill;
         u8* spilled = static_cast<Spill*>(c->spill)->at(address, owner, store);
         // A vector load that straddles the end still sees the bytes inside.
         if (offset < extent && !store) std::memcpy(spilled, region.host + offset, extent - offset);
         return spilled;
     }
-    if (!region.size) record(c, site, FREED, address);
-    if (address % size) record(c, site, MISALIGNED, address);
+    if (!region.size) record_fault(c, site, FREED, address);
+    if (address % size) record_fault(c, site, MISALIGNED, address);
     if (store)
         std::memset(region.shadow + offset, 0xFF, size);
     else if (region.tracked && holds_unwritten_poison(c, region, offset, size))
-        record(c, site, UNINITIALIZED, address);
+        record_fault(c, site, UNINITIALIZED, address);
     return region.host + offset;
 }
 

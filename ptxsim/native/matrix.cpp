@@ -7,33 +7,14 @@
 #include <vector>
 
 #include "collectives.h"
+#include "formats.h"
 #include "tensor_core.h"
-
-extern "C" float ptx_widen_half(u32);
-extern "C" u64 ptx_narrow(double, u32 format, u32 rounding);
 
 namespace {
 
 using u16 = uint16_t;
-enum Format { F16, BF16, TF32, F32, E4M3, E5M2, F64, S8, U8, S32 };
-constexpr u32 BYTES[] = {2, 2, 4, 4, 1, 1, 8, 1, 1, 4};
+constexpr u32 BITS[] = {16, 16, 32, 32, 8, 8, 64, 8, 8, 32, 8, 8, 8, 4};  // in a register
 constexpr int LARGEST = 32 * 256;
-
-template <class To, class From>
-To bits_as(From from) {
-    To to;
-    std::memcpy(&to, &from, sizeof to);
-    return to;
-}
-
-const float* halves() {
-    static const std::vector<float> table = [] {
-        std::vector<float> all(1 << 16);
-        for (u32 bits = 0; bits < all.size(); ++bits) all[bits] = ptx_widen_half(bits);
-        return all;
-    }();
-    return table.data();
-}
 
 struct Operand {
     const Thread* warp;
@@ -49,6 +30,15 @@ struct Operand {
             for (u32 i = 0; i < each; ++i) matrix[places[lane * each + i]] = decode(held[i]);
         });
         return offset + each * sizeof(Stored);
+    }
+
+    template <class Number>
+    u32 read_nibbles(Number* matrix) const {
+        if (~lanes) std::fill_n(matrix, 32 * each, 0);
+        each_lane(lanes, [&](int lane) {
+            for (u32 i = 0; i < each; ++i) matrix[places[lane * each + i]] = decoded(E2M1, warp[lane].registers[offset + i / 2] >> i % 2 * 4);
+        });
+        return offset + each / 2;
     }
 
     template <class Stored, class Number, class Encode>
@@ -68,7 +58,10 @@ struct Operand {
             case BF16: return read<u16>(matrix, [](u32 bits) { return bits_as<float>(bits << 16); });
             case TF32: return read<u32>(matrix, [](u32 bits) { return bits_as<float>(bits & ~0x1FFFu); });
             case F32: return read<float>(matrix, same);
-            case E4M3: return read<u8>(matrix, [half](u32 b) { return (b & 127) == 127 ? NAN : 256 * half[(b & 128) << 8 | (b & 127) << 7]; });
+            case E4M3: return read<u8>(matrix, [](u32 bits) { return decoded(E4M3, bits); });
+            case E2M3: case E3M2: return read<u8>(matrix, [format](u32 bits) { return decoded(format, bits); });
+            case E2M1: return read<u8>(matrix, [](u32 bits) { return decoded(E2M1, bits >> 2); });  // in the middle of its byte
+            case PACKED_E2M1: return read_nibbles(matrix);
             case E5M2: return read<u8>(matrix, [half](u32 bits) { return half[bits << 8]; });
             case F64: return read<double>(matrix, same);
             case S8: return read<int8_t>(matrix, same);
@@ -102,8 +95,6 @@ void as_a_tensor_core(const Adder& adder, u32 m, u32 n, u32 k, const float* a, c
     tensor_core::multiply<LARGEST>(adder, m, n, k, a, b, c);
 }
 
-int least_exponent(u32 format) { return format == E4M3 ? -6 : format == F16 || format == E5M2 ? -14 : -126; }
-
 // Gives whether all were finite, and makes zeros of those that were not.
 bool made_finite(float* matrix, u32 size) {
     u32 any = 0;
@@ -125,31 +116,48 @@ void fused(const Adder& adder, u32 m, u32 n, u32 k, const float* a, const float*
     for (u32 i = 0; i < m * n; ++i) c[i] = finite || std::isfinite(c[i]) ? sums[i] : c[i];
 }
 
+// Block scaling. After C each lane has six words: its factors for A, the first of their bytes, and which lanes' count; then B's.
+template <class Number>
+void scale(const Thread* warp, u32 lanes, u32 offset, const u16* plan, Number* a, Number* b) {
+    const u32 m = plan[0], n = plan[1], k = plan[2], count = plan[12], format = plan[13];
+    const auto word = [&](u32 lane, u32 place) { return lanes >> lane & 1 ? reinterpret_cast<const u32*>(warp[lane].registers + offset)[place] : 0; };
+    const u32 first = __builtin_ctz(lanes);
+    for (u32 block = 0; block < count; ++block)
+        for (u32 row = 0; row < m + n; ++row) {
+            const u32 side = row < m ? 0 : 3, chosen = word(first, side + 2) & 3;
+            const u32 lane = side ? 4 * (row - m) + chosen : 4 * (row % 8) + 2 * (chosen & 1) + row / 8;
+            const float factor = decoded(format, word(lane, side) >> (word(first, side + 1) + block) % 4 * 8);
+            for (u32 i = block * k / count; i < (block + 1) * k / count; ++i) (side ? b[i * n + row - m] : a[row * k + i]) *= factor;
+        }
+}
+
 template <class Number>
 void multiply(const Thread* warp, u32 lanes, const u16* plan, bool as_a_chain) {
     const u32 m = plan[0], n = plan[1], k = plan[2], saturates = plan[3];
-    const u16 *formats = plan + 4, *places = plan + 12;
+    const u16 *formats = plan + 4, *places = plan + 14;
     alignas(32) Number a[LARGEST], b[LARGEST], c[LARGEST];
     u32 offset = Operand{warp, lanes, 0, m * k / 32, places}.read(formats[1], a);
     offset = Operand{warp, lanes, offset, k * n / 32, places + m * k}.read(formats[2], b);
     const Operand sums{warp, lanes, offset, m * n / 32, places + m * k + k * n};
-    sums.read(formats[3], c);
+    offset = sums.read(formats[3], c);
+    if (plan[12]) scale(warp, lanes, offset, plan, a, b);
     const bool through_half = plan[11];
-    const auto least = [&](int operand) { return least_exponent(through_half ? u32(F16) : formats[operand]); };
+    const auto least = [&](int operand) { return least_exponent(plan[12] ? u32(F32) : through_half ? u32(F16) : formats[operand]); };
     const Adder adder{plan[8], plan[9], -int(plan[10]), least(1), least(2), formats[0] == F16, through_half};
-    if constexpr (std::is_same_v<Number, float>) as_a_chain ? chain(m, n, k, a, b, c) : fused(adder, m, n, k, a, b, c);
+    if constexpr (std::is_same_v<Number, float>) add_products(adder, m, n, k, a, b, c, as_a_chain);
     else chain(m, n, k, a, b, c);
     if (formats[0] == F16) sums.write<u16>(c, [](Number x) { return ptx_narrow(x, 0, 0); });
     else if (formats[0] == S32) sums.write<u32>(c, [=](double x) { return int64_t(saturates ? std::clamp(x, -0x1p31, 0x1p31 - 1) : x); });
+    else if (formats[1] == PACKED_E2M1) sums.write<u32>(c, [](double x) { return ptx_narrow(x, 2, 1); });
     else sums.write<Number>(c, [](Number x) { return x; });
 }
 
 // As in a survey. The result lies where the operands did, so it is already there.
 bool holds_only_zeros(const Thread* warp, u32 lanes, const u16* plan) {
-    const auto bytes = [plan](int operand) { return BYTES[plan[4 + operand]]; };
+    const auto bits = [plan](int operand) { return BITS[plan[4 + operand]]; };
     const u32 m = plan[0], n = plan[1], k = plan[2];
-    const u32 held = (m * k * bytes(1) + k * n * bytes(2) + m * n * bytes(3)) / 32;
-    bool zeros = m * n * bytes(0) / 32 <= held;
+    const u32 held = (m * k * bits(1) + k * n * bits(2) + m * n * bits(3)) / 256;
+    bool zeros = m * n * bits(0) / 256 <= held && !plan[12];  // a scale may be NaN
     each_lane(lanes, [&](int lane) {
         const u8* start = reinterpret_cast<const u8*>(warp[lane].registers);
         zeros = zeros && !*start && !std::memcmp(start, start + 1, held - 1);
@@ -159,10 +167,15 @@ bool holds_only_zeros(const Thread* warp, u32 lanes, const u16* plan) {
 
 }  // namespace
 
+void add_products(const Adder& adder, u32 m, u32 n, u32 k, const float* a, const float* b, float* c, bool as_a_chain) {
+    as_a_chain ? chain(m, n, k, a, b, c) : fused(adder, m, n, k, a, b, c);
+}
+
 void matrix_product(const Thread* warp, u32 lanes, bool as_a_chain) {
     const u16* plan = reinterpret_cast<const u16*>(warp[__builtin_ctz(lanes)].value);
     if (holds_only_zeros(warp, lanes, plan)) return;
-    plan[4] >= F64 ? multiply<double>(warp, lanes, plan, true) : multiply<float>(warp, lanes, plan, as_a_chain);
+    // FP4's adder is some ten bits wider than a float, so doubles stand in for it.
+    plan[4] >= F64 || plan[5] == PACKED_E2M1 ? multiply<double>(warp, lanes, plan, true) : multiply<float>(warp, lanes, plan, as_a_chain);
 }
 
 void matrix_exchange(const Thread* warp, u32 lanes) {

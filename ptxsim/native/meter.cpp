@@ -96,13 +96,11 @@ void count_accesses(Meter& m, Log& log, u32 threads, u64 block) {
         }
 }
 
-u32 threads_of(const Context* c) { return c->ntid[0] * c->ntid[1] * c->ntid[2]; }
-
 Log* log_of(Context* c) {
     Meter& m = *c->meter;
-    if (c->block % m.stride) return nullptr;
+    if (c->cluster % m.stride) return nullptr;
     if (!m.log)
-        m.log = new Log{std::vector<u64>(threads_of(c) * m.basic_blocks), std::vector<Visits>(threads_of(c) * m.sites),
+        m.log = new Log{std::vector<u64>(cluster_threads(c) * m.basic_blocks), std::vector<Visits>(cluster_threads(c) * m.sites),
                         std::vector<u32>(m.sites), std::vector<u32>(m.sites), {}};
     return static_cast<Log*>(m.log);
 }
@@ -110,21 +108,33 @@ Log* log_of(Context* c) {
 }  // namespace
 
 extern "C" void ptx_meter_block(Context* c, u32 basic_block) {
-    if (Log* log = log_of(c)) ++log->runs[c->current->index * c->meter->basic_blocks + basic_block];
+    if (Log* log = log_of(c)) ++log->runs[current_thread(c) * c->meter->basic_blocks + basic_block];
 }
 
 extern "C" void ptx_meter_access(Context* c, u64 address, u32 site, u32 size, u32 atomic) {
     if (Log* log = log_of(c)) {
-        Visits& visits = log->visits[c->current->index * c->meter->sites + site];
+        Visits& visits = log->visits[current_thread(c) * c->meter->sites + site];
         if (visits.count++ < MAX_VISITS) visits.addresses.push_back(address);
         log->sizes[site] = size, log->atomic[site] = atomic;
     }
 }
 
-void meter_finished_block(Context* c) {
+// A bulk copy goes round the load units, straight to the second-level cache.
+void meter_copy(Context* c, u64 address, u32 size) {
+    if (!c->meter || !log_of(c)) return;
+    c->meter->sectors += double(size) / SECTOR;
+    c->meter->missed_sectors += double(size) / SECTOR;
+    c->meter->touched[(address >> 40) % TABLE_SIZE] = 1;
+}
+
+void meter_tensor_cores(Context* c, double cycles) {
+    if (c->meter && log_of(c)) c->meter->tensor_cycles += cycles;
+}
+
+void meter_finished_cluster(Context* c) {
     if (Log* log = log_of(c)) {
-        count_instructions(*c->meter, *log, threads_of(c));
-        count_accesses(*c->meter, *log, threads_of(c), c->block);
+        count_instructions(*c->meter, *log, cluster_threads(c));
+        count_accesses(*c->meter, *log, cluster_threads(c), c->cluster);
         std::fill(log->runs.begin(), log->runs.end(), 0);
         for (Visits& visits : log->visits) visits.count = 0, visits.addresses.clear();
         ++c->meter->blocks;

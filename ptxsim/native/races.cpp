@@ -1,90 +1,23 @@
 // An exact happens-before check of one launch, by the PTX memory model.
-#include "races.h"
-
 #include <cmath>
 #include <cstring>
-#include <tuple>
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
-#include "arena.h"
-#include "clocks.h"
 #include "collectives.h"
+#include "race_state.h"
 
 namespace {
 
 constexpr u64 PAGE = 512, MAX_PAGES = 1 << 15;
 constexpr size_t MAX_PAIRS = 256, MAX_RACY_LOADS = 1 << 20;
 constexpr u32 RACY_LOADS_OWED = 256;  // to each instruction, even past that limit
-// Under LENIENT every strong load acquires. What only STRICT leaves unordered lacks just the acquire fence.
-enum Rule { LENIENT, STRICT };
 
-// Two concurrent accesses that lie as far apart as possible stand for all: any third races with one of them.
-struct Cell {
-    Epoch write, reads[2], strong[2];
-    u32 agreeing_warps;  // those of the writer's block that stored this same value, unordered
-};
-
-struct ThreadState {
-    u32 time = 1;
-    bool waits = false;  // at a barrier of the whole block
-    Knowledge knows[2];
-    u32 groups = 0;                                 // of asynchronous copies, committed so far
-    std::vector<std::pair<u32, Cell*>> in_flight;   // by group
-    GridClock seen_in_block, seen_on_device;        // by strong loads, and acquired at the next fence
-    GridClock for_block[2], for_device[2];          // as of the last fence, and released by the next strong store
-};
-
-struct BarrierState {
-    const Thread* first = nullptr;
-    std::vector<u32> arrived;
-};
-
-struct BlockState {
-    std::vector<ThreadState> threads;
-    std::vector<Cell> shared;
-    std::vector<u32> stamps;  // by word
-    BlockClock known_to_all;
-    BarrierState barriers[BARRIERS];
-    bool fenced = false;      // some thread has, since the last barrier of the whole block
-    bool handshakes = false;  // some thread knows of other blocks, or the two rules differ
-};
-
-struct Flag {  // a location that has been released through
-    GridClock device[2];
-    std::unordered_map<u32, GridClock> blocks[2];
-};
-
-}  // namespace
-
-struct Races {
-    std::vector<Site> sites;
-    u32 shift;  // a cell covers 1 << shift bytes: the narrowest store's width, up to four
-    u32 garbage;
-    std::unordered_set<u64> racy_loads, garbled;
-    std::unordered_map<u32, u32> loads_past_limit;  // by site
-    Arena arena;
-    std::unordered_map<u64, Cell*> pages;
-    std::vector<std::pair<u64, Cell*>> last_page;  // by site
-    std::unordered_map<u64, Flag> flags;
-    std::unordered_map<u64, std::unique_ptr<BlockState>> blocks;
-    std::vector<std::unique_ptr<BlockState>> spare;
-    BlockState* block = nullptr;
-    std::map<std::tuple<u32, u32, u32>, Pair> pairs;
-    bool overflowed = false;
-    bool warps_stay_together = false;  // so each operation of a whole warp orders its lanes
-};
-
-namespace {
-
-u32 threads_of(const Context* c) { return c->ntid[0] * c->ntid[1] * c->ntid[2]; }
 u64 load_key(u64 address, u32 site) { return address * 0x9E3779B97F4A7C15 + site; }
 
 // Marks the writer of a racing pair, whose own load of that address is ordered and so is not garbled.
 u64 writer_key(u64 address, u32 site, const Epoch& writer) {
-    const u64 block = address >> 40 == SHARED_WINDOW ? 0 : writer.block;
-    return load_key(address, site) ^ (block * 1024 + writer.thread + 1) * 0xD6E8FEB86659FD93;
+    const u64 cluster = address >> 40 == SHARED_WINDOW ? 0 : writer.cluster;
+    return load_key(address, site) ^ (cluster * 65536 + writer.thread + 1) * 0xD6E8FEB86659FD93;
 }
 
 // Marks a writer's warp: that a load of another warp races with it, or that one of its own does.
@@ -100,11 +33,19 @@ bool is_garbled(const Races& r, u64 address, u32 site, const Epoch& load) {
     return !has(warp_key(address, site, load, false)) || has(warp_key(address, site, load, true));
 }
 
+// The thread behind an access. That of an agent is the last that gave it work.
+u64 issuer_of(const Races& r, const Epoch& e) {
+    const size_t threads = r.cluster->threads.size();
+    return e.thread < threads ? e.thread : e.cluster == r.running ? r.cluster->slots[e.thread - threads].issuer : 0;
+}
+
+}  // namespace
+
 void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u64 address) {
     const auto key = std::tuple(u32(hazard), u32(std::min(first.site, second.site)), u32(std::max(first.site, second.site)));
     if (const auto found = r.pairs.find(key); found != r.pairs.end()) ++found->second.count;
     else if (r.pairs.size() < MAX_PAIRS || (hazard == RACE && r.pairs.size() < 2 * MAX_PAIRS))
-        r.pairs[key] = {hazard, 1, address, {first.site, second.site}, {first.block, second.block}, {first.thread, second.thread}};
+        r.pairs[key] = {hazard, 1, address, {first.site, second.site}, {first.cluster, second.cluster}, {issuer_of(r, first), issuer_of(r, second)}};
     for (const Epoch* e : {&first, &second})
         if (hazard == RACE && r.sites[e->site].access == READ) {
             const Epoch& writer = e == &first ? second : first;
@@ -116,10 +57,12 @@ void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u6
             r.racy_loads.insert(load_key(address, e->site));
             if (writer.time == IN_FLIGHT) continue;
             r.racy_loads.insert(writer_key(address, e->site, writer));
-            const bool in_one_warp = e->block == writer.block && e->thread / 32 == writer.thread / 32;
+            const bool in_one_warp = e->cluster == writer.cluster && e->thread / 32 == writer.thread / 32;
             if (r.warps_stay_together) r.racy_loads.insert(warp_key(address, e->site, writer, in_one_warp));
         }
 }
+
+namespace {
 
 bool same_value(const u8* a, const u8* b, u32 size) {
     if (size != 4) return !std::memcmp(a, b, size);
@@ -129,15 +72,17 @@ bool same_value(const u8* a, const u8* b, u32 size) {
     return std::isnormal(x) && std::isnormal(y) && std::abs(x - y) <= 1e-6f * std::abs(x);
 }
 
-int distance(const Epoch& a, const Epoch& b) { return a.block != b.block ? 3 : a.thread / 32 != b.thread / 32 ? 2 : 1; }
+int distance(const Epoch& a, const Epoch& b) { return a.cluster != b.cluster ? 3 : a.thread / 32 != b.thread / 32 ? 2 : 1; }
 
 struct Accessor {
     Races& r;
     const Site& site;
     const ThreadState& self;
     Epoch now;
+    u32 thread;        // that runs the instruction; `now` may be an agent's
+    u32 block_threads;
 
-    bool after(const Epoch& e, Rule rule = LENIENT) const { return self.knows[rule].covers(e, now.block, now.thread); }
+    bool after(const Epoch& e, Rule rule = LENIENT) const { return self.knows[rule].covers(e, now.cluster, thread); }
 
     bool morally_strong(const Epoch& e) const {
         const Site& other = r.sites[e.site];
@@ -145,25 +90,36 @@ struct Accessor {
         // A volatile store is data unless it is polled for. A volatile load may watch an atomic.
         const bool strong = weaker.strength >= STRONG ||
                             (weaker.strength == VOLATILE && stronger.strength >= (weaker.access == READ ? STRONG : POLLED));
-        return strong && site.size == other.size && (e.block == now.block || (site.device_wide && other.device_wide));
+        const bool in_one_block = e.cluster == now.cluster && e.thread / block_threads == now.thread / block_threads;
+        return strong && (site.size == other.size || !site.size || !other.size) && (in_one_block || (site.device_wide && other.device_wide));
     }
 
     // Returns whether the two race.
     __attribute__((always_inline)) bool check(const Epoch& e, u64 address, bool harmless) const {
-        if (!e.time || after(e, r.block->handshakes ? STRICT : LENIENT)) return false;
+        if (!e.time || after(e, r.cluster->handshakes ? STRICT : LENIENT)) return false;
         return slow_check(e, address, harmless);
     }
 
     __attribute__((noinline)) bool slow_check(const Epoch& e, u64 address, bool harmless) const {
-        if ((site.access == READ && r.sites[e.site].access == READ) || morally_strong(e)) return false;
+        if ((site.access == READ && r.sites[e.site].access == READ) || morally_strong(e) || in_issue_order(*r.cluster, e, now)) return false;
         const bool ordered = after(e);
         report(r, ordered ? NO_ACQUIRE : harmless ? SAME_VALUE : RACE, e, now, address);
         return !ordered;
     }
 
     __attribute__((always_inline)) void keep(Epoch (&slots)[2]) const {
-        if (!slots[0].time || after(slots[0])) slots[0] = now;
-        else if (!slots[1].time || distance(slots[0], now) > distance(slots[0], slots[1]) || after(slots[1])) slots[1] = now;
+        if (!slots[0].time || supersedes(slots[0])) slots[0] = now;
+        else if (!slots[1].time || distance(slots[0], now) > distance(slots[0], slots[1]) || supersedes(slots[1])) slots[1] = now;
+    }
+
+    // Whoever knows of this access knows of that one too.
+    bool supersedes(const Epoch& e) const { return site.agent ? (e.thread == now.thread && e.cluster == now.cluster) || after(e) : after(e); }
+
+    // The asynchronous proxy sees a plain store only after a fence. A store by cp.async needs none in practice.
+    void check_proxy(const Epoch& write, u64 address) const {
+        const auto& proxied = r.cluster->proxied;
+        if (!write.time || write.thread >= proxied.size() || proxied[write.thread] >= write.time || !after(write)) return;
+        if (write.thread < r.cluster->threads.size() && !r.sites[write.site].asynchronous) report(r, NO_PROXY_FENCE, write, now, address);
     }
 
     void keep_latest(Epoch (&slots)[2]) const {
@@ -172,47 +128,41 @@ struct Accessor {
     }
 
     __attribute__((always_inline)) void touch(Cell& cell, u64 address, bool unchanged) const {
-        const u32 warp = 1u << now.thread / 32;
-        const bool agrees = site.access == READ ? cell.write.block == now.block && (cell.agreeing_warps & warp) : unchanged;
+        const u32 warp = site.agent ? 0 : 1u << now.thread / 32 % 32;
+        const bool agrees = site.access == READ ? cell.write.cluster == now.cluster && (cell.agreeing_warps & warp) : unchanged;
         const bool raced = check(cell.write, address, agrees);
         // A handshake's last atomic has observed all those before it, so its owner may reset the counter.
         const Epoch& latest = cell.strong[1];
-        if (site.access != WRITE || !r.block->handshakes || !latest.time || r.sites[latest.site].access != UPDATE || !after(latest))
+        if (site.access != WRITE || !r.cluster->handshakes || !latest.time || r.sites[latest.site].access != UPDATE || !after(latest))
             for (const Epoch& e : cell.strong) check(e, address, unchanged && r.sites[e.site].access == READ);
         if (site.access != READ)
             for (const Epoch& e : cell.reads) check(e, address, unchanged);
         if (site.strength >= STRONG) return keep_latest(cell.strong);
         if (site.access == READ) return keep(cell.reads);
         if (unchanged && raced)
-            cell.agreeing_warps = warp | (cell.write.block == now.block ? cell.agreeing_warps | 1u << cell.write.thread / 32 : 0);
+            cell.agreeing_warps = warp | (cell.write.cluster == now.cluster ? cell.agreeing_warps | 1u << cell.write.thread / 32 % 32 : 0);
         else if (!unchanged) cell.agreeing_warps = 0;
         cell.write = now;
     }
 };
 
-// Compiled code skips a plain load of a shared word whose stamp is the current generation, or that plus the
-// warp's number from 1: such a load could neither race nor take a slot. Every synchronisation starts a generation.
-constexpr u32 GENERATION = 64, LAST_GENERATION = ~u32(0) - GENERATION + 1;
-
-void new_generation(Context* c) { c->generation += c->generation == LAST_GENERATION ? 0 : GENERATION; }
-
 u32 stamp_of(const Context* c, const Cell& cell) {
-    const BlockState& block = *c->races->block;
+    const ClusterState& cluster = *c->races->cluster;
     // Nobody can know of a thread's latest stretch, nor of the one that it ends by waiting for the whole block.
     const auto current = [&](const Epoch& e) {
-        const ThreadState& owner = block.threads[e.thread];
-        return e.time && e.time + owner.waits == owner.time;
+        return e.time && e.thread < cluster.threads.size() && e.time + cluster.threads[e.thread].waits == cluster.threads[e.thread].time;
     };
     const auto &[first, second] = cell.reads;
     if (!current(second) || !current(first) || first.thread == second.thread || cell.strong[1].time) return 0;
-    if (cell.write.time && (!block.known_to_all || (*block.known_to_all)[cell.write.thread] < cell.write.time)) return 0;
-    if (c->generation == LAST_GENERATION || c->races->garbage) return 0;
+    if (cell.write.time && time_in(cluster.known_to_all, cell.write.thread) < cell.write.time) return 0;
+    if (c->generation == LAST_GENERATION || c->races->garbage || c->cluster_size > 1) return 0;
     return c->generation + (first.thread / 32 == second.thread / 32 ? first.thread / 32 + 1 : 0);
 }
 
-void use_block(Context* c, BlockState* block) {
-    c->races->block = block;
-    c->stamps = u64(block->stamps.data()) - u64(c->shared[0].host);
+void use_cluster(Context* c, ClusterState* cluster) {
+    c->races->cluster = cluster;
+    c->races->running = c->cluster;
+    c->stamps = u64(cluster->stamps.data()) - u64(c->shared[0].host);
 }
 
 Cell* global_cell(Races& r, u32 site, u64 index) {
@@ -230,21 +180,21 @@ Cell* global_cell(Races& r, u32 site, u64 index) {
 }
 
 void fence(Context* c, bool device_wide, bool acquires, bool releases) {
-    BlockState& block = *c->races->block;
-    ThreadState& self = block.threads[c->current->index];
+    ClusterState& cluster = *c->races->cluster;
+    ThreadState& self = cluster.threads[current_thread(c)];
     new_generation(c);
     if (acquires) {
-        self.knows[STRICT].learn(self.seen_in_block, c->block);
-        if (device_wide) self.knows[STRICT].learn(self.seen_on_device, c->block), self.seen_on_device = nullptr;
+        self.knows[STRICT].learn(self.seen_in_block, c->cluster);
+        if (device_wide) self.knows[STRICT].learn(self.seen_on_device, c->cluster), self.seen_on_device = nullptr;
         self.seen_in_block = nullptr;
     }
     if (!releases) return;
     for (Rule rule : {LENIENT, STRICT}) {
-        self.for_block[rule] = self.knows[rule].published(c->block, c->current->index, self.time, threads_of(c));
+        self.for_block[rule] = self.knows[rule].published(c->cluster, current_thread(c), self.time, cluster_threads(c));
         if (device_wide) self.for_device[rule] = self.for_block[rule];
     }
     ++self.time;
-    block.fenced = true;
+    cluster.fenced = true;
 }
 
 // A fence is done when its thread goes on. So after a barrier, any thread's strong store releases what the others fenced.
@@ -260,13 +210,13 @@ void share_fences(const std::vector<ThreadState*>& met) {
 }
 
 void observe(Context* c, const Site& site, Flag& flag) {
-    ThreadState& self = c->races->block->threads[c->current->index];
-    c->races->block->handshakes = true;
+    ThreadState& self = c->races->cluster->threads[current_thread(c)];
+    c->races->cluster->handshakes = true;
     for (Rule rule : {LENIENT, STRICT}) {
-        const auto near = flag.blocks[rule].find(c->block);
-        const GridClock none, &close = near == flag.blocks[rule].end() ? none : near->second;
+        const auto near = flag.clusters[rule].find(c->cluster);
+        const GridClock none, &close = near == flag.clusters[rule].end() ? none : near->second;
         const GridClock& far = site.device_wide ? flag.device[rule] : none;
-        if (rule == LENIENT || site.acquires) self.knows[rule].learn(close, c->block), self.knows[rule].learn(far, c->block);
+        if (rule == LENIENT || site.acquires) self.knows[rule].learn(close, c->cluster), self.knows[rule].learn(far, c->cluster);
         else join(self.seen_in_block, close), join(self.seen_on_device, far);
     }
 }
@@ -274,7 +224,7 @@ void observe(Context* c, const Site& site, Flag& flag) {
 // An atomic carries a location's clock forward, and a store starts it anew.
 void hand_over(Context* c, const Site& site, u64 key) {
     Races& r = *c->races;
-    ThreadState& self = r.block->threads[c->current->index];
+    ThreadState& self = r.cluster->threads[current_thread(c)];
     if (const auto found = r.flags.find(key); found != r.flags.end()) {
         if (site.access == WRITE) r.flags.erase(found);
         else if (site.strength && !site.blind) observe(c, site, found->second);
@@ -282,7 +232,7 @@ void hand_over(Context* c, const Site& site, u64 key) {
     if (site.access == READ || !site.strength || !self.for_block[LENIENT]) return;
     Flag& flag = r.flags[key];
     for (Rule rule : {LENIENT, STRICT}) {
-        join(flag.blocks[rule][c->block], self.for_block[rule]);
+        join(flag.clusters[rule][c->cluster], self.for_block[rule]);
         if (site.device_wide) join(flag.device[rule], self.for_device[rule]);
     }
 }
@@ -290,7 +240,7 @@ void hand_over(Context* c, const Site& site, u64 key) {
 }  // namespace
 
 // Called before the access. `stored` is what a plain store will write. Returns what a garbled load is to give, or 0.
-extern "C" u32 ptx_race_access(Context* c, u64 address, u32 number, const u8* stored) {
+u32 race_access(Context* c, u64 address, u32 size, u32 number, const u8* stored, u64 barrier) {
     Races& r = *c->races;
     const Site& site = r.sites[number];
     const u64 window = address >> 40;
@@ -298,112 +248,133 @@ extern "C" u32 ptx_race_access(Context* c, u64 address, u32 number, const u8* st
     if (window == LOCAL_WINDOW || window == PARAM_WINDOW) return 0;
     const Region& region = shared ? c->shared[(address >> 24) & 255] : c->table[window % TABLE_SIZE];
     const u64 offset = (shared ? address & ((u64(1) << 40) - 1) : address) - region.start;
-    if (offset >= region.size || region.size - offset < site.size) return 0;  // the bounds check has it
+    if (offset >= region.size || region.size - offset < size) return 0;  // the bounds check has it
 
-    const u32 thread = c->current->index, width = 1 << r.shift;
-    ThreadState& self = r.block->threads[thread];
-    const Accessor accessor{r, site, self, {u32(c->block), site.asynchronous ? IN_FLIGHT : self.time, uint16_t(thread), uint16_t(number)}};
+    const u32 thread = current_thread(c), width = 1 << r.shift;
+    ThreadState& self = r.cluster->threads[thread];
+    const Epoch own{u32(c->cluster), site.asynchronous ? IN_FLIGHT : self.time, uint16_t(thread), uint16_t(number)};
+    const Accessor accessor{r, site, self, site.agent ? epoch_of_agent(c, number, barrier) : own, thread, padded_threads(c)};
     const u64 first = shared ? region.host - c->shared[0].host + offset : address;
-    bool garbled = false;
-    for (u32 byte = 0; byte < site.size; byte += width) {
-        Cell* cell = shared ? &r.block->shared[(first + byte) >> r.shift] : global_cell(r, number, (first + byte) >> r.shift);
-        if (cell) accessor.touch(*cell, address + byte, stored && same_value(region.host + offset + byte, stored + byte, width));
-        if (site.asynchronous && cell) self.in_flight.emplace_back(self.groups, cell);
-        if (shared && r.shift == 2) r.block->stamps[(first + byte) / 4] = site.access == READ ? stamp_of(c, *cell) : 0;
-        garbled |= r.garbage && !site.spared && is_garbled(r, address + byte, number, accessor.now);
+    if (shared && (site.agent || c->cluster_size > 1)) {
+        const bool outlives_thread = site.agent == COPY_IN || site.agent == COPY_OUT_READS || site.agent == TENSOR_CORE;
+        if (const u32 rank = first / c->shared_size; outlives_thread || rank != c->rank) visit(c, rank, accessor.now, address);
     }
-    if (site.strength || (site.access == WRITE && !r.flags.empty())) {
-        if (site.releases) fence(c, site.device_wide, false, true);
-        hand_over(c, site, shared ? address ^ (c->block + 1) << 50 : address);
+    bool garbled = false;
+    for (u32 byte = 0; byte < size; byte += width) {
+        Cell* cell = shared ? &r.cluster->shared[(first + byte) >> r.shift] : global_cell(r, number, (first + byte) >> r.shift);
+        if (shared && site.needs_proxy_fence) accessor.check_proxy(cell->write, address + byte);
+        if (cell) accessor.touch(*cell, address + byte, stored && same_value(region.host + offset + byte, stored + byte, std::min(width, size - byte)));
+        if (site.asynchronous && cell) self.in_flight.emplace_back(self.groups[THREAD], cell);
+        if (shared && r.shift == 2) r.cluster->stamps[(first + byte) / 4] = site.access == READ && !site.agent ? stamp_of(c, *cell) : 0;
+        garbled |= r.garbage && !site.spared && is_garbled(r, address + byte, number, accessor.now);
     }
     return garbled ? r.garbage : 0;
 }
 
-// Commits a group of asynchronous copies, or waits until no more than `left` groups are in flight.
-extern "C" void ptx_race_await(Context* c, int32_t left) {
-    ThreadState& self = c->races->block->threads[c->current->index];
-    if (left < 0) return void(++self.groups);
-    auto copy = self.in_flight.begin();
-    for (; copy != self.in_flight.end() && copy->first + left < self.groups; ++copy)
-        if (Epoch& write = copy->second->write; write.time == IN_FLIGHT && write.thread == c->current->index) write.time = self.time;
-    self.in_flight.erase(self.in_flight.begin(), copy);
+// The same for compiled code, whose strong accesses also pass knowledge on.
+extern "C" u32 ptx_race_access(Context* c, u64 address, u32 number, const u8* stored) {
+    const Site& site = c->races->sites[number];
+    const u32 garbage = race_access(c, address, site.size, number, stored, 0);
+    const u64 window = address >> 40;
+    if ((site.strength || (site.access == WRITE && !c->races->flags.empty())) && window != LOCAL_WINDOW && window != PARAM_WINDOW) {
+        if (site.releases) fence(c, site.device_wide, false, true);
+        hand_over(c, site, window == SHARED_WINDOW ? address ^ ((c->is_ranked ? c->cluster : c->block) + 1) << 50 : address);
+    }
+    return garbage;
 }
 
 extern "C" void ptx_race_fence(Context* c, u32 device_wide) { fence(c, device_wide, true, true); }
 
-void race_start_block(Context* c) {
+void race_start_cluster(Context* c) {
     Races& r = *c->races;
-    auto& block = r.blocks[c->block];
-    if (r.spare.empty()) block = std::make_unique<BlockState>();
-    else block = std::move(r.spare.back()), r.spare.pop_back();
-    block->threads.assign(threads_of(c), {});
-    block->shared.assign((c->shared_size >> r.shift) + 1, {});
-    block->fenced = block->handshakes = false;
-    for (BarrierState& barrier : block->barriers) barrier.first = nullptr, barrier.arrived.clear();
-    block->stamps.assign(c->shared_size / 4 + 8, 0);
-    block->known_to_all = nullptr;
+    auto& cluster = r.clusters[c->cluster];
+    if (r.spare.empty()) cluster = std::make_unique<ClusterState>();
+    else cluster = std::move(r.spare.back()), r.spare.pop_back();
+    const size_t bytes = size_t(c->shared_size) * c->cluster_size;
+    cluster->threads.assign(cluster_threads(c), {});
+    cluster->shared.assign((bytes >> r.shift) + 1, {});
+    cluster->fenced = cluster->handshakes = false;
+    cluster->barriers.resize(BARRIERS * c->cluster_size);
+    for (BarrierState& barrier : cluster->barriers) barrier.first = nullptr, barrier.arrived.clear();
+    cluster->stamps.assign(bytes / 4 + 8, 0);
+    cluster->known_to_all = cluster->last_proxied = nullptr;
+    cluster->slots.clear(), cluster->slot_numbers.clear(), cluster->mbarriers.clear();
+    cluster->last_slot = {};
+    cluster->proxied.assign(cluster_threads(c), 0);
+    cluster->visits.assign(c->cluster_size, {});
+    cluster->exited = 0;
     new_generation(c);
-    use_block(c, block.get());
+    use_cluster(c, cluster.get());
 }
 
-void race_enter_block(Context* c) { use_block(c, c->races->blocks[c->block].get()); }
+void race_enter_cluster(Context* c) { use_cluster(c, c->races->clusters[c->cluster].get()); }
 
-void race_end_block(Context* c, u64 id) {
+void race_end_cluster(Context* c) {
     Races& r = *c->races;
-    r.blocks[id]->threads.clear();  // so that the clocks which they share can change in place
-    r.spare.push_back(std::move(r.blocks[id]));
-    r.blocks.erase(id);
+    r.cluster->threads.clear();  // so that the clocks which they share can change in place
+    r.cluster->mbarriers.clear();
+    r.spare.push_back(std::move(r.clusters[c->cluster]));
+    r.clusters.erase(c->cluster);
 }
 
 void race_arrive(Context* c, const Thread* t, u32 id) {
     Races& r = *c->races;
-    BarrierState& barrier = r.block->barriers[id];
+    BarrierState& barrier = r.cluster->barriers[c->rank * BARRIERS + id];
     const Thread* first = barrier.first;
+    const u32 base = first_thread(c);
     if (first && first->clamp != t->clamp && !t->mask && !first->mask && r.sites[t->clamp].aligned && r.sites[first->clamp].aligned)
-        report(r, SPLIT_BARRIER, {u32(c->block), 1, uint16_t(first->index), uint16_t(first->clamp)},
-               {u32(c->block), 1, uint16_t(t->index), uint16_t(t->clamp)}, 0);
+        report(r, SPLIT_BARRIER, {u32(c->cluster), 1, uint16_t(base + first->index), uint16_t(first->clamp)},
+               {u32(c->cluster), 1, uint16_t(base + t->index), uint16_t(t->clamp)}, 0);
     if (!first) barrier.first = t;
+    ThreadState& state = r.cluster->threads[base + t->index];
     if (t->mask) new_generation(c);
-    else r.block->threads[t->index].waits = true;
+    else state.waits = true;
     // One that only arrives runs on, so its time is taken now.
-    barrier.arrived.push_back(t->index);
-    barrier.arrived.push_back(r.block->threads[t->index].time++);
+    barrier.arrived.push_back(base + t->index);
+    barrier.arrived.push_back(state.time++);
 }
 
 void race_open_barrier(Context* c, u32 id, const Thread* waiting, bool whole_block) {
-    BlockState& block = *c->races->block;
-    BarrierState& barrier = block.barriers[id];
-    const u32 count = block.threads.size();
-    auto times = std::make_shared<std::vector<u32>>(count);
+    ClusterState& cluster = *c->races->cluster;
+    BarrierState& barrier = cluster.barriers[c->rank * BARRIERS + id];
+    const u32 base = first_thread(c), end = base + block_threads(c);
+    auto times = std::make_shared<std::vector<u32>>(cluster.threads.size());
     // A barrier waits for a thread's exit as it does for its arrival.
-    for (u32 t = 0; whole_block && t < count; ++t) (*times)[t] = block.threads[t].time;
+    for (u32 t = base; whole_block && t < end; ++t) (*times)[t] = cluster.threads[t].time;
     for (size_t i = 0; i < barrier.arrived.size(); i += 2) (*times)[barrier.arrived[i]] = barrier.arrived[i + 1];
     for (size_t i = 0; !whole_block && i < barrier.arrived.size(); i += 2)
-        for (u32 t = barrier.arrived[i], lane = 0; lane < 32 && (t & ~31) + lane < count; ++lane)
-            (*times)[(t & ~31) + lane] = std::max((*times)[(t & ~31) + lane], block.threads[t].knows[LENIENT].warp[lane]);
+        for (u32 t = barrier.arrived[i], lane = 0; lane < 32; ++lane)
+            (*times)[(t & ~31) + lane] = std::max((*times)[(t & ~31) + lane], cluster.threads[t].knows[LENIENT].warp[lane]);
     new_generation(c);
-    if (whole_block) block.known_to_all = times;
+    if (whole_block) cluster.known_to_all = times;
+    // Those times say all that a whole block knows, unless its threads know of agents or of other blocks.
+    const bool knows_more = !whole_block || cluster.handshakes || !cluster.slots.empty() || c->cluster_size > 1;
+    ClusterClock near;
+    GridClock far;
     for (Rule rule : {LENIENT, STRICT}) {
-        BlockClock local = times;
-        GridClock grid;
-        const void *last_local = nullptr, *last_grid = nullptr;
-        for (size_t i = 0; (!whole_block || block.handshakes) && i < barrier.arrived.size(); i += 2) {
-            const Knowledge& knows = block.threads[barrier.arrived[i]].knows[rule];
-            if (!whole_block && knows.block.get() != last_local) local = joined(local, knows.block), last_local = knows.block.get();
-            if (knows.grid.get() != last_grid) join(grid, knows.grid), last_grid = knows.grid.get();
+        if (rule == LENIENT || cluster.handshakes) {
+            near = times, far = nullptr;
+            const void *last_near = nullptr, *last_far = nullptr;
+            const auto add = [&](u32 thread) {
+                const Knowledge& knows = cluster.threads[thread].knows[rule];
+                if (knows.near.get() != last_near) near = joined(near, knows.near), last_near = knows.near.get();
+                if (knows.far.get() != last_far) join(far, knows.far), last_far = knows.far.get();
+            };
+            for (u32 t = base; whole_block && knows_more && t < end; ++t) add(t);
+            for (size_t i = 0; !whole_block && i < barrier.arrived.size(); i += 2) add(barrier.arrived[i]);
         }
         for (const Thread* t = waiting; t; t = t->next) {
-            Knowledge& knows = block.threads[t->index].knows[rule];
-            block.threads[t->index].waits = false;
-            knows.block = local;
-            if (grid) knows.grid = grid;
+            ThreadState& state = cluster.threads[base + t->index];
+            state.waits = false;
+            state.knows[rule].near = near;
+            if (far) state.knows[rule].far = far;
         }
     }
-    if (block.fenced) {
+    if (cluster.fenced) {
         std::vector<ThreadState*> met;
-        for (const Thread* t = waiting; t; t = t->next) met.push_back(&block.threads[t->index]);
+        for (const Thread* t = waiting; t; t = t->next) met.push_back(&cluster.threads[base + t->index]);
         share_fences(met);
-        block.fenced = !whole_block;
+        cluster.fenced = !whole_block || c->cluster_size > 1;
     }
     barrier.first = nullptr;
     barrier.arrived.clear();
@@ -413,7 +384,7 @@ void race_open_barrier(Context* c, u32 id, const Thread* waiting, bool whole_blo
 void race_warp_meets(Context* c, const Thread* warp, u32 lanes, u32 waited_for) {
     Races& r = *c->races;
     const Thread& first = warp[__builtin_ctz(lanes)];
-    const auto at = [&](u32 lane) { return Epoch{u32(c->block), 1, uint16_t(warp->index + lane), uint16_t(first.site)}; };
+    const auto at = [&](u32 lane) { return Epoch{u32(c->cluster), 1, uint16_t(first_thread(c) + warp->index + lane), uint16_t(first.site)}; };
     if (const u32 odd = waited_for ? waited_for : lanes & ~first.mask) report(r, WAITING_LANE, at(first.index % 32), at(__builtin_ctz(odd)), 0);
     if (first.operation >= UP && first.operation <= IDX && ~lanes)
         each_lane(lanes, [&](int lane) {
@@ -422,20 +393,21 @@ void race_warp_meets(Context* c, const Thread* warp, u32 lanes, u32 waited_for) 
         });
     if (first.operation != SYNC && first.operation != EXCHANGE && !r.warps_stay_together) return;  // the others meet, but order no memory
     new_generation(c);
-    ThreadState* states = &r.block->threads[warp->index];
+    ThreadState* states = &r.cluster->threads[first_thread(c) + warp->index];
     for (Rule rule : {LENIENT, STRICT}) {
         Knowledge all = states[first.index % 32].knows[rule];
+        ClusterClock last = all.near;
         each_lane(lanes, [&](int lane) {
             const Knowledge& knows = states[lane].knows[rule];
-            if (knows.block != all.block) all.block = joined(all.block, knows.block);
-            join(all.grid, knows.grid);
+            if (knows.near != all.near && knows.near != last) last = knows.near, all.near = r.cluster->joins.joined(all.near, knows.near);
+            join(all.far, knows.far);
             for (int other = 0; ~lanes && other < 32; ++other) all.warp[other] = std::max(all.warp[other], knows.warp[other]);
         });
         each_lane(lanes, [&](int lane) { all.warp[lane] = states[lane].time; });
         each_lane(lanes, [&](int lane) { states[lane].knows[rule] = all; });
     }
     each_lane(lanes, [&](int lane) { ++states[lane].time; });
-    if (!r.block->fenced) return;
+    if (!r.cluster->fenced) return;
     std::vector<ThreadState*> met;
     each_lane(lanes, [&](int lane) { met.push_back(states + lane); });
     share_fences(met);

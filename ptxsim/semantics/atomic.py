@@ -7,19 +7,7 @@ from validator.ptxsim.semantics.floating import flush
 from validator.ptxsim.semantics.table import pack, test, unpack, with_constant
 from validator.ptxsim.syntax import F32, Type
 
-OPERATIONS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas", "mbarrier")
-# An mbarrier's word: arrivals still pending, arrivals in each phase, bytes still pending (signed), and the phase.
-EXPECTED_AT, BYTES_AT, PHASE_AT = 20, 40, 63
-
-
-def _after_arrival(d: Domain, old: Value, change: Value) -> Value:
-    counts = with_constant(d, "and", d.integer("add", old, change), (1 << PHASE_AT) - 1)
-    phase, arrivals = with_constant(d, "and", old, 1 << PHASE_AT), (1 << EXPECTED_AT) - 1
-    complete = test(d, "eq", with_constant(d, "and", counts, ~(arrivals << EXPECTED_AT)), 0)
-    renewed = with_constant(
-        d, "or", d.integer("or", counts, with_constant(d, "shr", counts, EXPECTED_AT)), 1 << PHASE_AT
-    )
-    return d.integer("xor", phase, d.select(complete, renewed, counts))
+OPERATIONS = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
 
 
 def updated(d: Domain, operation: str, type: Type, old: Value, operands: list[Value], space: str) -> Value:
@@ -33,8 +21,6 @@ def updated(d: Domain, operation: str, type: Type, old: Value, operands: list[Va
     given = operands[0]
     if operation == "exch":
         return given
-    if operation == "mbarrier":
-        return _after_arrival(d, old, given)
     if operation == "cas":
         return d.select(d.compare("eq", old, given), operands[1], old)
     if operation == "inc":

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
+from validator.ptxsim.abi import SHARED_ID_SHIFT
 from validator.ptxsim.errors import Unsupported
 from validator.ptxsim.gpus import gpu_for
 from validator.ptxsim.semantics.bits import invert
@@ -13,8 +14,7 @@ from validator.ptxsim.semantics.domain import Domain, Value
 from validator.ptxsim.semantics.table import with_constant
 from validator.ptxsim.syntax import F32, PRED, SINK, U32, FloatBits, Immediate, Negated, Operand, Register, Symbol, Type
 
-_OF_A_LONE_BLOCK: dict[str, int | str] = {"clusterid": "%ctaid", "nclusterid": "%nctaid"}  # each is its own cluster
-_OF_A_LONE_BLOCK |= {"cluster_ctaid": 0, "cluster_ctarank": 0, "cluster_nctaid": 1, "cluster_nctarank": 1}
+_AXES = ("x", "y", "z")
 
 
 def storage(register: Register) -> Type:
@@ -22,7 +22,9 @@ def storage(register: Register) -> Type:
 
 
 class Operands(ABC):
-    def __init__(self, domain: Domain, addresses: Mapping[str, int], target: int) -> None:
+    def __init__(self, domain: Domain, addresses: Mapping[str, int], target: int, ranked: Container[str] = ()) -> None:
+        """The addresses of `ranked` symbols get the block's rank in its cluster."""
+        self.ranked = ranked
         self.domain = domain
         self.addresses = addresses
         self.target = target
@@ -35,7 +37,7 @@ class Operands(ABC):
 
     @abstractmethod
     def coordinate(self, name: str, axis: int) -> Value:
-        """tid, ntid, ctaid or nctaid."""
+        """tid, ntid, ctaid, nctaid or cluster_nctaid."""
 
     @abstractmethod
     def state(self, name: str) -> Value | None:
@@ -65,6 +67,9 @@ class Operands(ABC):
         if isinstance(operand, Negated):
             return invert(d, self.read(operand.register, PRED))
         if isinstance(operand, Symbol):
+            if operand.name in self.ranked:
+                rank = with_constant(d, "shl", self._special("%cluster_ctarank"), SHARED_ID_SHIFT)
+                return self._fit(with_constant(d, "add", rank, self.addresses[operand.name] + operand.offset), type)
             if operand.name in self.addresses:
                 return d.constant(type, self.addresses[operand.name] + operand.offset)
             return self._fit(self._special(operand.name), type)
@@ -84,8 +89,12 @@ class Operands(ABC):
     def _special(self, name: str) -> Value:
         d = self.domain
         base, _, axis = name.removeprefix("%").partition(".")
-        if base in ("tid", "ntid", "ctaid", "nctaid") and axis in ("x", "y", "z"):
-            return self.coordinate(base, "xyz".index(axis))
+        if base in ("tid", "ntid", "ctaid", "nctaid", "cluster_nctaid") and axis in _AXES:
+            return self.coordinate(base, _AXES.index(axis))
+        if base in ("clusterid", "nclusterid", "cluster_ctaid") and axis in _AXES:
+            blocks = self.coordinate("nctaid" if base == "nclusterid" else "ctaid", _AXES.index(axis))
+            side = self.coordinate("cluster_nctaid", _AXES.index(axis))
+            return d.integer("rem" if base == "cluster_ctaid" else "div", blocks, side)
         if base in ("laneid", "warpid"):
             index = self._known("thread")
             return with_constant(d, "and", index, 31) if base == "laneid" else with_constant(d, "shr", index, 5)
@@ -94,9 +103,6 @@ class Operands(ABC):
             below = with_constant(d, "sub", own, 1)
             through = d.integer("or", own, below)
             return {"eq": own, "lt": below, "le": through, "ge": invert(d, below), "gt": invert(d, through)}[base[9:]]
-        if base in _OF_A_LONE_BLOCK:
-            alias = _OF_A_LONE_BLOCK[base]
-            return d.constant(U32, alias) if isinstance(alias, int) else self._special(f"{alias}.{axis}")
         if base == "smid":
             return with_constant(d, "rem", self._known("block"), gpu_for(self.target).multiprocessors)
         if base in ("nsmid", "nwarpid"):

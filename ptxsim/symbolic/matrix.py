@@ -66,7 +66,7 @@ def _product(instruction: Instruction, operands: GroupOperands) -> None:
     types = [TYPES.get(name, F32) for name in product.formats]
     a, b, sums = (
         _as_float(d, _stacked(operands, operand, type), name)
-        for operand, type, name in zip(instruction.operands[1:], types[1:], product.formats[1:], strict=True)
+        for operand, type, name in zip(instruction.operands[1:4], types[1:], product.formats[1:], strict=True)
     )
     left, right = (table.reshape(-1).argsort() for table in product.tables[:2])
     row, column = np.divmod(product.tables[2].reshape(-1), product.n)

@@ -43,9 +43,9 @@ class Outline:
 
 
 def suits(flat: FlatKernel, layout: Layout) -> bool:
-    """Matrix fragments and the carry flag outlive a pause without being live registers. Lanes see no skew."""
+    """Matrix fragments and the carry flag outlive a pause without being live registers. Lanes see no skew or rank."""
     code = [item for item in flat.body if isinstance(item, Instruction)]
-    if any(i.opcode in ACCESSES and i.types and layout.may_be_skewed(i) for i in code):
+    if layout.is_ranked or any(i.opcode in ACCESSES and i.types and layout.may_be_skewed(i) for i in code):
         return False
     return len(code) <= _MOST_INSTRUCTIONS and not any(i.opcode in matrices.OPCODES or uses_carry(i) for i in code)
 
