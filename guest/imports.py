@@ -19,6 +19,11 @@ def after_import(name: str, action: Callable[[], object]) -> None:
     sys.meta_path.insert(0, _Follower(name, action))
 
 
+def come_first() -> None:
+    """Puts these hooks ahead of any that were set since. pytest's takes every module that its `python_files` match."""
+    sys.meta_path.sort(key=lambda finder: not isinstance(finder, _Provider | _Follower))
+
+
 class _Provider(MetaPathFinder, Loader):
     def __init__(self, name: str, make: Callable[[], ModuleType]) -> None:
         self._name = name
@@ -53,7 +58,8 @@ class _Follower(MetaPathFinder):
 
             def execute_and_act(module: ModuleType) -> None:
                 execute(module)
-                self._action()
+                if module.__name__ == name:  # one loader may serve many modules
+                    self._action()
 
             setattr(spec.loader, "exec_module", execute_and_act)  # noqa: B010
         return spec

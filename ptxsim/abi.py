@@ -70,6 +70,17 @@ class Pair(c.Structure):
     _fields_ = _fields(c.c_uint64, "hazard count address") + _fields(c.c_uint64 * 2, "site cluster thread")
 
 
+class TensorProduct(c.Structure):
+    """`Product` of native/descriptors.h."""
+
+    _fields_ = (
+        _fields(c.c_uint32, "m n k")
+        + _fields(c.c_uint32 * 3, "formats")
+        + _fields(c.c_uint32 * 2, "negates transposed scale_bytes")
+        + _fields(c.c_uint32, "scale_format saturates blocks")
+    )
+
+
 class Meter(c.Structure):
     _fields_ = (
         _fields(c.c_void_p, "log warp_runs longest_runs deepest_runs touched")

@@ -30,7 +30,9 @@ from validator.ptxsim.syntax import Instruction, Symbol, access_size
 
 _MAX_FAULTS = 200  # faulting instructions described for one launch
 _NARROW = frozenset(("f16", "f16x2", "bf16", "bf16x2", "e4m3x2", "e5m2x2", "e4m3", "e5m2"))
+_NARROW |= {"e2m1x2", "e2m3x2", "e3m2x2", "e2m1", "e2m3", "e3m2", "packed_e2m1"}
 _ACCESSES = {"ld": "read", "ldu": "read", "st": "write", "atom": "atomic", "red": "atomic", units.BARRIER: "atomic"}
+_MARKED = {"async": "copy", "free": "free"}  # stores with these modifiers
 _PROBE_BLOCKS = 2
 SAMPLED_BLOCKS = 64  # so many, with the first and the last, stand for a launch
 _STRETCHES = 64
@@ -334,7 +336,7 @@ class _Launch:
         rank, thread = divmod(thread_in_cluster, threads + -threads % WARP)
         return Party(
             site=number,
-            access="copy" if "async" in site.modifiers else _ACCESSES.get(site.opcode, ""),
+            access=next((_MARKED[x] for x in site.modifiers if x in _MARKED), _ACCESSES.get(site.opcode, "")),
             block=self.shape.block_at(cluster, rank),
             thread=coordinates(thread, self.shape.block),
             warp=thread // WARP,

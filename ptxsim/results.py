@@ -21,6 +21,7 @@ Hazard = Literal[
     "outlives-block",  # a block may exit while asynchronous work, or another block, still uses its shared memory
     "before-block",  # one block uses the shared memory of another, which may not have started
 ]
+WITH_UNDEFINED_LOADS = ("race", "no-proxy-fence")
 Ending = Literal["finished", "sampled", "out-of-budget", "trap", "assert", "deadlock", "unsupported"]
 
 
@@ -44,7 +45,7 @@ class Fault:
 @dataclass(frozen=True)
 class Party:
     site: int
-    access: str  # read, write, atomic or an asynchronous copy; empty at a barrier or a warp operation
+    access: str  # read, write, atomic, free or copy (by cp.async); empty at a barrier or a warp operation
     block: Dim3
     thread: Dim3
     warp: int

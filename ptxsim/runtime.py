@@ -39,4 +39,8 @@ def library() -> ctypes.CDLL:
         [pointer, number, number, pointer],
     )
     native.ptx_residual_copy.argtypes = [pointer, number, pointer, ctypes.c_uint32]
+    word = ctypes.c_uint32
+    native.ptx_box_pieces.argtypes = [pointer, number, pointer, word, word, pointer]
+    native.ptx_describe_product.argtypes = [word, word, word, pointer]
+    native.ptx_operand_chunks.argtypes = [pointer, word, number, word, word, word, pointer]
     return native

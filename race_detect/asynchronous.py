@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from validator.ptxsim.results import Conflict
+from validator.ptxsim.results import Conflict, Party
 
 NAMES = {
     "copy_in": "asynchronous copy",
@@ -14,14 +14,15 @@ NAMES = {
     "tensor_store": "tcgen05.st",
 }
 _WAITS = {
-    "copy_in": "wait for the right phase of its mbarrier, with all its bytes expected,",
-    "copy_out_reads": "cp.async.bulk.wait_group for its group",
-    "copy_out_writes": "cp.async.bulk.wait_group without .read for its group",
-    "warpgroup": "wgmma.wait_group for its group",
-    "tensor_core": "tcgen05.commit, and wait for the right phase of that mbarrier,",
+    "copy_in": "wait for the copy's mbarrier (in the right phase, with all its bytes expected)",
+    "copy_out_reads": "cp.async.bulk.wait_group for the store",
+    "copy_out_writes": "cp.async.bulk.wait_group without .read for the store",
+    "warpgroup": "wgmma.wait_group for the product",
+    "tensor_core": "wait for the mbarrier of a tcgen05.commit (in the right phase)",
     "tensor_load": "tcgen05.wait::ld",
     "tensor_store": "tcgen05.wait::st",
 }
+_SIGNAL = ("copy_in", "tensor_core")  # any thread can wait for these
 OF_ONE_ACCESS = ("early-use", "outlives-block", "before-block")
 
 
@@ -39,12 +40,18 @@ def missing(conflict: Conflict) -> str:
     first, second = conflict.first, conflict.second
     if conflict.hazard == "no-proxy-fence":
         return "No fence.proxy.async lies between them, so the read may see what was there before."
-    if first.agent in _WAITS:
-        passed_on = (first.block, first.thread) != (second.block, second.thread) and first.agent != "copy_in"
-        return f"No {_WAITS[first.agent]} lies between them" + ", or no barrier after that wait" * passed_on + "."
-    if second.agent in NAMES and is_on_chip(conflict):
-        return f"The {NAMES[second.agent]} is issued with no barrier or mbarrier wait after the first."
-    return ""
+    if first.agent not in _WAITS and second.agent not in _WAITS:
+        return ""
+    # Either may have been meant to come first.
+    orders = dict.fromkeys((_what_follows(first, second), _what_follows(second, first)))
+    return f"Nothing orders them: there is no {', and no '.join(orders)}."
+
+
+def _what_follows(earlier: Party, later: Party) -> str:
+    if earlier.agent not in _WAITS:
+        return f"barrier before the {NAMES[later.agent]} is issued"
+    is_of_others = (earlier.block, earlier.thread) != (later.block, later.thread)
+    return _WAITS[earlier.agent] + " with a barrier after it" * (is_of_others and earlier.agent not in _SIGNAL)
 
 
 def described(conflict: Conflict, one: str, other: str, region: str) -> str:

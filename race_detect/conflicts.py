@@ -11,10 +11,11 @@ from validator.model.names import plain_name
 from validator.model.records import LaunchRecord, StreamRace
 from validator.model.report import Finding, Location, Race, RacingAccess
 from validator.model.trial import Trial
-from validator.ptxsim.results import Conflict, Lines, Party
+from validator.ptxsim.results import WITH_UNDEFINED_LOADS, Conflict, Lines, Party
 from validator.race_detect import asynchronous
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates", "copy": "asynchronously fills"}
+_VERBS |= {"free": "frees"}
 _NOTES = {
     "same-value": "The store changes nothing, so either order gives the same result.",
     "no-acquire": "A fence and an atomic order them, but the second has no fence after its own atomic.",
@@ -115,7 +116,9 @@ def judge_conflict(conflict: Conflict, launch: LaunchRecord, setting: Setting) -
         kind, text = "data-race", asynchronous.described(conflict, one, other, region)
     else:
         element = f"element {(conflict.offset or 0) // conflict.size} of {region}"
-        idle = hazard == "race" and "read" in (first.access, second.access) and not setting.garbage_matters
+        idle = (
+            hazard in WITH_UNDEFINED_LOADS and "read" in (first.access, second.access) and not setting.garbage_matters
+        )
         why = "The loaded value reaches no output or address." if idle else _NOTES.get(hazard, _missing(conflict))
         # One store that several threads run is such a scatter. Two different stores are not.
         scatters = setting.overwrites and first.access == second.access == "write" and first.lines == second.lines

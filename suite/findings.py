@@ -10,7 +10,7 @@ from validator.model.report import Accusation, Finding, Location
 from validator.model.trial import Trial
 from validator.ptxsim.gpus import GPUS
 from validator.ptxsim.overflow import Overflow, overflows
-from validator.ptxsim.results import Fault, Lines
+from validator.ptxsim.results import WITH_UNDEFINED_LOADS, Fault, Lines
 from validator.race_detect.conflicts import Setting, between_streams, judge_conflict
 from validator.suite.launch import CheckedLaunch, Effect
 from validator.suite.ledger import Ledger
@@ -116,7 +116,7 @@ class Findings:
             return False
         any_matters = launch.garbage_matters()
         loads: dict[Lines, set[int]] = {}  # the racing ones, by their line
-        for party in (party for x in conflicts if x.hazard == "race" for party in (x.first, x.second)):
+        for party in (party for x in conflicts if x.hazard in WITH_UNDEFINED_LOADS for party in (x.first, x.second)):
             if party.access == "read":
                 loads.setdefault(party.lines, set()).add(party.site)
         tried = list(loads)[:_MOST_LINES_TRIED] if any_matters and len(loads) > 1 else []

@@ -7,12 +7,18 @@ from typing import Any
 
 import pytest
 
+from validator.guest import imports
 from validator.model.suite import Entry, Outcome, TestResult
 from validator.reports.suite import describe_finding
 from validator.suite.ledger import CannotRun, ledger
 
 _OURS = "kernel_validator"  # an attribute of a report, which xdist carries from its worker
 _LONGEST_REASON = 400
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests() -> None:
+    imports.come_first()
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -1,4 +1,4 @@
-"""Tells the loops that only wait from those that may end by themselves. Threads that are all in the first kind are stuck."""
+"""Finds the loops that only wait. If every thread is in one, the launch is stuck."""
 
 from __future__ import annotations
 

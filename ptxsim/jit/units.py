@@ -22,7 +22,7 @@ def sites_of(instruction: Instruction) -> list[Instruction]:
         reader, writer = "copy_out_reads", "copy_out_writes"
     write = f"{'red' if units.REDUCES in marks else 'st'}.{writer}.v4.b32"
     if operation in ("barrier_init", "deallocate"):  # the thread does these itself
-        write = "st.b64"
+        write = "st.b64" if operation == "barrier_init" else "st.free.b64"
     names = (name.split(".") for name in (f"{BARRIER}.b64", f"ld.{reader}.v4.b32", write))
     return [Instruction(opcode, tuple(modifiers), location=instruction.location) for opcode, *modifiers in names]
 

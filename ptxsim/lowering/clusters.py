@@ -1,4 +1,4 @@
-"""Clusters: their barrier, addresses in other blocks, stores that signal there, and taking over other clusters' work."""
+"""Clusters: their barrier, addresses in other blocks, stores that signal there, and launch control."""
 
 from __future__ import annotations
 

@@ -351,7 +351,7 @@ class Block {
             now += mix(u64(t->resume) << 32 | t->index);
             all_spin &= t->pause == SPINNING;
             polled_memory |= t->flag;
-            if (t->resume < first_spinner->resume) first_spinner = t;
+            if (std::pair(t->resume, t->index) < std::pair(first_spinner->resume, first_spinner->index)) first_spinner = t;
         }
         c->progress += !all_spin || now != spinners;
         idle_rounds = progress_seen == c->progress ? idle_rounds + 1 : 0;

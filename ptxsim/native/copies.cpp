@@ -204,7 +204,7 @@ void wait_for_stores(Units& units, u32 groups_left, bool only_reads) {
 }
 
 // For a symbolic run: a box's pieces, of which `out` has room for all. Returns their number, or -1 if the map is refused.
-extern "C" int64_t ptx_box_pieces(const u8* map_bytes, u64 tile, const u64* coordinates, u32 axes, u32 gathers, Piece* out) {
+extern "C" int ptx_box_pieces(const u8* map_bytes, u64 tile, const u64* coordinates, u32 axes, u32 gathers, Piece* out) {
     TensorMap map;
     std::memcpy(&map, map_bytes, sizeof map);
     if (map.fills_with_nan || map.type >= T_TF32) return -1;

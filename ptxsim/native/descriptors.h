@@ -39,7 +39,7 @@ inline std::vector<Chunk> chunks_of(const Region* arrays, u32 tensor_memory, u64
 
 enum Kind : u32 { OF_F16, OF_TF32, OF_F8F6F4, OF_I8, OF_MXF8F6F4, OF_MXF4 };
 
-// symbolic/tensor_products.py mirrors this.
+// abi.py mirrors this.
 struct Product {
     u32 m, n, k;      // `m` is one block's share of the rows
     u32 formats[3];   // of D, A and B

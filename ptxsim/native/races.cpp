@@ -47,7 +47,7 @@ void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u6
     else if (r.pairs.size() < MAX_PAIRS || (hazard == RACE && r.pairs.size() < 2 * MAX_PAIRS))
         r.pairs[key] = {hazard, 1, address, {first.site, second.site}, {first.cluster, second.cluster}, {issuer_of(r, first), issuer_of(r, second)}};
     for (const Epoch* e : {&first, &second})
-        if (hazard == RACE && r.sites[e->site].access == READ) {
+        if ((hazard == RACE || hazard == NO_PROXY_FENCE) && r.sites[e->site].access == READ) {
             const Epoch& writer = e == &first ? second : first;
             if (r.racy_loads.size() >= MAX_RACY_LOADS) {
                 r.overflowed = true;

@@ -235,7 +235,7 @@ void commit_tensor_work(Units& units, u32 site, u64 barrier, u32 blocks) {
 }
 
 // These two are for a symbolic run. They return -1 for what is refused, and else 0 or the number of chunks.
-extern "C" int64_t ptx_describe_product(u32 kind, u32 descriptor, u32 blocks, Product* out) {
+extern "C" int ptx_describe_product(u32 kind, u32 descriptor, u32 blocks, Product* out) {
     try {
         return *out = Product(kind, descriptor, blocks), 0;
     } catch (const Complaint&) {
@@ -243,7 +243,7 @@ extern "C" int64_t ptx_describe_product(u32 kind, u32 descriptor, u32 blocks, Pr
     }
 }
 
-extern "C" int64_t ptx_operand_chunks(const Region* arrays, u32 tensor_memory, u64 descriptor, u32 rows, u32 each, u32 transposed, Chunk* out) {
+extern "C" int ptx_operand_chunks(const Region* arrays, u32 tensor_memory, u64 descriptor, u32 rows, u32 each, u32 transposed, Chunk* out) {
     try {
         const auto chunks = chunks_of(arrays, tensor_memory, descriptor, rows, DEPTH, each, transposed);
         return std::copy(chunks.begin(), chunks.end(), out) - out;

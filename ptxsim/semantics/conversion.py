@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 from validator.ptxsim.semantics.domain import Domain, Value
 from validator.ptxsim.semantics.floating import ROUNDINGS, clamp, flush
@@ -12,7 +13,24 @@ from validator.ptxsim.semantics.table import Step, pack, row, test, unknown, unp
 from validator.ptxsim.syntax import F32, F64, TYPES, U32, Type
 
 _F16, _BYTE = TYPES["f16"], TYPES["b8"]
-_FP8 = {"e4m3x2": (3, 7, 448.0), "e5m2x2": (2, 15, 57344.0)}  # mantissa bits, bias, and the largest value
+
+
+class _Small(NamedTuple):
+    exponent: int  # bits
+    mantissa: int
+    largest: float
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent - 1) - 1
+
+    @property
+    def sign_at(self) -> int:
+        return self.exponent + self.mantissa
+
+
+_SMALL = {"e4m3x2": _Small(4, 3, 448), "e5m2x2": _Small(5, 2, 57344)}
+_SMALL |= {"e2m3x2": _Small(2, 3, 7.5), "e3m2x2": _Small(3, 2, 28), "e2m1x2": _Small(2, 1, 6)}
 _LARGEST, _LARGEST_TF32 = {"f": 65504.0, "bf": 2.0**128 - 2.0**120}, 2.0**128 - 2.0**117
 
 
@@ -50,37 +68,65 @@ def _finite(d: Domain, value: Value, largest: float) -> Value:
     return value
 
 
-def _to_fp8(d: Domain, value: Value, name: str) -> Value:
-    """To nearest, and saturating."""
-    mantissa, bias, largest = _FP8[name]
-    size, dropped = d.real("abs", _finite(d, value, largest)), 23 - mantissa
+def _to_small(d: Domain, value: Value, format_: _Small) -> Value:
+    """To nearest, and saturating. A NaN gives all ones, which without FP8's NaN is the largest value."""
+    mantissa, bias = format_.mantissa, format_.bias
+    size, dropped = d.real("abs", _finite(d, value, float(format_.largest))), 23 - mantissa
     bits = d.reinterpret(size, U32)
     odd = with_constant(d, "and", with_constant(d, "shr", bits, dropped), 1)
     nudged = with_constant(d, "add", d.integer("add", bits, odd), (1 << dropped - 1) - 1 - (127 - bias << 23))
     steps = d.convert(d.real("rni", d.real("mul", size, d.constant(F32, 2.0 ** (bias - 1 + mantissa)))), U32)
     code = d.select(test(d, "lt", size, 2.0 ** (1 - bias)), steps, with_constant(d, "shr", nudged, dropped))
-    signed = d.integer(
-        "or", code, with_constant(d, "and", with_constant(d, "shr", d.reinterpret(value, U32), 24), 0x80)
-    )
-    return d.resize(d.select(d.compare("nan", value, value), d.constant(U32, 0x7F), signed), _BYTE)
+    sign = with_constant(d, "shl", with_constant(d, "shr", d.reinterpret(value, U32), 31), format_.sign_at)
+    all_ones = d.constant(U32, (1 << format_.sign_at) - 1)
+    return d.resize(d.select(d.compare("nan", value, value), all_ones, d.integer("or", code, sign)), _BYTE)
 
 
-def _from_fp8(d: Domain, byte: Value, name: str) -> Value:
-    bits = with_constant(d, "shl", d.resize(byte, _F16.raw), 8)
+def _from_small(d: Domain, byte: Value, name: str) -> Value:
+    """It is a half with the same fields, times a power of two."""
+    format_, bits = _SMALL[name], d.resize(byte, _F16.raw)
     if name == "e5m2x2":
-        return d.reinterpret(bits, _F16)
-    size = with_constant(d, "and", bits, 0x7F00)
-    small = d.integer("or", with_constant(d, "and", bits, 0x8000), with_constant(d, "shr", size, 1))
-    scaled = d.real("mul", d.reinterpret(small, _F16), d.constant(_F16, 256))
-    return d.select(test(d, "eq", size, 0x7F00), d.constant(_F16, math.nan), scaled)
+        return d.reinterpret(with_constant(d, "shl", bits, 8), _F16)
+    size = with_constant(d, "and", bits, (1 << format_.sign_at) - 1)
+    sign = with_constant(d, "shl", with_constant(d, "shr", bits, format_.sign_at), 15)
+    small = d.integer("or", sign, with_constant(d, "shl", size, 10 - format_.mantissa))
+    scaled = d.real("mul", d.reinterpret(small, _F16), d.constant(_F16, 2 ** (15 - format_.bias)))
+    return d.select(test(d, "eq", size, 0x7F), d.constant(_F16, math.nan), scaled) if name == "e4m3x2" else scaled
 
 
-def _of_fp8(d: Domain, s: Step, name: str) -> Value:
+def _lane_of_pair(d: Domain, s: Step, bits: int) -> Value:
     """A step of a packed type sees one lane, whichever side that type is on."""
+    if bits == 8:
+        return unpack(d, s.source(1, _F16.raw), _BYTE)[s.lane or 0]
+    return with_constant(d, "shr", s.source(1, _BYTE), bits * (s.lane or 0))
+
+
+def _of_small(d: Domain, s: Step, name: str) -> Value:
+    bits = 4 if name == "e2m1x2" else 8
     if s.instruction.modifiers[-1] == name:
-        byte = unpack(d, s.source(1, _F16.raw), _BYTE)[s.lane or 0]
-        return clamp(d, s, _from_fp8(d, byte, name))
-    return pack(d, [_to_fp8(d, clamp(d, s, d.convert(value, F32)), name) for value in s.sources()[::-1]])
+        half = _from_small(d, _lane_of_pair(d, s, bits), name)
+        return clamp(d, s, half if s.type == _F16 else d.convert(d.convert(half, F32), s.type))
+    if bits == 4 and s.lane is not None:
+        raise unknown(s.instruction)
+    codes = [_to_small(d, clamp(d, s, d.convert(value, F32)), _SMALL[name]) for value in s.sources()[::-1]]
+    return pack(d, codes) if bits == 8 else d.integer("or", codes[0], with_constant(d, "shl", codes[1], 4))
+
+
+def _to_scale(d: Domain, s: Step, value: Value) -> Value:
+    """`ue8m0` is a float's exponent alone. Its least value is 2 ** -127, and all ones are NaN."""
+    size = with_constant(d, "and", d.reinterpret(value, U32), 0x7FFFFFFF)
+    code = with_constant(d, "shr", with_constant(d, "add", size, 0x7FFFFF if s.has("rp") else 0), 23)
+    code = d.select(test(d, "le", size, 1 << 22), d.constant(U32, 0), code)
+    code = d.select(test(d, "ge", code, 0xFF), d.constant(U32, 0xFE if s.has("satfinite") else 0xFF), code)
+    return d.resize(d.select(d.compare("nan", value, value), d.constant(U32, 0xFF), code), _BYTE)
+
+
+def _of_scale(d: Domain, s: Step) -> Value:
+    if s.instruction.modifiers[-1] != "ue8m0x2":
+        return pack(d, [_to_scale(d, s, d.convert(value, F32)) for value in s.sources()[::-1]])
+    code = d.resize(_lane_of_pair(d, s, 8), _F16.raw)
+    bits = d.select(test(d, "eq", code, 0), d.constant(code.type, 0x40), with_constant(d, "shl", code, 7))
+    return d.reinterpret(d.select(test(d, "eq", code, 0xFF), d.constant(code.type, 0x7FFF), bits), s.type)
 
 
 def _packed(d: Domain, s: Step) -> Value:
@@ -92,12 +138,14 @@ def _packed(d: Domain, s: Step) -> Value:
     return pack(d, parts + (unpack(d, s.source(3), type)[:2] if type.bits == 8 else []))
 
 
-@row("cvt", "rn rz rm rp rna rni rzi rmi rpi ftz sat satfinite relu tf32 e4m3x2 e5m2x2 pack", floats=None)
+@row("cvt", "rn rz rm rp rna rni rzi rmi rpi ftz sat satfinite relu tf32 pack ue8m0x2 " + " ".join(_SMALL), floats=None)
 def _cvt(d: Domain, s: Step) -> Value:
     if s.has("pack"):
         return _packed(d, s)
-    if name := s.which(*_FP8):
-        return _of_fp8(d, s, name)
+    if name := s.which(*_SMALL):
+        return _of_small(d, s, name)
+    if s.has("ue8m0x2"):
+        return _of_scale(d, s)
     if s.has("tf32"):
         value = _finite(d, s.source(1), _LARGEST_TF32) if s.has("satfinite") else s.source(1)
         return clamp(d, s, to_tf32(d, value, s.which("rna", "rn", "rz")))

@@ -28,11 +28,11 @@ class Accesses:
         elif instruction.opcode == "st":
             addresses = self._addresses(instruction, first, operands)
             for place, item in enumerate(items(second)):
-                self._store(addresses + place * type.bytes, threads, paths, operands.read(item, type.raw))
+                self.store(addresses + place * type.bytes, threads, paths, operands.read(item, type.raw))
         else:
             addresses = self._addresses(instruction, second, operands)
             for place, item in enumerate(items(first)):
-                loaded = self._load(addresses + place * type.bytes, threads, type.bytes)
+                loaded = self.load(addresses + place * type.bytes, threads, type.bytes)
                 operands.write(item, loaded if type.is_float else Value(type, loaded.term))
 
     def convert_address(self, instruction: Instruction, operands: GroupOperands) -> None:
@@ -52,7 +52,7 @@ class Accesses:
         addresses: Offsets = base + operand.offset
         return addresses & 0xFFFFFFFF | WINDOWS[space] << abi.ID_SHIFT if narrow else addresses
 
-    def _load(self, addresses: Offsets, threads: Offsets, size: int) -> Value:
+    def load(self, addresses: Offsets, threads: Offsets, size: int) -> Value:
         bits, ids = np.zeros(len(threads), np.uint64), np.zeros(len(threads), np.int32)
         for region, offsets, lanes in self.cells.locate(addresses, threads, size):
             loaded = region.load(offsets, size)
@@ -61,20 +61,22 @@ class Accesses:
             bits[lanes], ids[lanes] = loaded.term.bits, 0 if loaded.term.ids is None else loaded.term.ids
         return Value(Type("b", 8 * size), Lanes(bits, ids if ids.any() else None))
 
-    def _store(self, addresses: Offsets, threads: Offsets, paths: Ids, value: Value) -> None:
+    def store(self, addresses: Offsets, threads: Offsets, paths: Ids, value: Value) -> None:
         if not paths.any():
             for region, offsets, lanes in self.cells.locate(addresses, threads, value.type.bytes):
                 region.store(offsets, value if lanes is None else Value(value.type, value.term.take(lanes)))
             return
         for lanes in self._turns(addresses := np.broadcast_to(addresses, threads.shape), threads):
-            old = self._load(addresses[lanes], threads[lanes], value.type.bytes)
+            old = self.load(addresses[lanes], threads[lanes], value.type.bytes)
             new = self.terms.select(self.paths.condition(paths[lanes]), Value(value.type, value.term.take(lanes)), old)
-            self._store(addresses[lanes], threads[lanes], paths[:0], new)
+            self.store(addresses[lanes], threads[lanes], paths[:0], new)
 
     def _turns(self, addresses: Offsets, threads: Offsets) -> list[Ids]:
         """Sets of lanes in which no two share a cell."""
         windows = addresses >> abi.ID_SHIFT
-        owners = np.where(windows == abi.SHARED_WINDOW, threads // self.cells.block_size, 0)
+        blocks = threads // self.cells.block_size
+        blocks = self.cells.peers[blocks, 0] if self.cells.layout.is_ranked else blocks
+        owners = np.where(windows == abi.SHARED_WINDOW, blocks, 0)
         owners = np.where(windows == abi.LOCAL_WINDOW, threads, owners)
         order = np.lexsort((addresses, owners)).astype(np.int32)
         starts = np.flatnonzero(np.r_[True, (np.diff(addresses[order]) != 0) | (np.diff(owners[order]) != 0)])
@@ -90,10 +92,10 @@ class Accesses:
         bits, ids = np.zeros(len(addresses), np.uint64), np.zeros(len(addresses), np.int32)
         self.float_atomics |= type.is_float
         for lanes in self._turns(addresses, group.threads):
-            old = self._load(addresses[lanes], group.threads[lanes], type.bytes)
+            old = self.load(addresses[lanes], group.threads[lanes], type.bytes)
             taken = [Value(type.raw, x.take(lanes)) for x in given]
             new = atomic.updated(self.terms, operation, type, old, taken, space_of(instruction))
-            self._store(addresses[lanes], group.threads[lanes], group.paths[lanes], new)
+            self.store(addresses[lanes], group.threads[lanes], group.paths[lanes], new)
             bits[lanes], ids[lanes] = old.term.bits, 0 if old.term.ids is None else old.term.ids
         if instruction.opcode == "atom":
             operands.write(instruction.operands[0], Value(type.raw, Lanes(bits, ids if ids.any() else None)))

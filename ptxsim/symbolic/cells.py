@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from validator.ptxsim import abi
-from validator.ptxsim.jit.layout import DYNAMIC_SHARED, Layout
+from validator.ptxsim.jit.layout import Layout
 from validator.ptxsim.limits import Shape
 from validator.ptxsim.memory import Bytes, Memory
 from validator.ptxsim.semantics import Value
@@ -20,6 +22,7 @@ from validator.ptxsim.symbolic.terms import BYTES, SORTS, Lanes, Terms
 from validator.ptxsim.syntax import Type
 
 Offsets = NDArray[np.int64]
+_Address = TypeVar("_Address", int, Offsets)
 _MOST_BYTES = 64 << 20
 _WIDEST = 16
 
@@ -84,6 +87,30 @@ class Cells:
         self._shared: dict[int, Region] = {}
         self._local: Region | None = None
 
+    @cached_property
+    def _places(self) -> tuple[Offsets, Offsets]:
+        """Each block's cluster, and its rank there."""
+        shape = self.shape
+        outer, inner = np.divmod(np.indices(shape.grid[::-1]).reshape(3, -1), np.array(shape.cluster[::-1])[:, None])
+        clusters = np.ravel_multi_index(tuple(outer), shape.cluster_grid[::-1])
+        return np.asarray(clusters), np.asarray(np.ravel_multi_index(tuple(inner), shape.cluster[::-1]))
+
+    @property
+    def ranks(self) -> Offsets:
+        return self._places[1]
+
+    @cached_property
+    def peers(self) -> Offsets:
+        """For each block, those of its cluster by rank."""
+        clusters, ranks = self._places
+        return np.asarray(np.lexsort((ranks, clusters)).reshape(-1, self.shape.cluster_size)[clusters])
+
+    def in_block(self, address: _Address, rank: int) -> _Address:
+        """The same place in another block of the cluster."""
+        if not self.layout.is_ranked:
+            return address
+        return address & ~(abi.LARGEST_CLUSTER - 1 << abi.SHARED_ID_SHIFT) | rank << abi.SHARED_ID_SHIFT
+
     def locate(self, addresses: Offsets, threads: Offsets, size: int) -> Iterator[tuple[Region, Offsets, Ids | None]]:
         """Each region that these generic addresses name, the offsets in it, and which lanes; None for all."""
         windows = addresses >> abi.ID_SHIFT
@@ -100,8 +127,12 @@ class Cells:
         start, copy = window << abi.ID_SHIFT, None
         if window == abi.SHARED_WINDOW:
             id = low >> abi.SHARED_ID_SHIFT
-            region, copy = self._shared_array(id), threads // self.block_size
-            start += self.layout.shared_starts.get(id, 0)
+            rank, copy = id % abi.LARGEST_CLUSTER if self.layout.is_ranked else 0, threads // self.block_size
+            if rank >= self.shape.cluster_size:
+                raise Undecidable("it names a block that its cluster does not have")
+            region = self._shared_array(id - rank)
+            copy = self.peers[copy, rank] if self.layout.is_ranked else copy
+            start += self.layout.shared_starts.get(id - rank, 0) + (rank << abi.SHARED_ID_SHIFT)
         elif window == abi.LOCAL_WINDOW:
             count = self.shape.blocks * self.block_size
             region = self._local = self._local or Region(self.terms, self.layout.local_size, count, self.memory.fill)
@@ -117,8 +148,7 @@ class Cells:
 
     def _shared_array(self, id: int) -> Region:
         if id not in self._shared:
-            static = self.layout.shared[id].size if id in self.layout.shared else 0
-            size = self.shape.dynamic_shared if id == DYNAMIC_SHARED else static
+            size = self.layout.shared_sizes(self.shape.dynamic_shared).get(id, 0)
             self._shared[id] = Region(self.terms, size, self.shape.blocks, self.memory.fill)
         return self._shared[id]
 

@@ -55,7 +55,7 @@ def _exchange(instruction: Instruction, operands: GroupOperands) -> None:
     _write(operands, instruction.operands[0], _taken(offered, (firsts + lane) * held + place))
 
 
-def _as_float(d: Domain, value: Value, format_: str) -> Value:
+def as_float(d: Domain, value: Value, format_: str) -> Value:
     return to_tf32(d, value, "rz") if format_ == "tf32" else d.convert(value, F32)
 
 
@@ -65,7 +65,7 @@ def _product(instruction: Instruction, operands: GroupOperands) -> None:
         raise Undecidable(f"a matrix product of {product.formats[1]} has no symbolic form")
     types = [TYPES.get(name, F32) for name in product.formats]
     a, b, sums = (
-        _as_float(d, _stacked(operands, operand, type), name)
+        as_float(d, _stacked(operands, operand, type), name)
         for operand, type, name in zip(instruction.operands[1:4], types[1:], product.formats[1:], strict=True)
     )
     left, right = (table.reshape(-1).argsort() for table in product.tables[:2])

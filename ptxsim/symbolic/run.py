@@ -1,6 +1,7 @@
 """Reduces one launch to terms, under one schedule: the threads that are furthest behind always go first.
 
-That makes every barrier a no-op. It stands for all schedules only where the launch has no race.
+That makes every barrier a no-op, unless the kernel has mbarriers or clusters: then `waits` holds threads back.
+It stands for all schedules only where the launch has no race.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from validator.ptxsim.jit import access
 from validator.ptxsim.jit.layout import Layout
 from validator.ptxsim.jit.translate import NO_EFFECT
 from validator.ptxsim.limits import Shape
+from validator.ptxsim.lowering.units import OPCODE as UNIT
 from validator.ptxsim.program import Program
 from validator.ptxsim.symbolic import matrix, named, warps
 from validator.ptxsim.symbolic.accesses import Accesses
@@ -27,6 +29,8 @@ from validator.ptxsim.symbolic.cells import Cells, Region, Unknowns
 from validator.ptxsim.symbolic.tape import TooLarge, Undecidable
 from validator.ptxsim.symbolic.terms import Terms, bits_of
 from validator.ptxsim.symbolic.threads import Group, GroupOperands, Paths
+from validator.ptxsim.symbolic.units import Units
+from validator.ptxsim.symbolic.waits import Placed, Waits, is_barrier
 from validator.ptxsim.syntax import PRED, U32, Instruction, Label, Register, SourceLine, Symbol, negated
 
 MAX_THREADS = 1 << 20
@@ -69,13 +73,23 @@ def only_branches_guarded(body: list[Instruction | Label]) -> list[Instruction |
     return result
 
 
+def _cut_after_barriers(body: list[Instruction | Label]) -> list[Instruction | Label]:
+    result: list[Instruction | Label] = []
+    for place, item in enumerate(body):
+        result += [item, Label(f"opened#{place}")] if isinstance(item, Instruction) and is_barrier(item) else [item]
+    return result
+
+
 class SymbolicKernel:
     def __init__(self, program: Program, library: named.Library, name: str) -> None:
         module = named.with_named_calls(program.module)
         flat = flatten(module, module.functions[name])
         self.program, self.library = program, library
         self.layout = Layout(module, module.functions[name], flat, program.addresses)
-        self.flow = flow = Flow(only_branches_guarded(flat.body))
+        self.function = module.functions[name]
+        self.has_units = any(isinstance(item, Instruction) and item.opcode == UNIT for item in flat.body)
+        body = only_branches_guarded(flat.body)
+        self.flow = flow = Flow(_cut_after_barriers(body) if self.has_units else body)
         self.rank = {block: rank for rank, block in enumerate(flow.blocks)}
         self.live: dict[Block, list[Register]] = {}
         for block in flow.blocks:
@@ -89,7 +103,7 @@ class SymbolicKernel:
         count = shape.blocks * math.prod(shape.block)
         if count > MAX_THREADS:
             raise TooLarge(f"it launches more than {MAX_THREADS:,} threads")
-        cells = Cells(terms := Terms(), self.program.memory, unknowns, self.layout, shape)
+        cells = Cells(terms := Terms(), self.program.memory, unknowns, self.layout, shape.for_kernel(self.function))
         cells.parameters.data[: len(parameters)] = np.frombuffer(parameters, np.uint8)
         run = _Run(self, cells, Paths(terms, count), budget)
         run.from_start(Group(np.arange(count), {}, np.zeros(count, np.int32)))
@@ -102,19 +116,31 @@ class _Run:
         self.kernel, self.cells, self.paths, self.budget = kernel, cells, paths, budget
         self.terms, self.accesses = cells.terms, Accesses(cells, paths)
         self.waiting: dict[Block, list[Group]] = {}
+        self.waits, self.units = None, None
+        if kernel.has_units:
+            self.waits = Waits(paths.copies.size, cells.block_size, kernel.rank, kernel.live)
+            self.units = Units(self.accesses, self.waits)
 
-    def from_start(self, everyone: Group) -> None:
+    def _next(self) -> tuple[Group, Block] | None:
         kernel = self.kernel
-        self.waiting[kernel.flow.blocks[0]] = [everyone]
-        while self.waiting:
+        while self.waiting or (self.waits and self._send_all(self.waits.when_nothing_runs())):
             block = min(self.waiting, key=kernel.rank.__getitem__)
             *others, group = self.waiting.pop(block)
             for other in reversed(others):  # the latest to arrive parted last
                 group = self.paths.merge(other, group, kernel.live[block])
+            group = self.waits.runnable(group, block) if self.waits else group
+            if group.threads.size:
+                return group, block
+        return None
+
+    def from_start(self, everyone: Group) -> None:
+        kernel = self.kernel
+        self.waiting[kernel.flow.blocks[0]] = [everyone]
+        for group, block in iter(self._next, None):
             self.budget.spend(
                 (sum(map(matrices.work, block.instructions)) + 1) * (len(group.threads) // 8 + _STEP_OVERHEAD)
             )
-            operands = GroupOperands(self.terms, kernel.layout, self.cells.shape, group)
+            operands = GroupOperands(self.cells, group)
             for instruction in block.instructions:
                 try:
                     self._execute(instruction, block, operands)
@@ -123,8 +149,15 @@ class _Run:
                 except (Undecidable, Unsupported) as gap:
                     reason = str(gap) if isinstance(gap, Undecidable) else f"{gap} has no symbolic form"
                     raise Stuck(reason, kernel.program.source_lines(instruction.location)) from None
-            if block.next and not block.targets:
+            if self.waits and block.next and block.instructions and is_barrier(block.instructions[-1]):
+                self._send_all(self.waits.arrive(block.instructions[-1], operands, block.next))
+            elif block.next and not block.targets:
                 self._send(group, block.next)
+
+    def _send_all(self, going: list[Placed]) -> bool:
+        for group, block in going:
+            self._send(group, block)
+        return bool(going)
 
     def _send(self, group: Group, block: Block) -> None:
         if group.threads.size:
@@ -136,6 +169,10 @@ class _Run:
             self.accesses.run(instruction, operands)
         elif opcode in ("bra", "brx"):
             self._branch(instruction, block, operands)
+        elif opcode == UNIT and self.units:
+            self.units.run(instruction, operands)
+        elif opcode == "exit" and self.waits:
+            self.waits.exited[operands.group.threads] = True
         elif opcode == "cvta":
             self.accesses.convert_address(instruction, operands)
         elif opcode in warps.OPCODES:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from validator.ptxsim.jit.layout import Layout
-from validator.ptxsim.limits import Shape
 from validator.ptxsim.semantics import Value
 from validator.ptxsim.semantics.bits import invert
 from validator.ptxsim.semantics.operands import Operands, storage
+from validator.ptxsim.symbolic.cells import Cells
 from validator.ptxsim.symbolic.tape import Ids, Undecidable
 from validator.ptxsim.symbolic.terms import NO_BITS, Lanes, Terms, known
 from validator.ptxsim.syntax import PRED, U32, Register
@@ -126,9 +125,9 @@ class Paths:
 
 
 class GroupOperands(Operands):
-    def __init__(self, terms: Terms, layout: Layout, shape: Shape, group: Group) -> None:
-        super().__init__(terms, layout.addresses, layout.target)
-        self.shape, self.group, self.block_size = shape, group, math.prod(shape.block)
+    def __init__(self, cells: Cells, group: Group) -> None:
+        super().__init__(cells.terms, cells.layout.addresses, cells.layout.target, cells.layout.ranked_names)
+        self.cells, self.shape, self.group, self.block_size = cells, cells.shape, group, cells.block_size
 
     def load(self, register: Register) -> Value:
         return Value(storage(register), self.group.registers.get(register, _UNSET))
@@ -137,6 +136,8 @@ class GroupOperands(Operands):
         self.group.registers[register] = value.term
 
     def coordinate(self, name: str, axis: int) -> Value:
+        if name == "cluster_nctaid":
+            return self.domain.constant(U32, self.shape.cluster[axis])
         sides = self.shape.block if name.endswith("tid") else self.shape.grid
         if name.startswith("n") or sides[axis] == 1:
             return self.domain.constant(U32, sides[axis] if name.startswith("n") else 0)
@@ -146,4 +147,7 @@ class GroupOperands(Operands):
     def state(self, name: str) -> Value | None:
         if name in ("block", "thread"):
             return known(Value(U32, np.divmod(self.group.threads, self.block_size)[name == "thread"].astype(np.uint64)))
-        return self.domain.constant(U32, self.shape.dynamic_shared) if name == "dynamic_smem_size" else None
+        if name == "cluster_ctarank":
+            return known(Value(U32, self.cells.ranks[self.group.threads // self.block_size].astype(np.uint64)))
+        of_the_launch = {"dynamic_smem_size": self.shape.dynamic_shared, "cluster_nctarank": self.shape.cluster_size}
+        return self.domain.constant(U32, of_the_launch[name]) if name in of_the_launch else None

@@ -96,8 +96,8 @@ def test_an_mbarrier_orders_the_copies_that_it_counts(race_audit, copy, arch):
 
 
 def test_an_instruction_that_is_missing_is_named(audit):
-    kernel = STAGED.format(copy='asm volatile("tcgen05.fence::before_thread_sync;");', wait="")
-    assert "tcgen05" in gaps(audit(kernel, ROWS))
+    kernel = STAGED.format(copy='asm volatile("tcgen05.shift.cta_group::1.down [%0];" :: "r"(0));', wait="")
+    assert "tcgen05.shift" in gaps(audit(kernel, ROWS))
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from validator.reports.rows import Recorded
 from validator.sandbox.source import read_source
 
 _SOLUTION = re.compile(r"(\d{8}_\d{6}_(.+)_(\d\d_\w+))_solution\.py\.txt")
-_GPUS = ("h100", "b200")  # each has a folder of its own; the rest ran on the default
+_GPUS = {"h100": "sm_90", "b200": "sm_100"}  # each has a folder of its own; the rest ran on the default
 
 
 def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
@@ -22,8 +22,8 @@ def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
         recorded = Recorded(id=context.name(folder / found[0]), run=folder.name, model=model, task=task)
         gpu, own = (folder.name, f"{folder.name}/") if folder.name in _GPUS else ("rtxpro6000", "")
         entry = Entry(recorded, reference=context.above(folder, f"benchmarks/hard/problems-{gpu}/{task}/reference.py"))
-        entry.arch = "sm_90"
-        context.note("KernelBench-Hard solutions are built for sm_90, against the checkout's problems for their GPU.")
+        entry.arch = _GPUS.get(gpu, gpu)
+        context.note("KernelBench-Hard solutions are audited on their own GPU, against the checkout's problems for it.")
         if entry.reference is None:
             advice = (
                 "it is of another benchmark"
