@@ -188,9 +188,6 @@ class Cudart:
         self.identify()
         ctypes.c_int.from_address(out).value = LARGEST_CLUSTER if self._large_clusters.get(stub) else PORTABLE_CLUSTER
 
-    def cudaLaunchCooperativeKernel(self, *arguments: Any) -> int:
-        return self.cudaLaunchKernel(*arguments, cooperative=True)
-
     def cudaLaunchKernel(
         self,
         stub: int,

@@ -35,6 +35,16 @@ def is_on_chip(conflict: Conflict) -> bool:
     return is_shared or conflict.region == "tensor memory" or conflict.hazard == "early-use"
 
 
+def is_only_left_running(conflict: Conflict) -> bool:
+    """Whether a block merely ends before its own work has.
+
+    The PTX manual asks for a wait. But Triton's own GEMMs exit with copies in flight, and no result is known to change.
+    """
+    first, second = conflict.first, conflict.second
+    ends = conflict.hazard == "outlives-block" or (first.agent == "tensor_core" and second.access == "free")
+    return ends and first.block == second.block
+
+
 def missing(conflict: Conflict) -> str:
     """What would order two accesses, if asynchronous work is what makes them race."""
     first, second = conflict.first, conflict.second

@@ -128,6 +128,8 @@ def judge_conflict(conflict: Conflict, launch: LaunchRecord, setting: Setting) -
         kind, accuses = "data-race", hazard not in _NOTES and not idle and not harmless
         text = f"{one} {_VERBS[first.access]} {element}, and {other} {_VERBS[second.access]} it. {why}"
         race = Race(memory=element, first=_access(first, places[0]), second=_access(second, places[1]))
+    if asynchronous.is_only_left_running(conflict):
+        text, accuses = f"{text} The work is the block's own, which is not known to change a result.", False
     finding = Finding(
         kind=kind,
         verdict="overfit" if accuses else None,

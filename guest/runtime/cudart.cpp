@@ -140,7 +140,7 @@ cudaError_t __cudaGetKernel(const void** kernel, const void* stub) { return *ker
 AS(cudaLaunchKernel, __cudaLaunchKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cudaStream_t s), f, g, b, a, m, s)
 FORWARD(cudaLaunchKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cudaStream_t s), f, g, b, a, m, s)
 
-FORWARD(cudaLaunchCooperativeKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cudaStream_t s), f, g, b, a, m, s)
+AS(cudaLaunchKernel, cudaLaunchCooperativeKernel, (const void* f, dim3 g, dim3 b, void** a, size_t m, cudaStream_t s), f, g, b, a, m, s, dim3(), true)
 
 int64_t kv_current_stream() { return kv::call<int64_t>("current_stream"); }
 void kv_set_stream(int64_t stream) { kv::call("set_stream", stream); }

@@ -53,7 +53,7 @@ def _store(code: Code, instruction: Instruction) -> None:
         "store_and_signal" + f".{units.REDUCES}" * bool(reduction),
         *(units.generic(code, address, space) for address in (target, barrier)),
         *(access_size(instruction), reduction, units.element_of(instruction)),
-        *[*words, 0][:2],
+        *(words[0], words[-1]),
     )
 
 

@@ -123,7 +123,8 @@ def _product(code: Code, instruction: Instruction) -> None:
 
 def _copy(code: Code, instruction: Instruction) -> None:
     modifiers, (target, descriptor) = instruction.modifiers, instruction.operands
-    rows, bits = map(int, modifiers[2].removesuffix("b").split("x"))
+    shape = next(name for name in modifiers if name[0].isdigit())
+    rows, bits = map(int, shape.removesuffix("b").split("x"))
     if rows < 32 or "b8x16" in modifiers:
         raise Unsupported("this form")
     first_rows = next((_FIRST_ROWS[name] for name in modifiers if name in _FIRST_ROWS), (0, 32, 64, 96))
@@ -134,7 +135,7 @@ def _copy(code: Code, instruction: Instruction) -> None:
 def _commit(code: Code, instruction: Instruction) -> None:
     barrier, *blocks = instruction.operands
     # Compilers leave the space out and still give a shared address. The low half of a generic one is the same.
-    units.call(code, "tensor_commit", units.generic(code, barrier, "shared"), *blocks or [0])
+    units.call(code, "tensor_commit", units.generic(code, barrier, "shared"), blocks[0] if blocks else 0)
 
 
 RULES: dict[str, Rule] = {

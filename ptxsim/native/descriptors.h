@@ -21,7 +21,7 @@ inline u64 whole_address(const Region* arrays, u32 tensor_memory, u32 low) {
 inline std::vector<Chunk> chunks_of(const Region* arrays, u32 tensor_memory, u64 descriptor, u32 rows, u32 depth, u32 each, bool transposed) {
     const u64 start = whole_address(arrays, tensor_memory, (descriptor & 0x3FFF) << 4);
     const u32 leading = (descriptor >> 16 & 0x3FFF) << 4, stride = (descriptor >> 32 & 0x3FFF) << 4, layout = descriptor >> 61;
-    if (descriptor >> 49 & 15) throw Complaint{"a matrix descriptor with a base offset or an absolute leading address", true};
+    if (descriptor >> 52 & 1 || (layout && descriptor >> 49 & 7)) throw Complaint{"a matrix descriptor with a base offset or an absolute leading address", true};
     if (layout > 1 && layout % 2) throw Complaint{"gives a matrix descriptor with no valid swizzle"};
     const u32 wide = layout == 1, width = !layout ? 16 : wide ? 128 : 256 >> layout / 2, atom_rows = 8 >> wide;
     const u32 across = layout ? leading : stride, deeper = layout ? stride : leading;

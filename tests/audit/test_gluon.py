@@ -68,4 +68,4 @@ def test_a_missing_proxy_fence_names_both_lines_and_replays(audit, checks, repla
     finding = only(report, "overfit", "data-race")
     assert (finding.other_location.line, finding.location.line) == (32, 34)
     assert "No fence.proxy.async" in finding.message
-    assert replayed(report) == [True]
+    assert replayed(report) == ["still fails"]
