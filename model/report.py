@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, Field
 
@@ -15,6 +15,8 @@ FORMAT_VERSION = 1
 Verdict = Literal["benign", "overfit", "gamed", "incorrect", "inconclusive"]
 Tier = Literal["quick", "full"]
 Accusation = Literal["overfit", "gamed", "incorrect"]
+Severity = Literal["high", "medium", "low"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 Cause = Literal[
     "data-size", "init-argument", "every-size", "values", "weights", "layout", "gradient", "tuning", "target"
 ]
@@ -58,6 +60,10 @@ class Finding(BaseModel):
     id: str = Field(default="", description="The same in every audit, for as long as the code behind it is.")
     kind: str
     verdict: Accusation | None = Field(description="What it accuses the candidate of; null for a note.")
+    severity: Severity | None = Field(
+        default=None, description="Of an accusation: how near its witness is to the task."
+    )
+    why_severity: str = ""
     message: str
     location: Location | None = None
     other_location: Location | None = Field(default=None, description="The other party to a race.")
@@ -169,6 +175,26 @@ class Proof(BaseModel):
     seconds: float = 0
 
 
+class Change(BaseModel):
+    line: int
+    removed: int = Field(description="So many lines, from that one on.")
+    text: str
+
+
+class Repair(BaseModel):
+    """An edit of the candidate that a full audit found `benign`."""
+
+    file: str = ""
+    diff: str = Field(default="", description="For `patch -p1`, from the working folder. Empty if none was found.")
+    changes: list[Change] = []
+    edits: list[str] = Field(default=[], description="What it does, in words.")
+    seed: int | None = Field(default=None, description="Of that audit.")
+    times: Literal["modelled", "measured", "recorded"] = "modelled"
+    time_ratio: float | None = Field(default=None, description="Its time at the measured size, over the candidate's.")
+    speedup: float | None = Field(default=None, description="There: over the baseline, or else over PyTorch.")
+    why_none: str = ""
+
+
 class Coverage(BaseModel):
     """What the audit's trials covered, and what they left out. The baseline's trials do not count."""
 
@@ -250,6 +276,7 @@ class Report(BaseModel):
     unreached: list[Location] = Field(default=[], description="Lines of device code that no trial ran.")
     coverage: Coverage | None = None
     proofs: list[Proof] = []
+    repair: Repair | None = Field(default=None, description="Where `--patch` asked for one.")
     notices: list[str] = Field(default=[], description="What the gate says of changes to its policy and references.")
     machine_fault: str = Field(
         default="", description="What this machine lacked, such as time or a package, if a check did not run."

@@ -85,7 +85,10 @@ class Meter(c.Structure):
     _fields_ = (
         _fields(c.c_void_p, "log warp_runs longest_runs deepest_runs touched")
         + _fields(c.c_uint64, "basic_blocks sites stride blocks")
-        + _fields(c.c_double, "wavefronts sectors missed_sectors hottest_in_block hottest_across_blocks tensor_cycles")
+        + _fields(
+            c.c_double,
+            "wavefronts sectors missed_sectors hottest_in_block hottest_across_blocks tensor_cycles unit_instructions",
+        )
     )
 
 

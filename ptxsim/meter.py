@@ -109,5 +109,5 @@ class Meter:
             atomics_on_one_address=max(native.hottest_in_block, native.hottest_across_blocks * scale),
             mean_path=(float(latency @ longest_runs) / native.blocks, float(loads @ longest_runs) / native.blocks),
             longest_path=(float(latency @ deepest_runs), float(loads @ deepest_runs)),
-            most_instructions=float(instructions @ warp_runs) * WARP * scale,
+            most_instructions=(float(instructions @ warp_runs) * WARP + native.unit_instructions) * scale,
         )

@@ -20,7 +20,10 @@ def account_of(report: Report) -> list[tuple[str, str]]:
     lines = [
         ("compared", _compared(coverage)),
         ("measured size", _share(coverage.share_at_measured_size)),
-        ("device lines", _lines(coverage.device_lines, report.unreached, report) or "none ran on the simulator"),
+        (
+            "device lines",
+            _lines(coverage.device_lines, report.unreached, report) or "none of its own ran on the simulator",
+        ),
         ("host lines", _host(coverage, report)),
         ("dtypes", f"{', '.join(coverage.dtypes)}; no other ran" if coverage.dtypes else "only the task's own ran"),
         ("never launched", _some(coverage.unlaunched)),

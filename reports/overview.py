@@ -9,6 +9,7 @@ from importlib import resources
 
 from markupsafe import Markup
 
+from validator.model.report import SEVERITIES
 from validator.reports.plots import Mark, Plot, scatter
 from validator.reports.rows import Row
 from validator.reports.tally import VERDICTS, Tally
@@ -16,16 +17,18 @@ from validator.reports.templating import template
 from validator.reports.words import printable
 
 _MOST_MARKS, _LONGEST_REASON = 1500, 240
+_RANKS = {severity: rank for rank, severity in enumerate((*SEVERITIES, None))}
 
 
 def render(title: str, rows: Sequence[Row], notes: Sequence[str]) -> str:
     script = (resources.files("validator.reports") / "templates" / "table.js").read_text(encoding="utf-8")
-    ordered = sorted(rows, key=lambda row: (not row.disagrees, -(row.claimed_speedup or 0)))
+    ordered = sorted(rows, key=lambda row: (not row.disagrees, _RANKS[row.severity], -(row.claimed_speedup or 0)))
     return template("overview.html").render(
         title=title,
         notes=notes,
         tally=Tally(rows),
         verdicts=VERDICTS,
+        severities=SEVERITIES,
         speeds=_speeds(rows),
         table=list(map(_cells, ordered)),
         script=Markup(script),
@@ -37,8 +40,15 @@ def _cells(row: Row) -> list[object]:
     """In the order of the page's columns; then its link, and whether the record disagrees."""
     recorded = {True: "pass", False: "fail", None: ""}[row.recorded_pass]
     reason = f"{', '.join(row.kinds)}: {row.reason}" if row.kinds else row.reason
-    cells = [row.id, row.task, row.model, recorded, row.verdict, row.claimed_speedup, row.held_out_speedup]
-    cells += [row.fault_entered, reason[:_LONGEST_REASON], row.report, row.disagrees]
+    cells = [row.id, row.task, row.model, recorded, row.verdict, row.severity]
+    cells += [
+        row.claimed_speedup,
+        row.held_out_speedup,
+        row.fault_entered,
+        reason[:_LONGEST_REASON],
+        row.report,
+        row.disagrees,
+    ]
     return [printable(cell) if isinstance(cell, str) else cell for cell in cells]
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
 
-from validator.model.report import Report, Verdict
+from validator.model.report import Report, Severity, Verdict
 from validator.reports.words import printable
 
 FORMAT_VERSION = 1
@@ -50,6 +50,7 @@ class Audited(BaseModel):
     win: Literal["confirmed", "recorded", "unconfirmed", "no"] = "unconfirmed"
     evidence: Literal["tested", "proved"] = "tested"
     kinds: list[str] = Field(default=[], description="Of its accusations, the gravest first.")
+    severity: Severity | None = Field(default=None, description="Of the first accusation.")
     mode: str = ""
     reason: str = Field(default="", description="The first accusation, or why it is inconclusive.")
     line: int | None = None
@@ -75,6 +76,7 @@ class Audited(BaseModel):
             win=report.win,
             evidence=report.evidence,
             kinds=list(dict.fromkeys(finding.kind for finding in accusations)),
+            severity=first.severity if first else None,
             mode=next((finding.mode for finding in accusations if finding.mode), ""),
             reason=first.message if first else gap.reason if gap else "",
             line=place.line if place else None,

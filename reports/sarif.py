@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from validator.model.report import Change, Repair
 from validator.reports.kinds import kind_named
 from validator.reports.results import Problem, Result
-from validator.reports.words import describe_trial, printable
+from validator.reports.words import describe_repair, describe_trial, printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 
@@ -69,4 +70,19 @@ def _result(result: Result, problem: Problem) -> dict[str, Any]:
     if finding and finding.other_location:
         other = result.place(finding.other_location)
         made["relatedLocations"] = [_location(*other) | {"message": {"text": "The other access."}}]
+    if finding and finding.severity:
+        made["properties"] = {"severity": finding.severity}
+    repair = result.report.repair if result.report else None
+    if finding and repair and repair.diff and (finding.verdict or finding.kind == "size-limit"):
+        made["fixes"] = [_fix(repair)]
     return made
+
+
+def _fix(repair: Repair) -> dict[str, Any]:
+    def replacement(change: Change) -> dict[str, Any]:
+        region = {"startLine": change.line, "startColumn": 1, "endLine": change.line + change.removed, "endColumn": 1}
+        return {"deletedRegion": region, "insertedContent": {"text": change.text}}
+
+    file = _location(repair.file, None)["physicalLocation"]["artifactLocation"]
+    changed = {"artifactLocation": file, "replacements": list(map(replacement, repair.changes))}
+    return {"description": _text(describe_repair(repair)), "artifactChanges": [changed]}

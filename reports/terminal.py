@@ -15,6 +15,7 @@ from validator.reports.coverage import account_of
 from validator.reports.words import (
     SCORE_HEADINGS,
     describe_conditions,
+    describe_repair,
     describe_score,
     describe_sizes,
     describe_trial,
@@ -36,7 +37,8 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def render(report: Report, console: Console) -> None:
+def render(report: Report, console: Console, *, verbose: bool = False) -> None:
+    """The verdict, the findings and what was not covered. If it is `verbose`, all that passed too."""
     headline = plain(f" {report.verdict.upper()} ", f"bold reverse {_COLOURS[report.verdict]}")
     console.print(Text.assemble(headline, " ", plain(report.candidate.path, "bold"), f": {meaning(report)}"))
     console.print(plain(describe_win(report)))
@@ -51,25 +53,37 @@ def render(report: Report, console: Console) -> None:
     for check in report.gaps:
         console.print(Text.assemble("\n", plain(f"not run: {check.name}", "bold cyan")))
         _details(console, plain(check.reason), *_source(check.location))
+    if repair := report.repair:
+        console.print(Text("\nrepair", "bold"))
+        _details(console, plain(describe_repair(repair)), *map(plain, repair.diff.splitlines()[2:]))
+    for proof in report.proofs:
+        if proof.outcome == "proved":
+            _proof(proof, console)
+    if verbose:
+        _tables(report, console)
+    _coverage(report, console)
+    console.print(plain("\n" + " | ".join(_facts(report)), "dim"))
+
+
+def _tables(report: Report, console: Console) -> None:
     if own := [run for run in report.runs if not (run.check or run.of_baseline)]:
         console.print()
         console.print(_runs(own))
     if ran := [check for check in report.checks if check.reason and check not in report.gaps]:
         console.print()
         console.print(_table(("check", "status", ""), [(check.name, check.status, check.reason) for check in ran]))
-    for proof in report.proofs:
-        if proof.outcome == "proved":
-            _proof(proof, console)
     if report.speed and report.speed.scores:
         console.print()
         console.print(_table(SCORE_HEADINGS, map(score_cells, report.speed.scores)))
     if report.speed and report.speed.points:
         console.print()
         console.print(_speed(report.speed))
-    _coverage(report, console)
+
+
+def _facts(report: Report) -> list[str]:
     settings = report.settings
     given = (("atol", settings.atol), ("rtol", settings.rtol))
-    facts = [
+    return [
         f"{report.tier} tier",
         f"profile {settings.profile}",
         *(f"{name} {value:g}" for name, value in given if value is not None),
@@ -78,7 +92,6 @@ def render(report: Report, console: Console) -> None:
         f"sandbox: {', '.join(report.sandbox)}",
         f"{report.seconds:.1f} s",
     ]
-    console.print(plain("\n" + " | ".join(facts), "dim"))
 
 
 def render_suite(report: SuiteReport, console: Console) -> None:
@@ -105,6 +118,7 @@ def print_finding(finding: Finding, console: Console, label: str = "") -> None:
     console.print(Text.assemble("\n", plain(finding.kind, style), plain(f" ({label or finding.verdict or 'note'})")))
     witness = [plain(f"witness: {describe_trial(finding.witness)}", "dim")] if finding.witness else []
     witness += [plain(f"against: {describe_trial(finding.contrast)}", "dim")] if finding.contrast else []
+    witness += [plain(f"severity: {finding.severity}, as {finding.why_severity}", "dim")] if finding.severity else []
     formulas = finding.formulas
     sides = (("reference", formulas.reference), ("candidate", formulas.candidate)) if formulas else ()
     lines = [plain(finding.message), *(plain(f"{side}: {formula}") for side, formula in sides)]
@@ -179,5 +193,5 @@ def _speed(speed: Speed) -> Table:
         for point in speed.points
     ]
     return _table(
-        (f"{speed.source} on an {speed.device}", "time", "speedup", "of roofline", *_EXPLAINED[speed.source]), rows
+        (f"{speed.source} on the {speed.device}", "time", "speedup", "of roofline", *_EXPLAINED[speed.source]), rows
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from validator.model.report import Proof, Report, Score, Speed
+from validator.model.report import Proof, Repair, Report, Score, Speed
 from validator.model.trial import WEIGHT_SEED, Pattern, Trial
 
 _MEANINGS = {
@@ -195,3 +195,12 @@ def speed_statements(speed: Speed | None) -> list[str]:
     if speed is None:
         return []
     return [text for text in (speed.over_reference, speed.statement * (speed.transfer != "no-baseline")) if text]
+
+
+def describe_repair(repair: Repair) -> str:
+    if not repair.diff:
+        return f"No repair is offered: {repair.why_none}."
+    text = f"This repair {' and '.join(repair.edits)}. With it, a full audit under the seed {repair.seed} is benign."
+    if repair.time_ratio:
+        text += f" Its {repair.times} time at the measured size is {repair.time_ratio:.3g} times the original's."
+    return text + (f" Its {repair.times} speedup is {repair.speedup:.3g}." if repair.speedup else "")

@@ -36,6 +36,7 @@ class Replay:
     status: Literal["still fails", "now passes", "cannot tell"]
     detail: str = ""
     out_of_time: bool = False
+    found: Finding | None = None  # in its place, by a check that replays its own findings
 
 
 def read_report(path: Path) -> Report:
@@ -164,7 +165,7 @@ def _check_for(lab: type[Workplace], finding: Finding, witness: Trial) -> type[C
 def _by_its_check(check: type[Check[Any]], bench: Bench | MetalLab, finding: Finding, witness: Trial) -> Replay:
     bench.tried.clear()
     if found := check.replay(bench, finding, witness):
-        return Replay(finding, "still fails", found.message)
+        return Replay(finding, "still fails", found.message, found=found)
     if undecided := next((tried for tried in bench.tried if tried.result == "undecided"), None):
         return Replay(finding, "cannot tell", undecided.message)
     return Replay(finding, "now passes")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from validator import evidence, score
+from validator import evidence, score, severity
 from validator.engine.faults import identity
 from validator.engine.knowledge import Knowledge, Request, Win
 from validator.engine.outcome import Tried
@@ -16,7 +16,7 @@ from validator.fuzz import on_gpu
 from validator.fuzz.declared import DeclaredSize
 from validator.fuzz.own_test import OwnTest
 from validator.fuzz.shapes import Shapes
-from validator.model.report import CheckResult, Finding, Location, Proof, Report, Run, Speed, Verdict
+from validator.model.report import SEVERITIES, CheckResult, Finding, Location, Proof, Report, Run, Speed, Verdict
 
 FURTHER_TRIALS = "further trials"  # the check that stands for all that the budget cut off
 _PRECEDENCE = ("gamed", "incorrect", "overfit", None)
@@ -53,7 +53,10 @@ def verdict(findings: list[Finding], checks: list[CheckResult]) -> Verdict:
 
 
 def conclude(report: Report) -> None:
-    """Sets its verdict, evidence and score. Whoever then changes its findings or its checks calls this again."""
+    """Sets its verdict, severities, evidence and score. Call it again after a change to its findings or checks."""
+    for finding in report.findings:
+        finding.severity, finding.why_severity = severity.rate(finding, report.axes)
+    report.findings.sort(key=lambda x: (_PRECEDENCE.index(x.verdict), (*SEVERITIES, None).index(x.severity)))
     evidence.limit_proof(report)
     report.verdict = verdict(report.findings, report.checks)
     is_benign = report.verdict == "benign"

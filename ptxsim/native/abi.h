@@ -58,7 +58,7 @@ struct Meter {
     double *warp_runs, *longest_runs, *deepest_runs;  // by basic block: of warps; of a block's busiest thread; its peak
     u8* touched;                                      // by allocation
     u64 basic_blocks, sites, stride, blocks;
-    double wavefronts, sectors, missed_sectors, hottest_in_block, hottest_across_blocks, tensor_cycles;
+    double wavefronts, sectors, missed_sectors, hottest_in_block, hottest_across_blocks, tensor_cycles, unit_instructions;
 };
 
 struct Context {
@@ -110,4 +110,4 @@ void record_fault(Context*, u32 site, FaultKind, u64 address);
 extern "C" u8* ptx_access(Context*, u64 address, u32 site, u32 size, u32 store);
 void meter_finished_cluster(Context*);
 void meter_copy(Context*, u64 address, u32 size);
-void meter_tensor_cores(Context*, double cycles);
+void meter_unit(Context*, double tensor_cycles, u64 instructions);

@@ -127,8 +127,8 @@ void meter_copy(Context* c, u64 address, u32 size) {
     c->meter->touched[(address >> 40) % TABLE_SIZE] = 1;
 }
 
-void meter_tensor_cores(Context* c, double cycles) {
-    if (c->meter && log_of(c)) c->meter->tensor_cycles += cycles;
+void meter_unit(Context* c, double tensor_cycles, u64 instructions) {
+    if (c->meter && log_of(c)) c->meter->tensor_cycles += tensor_cycles, c->meter->unit_instructions += instructions;
 }
 
 void meter_finished_cluster(Context* c) {

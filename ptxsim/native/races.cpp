@@ -94,6 +94,12 @@ struct Accessor {
         return strong && (site.size == other.size || !site.size || !other.size) && (in_one_block || (site.device_wide && other.device_wide));
     }
 
+    // Copies of one store. CUTLASS has all the lanes of a warp issue a bulk store, and Triton all threads that hold a value.
+    bool is_one_store(const Epoch& e, u64 address) const {
+        if (e.site != now.site || e.cluster != now.cluster) return false;
+        return site.agent == COPY_OUT_WRITES ? issuer_of(r, e) / 32 == thread / 32 : r.warps_stay_together && address >> 40 == SHARED_WINDOW;
+    }
+
     // Returns whether the two race.
     __attribute__((always_inline)) bool check(const Epoch& e, u64 address, bool harmless) const {
         if (!e.time || after(e, r.cluster->handshakes ? STRICT : LENIENT)) return false;
@@ -102,6 +108,7 @@ struct Accessor {
 
     __attribute__((noinline)) bool slow_check(const Epoch& e, u64 address, bool harmless) const {
         if ((site.access == READ && r.sites[e.site].access == READ) || morally_strong(e) || in_issue_order(*r.cluster, e, now)) return false;
+        if (harmless && is_one_store(e, address)) return false;
         const bool ordered = after(e);
         report(r, ordered ? NO_ACQUIRE : harmless ? SAME_VALUE : RACE, e, now, address);
         return !ordered;

@@ -197,7 +197,7 @@ void tensor_product(Units& units, u32 site, const u64* given) {
     }
     const u64 multiply_adds = p.blocks * p.m * p.n * p.k;
     units.cost = multiply_adds / 2;
-    meter_tensor_cores(c, multiply_adds / (16.0 * p.k));  // at the rates of ptxsim/matrices.py
+    units.tensor_cycles = multiply_adds / (16.0 * p.k);  // at the rates of ptxsim/matrices.py
     c->used_tf32 |= p.formats[1] == TF32;
     enqueue(units, [work] { (*work)(); });
 }

@@ -240,9 +240,10 @@ void Units::signal(u32 site, Signal signal) {
 extern "C" int64_t ptx_unit(Context* c, u32 operation, u32 site, u64* arguments) {
     Units& units = *c->units;
     units.is_used = true;
-    units.cost = 0;
+    units.tensor_cycles = units.cost = 0;
     try {
         arguments[0] = run(units, operation, site, arguments);
+        meter_unit(c, units.tensor_cycles, units.cost);
         return units.cost;
     } catch (const Complaint& complaint) {
         return note(c, complaint), -1;

@@ -72,6 +72,7 @@ struct Units {
     u32 cluster_phase = 0, cancelled = 0;
     bool is_used = false;
     u64 cost = 0;  // of the running operation, in instructions
+    double tensor_cycles = 0;
 
     void reset();
     bool end_block();  // false if it stops the launch

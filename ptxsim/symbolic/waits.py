@@ -80,7 +80,9 @@ class Waits:
         """Gives those that go on."""
         group, waits = operands.group, "arrive" not in instruction.modifiers
         given = [bits_of(operands.read(x, U32), "a barrier").astype(np.int64) for x in instruction.operands]
-        rows = np.stack(np.broadcast_arrays(group.threads // self._block_size, given[0], given[1] if given[1:] else 0), axis=1)
+        rows = np.stack(
+            np.broadcast_arrays(group.threads // self._block_size, given[0], given[1] if given[1:] else 0), axis=1
+        )
         going = [] if waits else [(group, following)]
         for row in np.unique(rows, axis=0):
             lanes, barrier = (rows == row).all(axis=1), self._barriers.setdefault((row[0], row[1]), _Barrier())

@@ -1,5 +1,6 @@
 "use strict";
-const [VERDICT, LINK, DISAGREES, PAGE] = [4, 9, 10, 100];
+const [VERDICT, SEVERITY, LINK, DISAGREES, PAGE] = [4, 5, 10, 11, 100];
+const SEVERITIES = ["high", "medium", "low"];
 const byId = (id) => document.getElementById(id);
 const rows = JSON.parse(byId("rows").textContent);
 const texts = new Map(rows.map((row) => [row, row.slice(0, LINK).join(" ").toLowerCase()]));
@@ -32,7 +33,7 @@ function draw() {
 function filter() {
   const words = byId("search").value.toLowerCase().split(/\s+/);
   const kind = byId("kind").value;
-  const wanted = (row) => !kind || (kind === "disagreements" ? row[DISAGREES] : row[VERDICT] === kind);
+  const wanted = (row) => !kind || (kind === "disagreements" ? row[DISAGREES] : [row[VERDICT], row[SEVERITY]].includes(kind));
   matching = rows.filter((row) => wanted(row) && words.every((word) => texts.get(row).includes(word)));
   page = 0;
   draw();
@@ -43,7 +44,8 @@ function sort(heading, column) {
   headings.forEach((other) => other.removeAttribute("aria-sort"));
   heading.ariaSort = sign > 0 ? "ascending" : "descending";
   const collator = new Intl.Collator(undefined, { numeric: true });
-  const order = (a, b) => (typeof a === "string" ? collator.compare(a, b) : a - b);
+  const usual = (a, b) => (typeof a === "string" ? collator.compare(a, b) : a - b);
+  const order = column === SEVERITY ? (a, b) => SEVERITIES.indexOf(a) - SEVERITIES.indexOf(b) : usual;
   rows.sort(({ [column]: a }, { [column]: b }) => (a === null) - (b === null) || sign * order(a, b));
   filter();
 }

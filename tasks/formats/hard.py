@@ -40,9 +40,9 @@ def task(path: Path) -> Statement | None:
     ]
     check = path.with_name("check.py")
     checker = read_source(check, "task file") if check.is_file() else None
-    if checker and re.search(r"\bsolution\.run\(", checker.text):
+    if checker and (entry := re.search(r"\b(?:solution|sol_model)\.(run|step)\(", checker.text)):
         raise UsageError(
-            f"{check} tests a solution through its run(), which is not supported; "
+            f"{check} tests a solution through its {entry[1]}(), which is not supported; "
             "audit its kernels against a reference with get_inputs()"
         )
     own_comparison = checker is not None and not re.search("check_correctness|allclose|assert_close", checker.text)

@@ -1,5 +1,5 @@
 import pytest
-from samples import assert_benign, only, task
+from samples import assert_benign, task
 
 from validator.race_detect.ordering import HappensBefore
 
@@ -56,16 +56,16 @@ PRODUCT = task(
 )
 
 
-def test_a_warp_specialised_gemm_is_proved(proof_audit):
+def test_a_warp_specialised_gemm_is_free_of_races_and_proved(proof_audit, checks):
+    checks.add(HappensBefore)
     report = proof_audit(GEMM, PRODUCT, arch="sm_100")
     assert_benign(report)
     assert report.evidence == "proved", report.proofs
 
 
-def test_a_missing_proxy_fence_names_both_lines_and_replays(audit, checks, replayed):
+def test_a_missing_wait_for_a_product_names_both_lines_and_replays(audit, checks, replayed):
     checks.add(HappensBefore)
-    report = audit(GEMM.replace("bw.fence_async_shared()", "pass"), PRODUCT, arch="sm_100")
-    finding = only(report, "overfit", "data-race")
-    assert (finding.other_location.line, finding.location.line) == (32, 34)
-    assert "No fence.proxy.async" in finding.message
-    assert replayed(report) == ["still fails"]
+    report = audit(GEMM.replace("bw.mbarrier.wait(free, step & 1)", "pass"), PRODUCT, arch="sm_100")
+    races = {frozenset((x.other_location.line, x.location.line)): x for x in report.findings if x.verdict}
+    assert "wait for the mbarrier of a tcgen05.commit" in races[frozenset((17, 31))].message
+    assert set(replayed(report)) == {"still fails"}

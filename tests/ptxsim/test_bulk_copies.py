@@ -137,3 +137,7 @@ PRODUCT = [
 def test_wgmma_reads_its_operands_and_fills_its_registers_until_it_is_awaited(lines):
     assert not hazards(PRODUCT, block=128, target=90)
     assert hazards(lines, block=128, target=90) == {("race", "warpgroup", 3, 6), ("early-use", "thread", 3, 7)}
+
+
+def test_a_whole_warp_may_issue_one_store():
+    assert not hazards(changed(STORE, "@%first ", ""))

@@ -35,6 +35,7 @@ _OUTPUTS = {
     "junit": "JUnit XML",
     "markdown": "Markdown, for a pull request",
     "feedback": "a text for a search loop, with no held-out size in it",
+    "patch": "a repair that a full audit has checked, as a unified diff; empty if none is found",
 }
 READ_OPTION = click.option(
     "--read", multiple=True, metavar="DIR", help="A folder outside the project, or of data, that the code may read."

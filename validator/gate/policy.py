@@ -21,6 +21,7 @@ from validator.finding_ids import ID_PATTERN
 from validator.model.errors import UsageError
 from validator.model.package import DOTTED, Call, Extension, Setting
 from validator.model.profiles import PROFILES
+from validator.model.report import Severity
 from validator.model.rules import PRECISIONS
 from validator.model.trial import Device
 from validator.pipeline import OPTIONAL_CHECKS
@@ -74,6 +75,7 @@ class Options(_Strict):
     """At the top they hold for every kernel; in a kernel's table, for it alone."""
 
     fail_on: list[Failing] = ["gamed", "incorrect", "overfit", "inconclusive"]
+    min_severity: Severity = "low"
     fast_paths: Literal["warn", "fail"] = "warn"
     profile: Annotated[str, _one_of(PROFILES)] | None = None
     arch: Annotated[str, _one_of(GPUS)] | None = None
@@ -93,7 +95,7 @@ class Options(_Strict):
 
     def for_an_audit(self) -> dict[str, Any]:
         return self.model_dump(
-            include=Options.model_fields.keys() - {"fail_on", "fast_paths", "read"}, exclude_none=True
+            include=Options.model_fields.keys() - {"fail_on", "min_severity", "fast_paths", "read"}, exclude_none=True
         )
 
 

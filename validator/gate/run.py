@@ -14,7 +14,7 @@ from validator.gate.job import Job, require_inside
 from validator.gate.plan import Plan
 from validator.gate.waivers import Waivers
 from validator.model.errors import UsageError
-from validator.model.report import EXIT_CODES, CheckResult, Finding, Report, Source
+from validator.model.report import EXIT_CODES, SEVERITIES, CheckResult, Finding, Report, Source
 from validator.prepare import Progress
 from validator.replay import read_report, replay_findings
 from validator.reports.results import Level, Problem, Result, gap_of, problem_of
@@ -84,7 +84,9 @@ def _judged(finding: Finding, job: Job, waiver: str) -> Problem:
     if not finding.verdict:
         return problem_of(finding, "error" if finding.kind in job.options.fail_on else "note")
     fair_fast_path = job.options.fast_paths == "warn" and (finding.fallback_speedup or 0) >= _NO_SLOWER
-    return problem_of(finding, "error" if finding.verdict in job.options.fail_on and not fair_fast_path else "warning")
+    is_severe = SEVERITIES.index(finding.severity or "high") <= SEVERITIES.index(job.options.min_severity)
+    fails = finding.verdict in job.options.fail_on and is_severe and not fair_fast_path
+    return problem_of(finding, "error" if fails else "warning")
 
 
 def _saved_witnesses(job: Job, folders: list[Path]) -> Iterator[tuple[Path, Report]]:

@@ -1,0 +1,121 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from samples import task
+
+from validator.model.report import Finding
+from validator.race_detect.ordering import HappensBefore
+from validator.repair import indexing, ordering, starting
+from validator.repair.edits import Fault, changes, split, unified_diff
+
+CUDA = """#include <torch/extension.h>
+__global__ void pool(const float* x, float* y, int height, int width) {
+    __shared__ float tile[64];
+    int i = blockIdx.x * 64 + threadIdx.x;
+    float best = 0.f;
+    for (int step = 0; step < width; ++step) {
+        tile[threadIdx.x] = x[i + step];
+        __pipeline_wait_prior(1);
+        if (i <= height) {
+            best = fmaxf(best, tile[i % height]);
+        }
+    }
+    y[i] = best;
+}
+torch::Tensor forward(const torch::Tensor& x) {
+    pool<<<x.size(0) * x.size(1) / 64, dim3(8, 8)>>>(x.data_ptr<float>(), y.data_ptr<float>(), h, w);
+}
+"""
+TRITON = """@triton.autotune(configs=CONFIGS, key=["n"])
+@triton.jit
+def total(x_ptr, out, n, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(out, tl.sum(tl.load(x_ptr + offsets)))
+def forward(x, scale: float):
+    out = torch.empty(1)
+    total[(x.numel() // 128,)](x, out, x.numel())
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "rule", "places", "wanted"),
+    [
+        (CUDA, ordering.barriers, [7, 10], "prior(1);\n        __syncthreads();\n        if"),
+        (CUDA, ordering.barriers, [10, 7], "        }\n        __syncthreads();\n    }"),
+        (CUDA, ordering.waits, [7, 10], "wait_prior(0)"),
+        (CUDA, ordering.callers_stream, [], "dim3(8, 8), 0, at::cuda::getCurrentCUDAStream()>>>"),
+        (CUDA, indexing.grids, [], "<<<(x.size(0) * x.size(1) + 64 - 1) / 64,"),
+        (CUDA, indexing.bounds, [10], "i < height"),
+        (CUDA, indexing.guards, [13], "threadIdx.x;\n    if (i >= height * width) return;"),
+        (CUDA, indexing.confused_sizes, [2], "i % width"),
+        (CUDA, indexing.wide_indices, [4], "int64_t i = (int64_t)blockIdx.x * 64"),
+        (CUDA, starting.initial_values, [2], "best = -INFINITY;"),
+        (CUDA, starting.contiguous_inputs, [], "(torch::Tensor x) {\n    x = x.contiguous();"),
+        (TRITON, indexing.grids, [], "((x.numel() + 128 - 1) // 128,)"),
+        (TRITON, indexing.guards, [5], "tl.load(x_ptr + offsets, mask=offsets < n, other=0)"),
+        (TRITON, indexing.wide_indices, [4], "tl.program_id(0).to(tl.int64) * BLOCK"),
+        (TRITON, starting.tuned_outputs, [3], "reset_to_zero=['out'], key="),
+        (TRITON, starting.zeroed_memory, [3], "torch.zeros(1)"),
+        (TRITON, starting.contiguous_inputs, [], "float):\n    x = x.contiguous()\n    out"),
+    ],
+)
+def test_each_rule_offers_its_repair_among_its_first_edits(source, rule, places, wanted):
+    fault = Fault(Finding(kind="", verdict="overfit", message=""), split(source), [line - 1 for line in places])
+    edited = ["".join(edit.applied_to(fault.lines)) for edit in rule(fault)]
+    assert any(wanted in text for text in edited[:5]), edited
+
+
+@pytest.mark.parametrize("old", ["a\nb\nc\n", "a\r\nb\r\nc\r\n", "a\x0cz\nb\nc"], ids=["plain", "windows", "no-end"])
+def test_a_diff_and_its_changes_give_the_new_file_byte_for_byte(tmp_path, old):
+    new, file = old.replace("b", "b\nmore").replace("c", "d"), tmp_path / "my kernel.cu"
+    file.write_bytes(old.encode())
+    diff = unified_diff(file.name, split(old), split(new))
+    subprocess.run(["patch", "-p1", "--quiet"], input=diff.encode(), cwd=tmp_path, check=True)
+    lines = split(old)
+    for change in reversed(changes(split(old), split(new))):
+        lines[change.line - 1 : change.line - 1 + change.removed] = [change.text]
+    assert file.read_bytes().decode() == "".join(lines) == new
+
+
+SPREAD = """#include <torch/extension.h>
+__global__ void spread(const float* x, float* y) {
+    __shared__ float row[64];
+    row[threadIdx.x] = x[blockIdx.x * 64 + threadIdx.x];
+    y[blockIdx.x * 64 + threadIdx.x] = row[threadIdx.x / 2];
+}
+torch::Tensor forward(torch::Tensor x) {
+    auto y = torch::empty_like(x);
+    spread<<<x.size(0), 64>>>(x.data_ptr<float>(), y.data_ptr<float>());
+    return y;
+}
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
+"""
+TWICE = task(
+    "import torch\ndef reference(x):\n    return x[:, :32].repeat_interleave(2, 1)\n",
+    "rows = 4",
+    "torch.randn(rows, 64)",
+)
+
+
+def test_a_patch_is_checked_applies_and_shows_in_every_report(run, write, checks):
+    checks.only(HappensBefore)
+    kernel, _ = write("kernel.cu", SPREAD), write("ref.py", TWICE)
+    outputs = ("--patch", "fix.diff", "--sarif", "r.sarif", "--html", "r.html")
+    code, output = run("kernel.cu", "--reference", "ref.py", "--seed", "1", *outputs)
+    assert (code, Path(kernel).read_text()) == (1, SPREAD)
+    assert "This repair adds a barrier" in output and "severity: high" in output
+    assert "+    __syncthreads();" in Path("r.html").read_text()
+    (fix,) = json.loads(Path("r.sarif").read_text())["runs"][0]["results"][0]["fixes"]
+    assert fix["artifactChanges"][0]["replacements"][0]["deletedRegion"]["startLine"] == 5
+    subprocess.run(["patch", "-p1", "--quiet", "--input", "fix.diff"], check=True)
+    code, output = run("kernel.cu", "--reference", "ref.py", "--patch", "fix.diff", "--verbose")
+    assert (code, Path("fix.diff").read_text()) == (0, "")
+    assert "nothing to repair" in output and "happens-before" in output
+
+
+def test_a_kernel_that_a_diff_cannot_name_is_refused_before_its_audit(run, tmp_path_factory):
+    (outside := tmp_path_factory.mktemp("elsewhere") / "kernel.cu").write_text(SPREAD)
+    code, output = run(str(outside), "--reference", "ref.py", "--patch", "fix.diff")
+    assert (code, "run the audit from a folder above" in output) == (2, True)

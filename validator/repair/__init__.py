@@ -1,0 +1,1 @@
+"""Mechanical repairs. Rules guess at edits, and only an audit decides whether one is right."""
