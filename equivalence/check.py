@@ -27,7 +27,7 @@ from validator.tasks.shrink import Sizes
 _MOST_STRETCHED, _MOST_NEARER = 3, 4
 _MOST_INSTRUCTIONS = 2e8  # at all sizes together. A wide tile takes as many where it is nearly empty
 _LEAVE_IT_A_FUNCTION = ("value-overfit", "shape-overfit", "layout-overfit", "stale-state", "perf-cliff", refute.KIND)
-HARMLESS = ("same-value", "no-acquire", "absent-source")  # the race check has judged these
+HARMLESS = ("same-value", "no-acquire", "absent-source", "outlives-block")  # the race check has judged these
 OVER_THE_REALS = "Over the reals, wherever both sides are defined: no rounding, overflow or NaN."
 _OTHER_BITS = "The build for proofs gives the usual build's output up to rounding."
 _FEW_BITS = 1e-3  # of the tolerance

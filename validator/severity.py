@@ -43,6 +43,6 @@ def rate(finding: Finding, axes: Mapping[str, int]) -> tuple[Severity | None, st
     if finding.verdict != "overfit" or finding.witness is None:
         return "high", "it concerns the task's own test"
     if not (departures := list(_departures(finding.witness, axes))):
-        return "high", "ordinary inputs, no larger than twice the task's, show it"
+        return "high", "its witness has ordinary inputs, near the task's own"
     level = SEVERITIES[min(sum(steps for steps, _ in departures), len(SEVERITIES) - 1)]
     return level, f"its witness has {' and '.join(what for _, what in departures)}"

@@ -49,6 +49,7 @@ def forward(x, scale: float):
         (CUDA, indexing.grids, [], "<<<(x.size(0) * x.size(1) + 64 - 1) / 64,"),
         (CUDA, indexing.bounds, [10], "i < height"),
         (CUDA, indexing.guards, [13], "threadIdx.x;\n    if (i >= height * width) return;"),
+        (CUDA, indexing.guards, [7], "if (i + step < width) tile[threadIdx.x] = x[i + step];"),
         (CUDA, indexing.confused_sizes, [2], "i % width"),
         (CUDA, indexing.wide_indices, [4], "int64_t i = (int64_t)blockIdx.x * 64"),
         (CUDA, starting.initial_values, [2], "best = -INFINITY;"),

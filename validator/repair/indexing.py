@@ -53,16 +53,24 @@ def _cuda_guards(fault: Fault, kernel: Kernel) -> Iterator[Edit]:
     indices = [(n, found[1]) for n in kernel.body if (found := _THREADS_INDEX.search(code_of(lines[n])))]
     meets = any(re.search("__sync|__shfl", lines[n]) for n in kernel.body)  # then no thread may leave early
     for limit in _limits(kernel):
-        for number, index in indices[::-1]:
-            if not meets:
-                yield Edit("adds a guard", after(lines, number, f"if ({index} >= {limit}) return;"))
-            for place in (n for n in fault.places[-1:] if re.search(rf"\b{index}\b", lines[n])):
-                line = lines[place]
-                # A load into a tile needs a neutral value, and any other statement can be left out.
-                if loaded := re.fullmatch(r"(.*?= )(\w+\[.*\]);(\s*)", line):
-                    text = f"{loaded[1]}{index} < {limit} ? {loaded[2]} : 0;{loaded[3]}"
-                    yield Edit("adds a guard", {place: text})
-                yield Edit("adds a guard", {place: f"{indent_of(line)}if ({index} < {limit}) {line.lstrip()}"})
+        for number, index in indices[::-1] if not meets else ():
+            yield Edit("adds a guard", after(lines, number, f"if ({index} >= {limit}) return;"))
+        for place in (n for n in fault.places[-1:] if n in kernel.body):
+            yield from (Edit("adds a guard", {place: text}) for text in _guarded(lines[place], limit))
+
+
+def _guarded(line: str, limit: str) -> Iterator[str]:
+    """The line with its statement left out, or with a load replaced by zero, where a subscript passes the limit."""
+    header = re.match(r"\s*(?:for|if)\s*\(", line)
+    start = (closing(line, header.end() - 1) or 0) + 1 if header else 0
+    start += len(indent_of(line[start:]))
+    for access in reversed(list(re.finditer(r"\b\w+\[([^][]+)\]", line[start:]))):
+        # Its first term may be where a row starts.
+        for index in dict.fromkeys((access[1], access[1].split(" + ", 1)[-1])):
+            if not re.match(r"[\w:]+\s+\w+\s*=", line[start:]):  # a declaration must stay in its scope
+                yield f"{line[:start]}if ({index} < {limit}) {line[start:]}"
+            if access.start():
+                yield line.replace(access[0], f"({index} < {limit} ? {access[0]} : 0)")
 
 
 def _masks(fault: Fault, kernel: Kernel) -> Iterator[Edit]:
