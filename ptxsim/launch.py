@@ -8,7 +8,6 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, get_args
 
 import numpy as np
@@ -17,22 +16,19 @@ from validator.ptxsim import abi, runtime
 from validator.ptxsim.abi import Pause
 from validator.ptxsim.dataflow import DataFlow
 from validator.ptxsim.errors import InvalidLaunch
-from validator.ptxsim.gpus import WARP, Gpu, gpu_for
-from validator.ptxsim.jit import units
+from validator.ptxsim.gpus import Gpu, gpu_for
 from validator.ptxsim.limits import MAX_GRID, Dim3, Shape, check_launch, coordinates, resident_blocks
 from validator.ptxsim.memory import POISON, Bytes
 from validator.ptxsim.meter import Meter
+from validator.ptxsim.observed import Observed
 from validator.ptxsim.program import Program
 from validator.ptxsim.promotion import Promotion
-from validator.ptxsim.races import HAZARDS, RaceObserver
-from validator.ptxsim.results import Conflict, Fault, Lines, Party, Result
-from validator.ptxsim.syntax import Instruction, Symbol, access_size
+from validator.ptxsim.races import RaceObserver
+from validator.ptxsim.results import Result
+from validator.ptxsim.syntax import Instruction, Symbol
 
-_MAX_FAULTS = 200  # faulting instructions described for one launch
 _NARROW = frozenset(("f16", "f16x2", "bf16", "bf16x2", "e4m3x2", "e5m2x2", "e4m3", "e5m2"))
 _NARROW |= {"e2m1x2", "e2m3x2", "e3m2x2", "e2m1", "e2m3", "e3m2", "packed_e2m1"}
-_ACCESSES = {"ld": "read", "ldu": "read", "st": "write", "atom": "atomic", "red": "atomic", units.BARRIER: "atomic"}
-_MARKED = {"async": "copy", "free": "free"}  # stores with these modifiers
 _PROBE_BLOCKS = 2
 SAMPLED_BLOCKS = 64  # so many, with the first and the last, stand for a launch
 _STRETCHES = 64
@@ -141,7 +137,7 @@ class _Launch:
         self.translation = self.promotion.translation
         self.races = None
         if options.races:
-            guesses = self.dataflow.first_guesses() if self.translation.atomics else []
+            guesses = DataFlow(program.kernel(name).flat.body).first_guesses() if self.translation.atomics else []
             read = program.kernel(name).read
             self.races = RaceObserver(
                 self.translation,
@@ -201,10 +197,6 @@ class _Launch:
             lockstep=self.translation.lockstep,
         )
         ctypes.memset(self.context.poison, program.memory.fill or POISON, abi.POISON_BYTES)
-
-    @cached_property
-    def dataflow(self) -> DataFlow:
-        return DataFlow(self.program.kernel(self.name).flat.body)
 
     def grid(self) -> None:
         result, total, budget = self.result, self.clusters, self.options.budget
@@ -280,26 +272,13 @@ class _Launch:
 
     def collect(self) -> Result:
         result, lines = self.result, self.program.source_lines
-        for site, kind in sorted(np.argwhere(self.faults[:, :, 0]), key=lambda at: at[1])[:_MAX_FAULTS]:
-            count, address, block, thread = map(int, self.faults[site, kind])
-            instruction = self.translation.sites[site]
-            region, offset, region_size = self._describe(address)
-            fault = Fault(
-                kind=abi.FAULT_KINDS[kind],
-                access=_ACCESSES[instruction.opcode],
-                size=access_size(instruction),
-                region=region,
-                offset=offset,
-                region_size=region_size,
-                block=coordinates(block, self.shape.grid),
-                thread=coordinates(thread, self.shape.block),
-                count=count // 2 if instruction.opcode in ("atom", "red") and count > 1 else count,
-                lines=self._lines(instruction),
-                address_from_data=self.dataflow.address_depends_on_memory(instruction),
-            )
-            result.faults.append(fault)
+        observed = Observed(self.program, self.name, self.shape, self.translation.sites)
+        result.faults = list(observed.faults(self.faults))
         if self.races:
-            self._conflicts(self.races)
+            pairs, result.racy_loads, result.shadow_bytes, result.shadow_overflowed = self.races.results()
+            result.conflicts = list(observed.conflicts(pairs))
+            if self.options.footprints is not None:
+                self.options.footprints.update(self.races.footprints(list(self.program.memory.allocations.values())))
         if result.ending in ("finished", "sampled"):
             result.work = self.meter.work(self.program.memory)
         if self.options.coverage:
@@ -314,65 +293,3 @@ class _Launch:
                 if number // 2 < self.translation.parameter_tests:
                     result.choices[number] = lines(self.translation.tests[number // 2].location)
         return result
-
-    def _conflicts(self, races: RaceObserver) -> None:
-        result, sites = self.result, self.translation.sites
-        pairs, result.racy_loads, result.shadow_bytes, result.shadow_overflowed = races.results()
-        for pair in pairs:
-            first, second = map(self._party, pair.site, pair.cluster, pair.thread)
-            region, offset, _ = self._describe(pair.address)
-            size = sites[second.site].types[-1].bytes if second.access else 0
-            # The compiler may copy one barrier, and threads that meet at two copies have not diverged.
-            if HAZARDS[pair.hazard] != "split-barrier" or first.lines != second.lines or not first.lines:
-                is_scatter = first.access == second.access == "write"
-                is_scatter = is_scatter and self.dataflow.address_depends_on_memory(sites[second.site])
-                conflict = Conflict(HAZARDS[pair.hazard], first, second, region, offset, size, pair.count, is_scatter)
-                result.conflicts.append(conflict)
-        if self.options.footprints is not None:
-            self.options.footprints.update(races.footprints(list(self.program.memory.allocations.values())))
-
-    def _party(self, number: int, cluster: int, thread_in_cluster: int) -> Party:
-        site, threads = self.translation.sites[number], math.prod(self.shape.block)
-        rank, thread = divmod(thread_in_cluster, threads + -threads % WARP)
-        return Party(
-            site=number,
-            access=next((_MARKED[x] for x in site.modifiers if x in _MARKED), _ACCESSES.get(site.opcode, "")),
-            block=self.shape.block_at(cluster, rank),
-            thread=coordinates(thread, self.shape.block),
-            warp=thread // WARP,
-            lines=self._lines(site),
-            agent=abi.AGENTS[units.agent_of(site)],
-        )
-
-    def _lines(self, site: Instruction) -> Lines:
-        """A store that the compiler merged from two branches has no line, so it takes that of the branch before it."""
-        location = site.location
-        if location is None and site.opcode in _ACCESSES:
-            before = itertools.takewhile(lambda item: item is not site, self.program.kernel(self.name).flat.body)
-            located = [item.location for item in before if isinstance(item, Instruction) and item.location]
-            location = located[-1] if located else None
-        return self.program.source_lines(location)
-
-    def _describe(self, address: int) -> tuple[str, int | None, int]:
-        """The region that an address was derived from, the offset into it, and its size."""
-        window, low = divmod(address, 1 << abi.ID_SHIFT)
-        if window == abi.SHARED_WINDOW:
-            return self._describe_shared(low)
-        if window == abi.LOCAL_WINDOW:
-            return "the thread's local arrays", low - abi.LOCAL_START, self.layout.local_size
-        if window == abi.PARAM_WINDOW:
-            return "the kernel's parameters", low, self.layout.parameter_size
-        if found := self.program.memory.locate(address):
-            return found[0].name, found[1], found[0].data.size
-        return "a null pointer" if address < 1 << 32 else "an address outside device memory", None, 0
-
-    def _describe_shared(self, address: int) -> tuple[str, int | None, int]:
-        layout, id = self.layout, address >> abi.SHARED_ID_SHIFT & 255
-        rank = id % abi.LARGEST_CLUSTER if layout.is_ranked else 0
-        names = {number: f"shared array {array.name.partition('@')[0]}" for number, array in layout.shared.items()}
-        names |= {layout.dynamic: "dynamic shared memory", layout.tensor_memory or -1: "tensor memory"}
-        if rank >= self.shape.cluster_size:
-            return f"the shared memory of block {rank}, in a cluster of {self.shape.cluster_size}", None, 0
-        if (id := id - rank) not in names:
-            return "shared memory", None, 0
-        return names[id], address - (rank << abi.SHARED_ID_SHIFT) - self.shared[id].start, self.shared[id].size
