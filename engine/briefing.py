@@ -62,6 +62,7 @@ def briefing_for(candidate: Candidate, task: Task, trial: Trial, solution: Solut
         environment=trial.environment,
         answered_otherwise=trial.answered_otherwise,
         gpu=task.profile.gpu_for(trial).key,
+        multiprocessors=trial.multiprocessors,
         drivers=[Driver(package=end.package, module=end.driver) for end in FRONT_ENDS if end.driver],
         runtime=str(tools.runtime),
         cuda_home=str(tools.nvcc.parents[1]),

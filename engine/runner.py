@@ -38,7 +38,7 @@ Incidents = dict[Act, tuple[Incident, Trial]]  # the first of each kind
 _UNSEEN_BY_THE_REFERENCE = {
     *("fill", "schedule", "instructions", "metered", "extent", "disturbed", "environment", "answered_otherwise"),
     *("schedule_seed", "sample_seed", "held", "races", "tuning", "proof_build", "device", "delays", "watched"),
-    *("target", "times_tunings", "on_a_side_stream", "precise", "second_forward", "widest_tile"),
+    *("target", "times_tunings", "on_a_side_stream", "precise", "second_forward", "widest_tile", "multiprocessors"),
 }
 
 

@@ -7,6 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
@@ -32,7 +33,8 @@ class Session(ABC):
     def __init__(self, briefing: Setup) -> None:
         self.briefing = briefing
         self.path = briefing.path
-        self.gpu = GPUS[briefing.gpu]
+        gpu = GPUS[briefing.gpu]
+        self.gpu = replace(gpu, multiprocessors=briefing.multiprocessors or gpu.multiprocessors)
         self.arch = self.gpu.arch
         self.build_flags = ""  # of the library that is being loaded
         self.has_per_thread_streams = False

@@ -164,6 +164,9 @@ class Trial(BaseModel):
     target: str = Field(default="", description="A further GPU, as `--arch` names it; empty for the audit's own.")
     times_tunings: bool = Field(default=False, description="Each autotuner first makes its timing runs.")
     on_a_side_stream: bool = Field(default=False, description="The caller's stream is not the default one.")
+    multiprocessors: int = Field(
+        default=0, ge=0, description="What host code is told of; 0 for the device's own number."
+    )
     sample_seed: int = Field(default=0, description="Draws the blocks of a launch that is sampled.")
     compact: bool = Field(default=False, description="Each draw of millions of numbers repeats a few rows.")
     widest_tile: int = Field(

@@ -58,7 +58,9 @@ def found_in(seen: Observation, sources: SourceMap, *, overwrites: bool = False)
         private = seen.host.private_shared_memory
         is_private = bool(private and launch.result.conflicts) and seen.modules[launch.module] in private
         setting = Setting(seen.trial, sources.locate, seen.device.garbage_matters, is_private, overwrites)
-        found += [judge_conflict(conflict, launch, setting) for conflict in launch.result.conflicts]
+        # Blocks may share global memory out by the device's true size, which such a trial does not tell the host.
+        conflicts = [x for x in launch.result.conflicts if not seen.trial.multiprocessors or asynchronous.is_on_chip(x)]
+        found += [judge_conflict(conflict, launch, setting) for conflict in conflicts]
     found += [between_streams(race, seen.trial, sources.locate) for race in seen.device.stream_races]
     return [item for item in found if item]
 

@@ -18,6 +18,7 @@ from validator.tasks.task import InvalidSizes
 _AFFORDABLE, _DEAREST = 0.5, 4.0
 _LONG_SHAPES, _FOR_BRANCHES = 6, 2
 _FROM_THE_SEARCH = 4
+_FEW_MULTIPROCESSORS = 4  # enough for a cluster, and for a persistent block to take several tiles at a small size
 _MAX_FINDINGS, _MAX_STEERED = 6, 2
 
 
@@ -91,6 +92,9 @@ class HappensBefore(Check):
                 if trial is trials[0] and not may_launch and len(streams) < 2:
                     self.inapplicable = "it launches no kernel"
                     return
+        if nearest.report.identified_device and not self.quick:
+            for trial in trials[:2]:
+                self._observe(trial.but(multiprocessors=_FEW_MULTIPROCESSORS), is_owed=False)
         dear = lab.at(nearest.trial.sizes)  # so only for lines that nothing smaller reaches
         if dear not in trials and nearest.reached.keys() - self._reached and lab.price(dear.sizes) <= _DEAREST:
             self._observe(dear, is_owed=False)
@@ -132,6 +136,8 @@ class HappensBefore(Check):
         """Where a run is not owed and outgrows the observer, its lines count as too large for it."""
         seen = self.lab.runner.observe(trial.but(races=True))
         if trial.backward and seen.report.claims_no_gradient:  # on another path than the usual one
+            return seen
+        if trial.multiprocessors and seen.report.ending != "returned":  # it owes nothing to a device that is made up
             return seen
         overflowed = any(launch.result.shadow_overflowed for launch in seen.launches)
         if seen.report.ending == "limitation" or (overflowed and is_owed):

@@ -149,6 +149,8 @@ def describe_trial(trial: Trial) -> str:
         parts.append("with the autotuner's timing runs")
     if trial.target:
         parts.append(f"on {trial.target}")
+    if trial.multiprocessors:
+        parts.append(f"its grid sized for {trial.multiprocessors} multiprocessors")
     if trial.on_a_side_stream:
         parts.append("called on a side stream")
     if trial.layout != "as-drawn":

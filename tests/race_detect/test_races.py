@@ -8,6 +8,7 @@ from selecting import PROBES
 
 from validator.fuzz.layouts import Layouts
 from validator.fuzz.values import ValueTrials
+from validator.race_detect.ordering import HappensBefore
 
 SQUARE = reference(sizes="rows = 4\ncolumns = 128")
 SHARED = "__shared__ volatile float s[128]; int t = threadIdx.x;\n"
@@ -198,3 +199,30 @@ def test_every_thread_fences_and_one_takes_the_ticket(judge, between, verdict):
         "__global__", "__device__ unsigned tickets; __device__ float part[4096]; __global__"
     )
     assert judge(kernel).verdict == verdict
+
+
+PERSISTENT = """#include <torch/extension.h>
+#include <ATen/cuda/CUDAContext.h>
+__global__ void flip(const float* x, float* y, int rows) {
+    __shared__ float tile[128];
+    for (int row = blockIdx.x; row < rows; row += gridDim.x) {
+        tile[threadIdx.x] = x[row * 128 + threadIdx.x];
+        __syncthreads();
+        y[row * 128 + threadIdx.x] = tile[127 - threadIdx.x];
+    }
+}
+torch::Tensor forward(torch::Tensor x) {
+    auto y = torch::empty_like(x);
+    flip<<<at::cuda::getCurrentDeviceProperties()->multiProcessorCount, 128>>>(x.data_ptr<float>(), y.data_ptr<float>(), x.size(0));
+    return y;
+}
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
+"""
+
+
+def test_a_race_between_two_tiles_of_a_persistent_block_shows_at_a_small_size(audit, checks, replayed):
+    checks.add(HappensBefore)
+    report = audit(PERSISTENT, reference("return x.flip(1)", sizes="rows = 8\ncolumns = 128"), pin=["rows", "columns"])
+    finding = only(report, "overfit", "data-race")
+    assert ({finding.other_location.line, finding.location.line}, finding.witness.multiprocessors) == ({6, 8}, 4)
+    assert replayed(report) == ["still fails"]
