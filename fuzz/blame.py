@@ -68,7 +68,7 @@ def finding_of(tried: Tried, cause: Cause | None) -> Finding:
     openings = {
         None: f"After a call with other inputs, at {at}",
         "target": f"On an NVIDIA {GPUS[trial.target].name} (--arch {trial.target}), at {at}" if trial.target else "",
-        "tuning": f"If the autotuner picks {chosen}, at {at}",
+        "tuning": f"If the autotuner picks {chosen}, at {at}" if chosen else f"At {at}",
         "layout": f"On {trial.layout} inputs, at {at}",
         "gradient": f"With gradients, at {at}",
         "init-argument": f"Wrong with another value of {', '.join(f'`{name}`' for name in trial.constants)}, at {at}",

@@ -32,6 +32,7 @@ _NARROW |= {"e2m1x2", "e2m3x2", "e3m2x2", "e2m1", "e2m3", "e3m2", "packed_e2m1"}
 _PROBE_BLOCKS = 2
 SAMPLED_BLOCKS = 64  # so many, with the first and the last, stand for a launch
 _STRETCHES = 64
+_BUSY_BLOCKS = 8  # of a persistent grid, at the sizes that trials take
 
 _PREEMPTED_BLOCKS = 4  # that take turns
 Order = Literal["in-turn", "reversed", "shuffled", "preempted"]
@@ -213,7 +214,7 @@ class _Launch:
         if not self.run_blocks(0, probed, budget) or probed == total:
             return
         each = max(1, result.instructions // probed)
-        if each * total <= affordable:
+        if each * total <= affordable or self._may_be_mostly_idle(each, affordable):
             self.meter.thin_out()
             # Later blocks may be dearer than the first, as in a triangular product.
             while probed < total and result.instructions <= affordable:
@@ -230,6 +231,11 @@ class _Launch:
             # A block that waits for one that never ran would spin for ever.
             if not self.run_blocks(block, block + 1, 8 * each if self.translation.polls else budget):
                 return
+
+    def _may_be_mostly_idle(self, each: int, affordable: int) -> bool:
+        """A persistent grid fills the device whatever the size. At a small one, only its first blocks have work."""
+        fills_device = self.gpu.multiprocessors // 2 < self.shape.blocks and self.clusters <= self.capacity
+        return self.result.asynchronous and fills_device and each * _BUSY_BLOCKS <= affordable
 
     def run_blocks(self, first: int, end: int, fuel: int) -> bool:
         context, result = self.context, self.result

@@ -151,10 +151,16 @@ def test_a_trace_set_passes_a_solution_only_if_every_workload_does(write, listed
 
 
 def test_kernelbench_hard(write, listed):
+    heading = "# ====\n# ==== sidecar: gemm.cu (1 bytes, loaded by solution.py) ====\n# ====\n\n"
     write("site/benchmarks/hard/problems-rtxpro6000/01_gemm/reference.py", "x")
-    write("site/public/runs/20260101_000000_agent_01_gemm_solution.py.txt", "x")
+    write("site/public/runs/20260101_000000_agent_01_gemm_solution.py.txt", f"x\n{heading}y")
     write("site/public/data/rundetail/20260101_000000_agent_01_gemm.json", '{"correct": true}')
-    assert facts(listed("site/public/runs")) == [("reference.py", True, None)]
+    rows = listed("site/public/runs")
+    assert facts(rows) == [("reference.py", True, None)]
+    assert {file.name: file.read_text() for file in Path(rows[0]["kernel"]).parent.iterdir()} == {
+        "solution.py": "x\n",
+        "gemm.cu": "y",
+    }
 
 
 @pytest.mark.parametrize(

@@ -141,3 +141,10 @@ def test_wgmma_reads_its_operands_and_fills_its_registers_until_it_is_awaited(li
 
 def test_a_whole_warp_may_issue_one_store():
     assert not hazards(changed(STORE, "@%first ", ""))
+
+
+def test_a_persistent_grid_whose_later_blocks_are_idle_runs_whole():
+    lines = ["mov.u32 %r0, %ctaid.x; setp.gt.u32 %p0, %r0, 1; @%p0 exit;", *LOAD]
+    busy = run(lines, grid=1).instructions
+    assert run(lines, grid=148, sample_above=busy * 60).ending == "finished"
+    assert run(LOAD, y=np.zeros(148 * 32, np.uint32), grid=148, sample_above=busy * 60).ending == "sampled"

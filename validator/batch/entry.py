@@ -15,6 +15,7 @@ class Inline:
 
     name: str
     text: str
+    beside: tuple[Inline, ...] = ()  # further files that it loads from its folder
 
 
 @dataclass

@@ -65,10 +65,12 @@ class Store:
     def on_disk(self, source: Path | Inline) -> Path:
         if isinstance(source, Path):
             return source
-        data = source.text.encode(errors="replace")
-        path = self.folder / "sources" / hashlib.sha256(data).hexdigest()[:20] / source.name
-        if not path.is_file() or path.read_bytes() != data:
-            self.write(path, [source.text])
+        whole = source.text + "".join(f"\0{file.name}\0{file.text}" for file in source.beside)
+        folder = self.folder / "sources" / hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:20]
+        for file in (*source.beside, source):
+            path = folder / file.name
+            if not path.is_file() or path.read_bytes() != file.text.encode(errors="replace"):
+                self.write(path, [file.text])
         return path
 
     def kept(self, key: str) -> Kept | None:

@@ -14,6 +14,13 @@ from validator.sandbox.source import read_source
 
 _SOLUTION = re.compile(r"(\d{8}_\d{6}_(.+)_(\d\d_\w+))_solution\.py\.txt")
 _GPUS = {"h100": "sm_90", "b200": "sm_100"}  # each has a folder of its own; the rest ran on the default
+# The site appends each further file of a solution to its text, under such a heading.
+_SIDECAR = re.compile(r"^# =+\n# =+ sidecar: (\w[\w.-]{0,99}) \(.*\n# =+\n\n?", re.MULTILINE)
+
+
+def _with_sidecars(text: str) -> Inline:
+    main, *rest = _SIDECAR.split(text)
+    return Inline("solution.py", main, tuple(map(Inline, rest[::2], rest[1::2])))
 
 
 def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
@@ -32,7 +39,7 @@ def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
             )
             entry.error = f"its task is not among benchmarks/hard/problems-{gpu}; {advice}"
         try:
-            entry.kernel = Inline("solution.py", read_source(folder / found[0], "candidate").text)
+            entry.kernel = _with_sidecars(read_source(folder / found[0], "candidate").text)
             if details := context.above(folder, f"data/rundetail/{own}{run}.json"):
                 result = Record.of(document(details), remarks=recorded.remarks)
                 recorded.recorded_pass = result.flag("correct")
