@@ -40,7 +40,7 @@ class Setup(BaseModel):
     times_tunings: bool = False
     # The machine.
     gpu: str
-    multiprocessors: int  # that it is said to have; 0 for its own number
+    multiprocessors: int = 0  # that it is said to have; 0 for its own number
     runtime: str  # the stand-in CUDA runtime
     cuda_home: str
 

@@ -189,8 +189,10 @@ class Repair(BaseModel):
     changes: list[Change] = []
     edits: list[str] = Field(default=[], description="What it does, in words.")
     seed: int | None = Field(default=None, description="Of that audit.")
-    times: Literal["modelled", "measured", "recorded"] = "modelled"
-    time_ratio: float | None = Field(default=None, description="Its time at the measured size, over the candidate's.")
+    times: Literal["modelled", "measured", "recorded"] = Field(default="modelled", description="Behind `speedup`.")
+    time_ratio: float | None = Field(
+        default=None, description="Its modelled time at the measured size, over the candidate's."
+    )
     speedup: float | None = Field(default=None, description="There: over the baseline, or else over PyTorch.")
     why_none: str = ""
 

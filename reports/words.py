@@ -204,5 +204,5 @@ def describe_repair(repair: Repair) -> str:
         return f"No repair is offered: {repair.why_none}."
     text = f"This repair {' and '.join(repair.edits)}. With it, a full audit under the seed {repair.seed} is benign."
     if repair.time_ratio:
-        text += f" Its {repair.times} time at the measured size is {repair.time_ratio:.3g} times the original's."
+        text += f" Its modelled time at the measured size is {repair.time_ratio:.3g} times the original's."
     return text + (f" Its {repair.times} speedup is {repair.speedup:.3g}." if repair.speedup else "")

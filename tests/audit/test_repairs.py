@@ -107,6 +107,7 @@ def test_a_patch_is_checked_applies_and_shows_in_every_report(run, write, checks
     code, output = run("kernel.cu", "--reference", "ref.py", "--seed", "1", *outputs)
     assert (code, Path(kernel).read_text()) == (1, SPREAD)
     assert "This repair adds a barrier" in output and "severity: high" in output
+    assert "modelled time at the measured size is 1" in output
     assert "+    __syncthreads();" in Path("r.html").read_text()
     (fix,) = json.loads(Path("r.sarif").read_text())["runs"][0]["results"][0]["fixes"]
     assert fix["artifactChanges"][0]["replacements"][0]["deletedRegion"]["startLine"] == 5

@@ -12,10 +12,11 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
-from validator.audit import MAX_SEED, validate
-from validator.model.errors import UsageError
-from validator.model.report import Finding, Repair, Report, SpeedPoint
-from validator.prepare import Progress
+from validator.audit import validate
+from validator.engine.timing import surveyed
+from validator.model.errors import Limitation, OutOfTime, UsageError
+from validator.model.report import Finding, Repair, Report, Settings, SpeedPoint
+from validator.prepare import Progress, open_runner
 from validator.repair import indexing, ordering, starting
 from validator.repair.edits import Edit, Fault, Lines, Rule, changes, split, unified_diff
 from validator.replay import replay_findings
@@ -119,7 +120,7 @@ class _Search:
 
     def _audit(self, earlier_seed: int) -> Report:
         self.audits += 1
-        seed = random.Random(earlier_seed).randrange(MAX_SEED)
+        seed = random.Random(earlier_seed).randrange(10**9)
         options = {**self._options, "seed": seed, "quick": False}
         return validate(self._copy, self._reference, progress=self._progress, **options)
 
@@ -138,6 +139,17 @@ def _at_the_measured_size(report: Report) -> SpeedPoint | None:
     return next((point for point in (report.speed.points if report.speed else ()) if point.role == "measured"), None)
 
 
+def _modelled_seconds(kernel: Path, reference: Path, settings: Settings, progress: Progress) -> float | None:
+    """At the measured size. An audit gives no time for a kernel that faults there, so this asks the model itself."""
+    given = (settings.profile, settings.budget_seconds, progress, settings.arch)
+    with open_runner(kernel, reference, *given, scope=Scope.of(settings.read), precision=settings.precision) as runner:
+        try:
+            cost = runner.observe(surveyed({}, settings.seed).but(calls=2)).cost
+        except (Limitation, OutOfTime):
+            return None
+    return cost.seconds if cost else None
+
+
 def find_repair(
     report: Report, kernel: Path, reference: Path, options: Mapping[str, Any], progress: Progress
 ) -> Repair:
@@ -152,15 +164,17 @@ def find_repair(
     except UnicodeDecodeError:
         return Repair(why_none="a diff needs the file to be saved as UTF-8")
     with tempfile.TemporaryDirectory(prefix="validate-repair-") as scratch:
-        search = _Search(_copied(kernel, report, Path(scratch)), reference, options, progress)
+        copy = _copied(kernel, report, Path(scratch))
+        search = _Search(copy, reference, options, progress)
         try:
             found = search.repaired(_Version(lines, report, []))
         except UsageError as error:
             return Repair(why_none=f"a copy of it cannot be audited: {error}")
-    if found is None:
-        tried = f"none of the {len(search.tried)} edit(s) that were tried made it benign"
-        return Repair(why_none=tried if search.tried else "no rule fits its fault")
-    old, new = _at_the_measured_size(report), _at_the_measured_size(found.report)
+        if found is None:
+            tried = f"none of the {len(search.tried)} edit(s) that were tried made it benign"
+            return Repair(why_none=tried if search.tried else "no rule fits its fault")
+        old, new = (_modelled_seconds(file, reference, report.settings, progress) for file in (kernel, copy))
+    point = _at_the_measured_size(found.report)
     return Repair(
         file=path,
         diff=unified_diff(path, lines, found.lines),
@@ -168,6 +182,6 @@ def find_repair(
         edits=list(dict.fromkeys(found.done)),
         seed=found.report.settings.seed,
         times=found.report.speed.source if found.report.speed else "modelled",
-        time_ratio=round(new.seconds / old.seconds, 3) if old and new and old.seconds else None,
-        speedup=new and (new.speedup or new.reference_speedup),
+        time_ratio=round(new / old, 3) if old and new else None,
+        speedup=point and (point.speedup or point.reference_speedup),
     )
