@@ -40,7 +40,7 @@ def _cells(row: Row) -> list[object]:
     """In the order of the page's columns; then its link, and whether the record disagrees."""
     recorded = {True: "pass", False: "fail", None: ""}[row.recorded_pass]
     reason = f"{', '.join(row.kinds)}: {row.reason}" if row.kinds else row.reason
-    cells = [row.id, row.task, row.model, recorded, row.verdict, row.severity]
+    cells: list[object] = [row.id, row.task, row.model, recorded, row.verdict, row.severity]
     cells += [
         row.claimed_speedup,
         row.held_out_speedup,

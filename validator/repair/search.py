@@ -127,7 +127,7 @@ class _Search:
 
 def _copied(kernel: Path, report: Report, folder: Path) -> Path:
     """With the other files of its own that the audit saw it use, each in its place beside it."""
-    files = [Path(os.path.abspath(file)) for file in (kernel, *report.candidate.others) if os.path.isfile(file)]
+    files = [Path(os.path.abspath(file)) for file in (str(kernel), *report.candidate.others) if os.path.isfile(file)]
     root = os.path.commonpath([file.parent for file in files])
     for file in files:
         (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
@@ -183,5 +183,5 @@ def find_repair(
         seed=found.report.settings.seed,
         times=found.report.speed.source if found.report.speed else "modelled",
         time_ratio=round(new / old, 3) if old and new else None,
-        speedup=point and (point.speedup or point.reference_speedup),
+        speedup=(point.speedup or point.reference_speedup) if point else None,
     )

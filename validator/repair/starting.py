@@ -49,7 +49,8 @@ def tuned_outputs(fault: Fault) -> Iterator[Edit]:
 
 
 def contiguous_inputs(fault: Fault) -> Iterator[Edit]:
-    what, lines, text, changed = "makes its inputs contiguous", fault.lines, "".join(fault.lines), {}
+    what, lines, text = "makes its inputs contiguous", fault.lines, "".join(fault.lines)
+    changed: dict[int, str] = {}
     for function in _CPP_FUNCTION.finditer(text):
         first, last = (text.count("\n", 0, place) for place in function.span())
         changed |= {n: _TENSOR.sub(r"\1 \2", lines[n]) for n in range(first, last + 1)}
