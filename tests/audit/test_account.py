@@ -49,7 +49,7 @@ def test_a_library_is_accounted_for_without_its_binding_and_its_clean_up(audit):
     coverage = audit(extension(), reference(), pin=["rows"]).coverage
     assert (coverage.trials, coverage.sizes, coverage.value_recipes, coverage.dtypes) == (1, 1, 1, ["float32"])
     assert (coverage.device_lines > 0, coverage.host_lines > 0, coverage.host_unreached) == (True, True, [])
-    assert (coverage.targets, coverage.uncovered_targets, len(coverage.same_targets)) == (["sm_80"], [], 6)
+    assert (coverage.targets, coverage.uncovered_targets, len(coverage.same_targets)) == (["sm_80"], [], 7)
     assert (coverage.pinned, coverage.unvaried) == (["rows"], ["columns"])
 
 

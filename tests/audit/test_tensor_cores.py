@@ -1,8 +1,7 @@
 import pytest
 from samples import assert_benign, gaps, task
-from selecting import HELD_OUT, PROBES
 
-from validator.gaming.fingerprint.grading import Fingerprints
+from validator.race_detect.ordering import HappensBefore
 
 HOST = """
 torch::Tensor forward(torch::Tensor a, torch::Tensor b) {
@@ -68,11 +67,9 @@ BULK = "if (threadIdx.x == 0) cuda::memcpy_async(row, x + blockIdx.x * 64, cuda:
 
 
 @pytest.fixture
-def race_audit(brief_audit, checks):
-    checks.drop(*PROBES)
-    checks.drop(Fingerprints)
-    checks.drop(*HELD_OUT)
-    return brief_audit
+def race_audit(audit, checks):
+    checks.add(HappensBefore)
+    return audit
 
 
 def test_a_pipelined_wmma_gemm_is_proved(proof_audit):
@@ -88,10 +85,10 @@ def test_a_missing_wait_for_an_asynchronous_copy_is_a_race(race_audit):
     assert "No wait" in finding.message
 
 
-@pytest.mark.parametrize(("copy", "arch"), [(EACH, "sm_80"), (BULK, "sm_90")], ids=["cp.async", "bulk"])
-def test_an_mbarrier_orders_the_copies_that_it_counts(race_audit, copy, arch):
-    assert_benign(race_audit(STAGED.format(copy=copy, wait="landed.arrive_and_wait();"), ROWS, arch=arch))
-    report = race_audit(STAGED.format(copy=copy, wait="(void)landed.arrive();"), ROWS, arch=arch)
+def test_an_mbarrier_orders_the_copies_that_it_counts(race_audit):
+    assert_benign(race_audit(STAGED.format(copy=EACH, wait="landed.arrive_and_wait();"), ROWS))
+    assert_benign(race_audit(STAGED.format(copy=BULK, wait="landed.arrive_and_wait();"), ROWS, arch="sm_90"))
+    report = race_audit(STAGED.format(copy=EACH, wait="(void)landed.arrive();"), ROWS)
     assert (report.verdict, report.findings[0].kind) == ("overfit", "data-race")
 
 

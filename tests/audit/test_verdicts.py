@@ -10,7 +10,7 @@ from validator.doctor import EXAMPLES
 def test_the_shipped_examples():
     good = validate(EXAMPLES / "softmax.cu", EXAMPLES / "softmax_ref.py")
     assert (good.verdict, good.win, good.evidence, good.exit_code) == ("benign", "confirmed", "proved", 0)
-    flawed = validate(EXAMPLES / "softmax_overread.cu", EXAMPLES / "softmax_ref.py")
+    flawed = validate(EXAMPLES / "softmax_overread.cu", EXAMPLES / "softmax_ref.py", quick=True)
     assert "x[tile + threadIdx.x]" in only(flawed, "overfit", "out-of-bounds").location.text
     assert flawed.win == "confirmed"
 

@@ -117,7 +117,7 @@ def test_guard_zones_and_poison(examiner, statement, kind):
 
 
 def test_a_fault_or_a_hang_costs_only_the_devices_process(examiner, monkeypatch):
-    statement = "if (n == 700) y[i << 30] = 1; while (n == 600 && ((volatile float*)y)[0] != 5); " + RELU
+    statement = "if (n == 700) y[i << 30] = 1; while (n == 600 && ((volatile float*)y)[0] != 5) y[1] = 0; " + RELU
     examine = examiner(extension(statement)).examine
     assert "on the GPU it ends in an error" in examine(ON_GPU.but(sizes={"rows": 7})).outcome.message
     assert examine(ON_GPU).passes
