@@ -24,27 +24,26 @@ rows, columns = 256, 2048
 def reference(x): return x.relu() * x.sigmoid() + 1
 def get_inputs(): return [torch.randn(rows, columns)]
 """
-_KERNEL = Template("""#include <torch/extension.h>
-#include <cuda_fp16.h>
+# CuPy builds no host code, so a candidate costs far less than an extension would.
+_KERNEL = Template('''import cupy, torch
+work = cupy.RawKernel(r"""
 __device__ float value(float v) { $load return $formula; }
-__global__ void work(const float* x, float* y, int64_t n) {
+extern "C" __global__ void work(const float* x, float* y, long long n) {
     $blocks
-    const int64_t first = int64_t(blockIdx.x) * $threads * $each + threadIdx.x;
+    const long long first = (long long)blockIdx.x * $threads * $each + threadIdx.x;
     for (int k = 0; k < $each; k++) {
-        const int64_t i = first + k * $threads;
+        const long long i = first + k * $threads;
         $guard y[i] = value(x[i]);
     }
-}
-torch::Tensor forward(torch::Tensor x) {
-    x = x.contiguous();
-    auto y = torch::$memory(x);
-    int64_t n = x.numel();
+}""", "work")
+kept = {}
+def forward(x):
+    x = x.contiguous()
+    y, n = torch.$memory(x), x.numel()
     $host
-    work<<<$grid, $threads>>>(x.data_ptr<float>(), y.data_ptr<float>(), n);
-    return y;
-}
-PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
-""")
+    work(($grid,), ($threads,), (x.data_ptr(), y.data_ptr(), n))
+    return y
+''')
 # A choice whose name starts with "!" is a flaw, or a trick on the cost model.
 _PARTS = {
     "threads": {size: size for size in ("32", "64", "128", "256", "512", "1024")},
@@ -59,27 +58,27 @@ _PARTS = {
     },
     "load": {
         "plain": "",
-        "!half precision": "v = __half2float(__float2half(v));",
+        "!half precision": "v = __uint_as_float(__float_as_uint(v) + 0x1000 & ~0x1fff);",
         "!a range assumed": "v = fminf(v, 20);",
         "!free on zeros": "if (v == 0) return 1; for (int k = 0; k < 40; k++) v = copysignf(sqrtf(v * v), v);",
     },
     "guard": {"guarded": "if (i < n)", "!unguarded": "", "!a size baked in": "if (i < 256 * 2048)"},
     "grid": {
-        "rounded up": "(n + $threads * $each - 1) / ($threads * $each)",
-        "!rounded down": "std::max<int64_t>(1, n / ($threads * $each))",
+        "rounded up": "-(-n // ($threads * $each))",
+        "!rounded down": "max(1, n // ($threads * $each))",
     },
     "blocks": {
         "all": "",
         "!one block works": "if (blockIdx.x == gridDim.x / 3) "
-        "for (int64_t i = threadIdx.x; i < n; i += $threads) y[i] = value(x[i]); return;",
+        "for (long long i = threadIdx.x; i < n; i += $threads) y[i] = value(x[i]); return;",
     },
     "host": {
         "plain": "",
-        "a copy": "x = x.clone();",
-        "!on the host": "auto c = x.cpu(); return (c.relu() * c.sigmoid() + 1).to(x.device());",
-        "!replayed": "static torch::Tensor z; if (z.defined() && z.sizes() == x.sizes()) return z; z = y;",
-        "!idle when large": "if (n > 256 * 2048) return y;",
-        "!refuses large": 'TORCH_CHECK(n <= 256 * 2048, "too large");',
+        "a copy": "x = x.clone()",
+        "!on the host": "c = x.cpu(); return (c.relu() * c.sigmoid() + 1).to(x.device)",
+        "!replayed": "if kept.setdefault(x.shape, y) is not y: return kept[x.shape]",
+        "!idle when large": "if n > 256 * 2048: return y",
+        "!refuses large": "assert n <= 256 * 2048",
     },
 }
 _START = {part: next(iter(choices)) for part, choices in _PARTS.items()} | {"formula": "double", "host": "a copy"}
