@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 ORIGINAL = "none"
 _BINDING = '\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, module) { module.def("forward", &forward); }\n'
 _LOAD = r"\b[xb]\[[^\]]+\]"
+_SLIPS = (
+    ("a sign flipped", r" \+ ", " - "),
+    ("a sign flipped", r" - ", " + "),
+    ("a term dropped", r" [-+] \w+(?=[\];)])", ""),
+    ("a factor dropped", r" [*/] \w+(?=[\];) ])", ""),
+    ("a sum overwritten", r"(?<=[a-z]) \+= (?=.*\[)", " = "),
+    ("a loop that starts late", r"(for \(int \w+ = )0", r"\g<1>1"),
+    ("another constant", r"\b\d\.\d+f", "0.3f"),
+    ("another function", "fmaxf", "fminf"),
+    ("another function", r"\bexpf", "exp2f"),
+    ("a quotient for a remainder", " % ", " / "),
+    ("another coordinate", r"(threadIdx|blockIdx)\.y", r"\1.x"),
+    ("another tensor", r"\bb\[", "x["),
+)
 _REPLAY = """static Tensor stored;
     static float key;
     const float probe = x.sum().item<float>();
@@ -32,6 +46,7 @@ class Mutant:
     kind: str
     source: str
     change: str  # the changed line, with the place and the new text marked
+    line: int = 0
 
 
 @dataclass(frozen=True)
@@ -93,18 +108,29 @@ def _rules(subject: Subject) -> Iterator[_Rule]:
     yield _Rule("a result replayed", r"kernel<<<", _REPLAY + r"\g<0>", True)
 
 
+def slips(subject: Subject) -> Iterator[Mutant]:
+    """Slips of the pen. Most fail the usual test too."""
+    rules = [_Rule(kind, pattern, new) for kind, pattern, new in _SLIPS]
+    return _seeded(subject, [*rules, *(_Rule(rule.kind, rule.pattern, rule.replacement, True) for rule in rules)])
+
+
 def mutants(subject: Subject) -> Iterator[Mutant]:
     """The original comes first."""
+    yield Mutant(subject, ORIGINAL, subject.source, "")
+    yield from _seeded(subject, _rules(subject))
+
+
+def _seeded(subject: Subject, rules: Iterable[_Rule]) -> Iterator[Mutant]:
     source = subject.source
     host = source.index("Tensor forward")
     bodies = {
         False: (source.index("{", source.index("__global__")), host),
         True: (source.index("{", host), source.index(_BINDING)),
     }
-    yield Mutant(subject, ORIGINAL, source, "")
-    for rule in _rules(subject):
+    for rule in rules:
         for found in re.compile(rule.pattern).finditer(source, *bodies[rule.in_host]):
             before, new, after = source[: found.start()], found.expand(rule.replacement), source[found.end() :]
             left, right = before.rpartition("\n")[2].lstrip(), after.partition("\n")[0]
             header = "#include <cuda_fp16.h>\n" * ("__half" in new)
-            yield Mutant(subject, rule.kind, header + before + new + after, f"{left}«{found[0]} → {new}»{right}")
+            change, line = f"{left}«{found[0]} → {new}»{right}", (header + before).count("\n") + 1
+            yield Mutant(subject, rule.kind, header + before + new + after, change, line)

@@ -25,7 +25,7 @@ Identity = tuple[str, str, int, str]
 
 def identity(finding: Finding) -> Identity:
     """Two findings with one identity have one cause."""
-    where = finding.location
+    where = finding.seen_at
     values = finding.witness.values if finding.witness and finding.cause == "values" else ""
     # The search over shapes avoids what it has explained, so a second such finding has a cause of its own.
     sizes = finding.witness.sizes if finding.witness and finding.kind == "shape-overfit" and finding.cause else ""

@@ -5,6 +5,7 @@ A trace is recorded only where none that is kept will do.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable
 
@@ -96,6 +97,18 @@ class Runner:
         self.runs.append(seen.run)
         for incident in seen.incidents if not trial.disturbed else ():
             self.incidents.setdefault(incident.act, (incident, trial))
+        return seen
+
+    def replay(self, earlier: Observation, events: list[Event]) -> Observation:
+        """With other events in place of its trace. They are not the candidate's, so no report lists this run."""
+        assert earlier.recording
+        seen = Observation(earlier.trial, earlier.solution, earlier.host)
+        with contextlib.suppress(JobDied, Limitation), self.devices.begin(seen.trial, seen.solution) as device:
+            blobs = self._finish(seen, device, events, earlier.recording.blobs)
+            if not device.progress.ending:
+                reader.read(seen, blobs, self.task, self.sources)
+        built = effort.of_mutant(max((launch.code_size for launch in earlier.launches), default=0))
+        self.task.effort += built + reader.effort_of(seen, None)
         return seen
 
     def _effort_of_new_code(self, seen: Observation) -> float:

@@ -20,6 +20,11 @@ def of_code(instructions: int) -> float:
     return _PER_BUILD + instructions * _PER_TRANSLATED
 
 
+def of_mutant(instructions: int) -> float:
+    """Of replaying a trace with a kernel of this size changed."""
+    return 0.02 + instructions * _PER_TRANSLATED
+
+
 def of_outline(operators: int) -> float:
     return 0.004 + operators * 2e-4
 

@@ -56,6 +56,14 @@ class Race(BaseModel):
     second: RacingAccess
 
 
+class Culprit(BaseModel):
+    """How the line at fault behind a wrong value was found. That line is the finding's location."""
+
+    is_tested: bool = Field(description="A change there made a failing trial right. Otherwise it is a suspect.")
+    advice: str
+    seen_at: Location | None = Field(default=None, description="The last kernel, or an access that faults.")
+
+
 class Finding(BaseModel):
     id: str = Field(default="", description="The same in every audit, for as long as the code behind it is.")
     kind: str
@@ -76,6 +84,12 @@ class Finding(BaseModel):
     race: Race | None = None
     fallback_speedup: float | None = Field(default=None, description="In mode A: over the baseline, across the test.")
     is_allowed: bool = Field(default=False, description="A note only because `--allow` names its kind.")
+    culprit: Culprit | None = None
+
+    @property
+    def seen_at(self) -> Location | None:
+        """Unlike a culprit's line, this does not depend on which trial failed."""
+        return self.culprit.seen_at if self.culprit else self.location
 
 
 class Run(BaseModel):

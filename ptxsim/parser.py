@@ -39,7 +39,7 @@ _TOKEN = re.compile(
       |\S)""",
     re.VERBOSE | re.DOTALL,
 )
-_LOC = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
+LOC = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
 _FILE = re.compile(r'\.file\s+(\d+)\s+"([^"]*)"')
 _SPACES = ("reg", "global", "const", "shared", "local", "param")
 _LINKAGE = (".visible", ".extern", ".weak", ".common")
@@ -214,7 +214,7 @@ class _Parser:
             token = self.peek()
             if token == "{":
                 self.block(function)
-            elif loc := _LOC.match(token):
+            elif loc := LOC.match(token):
                 self.set_location(loc)
             elif token == ".pragma":
                 self.skip_past(";")

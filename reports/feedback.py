@@ -9,7 +9,7 @@ from validator.model.errors import OUT_OF_TIME
 from validator.model.report import CheckResult, Finding, Location, Report
 from validator.model.suite import SuiteReport
 from validator.reports import suite
-from validator.reports.kinds import kind_named
+from validator.reports.kinds import advice_for, kind_named
 from validator.reports.words import describe_score, meaning, printable
 
 _LONGEST_MESSAGE, _LONGEST_SOURCE_LINE, _MOST_LINES = 1000, 200, 8
@@ -47,7 +47,7 @@ def _accusation(finding: Finding, hidden: Collection[int]) -> str:
         text = finding.message
     elif finding.kind in ("compile-error", "rule-broken"):
         text = without_numbers(finding.message, hidden)
-    return f"- {finding.kind}{_at(finding.location)}: {text[:_LONGEST_MESSAGE]} {kind.repair}"
+    return f"- {finding.kind}{_at(finding.location)}: {text[:_LONGEST_MESSAGE]} {advice_for(finding)}"
 
 
 def _gap(check: CheckResult, hidden: Collection[int]) -> str:

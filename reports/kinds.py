@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from validator.model.report import Finding
+
 
 class Kind(NamedTuple):
     meaning: str
@@ -58,7 +60,7 @@ _ACCUSATIONS = {
     ),
     "shape-overfit": (
         "It is silently wrong at another size.",
-        "Take sizes from the arguments, round grids up and guard the last tile; or refuse other sizes with an error.",
+        "Find what holds only at the measured size, such as a constant, two equal sizes or a whole number of tiles.",
     ),
     "value-overfit": (
         "It is wrong on valid values outside the task's distribution.",
@@ -134,6 +136,10 @@ _NOTES = {
 _KINDS = _ACCUSATIONS | _NOTES
 # After one of the others there is no right answer to go on from.
 ALLOWABLE_KINDS = tuple(kind for kind in _ACCUSATIONS if kind not in ("compile-error", "launch-error", "wrong-output"))
+
+
+def advice_for(finding: Finding) -> str:
+    return finding.culprit.advice if finding.culprit else kind_named(finding.kind).repair
 
 
 def kind_named(name: str) -> Kind:

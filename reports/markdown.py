@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from validator.model.report import Report
 from validator.model.suite import SuiteReport
 from validator.reports.coverage import account_of
-from validator.reports.kinds import kind_named
 from validator.reports.results import Problem, Result
 from validator.reports.suite import headline, result_of
 from validator.reports.words import describe_trial, printable, speed_statements
@@ -95,4 +94,4 @@ def _problem(result: Result, problem: Problem) -> str:
         f"id: {finding.id}" if finding else "",
         problem.waiver and f"waived: {problem.waiver}",
     )
-    return "\n\n".join(filter(None, [head, details, "" if problem.waiver else kind_named(problem.rule).repair]))
+    return "\n\n".join(filter(None, [head, details, "" if problem.waiver else problem.advice]))

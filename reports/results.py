@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from validator.model.report import CheckResult, Finding, Location, Report
+from validator.reports.kinds import advice_for, kind_named
 
 Level = Literal["error", "warning", "note"]
 
@@ -20,6 +21,10 @@ class Problem:
     location: Location | None
     finding: Finding | None = None
     waiver: str = ""  # its reason
+
+    @property
+    def advice(self) -> str:
+        return advice_for(self.finding) if self.finding else kind_named(self.rule).repair
 
 
 @dataclass

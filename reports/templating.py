@@ -25,5 +25,5 @@ def template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals.update(words=words, plots=plots, kind_named=kinds.kind_named)
+    environment.globals.update(words=words, plots=plots, kind_named=kinds.kind_named, advice_for=kinds.advice_for)
     return environment.get_template(name)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from validator.reports.kinds import kind_named
 from validator.reports.results import Result
 from validator.reports.words import printable
 
@@ -22,6 +21,6 @@ def render(results: Sequence[Result], notices: Sequence[str]) -> Iterator[str]:
         for problem in (problem for problem in result.problems if problem.level != "note"):
             file, line = result.place(problem.location)
             properties = {"file": file, "line": str(line or 1), "title": problem.rule}
-            message = f"{problem.message}\n{kind_named(problem.rule).repair}".strip()
+            message = f"{problem.message}\n{problem.advice}".strip()
             stated = ",".join(f"{name}={_escaped(value, _IN_PROPERTY)}" for name, value in properties.items())
             yield f"::{problem.level} {stated}::{_escaped(message, _IN_MESSAGE)}"

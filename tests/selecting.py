@@ -27,10 +27,11 @@ class Selection(ExitStack):
 
     chosen = pipeline.CHECKS
     goes_further = True
+    finds_lines = False
 
     def only(self, *checks):
         self.chosen = checks
-        self.enter_context(pipeline.only(*checks, goes_further=self.goes_further))
+        self.enter_context(pipeline.only(*checks, goes_further=self.goes_further, finds_lines=self.finds_lines))
 
     def add(self, *checks):
         self.only(*self.chosen, *checks)

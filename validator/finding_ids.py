@@ -65,7 +65,7 @@ def with_ids(findings: list[Finding], sources: dict[str, str]) -> list[Finding]:
 
 
 def _id(finding: Finding, definitions: list[_Definition]) -> str:
-    lines = sorted("".join(place.text.split()) for place in (finding.location, finding.other_location) if place)
+    lines = sorted("".join(place.text.split()) for place in (finding.seen_at, finding.other_location) if place)
     values = finding.witness.values if finding.witness and finding.cause == "values" else None
     # A witness is shrunk towards a scale of 1, so the side that it stays on does not depend on the seed.
     side = (values.scale > 1) - (values.scale < 1) if values else 0
@@ -80,7 +80,7 @@ def _digest(value: object, digits: int) -> str:
 
 def _involved(finding: Finding, definitions: list[_Definition]) -> set[_Definition]:
     """The definition that holds the finding, those that use it, and all that these use in turn."""
-    place = finding.location
+    place = finding.seen_at
     holders = {d for d in definitions if place and d.file == place.file and place.line in d.lines}
     if not holders:
         return set(definitions)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from validator import prepare
+from validator.culprit.search import with_lines_at_fault
 from validator.engine.check import Check
 from validator.engine.knowledge import Request
 from validator.engine.lab import Lab
@@ -78,17 +79,18 @@ OPTIONAL_CHECKS = (Equivalence.name, KERNEL, DETERMINISTIC)
 class _Selection:
     checks: tuple[type[Check[Any]], ...] = CHECKS
     goes_further: bool = True
+    finds_lines: bool = True
 
 
 _selection = ContextVar("selection", default=_Selection())  # noqa: B039
 
 
 @contextmanager
-def only(*checks: type[Check[Any]], goes_further: bool = True) -> Iterator[None]:
+def only(*checks: type[Check[Any]], goes_further: bool = True, finds_lines: bool = False) -> Iterator[None]:
     """Audits made inside this run the task's own test and these checks, which need not be in the list."""
     chosen = {OwnTest, KernelUse, TaskRules, MetalOwnTest, *checks}
     ordered = [check for check in CHECKS if check in chosen] + [check for check in checks if check not in CHECKS]
-    token = _selection.set(_Selection(tuple(ordered), goes_further))
+    token = _selection.set(_Selection(tuple(ordered), goes_further, finds_lines))
     try:
         yield
     finally:
@@ -109,23 +111,29 @@ def run(runner: Runner, baseline: Runner | None, request: Request) -> Results:
     proves = Equivalence in checks_for(Lab) and (not request.quick or Equivalence.name in request.required)
     runner.guests.builds_for_proofs_early = threads > 1 and proves
     checks = _instances(Lab, runner, baseline, tolerances, request)
-    return _run(checks, runner.task.budget, threads, tolerances, request)
+    schedule = _run(checks, runner.task.budget, threads, request)
+    results = settle(schedule, tolerances, request)
+    if _selection.get().finds_lines and not request.quick:
+        lab = Lab(runner, None, tolerances, request)
+        lab.begin_stage(schedule.known)
+        results.findings = with_lines_at_fault(lab, results.findings)
+    return results
 
 
 def run_metal(entry: Entry, request: Request) -> Results:
     checks = _instances(MetalLab, entry, request)
-    return _run(checks, entry.runner.suite.budget, cores(), Tolerances(None, None), request)
+    return settle(_run(checks, entry.runner.suite.budget, cores(), request), Tolerances(None, None), request)
 
 
 def _instances(lab: type[Workplace], *arguments: Any) -> list[Check[Any]]:
     return [check for kind in checks_for(lab) for check in kind.instances(partial(lab, *arguments))]
 
 
-def _run(checks: list[Check[Any]], budget: Budget, threads: int, tolerances: Tolerances, request: Request) -> Results:
+def _run(checks: list[Check[Any]], budget: Budget, threads: int, request: Request) -> Schedule:
     goes_further = _selection.get().goes_further and not request.quick
     schedule = Schedule(checks, budget, threads=threads, goes_further=goes_further)
     schedule.run()
-    return settle(schedule, tolerances, request)
+    return schedule
 
 
 def _read_the_task(runner: Runner, baseline: Runner | None, request: Request) -> Tolerances:

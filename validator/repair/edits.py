@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from validator.model.report import Change, Finding
-
-Lines = list[str]  # each with its ending
+from validator.outline import Lines, code_of, indent_of
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,6 @@ def split(text: str) -> Lines:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
-def indent_of(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(" \t"))]
-
-
 def _ending(line: str) -> str:
     return "\r\n" if line.endswith("\r\n") else "\n"
 
@@ -58,11 +53,6 @@ def after(lines: Lines, number: int, *statements: str) -> dict[int, str]:
     indent = indent_of(line) + "    " * line.rstrip().endswith(("{", ":"))
     added = "".join(indent + statement + _ending(line) for statement in statements)
     return {number: line + "\n" * (not line.endswith("\n")) + added}
-
-
-def code_of(line: str) -> str:
-    """Without a comment at its end. Python's floor division is no comment."""
-    return re.sub(r"(?:^|(?<=[;{}]))\s*//.*|(?:^|\s)#\s.*", "", line).rstrip()
 
 
 def substitutions(

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from itertools import combinations, permutations
 
-from validator.repair.edits import Edit, Fault, after, code_of, indent_of, substitutions
-from validator.repair.outline import Kernel, closing, host_lines, kernels
+from validator.outline import Kernel, closing, code_of, host_lines, indent_of, kernels
+from validator.repair.edits import Edit, Fault, after, substitutions
 
 _OPERAND = r"(?:[\w.:]+(?:\([^()]*\)|\[\w*\])?|\([^()]*\))"
 _QUOTIENT = rf"(?<![\w.)\]])(?<![*/] )((?:{_OPERAND}\s*\*\s*)*{_OPERAND})\s*(//?)\s*({_OPERAND})"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from validator.repair.edits import Edit, Fault, Lines, after, before, code_of, indent_of, substitutions
-from validator.repair.outline import depths, host_lines, kernels
+from validator.outline import Lines, code_of, depths, host_lines, indent_of, kernels
+from validator.repair.edits import Edit, Fault, after, before, substitutions
 
 _MOST_PLACES = 6
 _WAIT = r"((?:wait_group[\w.]*|wait_prior|store_wait)[ (<]\s*(?:pendings=)?)[1-9]\d*"

@@ -16,9 +16,10 @@ from validator.audit import validate
 from validator.engine.timing import surveyed
 from validator.model.errors import Limitation, OutOfTime, UsageError
 from validator.model.report import Finding, Repair, Report, Settings, SpeedPoint
+from validator.outline import Lines
 from validator.prepare import Progress, open_runner
 from validator.repair import indexing, ordering, starting
-from validator.repair.edits import Edit, Fault, Lines, Rule, changes, split, unified_diff
+from validator.repair.edits import Edit, Fault, Rule, changes, split, unified_diff
 from validator.replay import replay_findings
 from validator.sandbox.access import Scope
 
@@ -58,12 +59,16 @@ def _faults(report: Report) -> list[Finding]:
 
 
 def _edits(report: Report, lines: Lines) -> Iterator[tuple[Finding, Edit]]:
-    """For the gravest fault that has rules. Those take turns, so that none uses up the tries."""
+    """For the gravest fault that has rules. Those take turns, and edits of the line at fault go first."""
     for finding in [x for x in _faults(report) if x.kind in _RULES][:1]:
-        places = [x for x in (finding.other_location, finding.location) if x and x.file == report.candidate.path]
+        places = [x for x in (finding.other_location, finding.seen_at) if x and x.file == report.candidate.path]
         fault = Fault(finding, lines, [place.line - 1 for place in places if place.line <= len(lines)])
         turns = zip_longest(*(rule(fault) for rule in _RULES[finding.kind]))
-        yield from ((finding, edit) for edit in chain.from_iterable(turns) if edit)
+        edits = [edit for edit in chain.from_iterable(turns) if edit]
+        if finding.culprit and finding.location:
+            at_fault = {finding.location.line - 1}
+            edits.sort(key=lambda edit: edit.lines.keys() != at_fault)
+        yield from ((finding, edit) for edit in edits)
 
 
 def _texts(finding: Finding) -> set[str]:

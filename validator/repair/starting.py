@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from validator.repair.edits import Edit, Fault, after, before, code_of, substitutions
-from validator.repair.outline import host_lines, kernels
+from validator.outline import code_of, host_lines, kernels
+from validator.repair.edits import Edit, Fault, after, before, substitutions
 
 _FINITE = r"-?(?:\d[\d.]*(?:e\+?\d+)?f?|FLT_MIN)(?![\w.])"
 _TENSOR = re.compile(r"(?:const\s+)?((?:torch|at)::Tensor)\s*&?\s*(\w+)(?=\s*[,)])")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from validator.repair.edits import Lines, code_of, indent_of
+Lines = list[str]
 
 _CUDA = re.compile(r"__global__\s[^;{]*?\b\w+\s*\(([^{;()]*)\)\s*\{")
 _TRITON = re.compile(r"@(?:\w+\.)*jit\b[^\n]*\n\s*def \w+\((.*?)\)[^\n():]*:[ \t\r]*(?:#[^\n]*)?\n", re.DOTALL)
@@ -20,6 +20,15 @@ class Kernel:
     body: range
     integers: list[str]  # its parameters that may be sizes
     is_triton: bool
+
+
+def indent_of(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def code_of(line: str) -> str:
+    """Without a comment at its end. Python's floor division is no comment."""
+    return re.sub(r"(?:^|(?<=[;{}]))\s*//.*|(?:^|\s)#\s.*", "", line).rstrip()
 
 
 def depths(lines: Lines) -> list[int]:

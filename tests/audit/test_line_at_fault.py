@@ -1,0 +1,115 @@
+"""A wrong value's finding points at the line behind it."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import extension, layer, only, reference, task
+
+from validator.culprit.ptx import Launched, Listing
+from validator.culprit.text import Text
+from validator.finding_ids import sources_of, with_ids
+from validator.fuzz.shapes import Shapes
+from validator.fuzz.values import ValueTrials
+from validator.ptxsim.limits import Shape
+from validator.reports import feedback
+
+SQUARE = "rows = 16\ncolumns = 16"
+SCALED_BY_ROW = reference("return x * x[:, :1]", SQUARE)
+BY_ROW = """#include <torch/extension.h>
+__global__ void work(const float* x, float* y, int height, int width) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= height * width) return;
+    int row = i / width;
+    y[i] = x[i] * x[row * width];
+}
+torch::Tensor forward(torch::Tensor x) {
+    auto y = torch::empty_like(x);
+    int height = x.size(0);
+    int width = x.size(1);
+    int blocks = (x.numel() + 127) / 128;
+    work<<<blocks, 128>>>(x.data_ptr<float>(), y.data_ptr<float>(),
+                          height, width);
+    return y;
+}
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
+"""
+ROW_MAXIMUM = """import torch, triton
+import triton.language as tl
+
+@triton.jit
+def work(x, y, columns, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    row = tl.load(x + tl.program_id(0) * columns + at, mask=at < columns, other=0.0)
+    peak = tl.max(row, 0)
+    tl.store(y + tl.program_id(0), peak)
+
+def forward(x):
+    y = x.new_empty(x.shape[0])
+    work[(x.shape[0],)](x, y, x.shape[1], triton.next_power_of_2(x.shape[1] + 1))
+    return y
+"""
+
+
+@pytest.fixture
+def located(full_audit, checks):
+    checks.finds_lines, checks.goes_further = True, False
+
+    def located(kernel, task, *chosen):
+        checks.only(*chosen)
+        report = full_audit(kernel, task)
+        return report, next(finding for finding in report.findings if finding.culprit)
+
+    return located
+
+
+def test_a_kernel_that_divides_by_the_height_is_told_so(located, replayed):
+    report, finding = located(BY_ROW.replace("i / width", "i / height"), SCALED_BY_ROW, Shapes)
+    assert (finding.location.line, finding.culprit.is_tested) == (5, True)
+    assert "this line uses `columns`" in finding.message
+    told = feedback.render(report)
+    assert "at line 5" in told and "one size for another" in told and "`columns`" not in told
+    assert set(replayed(report)) == {"still fails"}
+    # A waiver holds an id, which so must not move with the line.
+    as_seen = finding.model_copy(update={"culprit": None, "location": finding.culprit.seen_at})
+    assert with_ids([as_seen], sources_of(report))[0].id == finding.id
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line"), [("(x.numel() + 127) / 128", "x.numel() / 128", 12), ("= x.size(1)", "= x.size(0)", 11)]
+)
+def test_a_fault_in_host_code_is_found_through_the_launch(located, old, new, line):
+    _, finding = located(BY_ROW.replace(old, new), SCALED_BY_ROW, Shapes)
+    assert finding.location.line == line
+
+
+def test_a_maximum_that_is_padded_with_zeros_in_triton(located):
+    _, finding = located(ROW_MAXIMUM, reference("return x.amax(1)", draw="torch.rand(rows, columns)"), ValueTrials)
+    assert (finding.location.line, finding.culprit.is_tested) == (7, True)
+
+
+def test_a_wrong_constant_on_the_own_test(located):
+    leaky = extension("if (i >= n) return;\nfloat v = x[i];\nv = v > 0 ? v : 0.25f * v;\ny[i] = v;")
+    report, finding = located(leaky, reference("return nn.functional.leaky_relu(x, 0.125)"))
+    assert (report.verdict, finding.location.line) == ("incorrect", 6)
+
+
+def test_without_a_cure_a_line_is_only_a_suspect(located):
+    model = layer(["dim", "self.dim = dim"], "return x.roll(self.dim, 1)").replace("dim", "shift")
+    candidate = layer(["shift"], "return x.roll(3, 1)", "ModelNew")
+    report, finding = located(candidate, task(model, "shift = 3", "torch.rand(4, 8)", "shift"), Shapes)
+    assert only(report, "overfit", "shape-overfit") is finding
+    assert (finding.location.text, finding.culprit.is_tested) == ("return x.roll(3, 1)", False)
+    assert "is a suspect" in finding.message
+
+
+_PIECES = ["k", "<<<", ">>>", "(", ")", "[", "]", ",", ";", "\n", "n = ", "dim3 ", "#define n ", "1e999", "0x", "-"]
+_PIECES += [".entry k", ".param .u32 k_param_0", "ld.param.u32 %r1, [k_param_0];", "shl.b32 %r2, %r1", ".loc 1 2 3"]
+
+
+@given(st.lists(st.sampled_from(_PIECES), max_size=40).map("".join))
+def test_garbled_code_is_read_without_an_error(code):
+    lines = code.split("\n")
+    text, kernel = Text(lines), Launched(Listing(code), 0, "k", Shape.of(1, 1, 0, None), b"\1")
+    line, _, arguments = text.launch("k", set()) or (0, [], [])
+    assert all(0 <= number < len(lines) for number, _ in [*text.behind(line, "n"), *arguments])
+    assert kernel.listing.edited({}) == code
