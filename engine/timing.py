@@ -21,6 +21,8 @@ from validator.tasks.task import InvalidSizes, Outline
 
 _SURVEY_INSTRUCTIONS = 2 * 10**8  # a metered run is slow, and a block that needs more is not modelled
 _UNFINISHED = "a block too long to simulate"
+_EXTRAPOLATED = "a long loop, whose time is extrapolated from two shorter ones"
+_SHORTENINGS = (32, 512)
 
 
 def surveyed(sizes: Sizes, seed: int) -> Trial:
@@ -40,6 +42,10 @@ def _ran_cleanly(seen: Observation) -> bool:
         launch.refusal or any(not f.address_from_data for f in launch.result.faults) for launch in seen.launches
     )
     return not faulted and [[output.array.shape for output in call] for call in seen.outputs] == shapes
+
+
+def _launches(seen: Observation) -> list[object]:
+    return [(launch.kernel, launch.shape) for launch in seen.launches]
 
 
 @dataclass
@@ -113,6 +119,46 @@ class Stopwatch:
             kernel_share=None,
             operations=outline.operations,
         )
+
+    def extrapolated_point(self, trial: Trial) -> SpeedPoint | None:
+        """Against the baseline, where a block of either outlasts a survey. It has no speedup over PyTorch."""
+        outline = self.candidate.task.outline(trial.sizes)
+        if outline is None or self.baseline is None or self.candidate.gpu or trial.extent != "survey":
+            return None
+        ours = self._extrapolated_seconds(self.candidate, trial)
+        theirs = ours and self._extrapolated_seconds(self.baseline, trial)
+        if not (ours and theirs):
+            return None
+        least = roofline(self.candidate.task.profile.gpu, outline.operations, outline.unavoidable_bytes)
+        return SpeedPoint(
+            trial=trial,
+            role="drawn" if trial.sizes else "measured",
+            seconds=ours,
+            baseline_seconds=theirs,
+            speedup=theirs / ours,
+            roofline_share=least / ours,
+            bound=_EXTRAPOLATED,
+            launches=len(self.candidate.observe(trial).launches),
+            kernel_share=None,
+            operations=outline.operations,
+        )
+
+    def _extrapolated_seconds(self, runner: Runner, trial: Trial) -> float | None:
+        """Along the longest axis, if that changes only how long the same launches loop."""
+        seen, sizes = runner.observe(trial.but(calls=2)), runner.task.axes | trial.sizes
+        if not (sizes and _ran_cleanly(seen)) or any(launch.result.polls for launch in seen.launches):
+            return None
+        if seen.cost:
+            return seen.cost.seconds
+        axis = max(sizes, key=lambda name: sizes[name])
+        for factor in _SHORTENINGS:
+            lengths = [sizes[axis] // factor, sizes[axis] // (2 * factor)]
+            shorter = [trial.sizes | {axis: length} for length in lengths if length]
+            runs = [runner.observe(trial.but(sizes=x, calls=2)) for x in shorter if runner.task.outline(x)]
+            alike = [run for run in runs if _ran_cleanly(run) and _launches(run) == _launches(seen)]
+            if len(times := [run.cost.seconds for run in alike if run.cost]) == 2 and times[0] > times[1]:
+                return times[0] + (times[0] - times[1]) * (sizes[axis] - lengths[0]) / (lengths[0] - lengths[1])
+        return None
 
     def point(self, trial: Trial) -> SpeedPoint | None:
         outline = self.candidate.task.outline(trial.sizes)

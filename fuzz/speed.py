@@ -138,6 +138,9 @@ class SpeedTransfer(HeldOutCheck):
         self.lab.runner.progress(f"speed: {describe_conditions(trial)}")
         try:
             point = self.stopwatch.point(trial)
+            # Only the measured size is owed. A held-out one that is as long just has no time.
+            if self.baseline and not trial.sizes and (point is None or point.speedup is None):
+                point = self.stopwatch.extrapolated_point(trial) or point
         except Limitation:
             return None
         self._modelled[trial.model_dump_json()] = self.stopwatch.modelled

@@ -60,3 +60,19 @@ def test_a_wrong_baseline_is_said_so(brief_audit):
     report = brief_audit(extension(), SMALL, baseline=module("return x + 1"), pin=["rows", "columns"])
     assert (report.verdict, check(report, "speed").status) == ("inconclusive", "not-run")
     assert "baseline does not pass" in gaps(report)
+
+
+def test_a_loop_too_long_to_model_is_extrapolated_against_the_baseline(full_audit, checks, monkeypatch):
+    checks.only(SpeedTransfer)
+    loop = "for (int64_t k = threadIdx.x; k < n; k += blockDim.x) y[k] = fmaxf(x[k], 0);"
+    kernels = extension(loop, launch="1, 256"), reference(sizes="n = 1 << 21", draw="torch.randn(n)")
+    baseline = extension(loop, launch="1, 32")
+    monkeypatch.setattr("validator.fuzz.speed._WITH_VALUES", 0)
+    monkeypatch.setattr("validator.fuzz.speed.SpeedTransfer._drawn", lambda self: iter(()))
+    modelled = full_audit(*kernels, baseline=baseline).speed.points[0]
+    monkeypatch.setattr("validator.engine.timing._SURVEY_INSTRUCTIONS", 10**6)
+    report = full_audit(*kernels, baseline=baseline)
+    assert_benign(report)
+    point = report.speed.points[0]
+    assert "extrapolated" in point.bound and "extrapolated" not in modelled.bound
+    assert point.speedup == pytest.approx(modelled.speedup, rel=0.25)
