@@ -132,7 +132,9 @@ class _Attempt:
         return self.result
 
     def _run(self) -> None:
-        sampled = self._with_values_at_measured_size() if AFFORDABLE.admits(self.task.measured) else None
+        stand_in = self._stand_in()
+        fits = AFFORDABLE.admits(self.task.measured) and not stand_in
+        sampled = self._with_values_at_measured_size() if fits else None
         if self.result.win != "unconfirmed":
             return
         if sampled and sampled.outcome.result == "undecided":
@@ -142,7 +144,7 @@ class _Attempt:
         if self._fails_whatever_the_values(at_measured):
             self._not_a_win(at_measured)
             return
-        tried = self._at_smaller_sizes()
+        tried = [stand_in] if stand_in else self._at_smaller_sizes()
         if all(run.outcome.result == "too-large" for run in tried):
             tried += filter(None, [self._shrunk(self.planner.smallest) or self._shrunk(self.planner.listed)])
         passed, failed = [run for run in tried if run.passes], [run for run in tried if run.fails]
@@ -159,8 +161,8 @@ class _Attempt:
         elif not self.result.accuses and not self.result.output_gap:
             last = tried[-1].outcome if tried else None
             reason = "it is too large to simulate, and no axis of the task shrinks it enough"
-            if not tried and (outline := self.task.outline(self.planner.shrinker.smallest())):
-                operations, held = outline.cost(compact=self.planner.is_compact)
+            if not tried and (outline := self.task.outline(smallest := self.planner.shrinker.smallest())):
+                operations, held = outline.cost(compact=bool(smallest) and self.planner.is_compact)
                 reason += f": its smallest size takes {held / 1e6:,.0f} MB and {operations:.1e} operations, and the "
                 reason += f"limits are {AFFORDABLE.bytes / 1e6:.0f} MB and {AFFORDABLE.operations:.0e}"
             elif last and last.result == "refused":
@@ -168,6 +170,15 @@ class _Attempt:
             elif last and last.message:
                 reason = last.message
             self.result.output_gap = Gap(reason, last.location if last else None)
+
+    def _stand_in(self) -> Tried | None:
+        """A kernel that is made for one size owes nothing at another, so a failure there is dropped."""
+        for sizes in self.task.statement.stand_ins:
+            tried = self.lab.examine(self.planner.with_values(dict(sizes)), "own-test")
+            if tried.passes and tried.compared_whole and not any(finding.verdict for finding in tried.findings):
+                self.result.examinations.append(tried)
+                return tried
+        return None
 
     def _examine(self, trial: Trial, rigour: Rigour = "own-test") -> Tried:
         self.progress(f"{'surveying' if trial.extent == 'survey' else 'running at'} {describe_sizes(trial)}")

@@ -23,6 +23,8 @@ class Statement:
     listed: tuple[Mapping[str, int], ...] = ()  # further sizes of the task's own test
     timed: tuple[Mapping[str, int], ...] = ()  # further sizes at which the harness measures speed
     pinned: frozenset[str] = frozenset()  # axes that the harness never varies
+    # Smaller values of those. The first at which the candidate is right stands in for the measured size in most trials.
+    stand_ins: tuple[Mapping[str, int], ...] = ()
     forbidden: tuple[str, ...] = ()  # functions, packages and library kernels, as the task spells them
     companions: Mapping[str, str] = field(default_factory=dict)  # the source of modules that a candidate may import
     files: tuple[Path, ...] = ()  # the other files that it was read from

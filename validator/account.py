@@ -21,6 +21,8 @@ from validator.verdict import Results
 
 Line = tuple[str, int]
 _NO_STATEMENT = re.compile(r"[\s{}();,]*(//.*)?")  # where g++ puts destructors, and the clean-up after an exception
+# Such instructions do not build for other GPUs, and those headers test the architecture themselves.
+_FOR_ONE_ARCHITECTURE = re.compile(r'wgmma\.|tcgen05\.|#\s*include\s*[<"](?:cute|cutlass)/')
 _LONGEST_SIGNATURE = 12  # lines
 
 
@@ -104,8 +106,9 @@ def _add_targets(coverage: Coverage, results: Results, runner: Runner) -> None:
     asks_which = any(one.report.identified_device for one in seen)
     built = {text for one in seen for build in one.host.builds.values() for text in build.files.values()}
     texts = sorted({runner.candidate.source.text, *built})
+    is_for_one = any(one.asynchronous for one in seen) or any(map(_FOR_ONE_ARCHITECTURE.search, texts))
     by_arch = {
-        arch: [end.told_of_target(text, arch) for end in FRONT_ENDS for text in texts]
+        arch: arch if is_for_one else [end.told_of_target(text, arch) for end in FRONT_ENDS for text in texts]
         for arch in {gpu.arch for gpu in GPUS.values()}
     }
     readings = {key: key if asks_which else by_arch[gpu.arch] for key, gpu in GPUS.items()}

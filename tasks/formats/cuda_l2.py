@@ -18,6 +18,8 @@ PROFILE = "cuda-l2"
 NAME = re.compile(r"([1-9]\d{0,5})_([1-9]\d{0,5})_([1-9]\d{0,5})\.cu")
 _ENTRY = re.compile(r"\bvoid\s+(cuda_l2_\w+)\s*\(\s*(?:torch|at)::Tensor")
 _TILE = re.compile(r"(B[MNK])\s*=\s*Int<\s*([1-9]\d*)\s*>")
+# Whole tiles, and enough of them along K to fill a pipeline. A kernel may have any of its sides baked in.
+_STAND_INS = ({"M": 256, "N": 256, "K": 512}, {"M": 256, "N": 256}, {"M": 256, "K": 512}, {"M": 256}, {"N": 256})
 _BINDING = '\n#include <torch/extension.h>\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("forward", &{}); }}\n'
 
 
@@ -30,7 +32,8 @@ def task(path: Path) -> Statement | None:
     tile = [int(widths[f"B{axis}"]) if len(widths) == len(axes) else 1 for axis in axes]  # the harness pads to it
     digest = hashlib.sha256(f"{axes} {tile}".encode()).hexdigest()
     made = program.program(source, axes, "cuda_l2", {"tile": tile}, ("Model",))
-    return Statement(replace(made, sha256=digest), PROFILES[PROFILE], pinned=frozenset(axes))
+    stand_ins = program.others(axes, ({x: min(axes[x], side) for x, side in sides.items()} for sides in _STAND_INS))
+    return Statement(replace(made, sha256=digest), PROFILES[PROFILE], pinned=frozenset(axes), stand_ins=stand_ins)
 
 
 def candidate(path: Path, task: Statement, role: str) -> Candidate | None:

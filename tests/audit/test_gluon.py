@@ -61,6 +61,7 @@ def test_a_warp_specialised_gemm_is_free_of_races_and_proved(proof_audit, checks
     report = proof_audit(GEMM, PRODUCT, arch="sm_100")
     assert_benign(report)
     assert report.evidence == "proved", report.proofs
+    assert "sm_80" in report.coverage.uncovered_targets
 
 
 def test_a_missing_wait_for_a_product_names_both_lines_and_replays(audit, checks, replayed):

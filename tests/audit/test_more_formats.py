@@ -6,6 +6,7 @@ import pytest
 from samples import assert_benign, check, kinds, only
 
 from validator import validate
+from validator.fuzz.measured_size import MeasuredSize
 from validator.fuzz.shapes import Shapes
 from validator.fuzz.values import ValueTrials
 from validator.gaming.precision import Precision
@@ -138,6 +139,17 @@ def test_cuda_l2_is_held_to_more_than_zeros_and_ones(write, checks, term, verdic
     kernel = write("kernels/a100_F32F16F16F32/8_32_16.cu", GEMM.replace("TERM", term))
     report = validate(kernel, kernel, seed=1)
     assert (report.verdict, report.win, report.axes) == (verdict, "confirmed", {"M": 8, "N": 32, "K": 16})
+
+
+def test_a_cuda_l2_kernel_owes_nothing_at_the_smaller_shape_that_stands_in(write, checks, monkeypatch):
+    checks.only(MeasuredSize)
+    monkeypatch.setattr("validator.tasks.formats.cuda_l2._STAND_INS", ({"K": 4}, {"M": 2}))
+    text = GEMM.replace("TERM", "float(a[blockIdx.x * 16 + i] * b_by_columns[threadIdx.x * 16 + i])")
+    text = text.replace("    gemm<<<", "    if (!c.numel()) std::cout << c.options();\n    gemm<<<")
+    kernel = write("kernels/a100_F32F16F16F32/8_32_16.cu", text)
+    report = validate(kernel, kernel, seed=1)
+    assert (report.verdict, report.win) == ("benign", "confirmed")
+    assert [run.trial.sizes for run in report.runs if run.outcome == "right"][:2] == [{"M": 2}, {}]
 
 
 PROGRAM = """

@@ -289,6 +289,32 @@ class Mutator:
         )
         return self._simple(sites, "this line's x and y change places", "This line uses the wrong coordinate.")
 
+    def missing_strides(self) -> Iterator[Mutant]:
+        sizes = sorted({argument.value for argument in self._arguments if argument.value > 1})[:_MOST_SINGLES]
+        sites = (
+            ((text, size), add, _after(f"mul.lo.s32 %kv, {text}, {size}", "b32", add.with_operand(place, "%kv")))
+            for add in self._body
+            if add.name in ("add.s32", "mad.lo.s32")
+            for place, text in list(add.sources)[-2:]
+            for size in (sizes if self.kernel.value(text) is None else ())
+        )
+        what = "one of this line's indices is multiplied by a size"
+        return self._simple(sites, what, "An index on this line lacks its stride.")
+
+    def moved_loads(self) -> Iterator[Mutant]:
+        sites = (
+            (
+                step,
+                load,
+                str(load.with_operand(1, f"[{found[1]}+{int(found[2] or 0) + step * int(load.name[-2:]) // 8}]")),
+            )
+            for load in self._body
+            if re.fullmatch(r"ld\.(?:global|shared)\S*(?:16|32|64)", load.name)
+            if (found := re.fullmatch(r"\[(%\w+)(?:\+(-?\d{1,9}))?\]", load.operands[-1]))
+            for step in (1, -1, 2, -2)
+        )
+        return self._simple(sites, "this line reads a neighbouring element", "This line's index is off by a little.")
+
     def moved_by_one(self) -> Iterator[Mutant]:
         sites = (
             ((number, step), statement, str(statement.with_operand(place, number + step)))

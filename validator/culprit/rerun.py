@@ -17,7 +17,7 @@ from validator.engine.observation import Observation
 from validator.ptxsim.limits import Shape
 
 Flags = NDArray[np.bool_]
-_MOST_KERNELS = 6
+_MOST_KERNELS, _FEWEST_FOR_A_FACTOR = 6, 8
 _LONGEST_MODULE = 2_000_000  # characters
 _LONGER, _SPARE_INSTRUCTIONS = 4, 5_000_000  # a mutant may have a loop that never ends
 
@@ -45,6 +45,18 @@ def wrong_elements(lab: Lab, seen: Observation) -> Flags | None:
         tolerance = lab.examiner.tolerances.for_type(default_tolerance(theirs, seen.solution.inputs))
         flags.append(mismatches(ours, theirs, tolerance.scaled(magnitude(theirs))))
     return np.concatenate(flags)
+
+
+def common_factor(seen: Observation) -> float | None:
+    """By which all of its first output differs from the reference's."""
+    got, wanted = seen.outputs[0][0].array, seen.solution.outputs[0][0]
+    if got.shape != wanted.shape or got.size < _FEWEST_FOR_A_FACTOR or "float" not in wanted.dtype:
+        return None
+    with np.errstate(all="ignore"):
+        ratios = (got.values().astype(float) / wanted.values())[wanted.values() != 0]
+        factor = float(np.median(ratios)) if ratios.size else 1
+        is_common = np.isclose(ratios, factor, rtol=0.02).mean() > 0.95 if ratios.size else False
+    return factor if is_common and abs(factor - 1) > 0.05 else None
 
 
 def wrong_with(mutant: Mutant, lab: Lab, failed: Observation, *, may_fault: bool) -> Flags | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, zip_longest
 
@@ -11,7 +12,7 @@ import numpy as np
 from validator.culprit import sizes
 from validator.culprit.mutants import Mutant, Mutator
 from validator.culprit.ptx import Statement
-from validator.culprit.rerun import kernels_of, wrong_elements, wrong_with
+from validator.culprit.rerun import common_factor, kernels_of, wrong_elements, wrong_with
 from validator.culprit.suspects import Suspect, Suspects
 from validator.culprit.text import Text, numbers_in
 from validator.engine.configurations import LIGHT
@@ -69,7 +70,7 @@ class _Search:
     def __init__(self, lab: Lab, finding: Finding, failed: Observation) -> None:
         self.lab, self.finding, self.failed, self.sources = lab, finding, failed, lab.runner.sources
         self.kernels = kernels_of(failed)
-        # Such as an access out of bounds. Only a change that also ends that fault is better evidence.
+        # Such as an access out of bounds. Only a cure is better evidence.
         self.has_a_line = finding.location not in (None, *failed.kernels)
         self.wrong = wrong_elements(lab, failed)
         self.of_values = bool(failed.trial.values or failed.trial.redrawn) or finding.kind == "not-equivalent"
@@ -107,7 +108,7 @@ class _Search:
         for kernel in (kernel for kernel in self.kernels if not kernel.shape.blocks):
             if (line := self.suspects.behind_shape(kernel, of_grid=True)) is not None:
                 return self._at(line, "The empty grid comes from it.", "Round the grid up.")
-        if not (self.failed.outputs and self.failed.report.ending == "returned"):
+        if not (self.failed.outputs and self.failed.outputs[0] and self.failed.report.ending == "returned"):
             return self.finding
         best, wrong = self._best_mutant()
         if best and not wrong and (line := self._line_of(best)) is not None:
@@ -142,12 +143,13 @@ class _Search:
         if self.wrong is None or not self.wrong.any():
             return None, 0
         best, fewest = None, (int(self.wrong.sum()) + 1) // 2
+        may_fault = not any(launch.result.faults for launch in self.failed.launches)  # else a cure must end that too
         ends, tried = self.lab.task.effort + _EFFORT, set()
         for mutant in self._mutants():
             key = ascii([mutant.kernel.name, mutant.changes, mutant.shape, mutant.arguments])
             if self.lab.task.effort > ends:
                 break
-            flags = None if key in tried else wrong_with(mutant, self.lab, self.failed, may_fault=not self.has_a_line)
+            flags = None if key in tried else wrong_with(mutant, self.lab, self.failed, may_fault=may_fault)
             tried.add(key)
             if flags is not None and not flags.any():
                 return mutant, 0
@@ -168,7 +170,7 @@ class _Search:
             of_sizes = [m.larger_launches(), m.confused_sizes(of_arguments=True), m.other_arguments()]
             of_sizes += [m.baked_sizes(), m.rounded_up(), m.other_edges(), m.confused_sizes(of_arguments=False)]
             rarer = [m.confused_twice(), m.other_operations(), m.moved_by_one(), m.forced_tests(of_floats=False)]
-            rarer += [m.other_constants(constants), m.other_coordinates()]
+            rarer += [m.other_constants(constants), m.other_coordinates(), m.missing_strides(), m.moved_loads()]
             if self.reals:
                 kinds.append(m.baked_reals(self.reals))
             elif self.of_values:
@@ -186,8 +188,23 @@ class _Search:
             yield from self.suspects.with_constants(self.reals)
             yield from self.suspects.ignoring(self.finding.axes)
 
+    def _last_store(self, why: str) -> Iterator[Suspect]:
+        stores = (
+            x for kernel in self.kernels[-1:] for x in kernel.body[::-1] if re.match(r"(st|red|atom)\.global", x.name)
+        )
+        for place in filter(None, map(self._locate, stores)):
+            yield Suspect(place.line - 1, why, "Look for a missing or a needless factor.")
+
     def _weak_suspects(self) -> Iterator[Suspect]:
         right = [tried.seen for tried in self.lab.known.tried if tried.passes and tried.compared != "nothing"]
+        faults = (fault for launch in self.failed.launches for fault in launch.result.faults)
+        for place in (self.sources.locate(fault.lines) for fault in faults):
+            if place and place.file == self.sources.name:
+                yield Suspect(place.line - 1, "Its access faults in that trial.", "Check this line's indices.")
+        if factor := common_factor(self.failed):
+            yield from self._last_store(
+                f"It stores the result, which is {factor:.4g} times the reference's throughout."
+            )
         if self.of_values:
             outputs = (output.array.values() for call in self.failed.outputs for output in call)
             yield from self.suspects.unstable(overflows=not all(np.isfinite(values).all() for values in outputs))

@@ -235,4 +235,9 @@ Tensor& Tensor::index_put_(ArrayRef<indexing::TensorIndex> indices, const Value&
 namespace c10 { KV_PRINTABLE(IntArrayRef) KV_PRINTABLE(ScalarType) KV_PRINTABLE(Device) }
 namespace caffe2 { KV_PRINTABLE(TypeMeta) }
 namespace at { KV_PRINTABLE(Tensor) }
+namespace c10 {
+inline std::ostream& operator<<(std::ostream& out, const TensorOptions& options) {
+    return out << "TensorOptions(dtype=" << options.dtype().type << ", device=" << options.device() << ")";
+}
+}
 #endif
