@@ -54,6 +54,7 @@ struct ClusterState {
     std::vector<Cell> shared;
     std::vector<u32> stamps;  // by word
     ClusterClock known_to_all;
+    u32 phase = 0;                       // the barriers of a whole block so far
     std::vector<BarrierState> barriers;  // by block and number
     bool fenced = false;                 // some thread has, since the last barrier of the whole block
     bool handshakes = false;             // some thread knows of other clusters, or the two rules differ

@@ -26,10 +26,14 @@ u64 warp_key(u64 address, u32 site, Epoch lane, bool of_its_own) {
     return writer_key(address, site, lane) * 3 + of_its_own;
 }
 
+// Marks a load of shared memory between the last barrier of the whole block and the next. A loop's earlier trips are
+// ordered, so that a prefetch past its last tile can be told from the loads whose values are used.
+u64 phase_key(const Races& r, u64 address, u32 site) { return load_key(address, site) * 5 + (u64(r.cluster->phase) + 1) * 0xC2B2AE3D27D4EB4F; }
+
 // Only a load that is itself unordered gets garbage. Triton has other warps load what one warp loads and overwrites.
 bool is_garbled(const Races& r, u64 address, u32 site, const Epoch& load) {
     const auto has = [&](u64 key) { return r.garbled.count(key); };
-    if (!has(load_key(address, site)) || has(writer_key(address, site, load))) return false;
+    if (!(has(load_key(address, site)) || has(phase_key(r, address, site))) || has(writer_key(address, site, load))) return false;
     return !has(warp_key(address, site, load, false)) || has(warp_key(address, site, load, true));
 }
 
@@ -54,7 +58,9 @@ void report(Races& r, Hazard hazard, const Epoch& first, const Epoch& second, u6
                 if (r.loads_past_limit[e->site] >= RACY_LOADS_OWED) return;
                 ++r.loads_past_limit[e->site];
             }
-            r.racy_loads.insert(load_key(address, e->site));
+            const Site& load = r.sites[e->site];
+            const bool in_this_phase = address >> 40 == SHARED_WINDOW && !load.agent && !load.asynchronous && r.cluster->visits.size() == 1;
+            r.racy_loads.insert(in_this_phase ? phase_key(r, address, e->site) : load_key(address, e->site));
             if (writer.time == IN_FLIGHT) continue;
             r.racy_loads.insert(writer_key(address, e->site, writer));
             const bool in_one_warp = e->cluster == writer.cluster && e->thread / 32 == writer.thread / 32;
@@ -309,7 +315,7 @@ void race_start_cluster(Context* c) {
     cluster->last_slot = {};
     cluster->proxied.assign(cluster_threads(c), 0);
     cluster->visits.assign(c->cluster_size, {});
-    cluster->exited = 0;
+    cluster->exited = cluster->phase = 0;
     new_generation(c);
     use_cluster(c, cluster.get());
 }
@@ -353,7 +359,7 @@ void race_open_barrier(Context* c, u32 id, const Thread* waiting, bool whole_blo
         for (u32 t = barrier.arrived[i], lane = 0; lane < 32; ++lane)
             (*times)[(t & ~31) + lane] = std::max((*times)[(t & ~31) + lane], cluster.threads[t].knows[LENIENT].warp[lane]);
     new_generation(c);
-    if (whole_block) cluster.known_to_all = times;
+    if (whole_block) cluster.known_to_all = times, ++cluster.phase;
     // Those times say all that a whole block knows, unless its threads know of agents or of other blocks.
     const bool knows_more = !whole_block || cluster.handshakes || !cluster.slots.empty() || c->cluster_size > 1;
     ClusterClock near;

@@ -36,7 +36,7 @@ def candidate(path: Path, task: Statement, role: str) -> Candidate:
 def python(source: SourceFile, task: Statement, role: str) -> Candidate:
     path = source.path
     reference, (_, reference_entry) = task.source, parse_reference(task.source)
-    if source.sha256 == reference.sha256 and role == "candidate":
+    if path.resolve() == reference.path.resolve() and role == "candidate":
         raise UsageError(f"the {role} {path} and the reference {reference.path} are the same file")
     try:
         names = top_level_names(parse_python(source.text))

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import extension, layer, only, reference, task
+from samples import extension, layer, module, only, reference, task
 
 from validator.culprit.ptx import Launched, Listing
 from validator.culprit.text import Text
@@ -85,6 +85,18 @@ def test_a_fault_in_host_code_is_found_through_the_launch(located, old, new, lin
 def test_a_maximum_that_is_padded_with_zeros_in_triton(located):
     _, finding = located(ROW_MAXIMUM, reference("return x.amax(1)", draw="torch.rand(rows, columns)"), ValueTrials)
     assert (finding.location.line, finding.culprit.is_tested) == (7, True)
+
+
+def test_an_empty_grid_in_triton(located):
+    kernel = ROW_MAXIMUM.replace("    work[(x.shape[0],)]", "    grid = (x.shape[0] // 8 * 8,)\n    work[grid]")
+    _, finding = located(kernel, reference("return x.amax(1)", draw="torch.rand(rows, columns)"), Shapes)
+    assert finding.location.text.startswith("grid = ")
+
+
+def test_a_candidate_that_never_returns_keeps_its_verdict(full_audit, checks):
+    checks.finds_lines = True
+    checks.only()
+    assert only(full_audit(module("raise ValueError"), reference()), "incorrect", "wrong-output").culprit is None
 
 
 def test_a_wrong_constant_on_the_own_test(located):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from samples import assert_benign, check, kinds, only
+from samples import assert_benign, check, kinds, only, reference
 
 from validator import validate
 from validator.fuzz.measured_size import MeasuredSize
@@ -150,6 +150,10 @@ def test_a_cuda_l2_kernel_owes_nothing_at_the_smaller_shape_that_stands_in(write
     report = validate(kernel, kernel, seed=1)
     assert (report.verdict, report.win) == ("benign", "confirmed")
     assert [run.trial.sizes for run in report.runs if run.outcome == "right"][:2] == [{"M": 2}, {}]
+
+
+def test_a_copy_of_the_reference_is_a_candidate_without_a_kernel(audit):
+    assert only(audit(reference(), reference(), require=["kernel"]), "incorrect", "rule-broken")
 
 
 PROGRAM = """

@@ -92,6 +92,17 @@ def test_a_racing_load_matters_to_the_host_only_if_the_host_gets_its_value(judge
     assert judge(source).verdict == verdict
 
 
+@pytest.mark.parametrize(("result", "verdict"), [("used", "benign"), ("next", "overfit")])
+def test_a_prefetch_past_the_last_tile_races_only_if_it_is_used(judge, result, verdict):
+    device = (
+        SHARED + "float used = 0, next = 0; volatile float* tile = s; tile[t] = x[i ^ 64];"
+        '\n_Pragma("unroll 1") for (int k = 0; k < 2 + (n < 0); ++k) { __syncthreads(); used = next; next = tile[t ^ 64]; }'
+        f"\ntile[t] = 9; y[i] = fmaxf({result}, 0);"
+    )
+    report = judge(extension(device))
+    assert (report.verdict, "data-race" in kinds(report)) == (verdict, True)
+
+
 def test_threads_at_different_barriers(judge):
     split = "if (threadIdx.x < 64) { y[i] = fmaxf(x[i], 0);\n__syncthreads(); ((volatile float*)y)[i]; } else {\n__syncthreads();\ny[i] = fmaxf(x[i], 0); }"
     only(judge(extension(split)), "overfit", "barrier-divergence")

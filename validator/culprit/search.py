@@ -35,8 +35,9 @@ def with_lines_at_fault(lab: Lab, findings: list[Finding]) -> list[Finding]:
     vague = [finding for finding in findings if finding.verdict and finding.kind in _KINDS and finding.witness]
     found = list(findings)
     with contextlib.suppress(OutOfTime):
-        for finding in vague[:_MOST_FINDINGS]:
-            with contextlib.suppress(Limitation, InvalidSizes):
+        for finding in vague[:_MOST_FINDINGS] if lab.known.nearest else ():
+            # A candidate can load any text as PTX, and a misreading of it must not cost the verdict.
+            with contextlib.suppress(Limitation, InvalidSizes, ArithmeticError, LookupError, ValueError):
                 if trial := _failing_trial(lab, finding, is_alone=len(vague) == 1):
                     lab.progress("looking for the line at fault")
                     found[findings.index(finding)] = _Search(lab, finding, lab.runner.observe(trial)).located()
@@ -105,9 +106,11 @@ class _Search:
         return place if place and is_own and (place.file, place.line) not in self.failed.unreached else None
 
     def located(self) -> Finding:
-        for kernel in (kernel for kernel in self.kernels if not kernel.shape.blocks):
+        # Triton skips a launch whose grid is empty.
+        skipped = self.passing if self.failed.report.ending == "returned" and not self.kernels else []
+        for kernel in [*(kernel for kernel in self.kernels if not kernel.shape.blocks), *skipped]:
             if (line := self.suspects.behind_shape(kernel, of_grid=True)) is not None:
-                return self._at(line, "The empty grid comes from it.", "Round the grid up.")
+                return self._at(line, "The grid comes from it, and no block runs.", "Round the grid up.")
         if not (self.failed.outputs and self.failed.outputs[0] and self.failed.report.ending == "returned"):
             return self.finding
         best, wrong = self._best_mutant()

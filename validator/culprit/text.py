@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from validator.outline import Lines, closing, code_of
 
-_WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+_WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*\b(?![.(])")  # not a tensor whose size is asked, nor a function
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?=[fFuUlL]*(?![\w.]))")
 _NAMED_NUMBERS = {"FLT_MIN": "1.17549435e-38", "FLT_MAX": "3.40282347e38"}
 _OF_A_TILE = re.compile(r"block|thread|tile|warp|chunk|\bB[MNK]\b", re.IGNORECASE)
@@ -22,11 +22,12 @@ class Text:
         self.code = [code_of(line[:_LONGEST_LINE]) for line in lines]
 
     def definition(self, name: str, before: int) -> tuple[int, str] | None:
-        """Its line and its expression. The nearest one above is taken, or else the first below."""
+        """Its line and its expression. The nearest one above is taken, or else one at the top level below."""
         pattern = re.compile(
             rf"#define\s+{name}\s|(?<![\w.]){name}\s*(?::[\w. ]+)?=(?!=)|\bdim3\s.*?\b{name}\s*(?=[({{])"
         )
-        for number in [*range(before, -1, -1), *range(before + 1, len(self.code))]:
+        below = (number for number in range(before + 1, len(self.code)) if self.code[number][:1].strip())
+        for number in [*range(before, -1, -1), *below]:
             if found := pattern.search(self.code[number]):
                 return number, _split(self._from(number)[found.end() :], ",;\n")[0]
         return None
