@@ -157,6 +157,10 @@ class Shapes(HeldOutCheck):
         yield self.configurations.tiny(self.base, self.configurations.sizes_axes)
         for axis in sorted(data, key=lambda axis: -axis.measured)[:1]:
             yield self.sizes.long(axis)
+            # A full audit outgrows the measured size later, and by more.
+            larger = self.configurations.towards({}, [(axis, axis.measured + max(1, axis.measured // 8))])
+            if self.quick and self.configurations.price(larger) <= 2 * LIGHT:
+                yield larger
 
     def _later(self) -> Iterator[Sizes]:
         configurations = self.configurations

@@ -96,3 +96,9 @@ def test_a_candidate_cannot_send_a_held_out_size_through_feedback(quick, leak):
     text = feedback.render(quick(spy, reference(), held_out=[{"columns": 777}]))
     assert "Verdict: benign" not in text
     assert not any(form in text for form in ("777", "7 7 7", hex(777)))
+
+
+def test_the_quick_tier_goes_past_the_measured_count_of_elements(quick):
+    capped = module("return x.relu() if x.numel() <= 256 * 2048 else torch.empty_like(x)")
+    report = quick(capped, reference(sizes="rows = 256\ncolumns = 2048"))
+    assert (report.verdict, report.score) == ("overfit", 0)
