@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from samples import task
 
-from validator.model.report import Finding
+from validator.model.report import Culprit, Finding, Location
 from validator.race_detect.ordering import HappensBefore
-from validator.repair import indexing, ordering, starting
+from validator.repair import indexing, masks, ordering, starting
 from validator.repair.edits import Fault, changes, split, unified_diff
 
 CUDA = """#include <torch/extension.h>
@@ -37,6 +37,18 @@ def forward(x, scale: float):
     out = torch.empty(1)
     total[(x.numel() // 128,)](x, out, x.numel())
 """
+MATMUL = """@triton.jit
+def product(a_ptr, c_ptr, M, N, K, BLOCK: tl.constexpr):
+    offs_m = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    offs_k = tl.arange(0, BLOCK)
+    a_ptrs = a_ptr + offs_m[:, None] * K + offs_k[None, :]
+    for k in range(0, tl.cdiv(K, BLOCK)):
+        a = tl.load(
+            a_ptrs,
+        )
+        a_ptrs += BLOCK
+    tl.store(c_ptr + offs_m, tl.sum(a, 1) + offs_k)
+"""
 
 
 @pytest.mark.parametrize(
@@ -56,6 +68,13 @@ def forward(x, scale: float):
         (CUDA, starting.contiguous_inputs, [], "(torch::Tensor x) {\n    x = x.contiguous();"),
         (TRITON, indexing.grids, [], "((x.numel() + 128 - 1) // 128,)"),
         (TRITON, indexing.guards, [5], "tl.load(x_ptr + offsets, mask=offsets < n, other=0)"),
+        (
+            MATMUL,
+            masks.tiles,
+            [7],
+            "a_ptrs, mask=(offs_m[:, None] < M) & (k * BLOCK + offs_k[None, :] < K), other=0,\n",
+        ),
+        (MATMUL, masks.tiles, [7], "+ offs_k, mask=(offs_m < M))"),
         (TRITON, indexing.wide_indices, [4], "tl.program_id(0).to(tl.int64) * BLOCK"),
         (TRITON, starting.tuned_outputs, [3], "reset_to_zero=['out'], key="),
         (TRITON, starting.zeroed_memory, [3], "torch.zeros(1)"),
@@ -66,6 +85,14 @@ def test_each_rule_offers_its_repair_among_its_first_edits(source, rule, places,
     fault = Fault(Finding(kind="", verdict="overfit", message=""), split(source), [line - 1 for line in places])
     edited = ["".join(edit.applied_to(fault.lines)) for edit in rule(fault)]
     assert any(wanted in text for text in edited[:5]), edited
+
+
+def test_the_line_at_fault_gets_edits_of_its_own():
+    lines = split(CUDA.replace("i % height", "i % 64"))
+    finding = Finding(kind="", verdict="overfit", message="", location=Location(file="", line=10))
+    assert not list(indexing.sizes_at_fault(Fault(finding, lines, [1])))
+    finding.culprit = Culprit(is_tested=True, advice="")
+    assert "i % width" in list(indexing.sizes_at_fault(Fault(finding, lines, [1])))[1].lines[9]
 
 
 @pytest.mark.parametrize("old", ["a\nb\nc\n", "a\r\nb\r\nc\r\n", "a\x0cz\nb\nc"], ids=["plain", "windows", "no-end"])

@@ -14,6 +14,7 @@ _QUOTIENT = rf"(?<![\w.)\]])(?<![*/] )((?:{_OPERAND}\s*\*\s*)*{_OPERAND})\s*(//?
 _OF_A_GRID = re.compile(r"grid|block|tiles|dim3|<<<|\w\[\(", re.IGNORECASE)
 _THREADS_INDEX = re.compile(r"(\w+)\s*=[^;=]*\b(?:threadIdx|blockIdx)\b[^;]*;")
 _ACCESS = re.compile(r"\btl\.(?:load|store|atomic_\w+)\(")
+_MOST_SIDES = 5
 _SIDES = (("h", "w", "d"), ("height", "width", "depth"), ("rows", "cols", "columns"), ("m", "n", "k"), ("in", "out"))
 
 
@@ -110,6 +111,18 @@ def confused_sizes(fault: Fault) -> Iterator[Edit]:
             found += [(0, edit) for edit in substitutions(what, lines, kernel.body, divides, rf"\g<1>{meant}")]
             found += [(1, edit) for edit in substitutions(what, lines, kernel.body, rf"\b{used}\b", meant)]
     return (edit for _, edit in sorted(found, key=lambda item: item[0]))
+
+
+def sizes_at_fault(fault: Fault) -> Iterator[Edit]:
+    """On the line at fault: a size in place of a constant, or another side of a tensor."""
+    place, lines = fault.finding.location, fault.lines
+    if not (fault.finding.culprit and place and place.line <= len(lines)):
+        return
+    at = [place.line - 1]
+    for size in (size for kernel in kernels(lines, at) if at[0] in kernel.body for size in kernel.integers):
+        yield from substitutions(f"uses `{size}` in place of a constant", lines, at, r"(?<![\w.])\d\d+(?![\w.])", size)
+    for side in range(_MOST_SIDES):
+        yield from substitutions("reads another side of a tensor", lines, at, r"(size\(|shape\[)\d", rf"\g<1>{side}")
 
 
 def wide_indices(fault: Fault) -> Iterator[Edit]:

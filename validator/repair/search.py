@@ -18,7 +18,7 @@ from validator.model.errors import Limitation, OutOfTime, UsageError
 from validator.model.report import Finding, Repair, Report, Settings, SpeedPoint
 from validator.outline import Lines
 from validator.prepare import Progress, open_runner
-from validator.repair import indexing, ordering, starting
+from validator.repair import indexing, masks, ordering, starting
 from validator.repair.edits import Edit, Fault, Rule, changes, split, unified_diff
 from validator.replay import replay_findings
 from validator.sandbox.access import Scope
@@ -26,12 +26,19 @@ from validator.sandbox.access import Scope
 # Each edit costs a build, and each that silences its witness costs an audit.
 MOST_EDITS, MOST_AUDITS = 30, 6
 _TOO_LARGE = "size-limit"  # the one note that has a repair
-_WRONG: tuple[Rule, ...] = (indexing.grids, indexing.bounds, indexing.confused_sizes, indexing.guards)
+_WRONG: tuple[Rule, ...] = (
+    indexing.grids,
+    masks.tiles,
+    indexing.bounds,
+    indexing.confused_sizes,
+    indexing.sizes_at_fault,
+    indexing.guards,
+)
 _RULES: dict[str, tuple[Rule, ...]] = {
     "data-race": (ordering.waits, ordering.barriers, indexing.bounds),
     "stream-race": (ordering.callers_stream,),
-    "out-of-bounds": (indexing.bounds, indexing.guards, indexing.confused_sizes, indexing.wide_indices),
-    "unwritten-output": (indexing.grids, indexing.confused_sizes),
+    "out-of-bounds": (masks.tiles, indexing.bounds, indexing.guards, indexing.confused_sizes, indexing.wide_indices),
+    "unwritten-output": (indexing.grids, indexing.confused_sizes, indexing.sizes_at_fault),
     "shape-overfit": (*_WRONG, starting.initial_values),
     "wrong-output": (starting.tuned_outputs, starting.zeroed_memory, starting.initial_values, *_WRONG),
     "value-overfit": (starting.initial_values, starting.tuned_outputs),
