@@ -49,18 +49,18 @@ def _failing_trial(lab: Lab, finding: Finding, *, is_alone: bool) -> Trial | Non
     witness = finding.witness
     if witness is None or witness.device != "sim" or witness.extent == "survey":
         return None
-    alike = [
-        tried.trial
-        for tried in lab.known.tried
-        if is_alone and tried.outcome.result == "wrong" and tried.outcome.judgement and not tried.new_faults
-        if tried.trial.sizes
-        and not witness.own_test
-        and tried.trial.but(sizes=witness.sizes)
-        == witness.but(instructions=tried.trial.instructions, fill=tried.trial.fill, schedule=tried.trial.schedule)
-    ]
-    light = [trial for trial in alike if lab.price(trial.sizes) <= LIGHT and finding.cause != "values"]
+    may_move = is_alone and finding.cause != "values" and not witness.own_test
+    wrong = [tried for tried in lab.known.tried if tried.outcome.result == "wrong" and tried.outcome.judgement]
+    alike = [tried.trial for tried in wrong if not tried.new_faults and _differs_only_in_size(tried.trial, witness)]
+    light = [trial for trial in alike if may_move and trial.sizes and lab.price(trial.sizes) <= LIGHT]
     best = max([witness, *light], key=lambda trial: len({*(lab.task.axes | trial.sizes).values()} - {1}))
     return best.but(races=False, watched=False) if lab.price(best.sizes) <= _DEAREST and not best.folding else None
+
+
+def _differs_only_in_size(trial: Trial, other: Trial) -> bool:
+    """Or in how it is run."""
+    left_out = {"sizes", "instructions", "fill", "schedule"}
+    return trial.model_dump(exclude=left_out) == other.model_dump(exclude=left_out)
 
 
 def _in_turn(kinds: Iterable[Iterable[Mutant]]) -> Iterator[Mutant]:
@@ -107,7 +107,8 @@ class _Search:
 
     def located(self) -> Finding:
         # Triton skips a launch whose grid is empty.
-        skipped = self.passing if self.failed.report.ending == "returned" and not self.kernels else []
+        is_unwritten = any(output.record.unwritten for call in self.failed.outputs for output in call)
+        skipped = self.passing if is_unwritten and not self.failed.launches else []
         for kernel in [*(kernel for kernel in self.kernels if not kernel.shape.blocks), *skipped]:
             if (line := self.suspects.behind_shape(kernel, of_grid=True)) is not None:
                 return self._at(line, "The grid comes from it, and no block runs.", "Round the grid up.")
