@@ -24,7 +24,9 @@ _LONGER, _SPARE_INSTRUCTIONS = 4, 5_000_000  # a mutant may have a loop that nev
 
 def kernels_of(seen: Observation) -> list[Launched]:
     """Each in its first launch."""
-    modules, listings, first = seen.modules, {}, {}
+    modules = seen.modules
+    listings: dict[int, Listing] = {}
+    first: dict[tuple[int, str], Launched] = {}
     for launch in seen.launches:
         key = launch.module, launch.kernel
         if key not in first and len(first) < _MOST_KERNELS and len(modules[launch.module]) < _LONGEST_MODULE:
