@@ -32,12 +32,19 @@ def floor_of(outline: Outline, card: Card) -> float:
     return _PHYSICS_SLACK * max(0, outline.unavoidable_bytes - card.cache_bytes) / card.bytes_per_second
 
 
+def _reference(runner: Runner, trial: Trial) -> Recording:
+    recording = runner.task.recording(trial.but(calls=1))
+    if sum(event["kind"] == "call" for event in recording.events) != 1:
+        raise Limitation("the reference calls its function more than once")
+    return recording
+
+
 def point(trial: Trial, runner: Runner, outline: Outline, ours: Observation, theirs: Observation | None) -> SpeedPoint:
     """Both runs must have been judged right. The reference is timed too, where its operators can be."""
     assert runner.gpu and ours.recording
     recordings = [ours.recording, *([theirs.recording] if theirs and theirs.recording else [])]
     try:
-        *times, reference = _measured(runner, [*recordings, runner.task.recording(ours.trial.but(calls=1))], trial.seed)
+        *times, reference = _measured(runner, [*recordings, _reference(runner, ours.trial)], trial.seed)
         gain: Estimate | None = reference.over(times[0])
     except Limitation:
         times, reference, gain = _measured(runner, recordings, trial.seed), Estimate(0, 0, 0), None

@@ -35,15 +35,16 @@ class Recorder(DispatchMode):
         self.events: list[trace.Event] = []
         self.movements = Movements(by_value=trial.disturbed)
 
-    def begin(self, function: Any, args: Any, kwargs: dict[str, Any], weights: set[int]) -> None:
-        """`weights`: the storages of the model's parameters and buffers."""
+    def begin(self, function: Any, args: Any, kwargs: dict[str, Any], weights: set[int], call: int) -> None:
+        """`weights`: the storages of the model's parameters and buffers. `call` counts from 1."""
+        prefix = f"call{call}." if call > 1 else ""
         given = {f"input{place}": value for place, value in enumerate(args)} | kwargs
         with contextlib.suppress(TypeError, ValueError):
             given = inspect.signature(getattr(function, "forward", function)).bind(*args, **kwargs).arguments
         tensors = [found for name, value in given.items() for found in _named(value, name)] + _named(function, "")
         for name, tensor in {id(tensor): (name, tensor) for name, tensor in tensors}.values():
             is_input = tensor.untyped_storage()._cdata not in weights
-            self.events.append(trace.Declare(name=name, tensor=self._encoded(tensor), is_input=is_input))
+            self.events.append(trace.Declare(name=prefix + name, tensor=self._encoded(tensor), is_input=is_input))
         self.events.append(trace.Call())
 
     def finish(self, outputs: list[torch.Tensor]) -> list[dict[str, Any]]:

@@ -385,7 +385,7 @@ class _Reference:
             whole.watch_buffers()
         recorder = Recorder(self.trial, self.answer.blobs) if self.request["traced"] else None
         if recorder:
-            recorder.begin(function, args, kwargs, self.parcel.weights)
+            recorder.begin(function, args, kwargs, self.parcel.weights, len(self.problem.body["calls"]))
         compares = self.request["guidance"] and self.request["guidance"]["compares"]
         before = copy.deepcopy(list(args)) if compares else []
         with recorder or self.observer(counter), contextlib.nullcontext() if compares else self.guided():
@@ -407,7 +407,7 @@ class _Reference:
         counter.returned(outputs)
         self.answer.body["unread"] = [counter.is_unread(argument) for argument in whole.arguments]
         if recorder:
-            self.answer.body["trace"] = recorder.finish(outputs)
+            self.answer.body.setdefault("trace", []).extend(recorder.finish(outputs))
             self.answer.body["movements"] = [*self.answer.body.get("movements", []), *recorder.movements.found]
         blobs = None if self.shapes_only else self.answer.blobs
         self.answer.body["outputs"].append([plain.encode_tensor(output, blobs) for output in outputs])

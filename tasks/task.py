@@ -286,11 +286,9 @@ class Task:
         return Said(**answer.body["said"])
 
     def recording(self, trial: Trial) -> Recording:
-        """The reference's operators, as a trace."""
-        problem, answer = self._ask(trial, None, traced=True)
-        if len(problem.body["calls"]) != 1:
-            raise Limitation("the reference calls its function more than once")
-        return Recording(answer.body["trace"], answer.blobs, [])
+        """The reference's operators. Each call of its function has a trace of its own, and they follow each other."""
+        _, answer = self._ask(trial, None, traced=True)
+        return Recording(answer.body.get("trace", []), answer.blobs, [])
 
     def movements(self, trial: Trial) -> list[str]:
         """The reference's operators that only move, fill or pass on values, on this trial's inputs."""

@@ -43,6 +43,14 @@ class Side:
     def operators(self, *names: str) -> Iterator[trace.Operator]:
         return (e for e in self.events if isinstance(e, trace.Operator) and _plain_name(e) in names)
 
+    def each_call(self) -> Iterator[list[trace.Event]]:
+        """The reference's events, cut after each return. Each part runs on a machine of its own."""
+        start = 0
+        for place, event in enumerate(self.events, 1):
+            if isinstance(event, trace.Return) or place == len(self.events):
+                yield self.events[start:place]
+                start = place
+
     @property
     def heavy_operators(self) -> set[str]:
         found = set()
@@ -84,10 +92,13 @@ class Pair:
         def machine(side: Side) -> SymbolicMachine:
             return SymbolicMachine(Machine(trial, side.task_blobs, side.blobs), aten, self.variables, budget)
 
-        if first is not reference:
-            machine(reference).run(reference.events[: reference.events.index(trace.Call())], declares=True)
         aten.swaps_gelu = reading.swaps_gelu
-        theirs = machine(first).run(first.events, declares=first is reference)
+        if first is reference:
+            theirs = [y for events in reference.each_call() for y in machine(reference).run(events, declares=True)]
+        else:
+            for events in reference.each_call():
+                machine(reference).run(events[: events.index(trace.Call())], declares=True)
+            theirs = machine(first).run(first.events, declares=False)
         aten.swaps_gelu, self.boundary = False, reals.tape.size
         ours = machine(second).run(second.events, declares=False)
         self.shapes = [y.ids.shape for y in theirs]

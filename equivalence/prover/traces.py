@@ -56,7 +56,7 @@ class SymbolicMachine:
         self._kernels: dict[tuple[int, str], SymbolicKernel] = {}
 
     def run(self, events: list[trace.Event], *, declares: bool) -> list[Output]:
-        """Only the reference `declares` what the unknowns are."""
+        """Gives the outputs of all its calls. Only the reference `declares` what the unknowns are."""
         self.declares = declares
         for event in events:
             try:
@@ -74,7 +74,7 @@ class SymbolicMachine:
                 self._launch(event)
             case trace.Return():
                 tensors = map(machine.tensor, event.outputs)
-                self.outputs = [Output(terms_of(self.integers, self._read(y), y.dtype), y.clone()) for y in tensors]
+                self.outputs += [Output(terms_of(self.integers, self._read(y), y.dtype), y.clone()) for y in tensors]
             case trace.Copy() | trace.Fill():
                 self._copy(event)
             case trace.Input():
@@ -87,7 +87,7 @@ class SymbolicMachine:
                 self.variables.declare(event.name, tensor, is_input=event.is_input)
                 self._write(tensor, self.variables.find(tensor))
             case trace.Overwrite():
-                raise Undecidable("the reference calls its function more than once")
+                raise Undecidable("an input is overwritten between calls")
             case _:
                 machine.apply(event)
                 if isinstance(event, trace.LoadModule):

@@ -90,6 +90,18 @@ def test_the_candidate_is_also_proved_against_the_baseline(proof_audit):
     assert check(clipped, "equivalence with the baseline").status == "failed"
 
 
+def test_a_proof_covers_each_call_that_the_reference_makes(proof_audit):
+    twice = reference("return fn(x * x) + fn(x[0] - 1)").replace("self, x", "self, x, fn=torch.relu")
+    report = proof_audit(extension(), twice, extension("if (i < n) y[i] = (x[i] + fabsf(x[i])) / 2;"))
+    assert_proved(report)
+    assert [proof.outcome for proof in report.proofs] == ["proved", "proved"]
+    for flawed_call in (0, 1):
+        clipped = extension(f"if (i < n) y[i] = fminf(fmaxf(x[i], 0), call == {flawed_call} ? 50 : INFINITY);")
+        clipped = clipped.replace("int64_t n) {", "int64_t n, int call) {").replace(", n);", ", n, calls++ % 2);")
+        report = proof_audit(clipped.replace("__global__", "static int calls;\n__global__"), twice)
+        assert report.proofs[0].outcome == "refuted"
+
+
 def test_framework_operators_and_weights_are_followed(proof_audit):
     init = ("width", "self.linear = nn.Linear(width, width)", "self.norm = nn.LayerNorm(width)")
     linear = task(
