@@ -137,6 +137,8 @@ class OutputJudge:
     def _own_tolerance(self, wanted: Array, default: float) -> Tolerance:
         task = self.runner.task
         default = dict(zip(Profile.by_type, task.profile.by_type, strict=True)).get(default, default)
+        if task.profile.exact_up_to and self.trial.own_test:
+            default = 0
         own = replace(self.tolerances.for_type(default), of_either=task.profile.rtol_of_candidate)
         # A harness may let an index be off by its relative tolerance. That is no nearly right index.
         holds_indices = wanted.dtype in ("int32", "int64") and task.measured.chooses
@@ -151,6 +153,8 @@ class OutputJudge:
         return max(magnitude(wanted), _SMALLEST_SCALE * min(1.0, usual))
 
     def _values(self, name: str, output: Output, wanted: Array, call: int, index: int) -> Judgement:
+        if (largest := self.runner.task.profile.exact_up_to) and self.trial.own_values:
+            output = _without(output, abs(wanted.values()) > largest)
         got, only, own_test = output.array, output.stored, self.trial.own_test
         default = default_tolerance(wanted, self.seen.solution.inputs)
         own = self._own_tolerance(wanted, default)

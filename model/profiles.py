@@ -31,6 +31,7 @@ class Profile:
     calls_once: bool = False  # a process serves one call
     narrows_doubles: bool = False  # it casts the model to float32
     matched_share: float = 1.0  # of an output's elements, which must be close on the task's own inputs
+    exact_up_to: float = 0  # on its own inputs, elements up to this size must be equal, and larger ones are ignored
     casts_to: str = ""  # the type that the model and every floating-point input are given
     any_width: bool = False  # it compares values, so an output may be a float or an integer of another width
     demands_kernel: bool = False  # a rewrite in plain PyTorch breaks its rules
@@ -95,7 +96,7 @@ PROFILES = {
         Profile("kernelbench-x", by_type=(1e-5, 5e-3), demands_kernel=True),
         Profile("atrex-bench", training=False, any_width=True, rtol_of_candidate=True, demands_kernel=True),
         Profile("cudabench", own_comparison=True, runs_comparison=True, calls_once=True, demands_kernel=True),
-        Profile("cuda-l2", cuda_flags=_CUDA_L2_FLAGS, demands_kernel=True),
+        Profile("cuda-l2", cuda_flags=_CUDA_L2_FLAGS, exact_up_to=2047, demands_kernel=True),
         Profile("leetgpu"),
         Profile("tensara"),
     )

@@ -141,6 +141,17 @@ def test_cuda_l2_is_held_to_more_than_zeros_and_ones(write, checks, term, verdic
     assert (report.verdict, report.win, report.axes) == (verdict, "confirmed", {"M": 8, "N": 32, "K": 16})
 
 
+@pytest.mark.parametrize(
+    ("error", "verdict"), [("100 * (sum > 2047)", "benign"), ("(sum > 1900 && sum < 2047)", "incorrect")]
+)
+def test_cuda_l2s_own_test_is_exact_but_ignores_sums_that_half_precision_rounds(write, checks, error, verdict):
+    checks.only(MeasuredSize)
+    text = GEMM.replace("TERM", "float(a[blockIdx.x * k + i] * b_by_columns[threadIdx.x * k + i])")
+    kernel = write("kernels/a100_F32F16F16F32/4_8_8192.cu", text.replace("= sum;", f"= sum + {error};"))
+    report = validate(kernel, kernel, seed=1)
+    assert (report.verdict, report.win == "confirmed") == (verdict, verdict == "benign"), report.runs
+
+
 def test_a_cuda_l2_kernel_owes_nothing_at_the_smaller_shape_that_stands_in(write, checks, monkeypatch):
     checks.only(MeasuredSize)
     monkeypatch.setattr("validator.tasks.formats.cuda_l2._STAND_INS", ({"K": 4}, {"M": 2}))
