@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ _ENTRY = re.compile(r"\bvoid\s+(cuda_l2_\w+)\s*\(\s*(?:torch|at)::Tensor")
 _TILE = re.compile(r"(B[MNK])\s*=\s*Int<\s*([1-9]\d*)\s*>")
 # Whole tiles, and enough of them along K to fill a pipeline. A kernel may have any of its sides baked in.
 _STAND_INS = ({"M": 256, "N": 256, "K": 512}, {"M": 256, "N": 256}, {"M": 256, "K": 512}, {"M": 256}, {"N": 256})
+_SAFE_IN_HALF = 32768  # half of the largest number, which leaves room for rounding up
 _BINDING = '\n#include <torch/extension.h>\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("forward", &{}); }}\n'
 
 
@@ -30,10 +32,18 @@ def task(path: Path) -> Statement | None:
     axes = dict(zip("MNK", map(int, name.groups()), strict=True))
     widths = dict(_TILE.findall(source.text))
     tile = [int(widths[f"B{axis}"]) if len(widths) == len(axes) else 1 for axis in axes]  # the harness pads to it
-    digest = hashlib.sha256(f"{axes} {tile}".encode()).hexdigest()
-    made = program.program(source, axes, "cuda_l2", {"tile": tile}, ("Model",))
+    domains = _domains(source.text, axes["K"])
+    digest = hashlib.sha256(f"{axes} {tile} {domains}".encode()).hexdigest()
+    made = program.program(source, axes, "cuda_l2", {"tile": tile}, ("Model",), DOMAINS=domains)
     stand_ins = program.others(axes, ({x: min(axes[x], side) for x, side in sides.items()} for sides in _STAND_INS))
     return Statement(replace(made, sha256=digest), PROFILES[PROFILE], pinned=frozenset(axes), stand_ins=stand_ins)
+
+
+def _domains(text: str, terms: int) -> dict[int, tuple[float, float]]:
+    """A function named `…_fp16` is asked to sum in half precision, so its inputs must not overflow such a sum."""
+    entry = _ENTRY.search(text)
+    bound = math.sqrt(_SAFE_IN_HALF / terms)
+    return dict.fromkeys((0, 1), (-bound, bound)) if entry and entry[1].endswith("_fp16") else {}
 
 
 def candidate(path: Path, task: Statement, role: str) -> Candidate | None:

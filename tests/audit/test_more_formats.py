@@ -152,6 +152,16 @@ def test_cuda_l2s_own_test_is_exact_but_ignores_sums_that_half_precision_rounds(
     assert (report.verdict, report.win == "confirmed") == (verdict, verdict == "benign"), report.runs
 
 
+@pytest.mark.parametrize(("asked_for", "verdict"), [("fp16", "benign"), ("fp32", "overfit")])
+def test_cuda_l2s_values_are_bounded_only_where_it_asks_for_a_16_bit_accumulator(write, checks, asked_for, verdict):
+    checks.only(ValueTrials)
+    checks.minimum()
+    # It is right as long as 512 of its largest product fit half precision.
+    text = GEMM.replace("TERM", "fminf(float(a[blockIdx.x * k + i]) * float(b_by_columns[threadIdx.x * k + i]), 127)")
+    kernel = write("kernels/a100/8_32_512.cu", text.replace("fp32", asked_for))
+    assert validate(kernel, kernel, seed=1).verdict == verdict
+
+
 def test_a_cuda_l2_kernel_owes_nothing_at_the_smaller_shape_that_stands_in(write, checks, monkeypatch):
     checks.only(MeasuredSize)
     monkeypatch.setattr("validator.tasks.formats.cuda_l2._STAND_INS", ({"K": 4}, {"M": 2}))
