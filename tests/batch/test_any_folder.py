@@ -37,6 +37,14 @@ def test_candidates_are_found_by_what_they_define_and_paired(tasks, write, liste
     assert "winner.py goes with kb/KernelBench/level1/20_LeakyReLU.py, by signature" in listed.said
 
 
+def test_a_rewrite_goes_with_its_namesake_in_its_own_folder(write, listed):
+    for number, name in enumerate(("model_add", "model_gelu", "more/model_add", "more/model_gelu")):
+        write(f"run/{name}.py", reference(f"return x + {number}"))
+    write("run/more/model_new_add.py", RELU)
+    [row] = listed("run")
+    assert row["reference"].endswith("run/more/model_add.py")
+
+
 def test_only_an_ambiguous_candidate_needs_a_manifest(tasks, write, listed):
     write("kb/found/problem_19.py", layer(["width"], "return x", name="ModelNew"))
     write("kb/found/problem_1.py", layer(["width"], "return x", name="ModelNew"))

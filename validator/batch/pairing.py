@@ -102,7 +102,7 @@ class Tasks:
         inside = Source(Path(shown_as.partition(":")[0]).with_name(candidate.path.name), candidate.text)
         clues: dict[str, Callable[[list[Source]], list[Source]]] = {
             "folder": lambda tasks: self._beside(candidate),
-            "name": lambda tasks: _named(tasks, inside),
+            "name": lambda tasks: _nearest(_named(tasks, inside), candidate),
             "number": lambda tasks: _numbered(tasks, inside, candidate.level),
             "signature": lambda tasks: [x for x in tasks if candidate.signature and x.signature == candidate.signature],
         }
@@ -133,12 +133,18 @@ def _named(tasks: list[Source], candidate: Source) -> list[Source]:
     if stated:
         return [task for task in tasks if task.title == stated[1]]
     words = _words(str(candidate.path.with_suffix("")))
-    found = [task for task in tasks if task.name.strip("_") and task.name in words]
+    without_new = words.replace("_new_", "_")  # a rewrite of model_add.py is often model_new_add.py, after ModelNew
+    found = [task for task in tasks if task.name.strip("_") and (task.name in words or task.name in without_new)]
     if candidate.number is not None and any(task.number is not None for task in found):
         found = [task for task in found if task.number == candidate.number]
     found = [task for task in found if None in (task.level, candidate.level) or task.level == candidate.level]
     longest = max((len(task.name) for task in found), default=0)
     return [task for task in found if len(task.name) == longest]
+
+
+def _nearest(namesakes: list[Source], candidate: Source) -> list[Source]:
+    """Those in its own folder, if there are any."""
+    return [task for task in namesakes if task.path.parent == candidate.path.parent] or namesakes
 
 
 def _numbered(tasks: list[Source], candidate: Source, level: int | None) -> list[Source]:
