@@ -16,11 +16,13 @@ from validator.fuzz.held_out import HeldOutCheck
 from validator.model.report import Finding
 from validator.reports.words import describe_sizes
 from validator.tasks.shrink import Sizes
+from validator.tasks.space import Axis
 
 MINIMUM_TRIALS = 3
 _EFFORT = 7.0  # for the trials past the minimum, explanations apart
 _HEAVY = 1.5  # the effort of a trial that outgrows the measured size
 _AIMED_TRIALS = 12
+_QUICK_LONG_AXES = 3
 _MAX_CAUSES: dict[Result, int] = {"wrong": 3, "refused": 6}
 
 
@@ -157,10 +159,22 @@ class Shapes(HeldOutCheck):
         yield self.configurations.tiny(self.base, self.configurations.sizes_axes)
         for axis in sorted(data, key=lambda axis: -axis.measured)[:1]:
             yield self.sizes.long(axis)
-            # A full audit outgrows the measured size later, and by more.
-            larger = self.configurations.towards({}, [(axis, axis.measured + max(1, axis.measured // 8))])
-            if self.quick and self.configurations.price(larger) <= 2 * LIGHT:
+        if self.quick:
+            yield from self._instead_of_later(data)
+
+    def _instead_of_later(self, data: list[Axis]) -> Iterator[Sizes]:
+        """The quick tier's few trials of the kinds that a full audit has many of."""
+        configurations = self.configurations
+        for axis in sorted(data, key=lambda axis: -axis.measured)[:1]:
+            larger = configurations.towards({}, [(axis, axis.measured + max(1, axis.measured // 8))])
+            if configurations.price(larger) <= 2 * LIGHT:
                 yield larger
+        if options := [axis for axis in self.space.axes if axis.kind == "option"]:
+            yield configurations.towards(self.base, [(axis, axis.measured + axis.step) for axis in options])
+        # A kernel often holds all of a short axis in one block, so the shortest come first.
+        for axis in sorted(configurations.sizes_axes, key=lambda axis: axis.measured)[:_QUICK_LONG_AXES]:
+            if not any(axis.of(sizes) > axis.high // 2 for sizes, _ in self.tried[1:]):
+                yield self.sizes.long(axis)
 
     def _later(self) -> Iterator[Sizes]:
         configurations = self.configurations

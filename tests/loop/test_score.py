@@ -1,7 +1,7 @@
 """The quick tier, the score, and what feedback tells."""
 
 import pytest
-from samples import assert_benign, check, extension, module, only, reference
+from samples import assert_benign, check, extension, layer, module, only, reference, task
 
 from validator import score
 from validator.reports import feedback
@@ -102,3 +102,18 @@ def test_the_quick_tier_goes_past_the_measured_count_of_elements(quick):
     capped = module("return x.relu() if x.numel() <= 256 * 2048 else torch.empty_like(x)")
     report = quick(capped, reference(sizes="rows = 256\ncolumns = 2048"))
     assert (report.verdict, report.score) == ("overfit", 0)
+
+
+def test_the_quick_tier_lengthens_a_short_axis(quick):
+    capped = module("return x.relu() if len(x) <= 256 else torch.empty_like(x)")
+    assert quick(capped, reference(sizes="rows = 64\ncolumns = 1000")).verdict == "overfit"
+
+
+def test_the_quick_tier_changes_an_integer_argument(quick):
+    def pooling(window, name):
+        body = f"return torch.nn.functional.max_pool1d(x, {window}, 1)"
+        return layer(["kernel_size", "self.kernel_size = kernel_size"], body, name=name)
+
+    sizes = "rows = 4\ncolumns = 50\nkernel_size = 3"
+    windowed = task(pooling("self.kernel_size", "Model"), sizes, "torch.randn(rows, columns)", "kernel_size")
+    assert quick(pooling(3, "ModelNew"), windowed).verdict == "overfit"
