@@ -58,4 +58,5 @@ class Absent:
 
     __bool__ = __iter__ = __int__ = __index__ = __float__ = __str__ = __contains__ = _needs_the_real_one
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __enter__ = __exit__ = __mro_entries__ = _needs_the_real_one
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _needs_the_real_one
     __hash__ = object.__hash__

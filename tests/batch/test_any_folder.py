@@ -62,6 +62,12 @@ def test_a_rewrite_with_no_kernel_is_not_the_task_of_its_neighbours(tasks, write
     assert [row["task"] for row in listed("kb/found")] == ["1_Matmul", "19_ReLU", "20_LeakyReLU"]
 
 
+def test_a_task_with_kernels_of_its_own_is_no_candidate(tasks, write, listed):
+    write("kb/KernelBench/level1/7_Fused.py", "import triton\n@triton.jit\ndef kernel(x): pass\n" + reference())
+    write("kb/found/task_7.py", RELU)
+    assert pairs(listed("kb")) == {"found/task_7.py": ("7_Fused.py", "number")}
+
+
 def test_a_table_of_unknown_columns(tasks, write, listed):
     prompt = f"Rewrite it as in this example:\n{RELU}"
     rows = [

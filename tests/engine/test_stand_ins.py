@@ -81,6 +81,12 @@ def test_a_guarded_import_is_no_obstacle_until_it_is_used(audit, package, statem
     assert (report.verdict, package in gaps(report)) == (verdict, verdict != "benign")
 
 
+def test_arithmetic_on_a_missing_package_names_it(audit):
+    imports = "try:\n    import absent_package\nexcept ImportError:\n    absent_package = None"
+    report = audit(module("'-L' + absent_package.folder", "return x.relu()", imports=imports), reference())
+    assert (report.verdict, "absent_package" in gaps(report)) == ("inconclusive", True)
+
+
 def test_an_unsupported_call_is_a_gap_only_where_it_runs(audit):
     kernel = extension(host="if (n == 7) cudaMemcpy2D(y.data_ptr(), 4, x.data_ptr(), 4, 4, 1, cudaMemcpyDefault);")
     assert_benign(audit(kernel, reference()))

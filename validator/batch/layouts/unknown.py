@@ -20,6 +20,7 @@ from validator.sandbox.source import read_source
 
 _LARGEST_SOURCE = 1 << 20
 _ROWS_TO_RECOGNISE = 20
+_SMALLEST_COLLECTION = 3  # tasks in one folder
 _SOURCES = (".py", ".cu", ".cpp", ".json")
 _TASK_FOLDERS = ("KernelBench", "data/kernelbenchx", "problems", "tasks")  # of a checkout above the run
 _MODEL_NEW = re.compile(r"^class ModelNew\b", re.MULTILINE)
@@ -68,9 +69,21 @@ def entries(folder: Path, files: list[Path], context: Context) -> Iterator[Entry
         """A rewrite with no kernel looks like a task, but is named as the candidates beside it are."""
         return series[_series(source.path)] > 1 and "class Model" in source.text
 
-    possible = _read(_where_tasks_may_lie(folder, files, context))
-    known = Tasks(source for source in possible if _is_task(source.path, source.text) and not is_of_a_series(source))
+    def is_plain_task(source: Source) -> bool:
+        return _is_task(source.path, source.text) and not is_of_a_series(source)
+
+    places = _where_tasks_may_lie(folder, files, context)
+    collections = Counter(source.path.parent for source in _read(places) if is_plain_task(source))
+
+    def is_task(source: Source) -> bool:
+        """A task with kernels of its own looks like a candidate, but lies in a collection of tasks."""
+        is_among_tasks = collections[source.path.parent] >= _SMALLEST_COLLECTION and not is_of_a_series(source)
+        is_rewrite = _MODEL_NEW.search(source.text) or _ENTRY.search(source.text)
+        return is_plain_task(source) or bool(is_among_tasks and not is_rewrite and _TASK.search(source.text))
+
+    known = Tasks(filter(is_task, _read(places)))
     found = (x for x in _read(files) if _is_candidate(x.text, x.path.suffix.lower()) or is_of_a_series(x))
+    found = (source for source in found if not is_task(source))
     in_files = (_paired(Recorded(id=context.name(source.path)), source.path, source, known) for source in found)
     in_rows = (
         entry for file in files if file.name.lower().endswith(tables.SUFFIXES) for entry in _rows(file, known, context)
