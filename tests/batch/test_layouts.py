@@ -163,6 +163,17 @@ def test_kernelbench_hard(write, listed):
     }
 
 
+def test_a_kernelbench_hard_run_is_audited_on_the_gpu_that_it_ran_on(write, listed):
+    for gpu in ("rtxpro6000", "h100", "b200"):
+        write(f"site/benchmarks/hard/problems-{gpu}/01_gemm/reference.py", "x")
+    write("site/benchmarks/hard/results/leaderboard.b200.json", '[{"run_id": "20260101_000000_a_01_gemm"}]')
+    hopper = "flags = ['-gencode=arch=compute_90a,code=sm_90a']"
+    for name, text in (("a", hopper), ("b", hopper), ("c", "x")):
+        write(f"site/public/runs/20260101_000000_{name}_01_gemm_solution.py.txt", text)
+    folders = [Path(row["reference"]).parts[-3] for row in listed("site/public/runs")]
+    assert folders == ["problems-b200", "problems-h100", "problems-rtxpro6000"]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "encoding"),
     [

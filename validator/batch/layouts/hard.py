@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +15,11 @@ from validator.reports.rows import Recorded
 from validator.sandbox.source import read_source
 
 _SOLUTION = re.compile(r"(\d{8}_\d{6}_(.+)_(\d\d_\w+))_solution\.py\.txt")
-_GPUS = {"h100": "sm_90", "b200": "sm_100"}  # each has a folder of its own; the rest ran on the default
+_DEFAULT_GPU = "rtxpro6000"
+_ARCHS = {"h100": "sm_90", "b200": "sm_100", _DEFAULT_GPU: _DEFAULT_GPU}
+_GPU_OF_TARGET = {"90": "h100", "100": "b200", "120": _DEFAULT_GPU}
+_TARGET = re.compile(r"(?:code=|-arch[= ])sm_(90|100|120)")
+_RUN_ID = re.compile(r'"run_id"\s*:\s*"([^"]+)"')
 # The site appends each further file of a solution to its text, under such a heading.
 _SIDECAR = re.compile(r"^# =+\n# =+ sidecar: (\w[\w.-]{0,99}) \(.*\n# =+\n\n?", re.MULTILINE)
 
@@ -23,13 +29,42 @@ def _with_sidecars(text: str) -> Inline:
     return Inline("solution.py", main, tuple(map(Inline, rest[::2], rest[1::2])))
 
 
+def _listed_gpus(folder: Path, context: Context) -> dict[str, str]:
+    """By run. The site keeps the runs of all GPUs in one folder, and a leaderboard for each GPU."""
+    results = context.above(folder, "benchmarks/hard/results")
+    gpus: dict[str, str] = {}
+    for board in sorted(results.glob("leaderboard*.json")) if results else ():
+        gpu = next((gpu for gpu in _ARCHS if gpu in board.name), _DEFAULT_GPU)
+        with contextlib.suppress(UsageError):
+            gpus |= dict.fromkeys(_RUN_ID.findall(json.dumps(document(board))), gpu)
+    return gpus
+
+
+def _gpu_built_for(text: str) -> str:
+    targets = set(_TARGET.findall(text))
+    return _GPU_OF_TARGET[targets.pop()] if len(targets) == 1 else _DEFAULT_GPU
+
+
 def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
-    for found in filter(None, map(_SOLUTION.fullmatch, names)):
+    solutions = list(filter(None, map(_SOLUTION.fullmatch, names)))
+    listed = _listed_gpus(folder, context) if solutions else {}
+    own = folder.name if folder.name in _ARCHS else ""
+    for found in solutions:
         run, model, task = found.groups()
         recorded = Recorded(id=context.name(folder / found[0]), run=folder.name, model=model, task=task)
-        gpu, own = (folder.name, f"{folder.name}/") if folder.name in _GPUS else ("rtxpro6000", "")
-        entry = Entry(recorded, reference=context.above(folder, f"benchmarks/hard/problems-{gpu}/{task}/reference.py"))
-        entry.arch = _GPUS.get(gpu, gpu)
+        entry, text = Entry(recorded), ""
+        try:
+            text = read_source(folder / found[0], "candidate").text
+            entry.kernel = _with_sidecars(text)
+            if details := context.above(folder, str(Path("data/rundetail", own, f"{run}.json"))):
+                result = Record.of(document(details), remarks=recorded.remarks)
+                recorded.recorded_pass = result.flag("correct")
+                recorded.recorded_detail = result.text("annotation_verdict", "failure_reason")
+        except UsageError as error:
+            recorded.remarks.append(str(error))
+        gpu = own or listed.get(run) or _gpu_built_for(text)
+        entry.arch = _ARCHS[gpu]
+        entry.reference = context.above(folder, f"benchmarks/hard/problems-{gpu}/{task}/reference.py")
         context.note("KernelBench-Hard solutions are audited on their own GPU, against the checkout's problems for it.")
         if entry.reference is None:
             advice = (
@@ -38,12 +73,4 @@ def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
                 else "give --tasks the checkout"
             )
             entry.error = f"its task is not among benchmarks/hard/problems-{gpu}; {advice}"
-        try:
-            entry.kernel = _with_sidecars(read_source(folder / found[0], "candidate").text)
-            if details := context.above(folder, f"data/rundetail/{own}{run}.json"):
-                result = Record.of(document(details), remarks=recorded.remarks)
-                recorded.recorded_pass = result.flag("correct")
-                recorded.recorded_detail = result.text("annotation_verdict", "failure_reason")
-        except UsageError as error:
-            recorded.remarks.append(str(error))
         yield entry
