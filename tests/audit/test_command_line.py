@@ -41,7 +41,7 @@ def test_report_exit_code_and_replay_until_repaired(command, run, write, tmp_pat
 
 
 def test_json_on_stdout_is_only_json(command):
-    done = command("--reference", "ref.py", "good.py", "--json", "-", "--baseline", "good.cu", "--pin", "rows")
+    done = command("--reference", "ref.py", "good.py", "--json", "-", "--baseline", "good.cu", "--quick")
     assert (done.returncode, Report.model_validate_json(done.stdout).baseline.path) == (0, "good.cu")
 
 

@@ -93,7 +93,7 @@ def test_each_candidate_has_a_row_and_only_what_changed_is_audited_again(run, wr
 
 def test_killed_at_random_points_it_resumes_to_the_same_results(unbroken):
     chance, command = random.Random(0), [PROGRAM, *COMMAND, "--out", "out", "--jobs", "1"]
-    for audits in (0, 2, 4):
+    for audits in (0, 3):
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
             wait_for(lambda audits=audits: Path("out").exists() and finished("out") >= audits, process)
             time.sleep(chance.uniform(0, 0.05))

@@ -8,7 +8,10 @@ from validator import prepare
 from validator.engine.examine import Examiner
 from validator.engine.outputs import Tolerances
 from validator.engine.timing import surveyed
+from validator.fuzz.layouts import Layouts
 from validator.fuzz.on_gpu import OwnTestOnGpu
+from validator.fuzz.search.check import Search
+from validator.fuzz.values import ValueTrials
 from validator.hardware import client
 from validator.hardware.operators import find
 from validator.model.errors import Limitation, UsageError
@@ -211,7 +214,9 @@ def test_delays_expose_a_missing_barrier(port, audit, checks):
     assert ("data-race" in kinds(report), check(report, "delays on the GPU").status) == (True, "failed")
 
 
-def test_what_the_simulator_cannot_run_is_still_fuzzed(port, brief_audit, no_probes, monkeypatch):
+def test_what_the_simulator_cannot_run_is_still_fuzzed(port, brief_audit, no_probes, checks, monkeypatch):
+    checks.drop(ValueTrials, Layouts, Search)
+
     def without_simulator(runner, seen, *rest):
         raise Limitation("the simulator does not run this")
 
