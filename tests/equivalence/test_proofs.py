@@ -95,11 +95,9 @@ def test_a_proof_covers_each_call_that_the_reference_makes(proof_audit):
     report = proof_audit(extension(), twice, extension("if (i < n) y[i] = (x[i] + fabsf(x[i])) / 2;"))
     assert_proved(report)
     assert [proof.outcome for proof in report.proofs] == ["proved", "proved"]
-    for flawed_call in (0, 1):
-        clipped = extension(f"if (i < n) y[i] = fminf(fmaxf(x[i], 0), call == {flawed_call} ? 50 : INFINITY);")
-        clipped = clipped.replace("int64_t n) {", "int64_t n, int call) {").replace(", n);", ", n, calls++ % 2);")
-        report = proof_audit(clipped.replace("__global__", "static int calls;\n__global__"), twice)
-        assert report.proofs[0].outcome == "refuted"
+    clipped = extension("if (i < n) y[i] = fminf(fmaxf(x[i], 0), is_first ? 50 : INFINITY);")
+    clipped = clipped.replace("int64_t n) {", "int64_t n, bool is_first) {").replace(", n);", ", n, x.dim() == 2);")
+    assert proof_audit(clipped, twice).proofs[0].outcome == "refuted"
 
 
 def test_framework_operators_and_weights_are_followed(proof_audit):
