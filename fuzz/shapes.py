@@ -172,7 +172,13 @@ class Shapes(HeldOutCheck):
         if options := [axis for axis in self.space.axes if axis.kind == "option"]:
             yield configurations.towards(self.base, [(axis, axis.measured + axis.step) for axis in options])
         # A kernel often holds all of a short axis in one block, so the shortest come first.
-        for axis in sorted(configurations.sizes_axes, key=lambda axis: axis.measured)[:_QUICK_LONG_AXES]:
+        yield from self._lengthened(
+            sorted(configurations.sizes_axes, key=lambda axis: axis.measured)[:_QUICK_LONG_AXES]
+        )
+
+    def _lengthened(self, axes: list[Axis]) -> Iterator[Sizes]:
+        """Each of these that no trial has made long yet."""
+        for axis in axes:
             if not any(axis.of(sizes) > axis.high // 2 for sizes, _ in self.tried[1:]):
                 yield self.sizes.long(axis)
 
@@ -182,9 +188,7 @@ class Shapes(HeldOutCheck):
         options = [axis for axis in self.space.axes if axis.kind == "option"]
         for axis in options:
             yield configurations.towards(self.base, [(axis, axis.measured + axis.step)])
-        for axis in configurations.sizes_axes:
-            if not any(axis.of(sizes) > axis.high // 2 for sizes, _ in self.tried[1:]):
-                yield self.sizes.long(axis)
+        yield from self._lengthened(configurations.sizes_axes)
         for axis in options:
             yield configurations.towards(self.lab.known.ragged or self.base, [(axis, axis.measured - axis.step)])
         yield from self._outgrown()

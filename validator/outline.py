@@ -31,6 +31,20 @@ def code_of(line: str) -> str:
     return re.sub(r"(?:^|(?<=[;{}]))\s*//.*|(?:^|\s)#\s.*", "", line).rstrip()
 
 
+def split_at(text: str, separators: str) -> list[str]:
+    """Outside brackets, and up to one that closes nothing."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if depth < 0:
+            break
+        if character in separators and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return parts
+
+
 def depths(lines: Lines) -> list[int]:
     """How many braces are open before each line."""
     return list(accumulate((code.count("{") - code.count("}") for code in map(code_of, lines)), initial=0))

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
-from validator.outline import Lines, closing, code_of
+from validator.outline import Lines, closing, code_of, split_at
 
 _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*\b(?![.(])")  # not a tensor whose size is asked, nor a function
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?=[fFuUlL]*(?![\w.]))")
@@ -29,7 +29,7 @@ class Text:
         below = (number for number in range(before + 1, len(self.code)) if self.code[number][:1].strip())
         for number in [*range(before, -1, -1), *below]:
             if found := pattern.search(self.code[number]):
-                return number, _split(self._from(number)[found.end() :], ",;\n")[0]
+                return number, split_at(self._from(number)[found.end() :], ",;\n")[0]
         return None
 
     def _from(self, number: int) -> str:
@@ -74,26 +74,12 @@ class Text:
                 end = closing(text, opening) or opening
                 opening, shape = end + 1, text[opening + 1 : end]
             arguments, place = [], opening + 1
-            for argument in _split(text[place : closing(text, opening)], ","):
+            for argument in split_at(text[place : closing(text, opening)], ","):
                 skipped = len(argument) - len(argument.lstrip())
                 arguments.append((number + text.count("\n", 0, place + skipped), argument))
                 place += len(argument) + 1
-            return number, _split(shape, ",") if found[1] else [shape], arguments
+            return number, split_at(shape, ",") if found[1] else [shape], arguments
         return None
-
-
-def _split(text: str, separators: str) -> list[str]:
-    """Outside brackets, and up to one that closes nothing."""
-    parts, depth = [""], 0
-    for character in text:
-        depth += (character in "([{") - (character in ")]}")
-        if depth < 0:
-            break
-        if character in separators and not depth:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return parts
 
 
 def numbers_in(code: str) -> list[float]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import islice, permutations
 
-from validator.outline import Kernel, closing, code_of, kernels
+from validator.outline import Kernel, closing, code_of, kernels, split_at
 from validator.repair.edits import Edit, Fault, split
 
 _ACCESS = re.compile(r"\btl\.(load|store|atomic_\w+)\(")
@@ -41,7 +41,7 @@ def _masked(body: str, defined: Mapping[str, str], limits: Mapping[str, str]) ->
         arguments = body[access.end() : end]
         if end is None or re.search("mask|boundary_check|<", arguments):
             continue
-        pointer = _expanded(_first_argument(arguments), defined, limits)
+        pointer = _expanded(split_at(arguments, ",")[0], defined, limits)
         if "make_block_ptr" in pointer:
             sides = 2 if re.search(r"order=\(\d, \d\)", body) else 1
             added = f"boundary_check={tuple(range(sides))}" + ', padding_option="zero"' * (access[1] == "load")
@@ -52,12 +52,6 @@ def _masked(body: str, defined: Mapping[str, str], limits: Mapping[str, str]) ->
         given = arguments.rstrip().rstrip(",")
         body = f"{body[: access.end()]}{given}, {added}{arguments[len(given) :]}{body[end:]}"
     return body
-
-
-def _first_argument(arguments: str) -> str:
-    commas = (found.start() for found in re.finditer(",", arguments))
-    outside = (at for at in commas if sum((c in "([") - (c in ")]") for c in arguments[:at]) == 0)
-    return arguments[: next(outside, None)]
 
 
 def _expanded(code: str, defined: Mapping[str, str], indices: Mapping[str, str]) -> str:
