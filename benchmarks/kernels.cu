@@ -53,3 +53,18 @@ extern "C" __global__ void convolution(const float* x, const float* w, float* y,
 extern "C" __global__ void add(const float* a, const float* b, float* y, int n) {
     if (const int i = blockIdx.x * THREADS + threadIdx.x; i < n) y[i] = a[i] + b[i];
 }
+
+// A mega-kernel's pattern: every block adds to every sum, all threads fence, and the grid meets.
+extern "C" __global__ void persistent(float* sums, int rounds) {
+    __device__ static unsigned arrived, left;
+    for (int round = 0; round < rounds; ++round) {
+        for (int i = threadIdx.x; i < 4 * THREADS; i += THREADS) atomicAdd(sums + i, 1.0f);
+        __threadfence();
+        __syncthreads();
+        if (threadIdx.x == 0)
+            for (atomicAdd(&arrived, 1); *(volatile unsigned*)&arrived < (round + 1) * gridDim.x;) {}
+        __syncthreads();
+        __threadfence();
+    }
+    if (threadIdx.x == 0 && atomicInc(&left, gridDim.x - 1) == gridDim.x - 1) atomicExch(&arrived, 0);
+}

@@ -66,6 +66,10 @@ def add(n: int) -> Workload:
     return Workload("add", Shape((n // THREADS, 1, 1), (THREADS, 1, 1)), (n,) * 3, (n,))
 
 
+def persistent(blocks: int, rounds: int) -> Workload:
+    return Workload("persistent", Shape((blocks, 1, 1), (THREADS, 1, 1)), (4 * THREADS,), (blocks, rounds))
+
+
 class Loaded:
     """A workload with its arrays on the simulator."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -121,11 +122,20 @@ def encode(value: object, tensor: Callable[[torch.Tensor], Plain]) -> Plain:
         return {"$": kind, "items": [[encode(key, tensor), encode(item, tensor)] for key, item in value.items()]}
     if isinstance(value, tuple | nn.ParameterList | nn.ModuleList | nn.Sequential):
         return {"$": "tuple" if isinstance(value, tuple) else "listed", "items": [encode(i, tensor) for i in value]}
+    if _is_only_fields(value):
+        return {"$": "record", "items": [[name, encode(item, tensor)] for name, item in vars(value).items()]}
     if isinstance(value, nn.Module):
         public = {k: v for k, v in vars(value).items() if not k.startswith("_") and not callable(v)}
         members = public | value._parameters | value._buffers | value._modules
         return {"$": "module", "items": [[key, encode(item, tensor)] for key, item in members.items()]}
     raise Limitation(f"a value of type {type(value).__name__} cannot be passed between processes")
+
+
+def _is_only_fields(value: object) -> bool:
+    """Whether it is a dataclass with no methods or properties, which would stay behind in the reference's process."""
+    if not dataclasses.is_dataclass(value) or isinstance(value, type) or not hasattr(value, "__dict__"):
+        return False
+    return all(name in vars(value) or name.startswith("__") for name in dir(value))
 
 
 def decode(plain: Plain, tensor: Callable[[dict[str, Any]], torch.Tensor]) -> Any:
@@ -145,12 +155,17 @@ def decode(plain: Plain, tensor: Callable[[dict[str, Any]], torch.Tensor]) -> An
         "listed": nn.ParameterList,
         "named": _parameter_dict,
         "module": _module,
+        "record": _record,
     }
     return builders[kind](items) if kind in builders else tensor(plain)
 
 
 def _parameter_dict(items: list[Any]) -> nn.ParameterDict:
     return nn.ParameterDict([(key, _frozen(item)) for key, item in items])
+
+
+def _record(items: list[Any]) -> object:
+    return dataclasses.make_dataclass("Record", [name for name, _ in items], unsafe_hash=True)(**dict(items))
 
 
 def _frozen(item: object) -> object:

@@ -24,6 +24,7 @@ def briefing_for(candidate: Candidate, task: Task, trial: Trial, solution: Solut
         entry=candidate.entry,
         imported_as=candidate.imported_as,
         constructor_keywords=task.statement.constructor_keywords,
+        stepped_state=task.statement.stepped_state,
         entry_keywords=list(task.statement.entry_keywords),
         watched_calls=[name for rule in forbidden(task.statement.forbidden) for name in rule.operators],
         folder=candidate.folder,

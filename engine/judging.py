@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from validator.engine.compare import Tolerance, default_tolerance, magnitude, mismatches
+from validator.engine.cosine import by_cosine
 from validator.engine.distribution import judge_distribution
 from validator.engine.outputs import Judgement, OutputJudge
 from validator.engine.own_comparison import by_the_tasks_comparison
@@ -24,6 +25,8 @@ Masks = list[list[NDArray[np.bool_]]]  # for each output of each call
 
 def judge(plain: OutputJudge) -> Judgement:
     """`plain` compares with the reference's usual answer, and most trials need no more."""
+    if (least := plain.runner.task.profile.least_cosine) and plain.tolerances.atol is None:
+        return by_cosine(plain, least)
     judgement = plain.judge()
     if plain.runner.task.profile.own_comparison and plain.tolerances.atol is None:
         return by_the_tasks_comparison(plain, judgement)

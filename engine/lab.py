@@ -159,7 +159,7 @@ class Lab(Bench, Workplace):
     def at(self, sizes: Sizes, **changes: object) -> Trial:
         """Under the conditions in which the task's own test passed, so that a fault found there hides no other."""
         predicted = int(_INSTRUCTION_SLACK * self._instructions_per_operation * self._operations(sizes))
-        instructions = min(_FEWEST_INSTRUCTIONS + predicted, _MOST_INSTRUCTIONS)
+        instructions = min(_FEWEST_INSTRUCTIONS + predicted, _MOST_INSTRUCTIONS * self.task.statement.cost_factor)
         trial = self.nearest.trial.but(sizes=sizes, calls=1, watched=False, extent="sampled", instructions=instructions)
         return trial.but(compact=self.known.compact, widest_tile=self.widest_tile).but(**changes)
 

@@ -63,6 +63,7 @@ class Call:
     framework: FrameworkWork
     digests: tuple[str, ...]  # of its outputs
     allocations: tuple[int | None, ...]
+    launches: int = 0
     request: int = 0  # in a sequence: a digest of what it asks of the device
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -108,27 +109,45 @@ class OutputJudge:
 
     def judge(self) -> Judgement:
         """The gravest judgement over every output of every call."""
-        judgements, solution = [Judgement("right")], self.seen.solution
-        for call, (outputs, expected) in enumerate(zip(self.seen.outputs, solution.outputs, strict=False)):
-            if len(outputs) != len(expected):
-                return Judgement(
-                    "wrong-shape", f"It returns {len(outputs)} tensors, and the reference {len(expected)}."
-                )
-            for index, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
-                if not self.seen.claims(call, index):
-                    continue
-                name = solution.names[call][index]
-                number = call + 1 + sum(earlier["repeats"] for earlier in solution.problem.body["calls"][:call])
-                name = f"On call {number}, {name}" if call else name[0].upper() + name[1:]
-                if output.array.shape != wanted.shape or not self._type_will_do(output.array, wanted):
-                    return Judgement(
-                        "wrong-shape", f"{name} is {output.array}, and the reference's is {wanted}.", call=call
-                    )
-                if self.trial.extent != "survey":
-                    judgements.append(self._values(name, output, wanted, call, index))
-                    if judgements[-1].status in ("wrong", "random"):
-                        return judgements[-1]
+        if mismatch := self.other_shapes():
+            return mismatch
+        judgements = [Judgement("right")]
+        for call, index, output, wanted in self._pairs() if self.trial.extent != "survey" else ():
+            judgements.append(self._values(self.name_of(call, index), output, wanted, call, index))
+            if judgements[-1].status in ("wrong", "random"):
+                return judgements[-1]
         return max(judgements, key=lambda found: _GRAVITY.index(found.status))
+
+    def _pairs(self) -> Iterator[tuple[int, int, Output, Array]]:
+        """Each output that it claims, by its call and its index, with the reference's."""
+        for call, (outputs, expected) in enumerate(zip(self.seen.outputs, self.seen.solution.outputs, strict=False)):
+            for index, (output, wanted) in enumerate(zip(outputs, expected, strict=False)):
+                if self.seen.claims(call, index):
+                    yield call, index, output, wanted
+
+    def name_of(self, call: int, index: int) -> str:
+        """To start a sentence."""
+        solution = self.seen.solution
+        name = solution.names[call][index]
+        number = call + 1 + sum(earlier["repeats"] for earlier in solution.problem.body["calls"][:call])
+        return f"On call {number}, {name}" if call else name[0].upper() + name[1:]
+
+    def other_shapes(self) -> Judgement | None:
+        """Where the number, a shape or a type of its outputs is not the reference's."""
+        for outputs, expected in zip(self.seen.outputs, self.seen.solution.outputs, strict=False):
+            if len(outputs) != len(expected):
+                message = f"It returns {len(outputs)} tensors, and the reference {len(expected)}."
+                return Judgement("wrong-shape", message)
+        for call, index, output, wanted in self._pairs():
+            if output.array.shape != wanted.shape or not self._type_will_do(output.array, wanted):
+                message = f"{self.name_of(call, index)} is {output.array}, and the reference's is {wanted}."
+                return Judgement("wrong-shape", message, call=call)
+        return None
+
+    def on_the_host(self) -> Judgement | None:
+        """For outputs that are right."""
+        found = (_on_the_host(self.name_of(call, index), output) for call, index, output, _ in self._pairs())
+        return next(filter(None, found), None)
 
     def _type_will_do(self, got: Array, wanted: Array) -> bool:
         one_family = any(family in got.dtype and family in wanted.dtype for family in ("float", "int"))
@@ -165,9 +184,7 @@ class OutputJudge:
             own = replace(own, atol=max(own.atol, default), rtol=max(own.rtol, default))
         found = difference(got, wanted, own.scaled(scale), only)
         if found is None or not self._fails(found):
-            if not output.record.on_device and got.shape:
-                return Judgement("unsure", f"{name} is right but lies on the host, where no trace accounts for it")
-            return Judgement("right")
+            return _on_the_host(name, output) or Judgement("right")
         text = f"{name} is wrong: {found.describe(got.shape)} (atol {own.atol * scale:.3g}, rtol {own.rtol:.3g})."
         fails_own = own_test or self._fails(difference(got, wanted, own, only))
         wide = self._beyond_rounding(default, wanted, fails_own)
@@ -287,6 +304,12 @@ class OutputJudge:
         if self.trial.own_test or (self.trial.own_values and not cheap):
             return []
         return [found for way in _NUDGES if (found := self._precise(trial, way, call, index, like))]
+
+
+def _on_the_host(name: str, output: Output) -> Judgement | None:
+    if output.record.on_device or not output.array.shape:
+        return None
+    return Judgement("unsure", f"{name} is right but lies on the host, where no trace accounts for it")
 
 
 def _without(output: Output, left_out: NDArray[Any]) -> Output:

@@ -80,6 +80,7 @@ def _read_coverage(seen: Observation, sources: SourceMap) -> None:
 def _read_calls(seen: Observation, task: Task) -> None:
     device = seen.device
     instructions: Counter[int] = Counter()
+    launches = Counter(launch.call for launch in device.launches if not launch.refusal)
     for launch in device.launches:
         instructions[launch.call] += launch.result.instructions
     made = zip(seen.solution.problem.body["calls"], device.framework[1:], device.outputs, strict=False)
@@ -90,9 +91,11 @@ def _read_calls(seen: Observation, task: Task) -> None:
         digests = tuple(output.digest for output in outputs)
         allocations = tuple(output.allocation for output in outputs)
         request = seen.requests[place] if place < len(seen.requests) else 0
-        seen.calls.append(Call(call["step"], instructions[number], work, digests, allocations, request))
+        seen.calls.append(
+            Call(call["step"], instructions[number], work, digests, allocations, launches[number], request)
+        )
         place += 1 + call["repeats"]
     if seen.trial.metered and seen.calls and seen.report.ending == "returned":
         first = 1 + sum(call.step < seen.calls[-1].step for call in seen.calls)  # a pass may make several calls
-        launches = [launch for launch in device.launches if launch.call >= first and not launch.refusal]
-        seen.cost = cost_of(task.profile.gpu_for(seen.trial), launches, device.framework[first:], device.resources)
+        timed = [launch for launch in device.launches if launch.call >= first and not launch.refusal]
+        seen.cost = cost_of(task.profile.gpu_for(seen.trial), timed, device.framework[first:], device.resources)

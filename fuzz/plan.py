@@ -76,7 +76,7 @@ class Planner:
             seed=self.seed,
             sample_seed=self.seed,
             extent="sampled",
-            instructions=INSTRUCTIONS,
+            instructions=INSTRUCTIONS * self.task.statement.cost_factor,
             watched=True,
             compact=bool(sizes) and self.is_compact,
             tuning=self.tuning,

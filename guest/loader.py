@@ -28,6 +28,7 @@ from validator.guest.ownership import CANDIDATE_MODULE, is_own_module
 from validator.guest.surroundings import Surroundings
 from validator.guest.traced import TracedSession
 from validator.guest.whole_program import WholeProgram
+from validator.model.compact import distinct_rows_for
 from validator.model.incidents import Incident
 from validator.sandbox.build_request import read_file
 from validator.sandbox.source import parse_python
@@ -44,6 +45,19 @@ def seed(seed: int) -> None:
     torch.cuda.manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed)
+
+
+def _make_room_for(state: dict[str, torch.Tensor], model: torch.nn.Module) -> None:
+    """Each large weight that is about to be loaded becomes compact zeros, so that loading keeps it compact."""
+    for name, weight in (*model.named_parameters(), *model.named_buffers()):
+        new = state.get(name)
+        is_alike = new is not None and (new.shape, new.dtype, new.stride()) == (
+            weight.shape,
+            weight.dtype,
+            weight.stride(),
+        )
+        if new is not None and is_alike and distinct_rows_for(new.shape) and not weight.is_cuda:
+            weight.data = new * 0
 
 
 class Loader:
@@ -72,6 +86,8 @@ class Loader:
     def as_called(self, candidate: Any) -> Any:
         """Makes one that fills the task's output buffers, or that never sees them, look like any other."""
         places, names = self.briefing.outputs, self.briefing.output_names
+        if self.briefing.stepped_state is not None:
+            return functools.partial(relay(foreign.one_step), candidate, self.briefing.stepped_state)
         candidate = foreign.with_keywords(candidate, self.briefing.entry_keywords)
 
         @relay
@@ -188,6 +204,8 @@ class Loader:
             session.is_building = False
             if isinstance(model, torch.nn.Module):
                 # Harnesses that load weights do it last, so an override of load_state_dict may launch kernels.
+                if self.briefing.builds_compactly and self._state:
+                    _make_room_for(self._state, model)
                 model = model.cuda()
                 if self.briefing.casts_to:
                     model = model.to(plain.constant_named(self.briefing.casts_to))

@@ -53,6 +53,7 @@ class Briefing(Setup):
     imported_as: str
     entry_keywords: list[str]
     constructor_keywords: tuple[str, ...] | None = None
+    stepped_state: tuple[str, ...] | None = None
     folder: str
     units: list[str]
     builds: str

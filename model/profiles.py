@@ -26,6 +26,7 @@ class Profile:
     rtol_of_candidate: bool = False  # it calls `allclose(reference, candidate)`, so `rtol` scales the candidate's value
     own_comparison: bool = False  # the task's check is no plain tolerance on each element
     runs_comparison: bool = False  # its harness's module can run that check
+    least_cosine: float = 0  # of each output with the reference's, where the task compares in that way
     asks_for_quantisation: bool = False
     by_type: tuple[float, float] = (1e-4, 1e-2)  # the tolerance of float32 and of half precision, if it has no other
     calls_once: bool = False  # a process serves one call

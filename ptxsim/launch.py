@@ -281,7 +281,8 @@ class _Launch:
         observed = Observed(self.program, self.name, self.shape, self.translation.sites)
         result.faults = list(observed.faults(self.faults))
         if self.races:
-            pairs, result.racy_loads, result.shadow_bytes, result.shadow_overflowed = self.races.results()
+            found = self.races.results(needs_every_read=self.options.footprints is not None)
+            pairs, result.racy_loads, result.shadow_bytes, result.shadow_overflowed = found
             result.conflicts = list(observed.conflicts(pairs))
             if self.options.footprints is not None:
                 self.options.footprints.update(self.races.footprints(list(self.program.memory.allocations.values())))

@@ -93,13 +93,13 @@ class RaceObserver:
     def close(self) -> None:
         self.native.ptx_race_close(self.handle)
 
-    def results(self) -> tuple[list[abi.Pair], tuple[int, ...], int, bool]:
+    def results(self, *, needs_every_read: bool) -> tuple[list[abi.Pair], tuple[int, ...], int, bool]:
         """The pairs, the keys of the loads that race, the bytes of shadow, and whether a limit was reached."""
-        counts = (ctypes.c_uint64 * 4)()
+        counts = (ctypes.c_uint64 * 5)()
         self.native.ptx_race_counts(self.handle, counts)
         pairs, loads = (abi.Pair * counts[0])(), np.zeros(counts[1], np.uint64)
         self.native.ptx_race_results(self.handle, pairs, loads.ctypes.data)
-        return list(pairs), tuple(loads.tolist()), counts[2], bool(counts[3])
+        return list(pairs), tuple(loads.tolist()), counts[2], bool(counts[3] or (needs_every_read and counts[4]))
 
     def footprints(self, allocations: list[Allocation]) -> Iterator[tuple[int, Bytes]]:
         for allocation in allocations:

@@ -10,11 +10,13 @@ from validator.ptxsim import abi
 from validator.ptxsim.errors import NativeBuildError
 from validator.ptxsim.hostbuild import shared_library
 
+_FLAGS = ["-O2", "-ftree-vectorize", "-frounding-math", "-ffp-contract=off"]
+
 
 @cache
 def library() -> ctypes.CDLL:
     inputs = sorted((Path(__file__).parent / "native").iterdir())
-    native = ctypes.CDLL(str(shared_library("ptxsim", inputs, ["-O2", "-frounding-math", "-ffp-contract=off"])))
+    native = ctypes.CDLL(str(shared_library("ptxsim", inputs, _FLAGS)))
     if native.ptx_abi_size() != sum(
         map(ctypes.sizeof, (abi.Context, abi.Thread, abi.Region, abi.FaultRecord, abi.Meter))
     ):

@@ -74,6 +74,8 @@ class CostCounter(DispatchMode):
         self._run = operators.on_meta if on_meta else operators.as_it_is
         self.path = path
         self._known: dict[object, _Call] = {}
+        # The indices of each `topk`, by storage. One that is read picks an expert, and any costs what the first does.
+        self._routes: dict[int, torch.Tensor] = {}
         self.operations = 0
         self.operators = 0
         self.work: Counter[OperatorWork] = Counter()
@@ -113,9 +115,14 @@ class CostCounter(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if self.unread and not func.is_view:
             self._note_read(tensors_in([args, kwargs]))
-        if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta and args[0].is_floating_point():
-            return ANY_REAL
+        if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
+            if args[0].is_floating_point():
+                return ANY_REAL
+            if args[0].untyped_storage()._cdata in self._routes:
+                return 0
         result = self._run(func, args, kwargs or {})
+        if func is torch.ops.aten.topk.default:
+            self._routes[result[1].untyped_storage()._cdata] = result[1]
         key: tuple[object, ...] = (func, signature(args), signature(kwargs) if kwargs else None)
         if not func.is_view or func is torch.ops.aten.expand.default:  # other views count the same anywhere
             key += (self._place(), allows_tf32(), self._in_attention)

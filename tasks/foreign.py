@@ -125,6 +125,13 @@ def place_of(function: Any, name: str, count: int) -> int | None:
     return formals.index(name) if name in formals[:count] else None
 
 
+def one_step(model: Any, compared: Sequence[str], hidden: torch.Tensor, state: Any) -> list[torch.Tensor]:
+    """Of a decoder: the next hidden vector, and the `compared` entries of each layer's new state."""
+    entries = [(layer, name) for layer, held in enumerate(state) for name in compared if name in held]
+    hidden, state = model.step(hidden, state)
+    return [hidden, *(state[layer][name] for layer, name in entries)]
+
+
 def zeros_for(function: Callable[..., Any], inputs: Sequence[Any]) -> list[torch.Tensor]:
     """A buffer for each of a function's results."""
     try:

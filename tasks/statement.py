@@ -30,6 +30,11 @@ class Statement:
     files: tuple[Path, ...] = ()  # the other files that it was read from
     constructor_keywords: tuple[str, ...] | None = None  # if a candidate takes only the last of the model's arguments
     entry_keywords: tuple[str, ...] = ()  # the names under which a candidate takes the last inputs
+    # Where a model is called through `step(hidden, state)`: the entries of each layer's new state that are compared.
+    stepped_state: tuple[str, ...] | None = None
+    overwrites: tuple[int, ...] = ()  # the places of the arguments that a candidate may write over
+    cost_factor: int = 1  # times the usual instructions of a call, where no axis makes it small
+    most_launches: int = 0  # of its own kernels, in one call; 0 for any number
     program_files: ProgramFiles | None = None  # where a candidate is a whole program
     casts_to: str = ""  # the type of every floating-point input and weight, whatever the profile says
     weight_type: str = ""  # to which the task's test casts a model, but not its inputs

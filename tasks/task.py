@@ -318,7 +318,7 @@ class Task:
             "compares_arguments": not (self.statement.entry or self.statement.outputs),
             "signature": self.signature and asdict(self.signature),
             "casts_to": self.profile.casts_to,
-            "overwrites": self.scope.call.overwrites,
+            "overwrites": (*self.scope.call.overwrites, *self.statement.overwrites),
             "may_be_narrow": trial.extent != "survey" and (self.measured.narrow or self.measured.outputs is None),
             "guidance": guidance and guidance.encoded(blobs),
         }

@@ -49,8 +49,8 @@ void arrive(Context* c, MbarrierState& barrier, u32 thread) {
     ThreadState& state = cluster.threads[thread];
     for (Rule rule : {LENIENT, STRICT}) {
         add_thread(barrier.arriving[rule], barrier.last_joined[rule], cluster, thread, rule);
-        join(barrier.gathered.far[rule], state.knows[rule].far);
-        join(barrier.gathered.fenced[rule], state.for_device[rule]);
+        barrier.gathered.far[rule].join(state.knows[rule].far);
+        barrier.gathered.fenced[rule].join(state.for_device[rule]);
     }
     ++state.time;
     new_generation(c);
@@ -130,7 +130,7 @@ std::shared_ptr<const Released> race_completion(Context* c, Agent agent, u64 bar
 
 void race_release(Context* c, u64 address, const Released& released) {
     MbarrierState& barrier = state_of(c, address);
-    for (Rule rule : {LENIENT, STRICT}) raise_to(barrier.arriving[rule], released.near[rule]), join(barrier.gathered.far[rule], released.far[rule]);
+    for (Rule rule : {LENIENT, STRICT}) raise_to(barrier.arriving[rule], released.near[rule]), barrier.gathered.far[rule].join(released.far[rule]);
 }
 
 void race_reset_mbarrier(Context* c, u64 barrier) { state_of(c, barrier) = {}; }
@@ -156,9 +156,9 @@ void race_acquire(Context* c, u64 address) {
     ThreadState& self = own_state(c);
     for (Rule rule : {LENIENT, STRICT}) {
         self.knows[rule].near = c->races->cluster->joins.joined(self.knows[rule].near, opened.near[rule]);
-        join(self.knows[rule].far, opened.far[rule]);
-        join(self.for_device[rule], opened.fenced[rule]);
-        join(self.for_block[rule], opened.fenced[rule]);
+        self.knows[rule].far.join(opened.far[rule]);
+        self.for_device[rule].join(opened.fenced[rule]);
+        self.for_block[rule].join(opened.fenced[rule]);
     }
     new_generation(c);
 }

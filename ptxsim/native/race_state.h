@@ -1,5 +1,7 @@
 // What the happens-before check keeps. It treats a cluster as one row of threads, followed by the cluster's agents.
 #pragma once
+#include <deque>
+#include <map>
 #include <tuple>
 #include <unordered_map>
 #include <unordered_set>
@@ -49,6 +51,13 @@ struct Slot {
     u32 agent, owner, issuer, time;
 };
 
+// What one strong store or atomic hands over, under each rule.
+struct Release {
+    u32 cluster;
+    GridClock for_block[2], for_device[2];
+    bool device_wide;
+};
+
 struct ClusterState {
     std::vector<ThreadState> threads;
     std::vector<Cell> shared;
@@ -72,11 +81,20 @@ struct ClusterState {
     std::vector<std::vector<Visit>> visits;  // by block and visitor: the last access from outside its own threads
     u32 exited = 0;                          // a bit for each block
     Joins joins;
+    std::shared_ptr<const Release> last_release;  // neighbours mostly hand over the same
 };
 
 struct Flag {  // a location that has been released through
     GridClock device[2];
     std::unordered_map<u32, GridClock> clusters[2];
+    std::vector<std::shared_ptr<const Release>> pending;  // most atomics only add up data, and nothing ever acquires them
+};
+
+// The cells of a stretch of global memory.
+struct Page {
+    Cell* cells = nullptr;
+    bool is_written = false;
+    bool lost_reads = false;  // its cells have been given to another page
 };
 
 struct Races {
@@ -86,7 +104,11 @@ struct Races {
     std::unordered_set<u64> racy_loads, garbled;
     std::unordered_map<u32, u32> loads_past_limit;  // by site
     Arena arena;
-    std::unordered_map<u64, Cell*> pages;
+    std::unordered_map<u64, Page> pages;
+    std::deque<Page*> by_age;  // those that hold cells, and were not written when last looked at
+    std::vector<Cell*> spare_cells;
+    u64 pages_taken = 0;  // from the arena
+    bool lost_reads = false;
     std::vector<std::pair<u64, Cell*>> last_page;  // by site
     std::unordered_map<u64, Flag> flags;
     std::unordered_map<u64, std::unique_ptr<ClusterState>> clusters;

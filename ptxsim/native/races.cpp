@@ -8,8 +8,8 @@
 
 namespace {
 
-constexpr u64 PAGE = 512, MAX_PAGES = 1 << 15;
-constexpr size_t MAX_PAIRS = 256, MAX_RACY_LOADS = 1 << 20;
+constexpr u64 PAGE = 512, MAX_PAGES = 1 << 15, RECYCLED_PAGES = 1 << 10;
+constexpr size_t MAX_PAIRS = 256, MAX_PENDING = 1024, MAX_RACY_LOADS = 1 << 20;
 constexpr u32 RACY_LOADS_OWED = 256;  // to each instruction, even past that limit
 
 u64 load_key(u64 address, u32 site) { return address * 0x9E3779B97F4A7C15 + site; }
@@ -178,18 +178,36 @@ void use_cluster(Context* c, ClusterState* cluster) {
     c->stamps = u64(cluster->stamps.data()) - u64(c->shared[0].host);
 }
 
-Cell* global_cell(Races& r, u32 site, u64 index) {
-    auto& [number, page] = r.last_page[site];
-    if (number != index / PAGE) {
-        auto found = r.pages.find(index / PAGE);
-        if (found == r.pages.end()) {
-            void* fresh = r.pages.size() < MAX_PAGES ? r.arena.take(PAGE * sizeof(Cell)) : nullptr;
-            if (!fresh) return r.overflowed = true, nullptr;
-            found = r.pages.emplace(index / PAGE, static_cast<Cell*>(fresh)).first;
+// A mega-kernel reads far more weights than can be shadowed. Those reads matter only if something writes there later,
+// so the oldest pages that were only read give up their cells.
+void recycle_pages(Races& r) {
+    for (; !r.by_age.empty() && r.spare_cells.size() < RECYCLED_PAGES; r.by_age.pop_front())
+        if (Page& page = *r.by_age.front(); !page.is_written) {
+            r.spare_cells.push_back(std::exchange(page.cells, nullptr));
+            r.lost_reads = page.lost_reads = true;
         }
-        std::tie(number, page) = *found;
+    r.last_page.assign(r.last_page.size(), {~u64(0), nullptr});
+}
+
+Cell* fresh_cells(Races& r) {
+    if (r.pages_taken < MAX_PAGES) return ++r.pages_taken, static_cast<Cell*>(r.arena.take(PAGE * sizeof(Cell)));
+    if (r.spare_cells.empty() && !r.by_age.empty()) recycle_pages(r);
+    if (r.spare_cells.empty()) return nullptr;
+    Cell* cells = r.spare_cells.back();
+    r.spare_cells.pop_back();
+    return std::fill_n(cells, PAGE, Cell{}), cells;
+}
+
+Cell* global_cell(Races& r, u32 site, u64 index) {
+    if (r.last_page[site].first != index / PAGE) {
+        Page& page = r.pages[index / PAGE];
+        if (!page.cells && (page.cells = fresh_cells(r))) r.by_age.push_back(&page);
+        page.is_written |= r.sites[site].access != READ;
+        r.overflowed |= !page.cells || (page.is_written && page.lost_reads);
+        r.last_page[site] = {index / PAGE, page.cells};
     }
-    return page + index % PAGE;
+    Cell* cells = r.last_page[site].second;
+    return cells ? cells + index % PAGE : nullptr;
 }
 
 void fence(Context* c, bool device_wide, bool acquires, bool releases) {
@@ -198,8 +216,8 @@ void fence(Context* c, bool device_wide, bool acquires, bool releases) {
     new_generation(c);
     if (acquires) {
         self.knows[STRICT].learn(self.seen_in_block, c->cluster);
-        if (device_wide) self.knows[STRICT].learn(self.seen_on_device, c->cluster), self.seen_on_device = nullptr;
-        self.seen_in_block = nullptr;
+        if (device_wide) self.knows[STRICT].learn(self.seen_on_device, c->cluster), self.seen_on_device = {};
+        self.seen_in_block = {};
     }
     if (!releases) return;
     for (Rule rule : {LENIENT, STRICT}) {
@@ -215,14 +233,23 @@ void share_fences(const std::vector<ThreadState*>& met) {
     for (auto clocks : {&ThreadState::for_block, &ThreadState::for_device})
         for (Rule rule : {LENIENT, STRICT}) {
             GridClock all;
-            const void* last = nullptr;
-            for (const ThreadState* thread : met)
-                if (const GridClock& own = (thread->*clocks)[rule]; own.get() != last) join(all, own), last = own.get();
+            const GridClock* last = nullptr;
+            for (const ThreadState* thread : met) all.join((thread->*clocks)[rule], last), last = &(thread->*clocks)[rule];
             for (ThreadState* thread : met) (thread->*clocks)[rule] = all;
         }
 }
 
+void take_pending(Flag& flag) {
+    for (const auto& release : flag.pending)
+        for (Rule rule : {LENIENT, STRICT}) {
+            flag.clusters[rule][release->cluster].join(release->for_block[rule]);
+            if (release->device_wide) flag.device[rule].join(release->for_device[rule]), flag.device[rule].settle();
+        }
+    flag.pending.clear();
+}
+
 void observe(Context* c, const Site& site, Flag& flag) {
+    take_pending(flag);
     ThreadState& self = c->races->cluster->threads[current_thread(c)];
     c->races->cluster->handshakes = true;
     for (Rule rule : {LENIENT, STRICT}) {
@@ -230,7 +257,7 @@ void observe(Context* c, const Site& site, Flag& flag) {
         const GridClock none, &close = near == flag.clusters[rule].end() ? none : near->second;
         const GridClock& far = site.device_wide ? flag.device[rule] : none;
         if (rule == LENIENT || site.acquires) self.knows[rule].learn(close, c->cluster), self.knows[rule].learn(far, c->cluster);
-        else join(self.seen_in_block, close), join(self.seen_on_device, far);
+        else self.seen_in_block.join(close), self.seen_on_device.join(far);
     }
 }
 
@@ -243,11 +270,13 @@ void hand_over(Context* c, const Site& site, u64 key) {
         else if (site.strength && !site.blind) observe(c, site, found->second);
     }
     if (site.access == READ || !site.strength || !self.for_block[LENIENT]) return;
+    auto& release = r.cluster->last_release;
+    const auto same = [](const GridClock (&a)[2], const GridClock (&b)[2]) { return a[0] == b[0] && a[1] == b[1]; };
+    if (!release || release->device_wide != bool(site.device_wide) || !same(release->for_block, self.for_block) || !same(release->for_device, self.for_device))
+        release.reset(new Release{u32(c->cluster), {self.for_block[0], self.for_block[1]}, {self.for_device[0], self.for_device[1]}, bool(site.device_wide)});
     Flag& flag = r.flags[key];
-    for (Rule rule : {LENIENT, STRICT}) {
-        join(flag.clusters[rule][c->cluster], self.for_block[rule]);
-        if (site.device_wide) join(flag.device[rule], self.for_device[rule]);
-    }
+    if (flag.pending.empty() || flag.pending.back() != release) flag.pending.push_back(release);
+    if (flag.pending.size() >= MAX_PENDING) take_pending(flag);
 }
 
 }  // namespace
@@ -326,6 +355,7 @@ void race_end_cluster(Context* c) {
     Races& r = *c->races;
     r.cluster->threads.clear();  // so that the clocks which they share can change in place
     r.cluster->mbarriers.clear();
+    r.cluster->last_release = nullptr;
     r.spare.push_back(std::move(r.clusters[c->cluster]));
     r.clusters.erase(c->cluster);
 }
@@ -366,12 +396,13 @@ void race_open_barrier(Context* c, u32 id, const Thread* waiting, bool whole_blo
     GridClock far;
     for (Rule rule : {LENIENT, STRICT}) {
         if (rule == LENIENT || cluster.handshakes) {
-            near = times, far = nullptr;
-            const void *last_near = nullptr, *last_far = nullptr;
+            near = times, far = {};
+            const void* last_near = nullptr;
+            const GridClock* last_far = nullptr;
             const auto add = [&](u32 thread) {
                 const Knowledge& knows = cluster.threads[thread].knows[rule];
                 if (knows.near.get() != last_near) near = joined(near, knows.near), last_near = knows.near.get();
-                if (knows.far.get() != last_far) join(far, knows.far), last_far = knows.far.get();
+                far.join(knows.far, last_far), last_far = &knows.far;
             };
             for (u32 t = base; whole_block && knows_more && t < end; ++t) add(t);
             for (size_t i = 0; !whole_block && i < barrier.arrived.size(); i += 2) add(barrier.arrived[i]);
@@ -410,10 +441,11 @@ void race_warp_meets(Context* c, const Thread* warp, u32 lanes, u32 waited_for) 
     for (Rule rule : {LENIENT, STRICT}) {
         Knowledge all = states[first.index % 32].knows[rule];
         ClusterClock last = all.near;
+        const GridClock* last_far = &states[first.index % 32].knows[rule].far;
         each_lane(lanes, [&](int lane) {
             const Knowledge& knows = states[lane].knows[rule];
             if (knows.near != all.near && knows.near != last) last = knows.near, all.near = r.cluster->joins.joined(all.near, knows.near);
-            join(all.far, knows.far);
+            all.far.join(knows.far, last_far), last_far = &knows.far;
             for (int other = 0; ~lanes && other < 32; ++other) all.warp[other] = std::max(all.warp[other], knows.warp[other]);
         });
         each_lane(lanes, [&](int lane) { all.warp[lane] = states[lane].time; });
@@ -437,9 +469,10 @@ extern "C" Races* ptx_race_open(const Site* sites, u64 count, u32 shift, const u
 
 extern "C" void ptx_race_close(Races* r) { delete r; }
 
-// Pairs, racy loads, pages of cells, and whether a limit cut the check short.
+// Pairs, racy loads, bytes of cells, whether a limit cut the check short, and whether reads were forgotten.
 extern "C" void ptx_race_counts(const Races* r, u64* counts) {
-    counts[0] = r->pairs.size(), counts[1] = r->racy_loads.size(), counts[2] = r->pages.size() * PAGE * sizeof(Cell), counts[3] = r->overflowed;
+    counts[0] = r->pairs.size(), counts[1] = r->racy_loads.size(), counts[2] = r->pages_taken * PAGE * sizeof(Cell);
+    counts[3] = r->overflowed, counts[4] = r->lost_reads;
 }
 
 extern "C" void ptx_race_results(const Races* r, Pair* pairs, u64* racy_loads) {
@@ -452,8 +485,8 @@ extern "C" u32 ptx_race_footprint(const Races* r, u64 address, u64 size, u8* use
     u32 any = 0;
     for (const auto& [number, page] : r->pages) {
         const u64 start = (number * PAGE << r->shift) - address;
-        for (u64 byte = 0; start < size && byte < PAGE << r->shift && start + byte < size; ++byte) {
-            const Cell& cell = page[byte >> r->shift];
+        for (u64 byte = 0; page.cells && start < size && byte < PAGE << r->shift && start + byte < size; ++byte) {
+            const Cell& cell = page.cells[byte >> r->shift];
             any |= uses[start + byte] = !!cell.reads[0].time | !!cell.write.time << 1 | !!cell.strong[0].time << 2;
         }
     }

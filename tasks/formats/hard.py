@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from validator.model.errors import UsageError
 from validator.model.profiles import PROFILES
-from validator.sandbox.source import read_source
+from validator.sandbox.source import SourceFile, read_source
 from validator.tasks.axes import find_axes
 from validator.tasks.formats import program
 from validator.tasks.statement import Statement
 
+_CONTEXT = "context_len"
+_SHORT_CONTEXT = 128
+_WHOLE_MODEL = 10  # a step reads hundreds of millions of weights at any context
+
+
+class _Constraints(BaseModel):
+    launches_per_step: int = Field(default=0, ge=0)
+
 
 class _Problem(BaseModel):
+    constraints: _Constraints = _Constraints()
     tolerance: dict[str, float | dict[str, float]] | None = None
     logit_tolerance: dict[str, float] = {}
     forbidden: list[str] | None = None
@@ -40,9 +50,11 @@ def task(path: Path) -> Statement | None:
     ]
     check = path.with_name("check.py")
     checker = read_source(check, "task file") if check.is_file() else None
-    if checker and (entry := re.search(r"\b(?:solution|sol_model)\.(run|step)\(", checker.text)):
+    if checker and "sol_model.step(" in checker.text:
+        return replace(_decode_step(source, checker, cases or [], rules, problem), files=(shapes, problem, check))
+    if checker and re.search(r"\bsolution\.run\(", checker.text):
         raise UsageError(
-            f"{check} tests a solution through its {entry[1]}(), which is not supported; "
+            f"{check} tests a solution through its run(), which is not supported; "
             "audit its kernels against a reference with get_inputs()"
         )
     own_comparison = checker is not None and not re.search("check_correctness|allclose|assert_close", checker.text)
@@ -66,4 +78,31 @@ def task(path: Path) -> Statement | None:
             n for n in axes if known and all(case.get(n, axes[n]) == axes[n] for case in (*listed, *tested))
         ),
         files=(shapes, problem, *([check] if checker else [])),
+    )
+
+
+def _decode_step(
+    source: SourceFile, checker: SourceFile, cases: Sequence[dict[str, int]], rules: _Problem, problem: Path
+) -> Statement:
+    """A mega-kernel's task: one token through `Model.step(hidden, state)`. Only the context's length varies."""
+    least = (rules.tolerance or {}).get("cos_sim")
+    if not isinstance(least, float) or not 0 < least <= 1:
+        raise UsageError(f"give {problem} the least cosine that passes, as `tolerance: {{cos_sim: 0.98}}`")
+    if not cases or not all(program.is_size(case.get(_CONTEXT)) for case in cases):
+        raise UsageError(f"give each of SHAPES in {problem.with_name('shapes.py')} a whole number as `{_CONTEXT}`")
+    for name in ("build_config", "init_state", "init_token", "step"):
+        program.function_named(source, program.tree_of(source), name)
+    axes = {_CONTEXT: cases[0][_CONTEXT]}
+    compared = tuple(dict.fromkeys(re.findall(r"""st_sol\[\w+\]\[["'](\w+)["']\]""", checker.text)))
+    described = {"text": source.text, "shape": cases[0], "compared": compared}
+    return Statement(
+        program.program(source, axes, "decode_step", described, program.MODULE),
+        replace(PROFILES["kernelbench-hard"], least_cosine=least),
+        timed=program.others(axes, cases),
+        forbidden=tuple(rules.forbidden or ()),
+        stepped_state=compared,
+        overwrites=(1,),
+        stand_ins=program.others(axes, [{_CONTEXT: min(_SHORT_CONTEXT, axes[_CONTEXT])}]),
+        cost_factor=_WHOLE_MODEL,
+        most_launches=rules.constraints.launches_per_step,
     )
