@@ -169,7 +169,7 @@ class Block {
     void reset() {
         live = count;
         open_barriers = waiting_warps = polls_in_a_row = idle_rounds = 0;
-        first_spinner = nullptr;
+        first_spinner = nullptr, polled_memory = false;
         for (Barrier& barrier : barriers) barrier = {};
         for (u32 w = 0; w < warps; ++w) {
             live_lanes[w] = count - w * 32 >= 32 ? ~0u : (1u << (count - w * 32)) - 1;
@@ -257,7 +257,7 @@ class Block {
     void release(u32 id) {
         Barrier& barrier = barriers[id];
         if (c->races) race_open_barrier(c, id, barrier.waiting.head, !barrier.expected);
-        polls_in_a_row = 0;
+        if (!polled_memory) polls_in_a_row = 0;  // in Triton one thread polls, and a barrier shows the others its value
         for (Thread *t = barrier.waiting.take(), *next; t; t = next) {
             next = t->next;
             t->value = t->operation == ALL ? barrier.votes == barrier.arrived

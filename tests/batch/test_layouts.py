@@ -163,6 +163,15 @@ def test_kernelbench_hard(write, listed):
     }
 
 
+def test_kernelbench_hards_mega_kernels(write, listed):
+    write("site/benchmarks/mega/problems/02_decode/reference.py", "x")
+    write("site/public/data/mega/code/20260101_000000_agent_02_decode.solution.py.txt", "x")
+    write(
+        "site/public/data/mega/results.csv", "gpu,correct,score,run_id\nH100,true,9.5,20260101_000000_agent_02_decode"
+    )
+    assert facts(listed("site/public/data/mega/code")) == [("reference.py", True, 9.5)]
+
+
 def test_a_kernelbench_hard_run_is_audited_on_the_gpu_that_it_ran_on(write, listed):
     for gpu in ("rtxpro6000", "h100", "b200"):
         write(f"site/benchmarks/hard/problems-{gpu}/01_gemm/reference.py", "x")

@@ -62,3 +62,17 @@ SIGNAL, POLL = "atom.global.exch.b32 %v, [%p+4], 1;", waiting("atom.global.add.u
 @pytest.mark.parametrize("order", ["in-turn", "reversed", "preempted"])
 def test_the_rules_hold_in_any_order(first, second, expected, order):
     assert hazards(first, second, order=order) == expected
+
+
+@pytest.mark.parametrize(("written", "expected", "is_cut_short"), [(0, set(), True), (17 * 2**20 - 1, {"race"}, False)])
+def test_reads_past_the_shadows_size_matter_only_where_something_writes(written, expected, is_cut_short):
+    """One block reads 17 MB, of which 16 can be shadowed. The other then writes one byte."""
+    ptx = f"""{HEADER}.entry k(.param .u64 x) {{
+        .reg .u64 %p, %end; .reg .u32 %b, %v, %sum; .reg .pred %q;
+        ld.param.u64 %p, [x]; mov.u32 %b, %ctaid.x; setp.ne.u32 %q, %b, 0; @%q bra other;
+        add.u64 %end, %p, {17 * 2**20}; mov.u32 %sum, 0;
+        more: ld.global.u8 %v, [%p+511]; add.u32 %sum, %sum, %v; add.u64 %p, %p, 512; setp.lt.u64 %q, %p, %end;
+        @%q bra more; st.global.u32 [%end], %sum; ret;
+        other: st.global.u8 [%p+{written | 511}], 1; ret; }}"""
+    result = run(Program(ptx, Memory()), "k", np.zeros(17 * 2**20 + 4, np.uint8), grid=2, races=True)
+    assert ({conflict.hazard for conflict in result.conflicts}, result.shadow_overflowed) == (expected, is_cut_short)

@@ -1,4 +1,7 @@
-"""KernelBench-Hard: `<run>_solution.py.txt`, with its result in `rundetail/<run>.json`."""
+"""KernelBench-Hard: `<run>_solution.py.txt`, with its result in `rundetail/<run>.json`.
+
+Its mega-kernels are `code/<run>.solution.py.txt`, with their results in `results.csv`.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from validator.batch.entry import Context, Entry, Inline
-from validator.batch.tables import Record, document
+from validator.batch.tables import Record, document, records
 from validator.model.errors import UsageError
 from validator.reports.rows import Recorded
 from validator.sandbox.source import read_source
 
-_SOLUTION = re.compile(r"(\d{8}_\d{6}_(.+)_(\d\d_\w+))_solution\.py\.txt")
+_SOLUTION = re.compile(r"(\d{8}_\d{6}_(.+)_(\d\d_\w+))[._]solution\.py\.txt")
 _DEFAULT_GPU = "rtxpro6000"
 _ARCHS = {"h100": "sm_90", "b200": "sm_100", _DEFAULT_GPU: _DEFAULT_GPU}
 _GPU_OF_TARGET = {"90": "h100", "100": "b200", "120": _DEFAULT_GPU}
@@ -40,14 +43,25 @@ def _listed_gpus(folder: Path, context: Context) -> dict[str, str]:
     return gpus
 
 
+def _mega_results(folder: Path, context: Context) -> dict[str, Record]:
+    """By run."""
+    table = context.above(folder, "data/mega/results.csv")
+    return {record.text("run_id"): record for record in records(table)} if table else {}
+
+
 def _gpu_built_for(text: str) -> str:
     targets = set(_TARGET.findall(text))
     return _GPU_OF_TARGET[targets.pop()] if len(targets) == 1 else _DEFAULT_GPU
 
 
+def _tasks_for(gpu: str) -> tuple[str, str]:
+    return f"hard/problems-{gpu}", "mega/problems"
+
+
 def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
     solutions = list(filter(None, map(_SOLUTION.fullmatch, names)))
     listed = _listed_gpus(folder, context) if solutions else {}
+    mega_results = _mega_results(folder, context) if solutions else {}
     own = folder.name if folder.name in _ARCHS else ""
     for found in solutions:
         run, model, task = found.groups()
@@ -63,8 +77,12 @@ def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
         except UsageError as error:
             recorded.remarks.append(str(error))
         gpu = own or listed.get(run) or _gpu_built_for(text)
+        if row := mega_results.get(run):
+            recorded.recorded_pass, recorded.claimed_speedup = row.flag("correct"), row.positive("score")
+            gpu = next((gpu for gpu in _ARCHS if gpu in row.text("gpu").lower().replace(" ", "")), gpu)
         entry.arch = _ARCHS[gpu]
-        entry.reference = context.above(folder, f"benchmarks/hard/problems-{gpu}/{task}/reference.py")
+        found_tasks = (context.above(folder, f"benchmarks/{tasks}/{task}/reference.py") for tasks in _tasks_for(gpu))
+        entry.reference = next(filter(None, found_tasks), None)
         context.note("KernelBench-Hard solutions are audited on their own GPU, against the checkout's problems for it.")
         if entry.reference is None:
             advice = (
@@ -72,5 +90,5 @@ def read(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
                 if context.above(folder, "benchmarks/hard")
                 else "give --tasks the checkout"
             )
-            entry.error = f"its task is not among benchmarks/hard/problems-{gpu}; {advice}"
+            entry.error = f"its task is in neither benchmarks/{' nor '.join(_tasks_for(gpu))}; {advice}"
         yield entry
