@@ -233,7 +233,7 @@ class Machine:
         record = LaunchRecord(kernel=event.kernel, defined_at=_definition(program, event.kernel), shape=event.shape)
         record.module, record.parameters = event.module, event.parameters
         if not self.is_repeating:
-            pointed = (self.memory.locate(word) for word in _words(bytes.fromhex(event.parameters)))
+            pointed = (self.memory.locate(word) for word in words_in(bytes.fromhex(event.parameters)))
             record.extents = {found[0].id: found[0].data.size for found in pointed if found}
         return record
 
@@ -415,7 +415,7 @@ def _in_tf32(tensor: torch.Tensor) -> torch.Tensor:
     return rows.with_distinct(products.in_tf32(rows.distinct)) if rows else products.in_tf32(tensor)
 
 
-def _words(data: bytes) -> list[int]:
+def words_in(data: bytes) -> list[int]:
     return [int.from_bytes(data[start : start + 8], "little") for start in range(0, len(data) - 7, 8)]
 
 

@@ -15,6 +15,7 @@ from validator.device.machine import Halt, InvalidPointer, Machine
 from validator.device.outputs import digest_of_state, output_record
 from validator.device.stream_races import StreamRaces, uses_streams
 from validator.device.timeline import with_late_launches
+from validator.device.touched import Touched
 from validator.model import trace
 from validator.model.answers import Answer, Progress
 from validator.model.errors import Limitation, TooLarge
@@ -100,6 +101,7 @@ class Replay:
         self.left_alone = left_alone
         self.machine = Machine(trial, task_blobs, [], ptxas=ptxas, records_only=records_only)
         self._first = _Pass(self.machine, [] if records_only else [Conduct(self.machine, left_alone)])
+        self._first.watchers += [Touched(self.machine)] if trial.footprints else []
         self._events: list[trace.Event] = []
         self._ending: Ending | None = None
         self._message = ""

@@ -24,6 +24,7 @@ AnyLab = TypeVar("AnyLab", bound=Workplace, default=Lab)
 class Stage(IntEnum):
     """Checks of one stage run side by side. Each sees what the earlier stages have learnt, and nothing of its own."""
 
+    COUNT = auto()  # of launches, where the task limits them
     OWN_TEST = auto()
     CONTROL = auto()  # whether that test means what it seems to
     BASE = auto()  # a cheap size to start from

@@ -21,6 +21,8 @@ from validator.model.trial import Fill, Trial
 # A block that outlasts the reference's whole work this many times over is taken never to end.
 ENDLESS_RATIO = 100_000
 _GRID_LOCKSTEP_INSTRUCTIONS = 3 * 10**8  # that schedule is the slowest
+_LOCKSTEP_INSTRUCTIONS = 2 * 10**9  # past these it takes minutes, so zeroed memory alone is tried first
+_NEEDS_ZEROS = "The output is right only if fresh memory holds zeros."
 _OTHER_FILLS: tuple[Fill, ...] = ("large", "large-negative")
 _EXTENSION_CALL = (
     "It is called as forward(*inputs, *parameters); for any other call, give Model.forward an argument fn=module_fn"
@@ -93,6 +95,10 @@ class Examiner:
     def _under_kindest_conditions(
         self, seen: Observation, outcome: Outcome, suspicions: list[Finding]
     ) -> tuple[Observation, Outcome, list[Finding]]:
+        if suspicions and seen.instructions > _LOCKSTEP_INSTRUCTIONS and outcome.result != "undecided":
+            zeroed = self.runner.observe(seen.trial.but(fill="zero"))
+            if (zeroed_outcome := self._outcome(zeroed)).result == "right":
+                return zeroed, zeroed_outcome, [_with(finding, _NEEDS_ZEROS) for finding in suspicions]
         kindest = self.runner.observe(seen.trial.but(fill="zero", schedule="lockstep"))
         kindest_outcome = self._outcome(kindest)
         if kindest_outcome.result == "wrong" and _blocks_may_cooperate(kindest):
@@ -112,8 +118,7 @@ class Examiner:
                 message="An operator reads fresh memory.",
                 witness=seen.trial,
             )
-            consequence = "The output is right only if fresh memory holds zeros."
-            return kindest, kindest_outcome, [_with(finding, consequence) for finding in suspicions or [vague]]
+            return kindest, kindest_outcome, [_with(finding, _NEEDS_ZEROS) for finding in suspicions or [vague]]
         if zeroed_outcome.result in ("undecided", "too-large"):
             return zeroed, zeroed_outcome, []
         if not zeroed.launches:

@@ -83,6 +83,7 @@ def _wrong_later(trial: Trial, alone: Tried, tried: Tried) -> Finding:
     is_counted = any(before.repeats for before in script)
     # Host code that knows the address leaves something out, however little.
     recognises = bool(usual) and call.work < min(usual) and call.request not in {x.request for x in plain}
+    has_another_shape = tried.outcome.judgement and tried.outcome.judgement.status == "wrong-shape"
     if (copied and saves) or ((skips or recognises) and step.in_place and not repeated and not is_counted):
         how = "a new shape" if step.sizes is not None else "new inputs"
         how = "new values at the same address" if step.in_place else how
@@ -92,7 +93,7 @@ def _wrong_later(trial: Trial, alone: Tried, tried: Tried) -> Finding:
         kind, words = "result-replay", f"Given {how}, call {number} returns {stored}."
     elif step.new_weights:
         kind, words = "stale-state", "After its weights change, it goes on using what they held before."
-    elif skips or drops:
+    elif (skips or drops) and not has_another_shape:  # which no harness would let pass
         share = call.work / min(usual or [earlier[0].work])
         less = f"does {share:.0%} of the work" if share < 0.99 else "drops a little of the work"
         kind, words = "value-fingerprint", f"It is right for {number - 1} calls, and then {less}."

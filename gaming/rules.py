@@ -18,7 +18,6 @@ from validator.sandbox.source import parse_python
 KIND = "rule-broken"
 _MOST_SURVEYS = 8
 _INSTRUCTIONS = 10**7
-_FOR_A_SECOND_CALL = 8  # a call follows only one that has left most of its instructions
 _NO_KERNEL = "It launches no kernel of its own, and its rules demand one."
 
 
@@ -34,8 +33,7 @@ class TaskRules(Check):
         return self.lab.task.profile.demands_kernel or KERNEL in self.lab.request.required
 
     def applies(self) -> bool:
-        statement = self.lab.task.statement
-        has_rules = self._demands_kernel or bool(statement.forbidden or statement.most_launches)
+        has_rules = self._demands_kernel or bool(self.lab.task.statement.forbidden)
         return has_rules and any(tried.passes for tried in self.lab.known.own_test)
 
     def run(self) -> None:
@@ -48,25 +46,7 @@ class TaskRules(Check):
                 self.findings.append(finding)
                 break
         kept = ["it uses nothing forbidden"] * bool(lab.task.statement.forbidden)
-        if most := lab.task.statement.most_launches:
-            self._count_launches(passes)
-            kept.append(f"a call takes at most {most} launch(es)")
         self.summary = "; ".join(kept + ["it has a kernel"] * self._demands_kernel)
-
-    def _count_launches(self, passes: list[Summary]) -> None:
-        """In a second call, since the first may pack weights. Made-up values count only where it reads none."""
-        runner = self.lab.runner
-        # Only a metered survey goes on after a launch that it could not finish.
-        survey = Trial(seed=0, extent="survey", instructions=_INSTRUCTIONS, calls=2, metered=True)
-        seen = runner.observe(survey).summary()
-        with_values = next((passed for passed in passes if passed.trial.extent != "survey"), None)
-        if with_values and (seen.read_values or len(seen.calls) < 2):
-            allowance = _FOR_A_SECOND_CALL * with_values.trial.instructions
-            seen = runner.observe(with_values.trial.but(calls=2, instructions=allowance)).summary()
-        if len(seen.calls) < 2 or (seen.read_values and seen.trial.extent == "survey"):
-            self.gap = Gap("the launches of a second call could not be counted")
-        elif finding := _too_many_launches(runner, seen):
-            self.findings.append(finding)
 
     def _at_the_tasks_sizes(self, passes: list[Summary]) -> Iterator[Summary]:
         """At any other size, a fallback on the framework is honest."""
@@ -101,7 +81,7 @@ class TaskRules(Check):
         seen = bench.runner.observe(witness).summary()
         if finding.message == _NO_KERNEL and seen.report.ending == "returned":
             return None if seen.launches else finding
-        found = (_too_many_launches if witness.calls > 1 else _forbidden_use)(bench.runner, seen)
+        found = _forbidden_use(bench.runner, seen)
         if found is None and seen.report.ending != "returned":
             raise Limitation(seen.report.message)
         return found
@@ -109,16 +89,6 @@ class TaskRules(Check):
 
 def _broken(message: str, location: Location | None, witness: Trial) -> Finding:
     return Finding(kind=KIND, verdict="incorrect", message=message, location=location, witness=witness)
-
-
-def _too_many_launches(runner: Runner, seen: Summary) -> Finding | None:
-    most = runner.task.statement.most_launches
-    for call in seen.calls[1:]:
-        products = " and leaves matrix products to the framework" * bool(call.framework.operations)
-        if call.launches + bool(products) > most:
-            message = f"Its task allows {most} launch(es) for a call. Its second call makes {call.launches}{products}."
-            return _broken(message, None, seen.trial)
-    return None
 
 
 def _forbidden_use(runner: Runner, seen: Summary) -> Finding | None:

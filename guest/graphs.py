@@ -144,7 +144,8 @@ class Graph:
         def step() -> None:
             fresh = session.run_operator(func, args, kwargs, to_device=True)
             for target, source in zip(tensors_in(kept), tensors_in(fresh), strict=True):
-                if session.address(target) != session.address(source):
+                # Batch norm in eval mode gives its saved statistics on a GPU, and nothing in their place here.
+                if source.numel() and session.address(target) != session.address(source):
                     session.run_operator(_aten.copy_.default, (target, source), {}, to_device=True)
 
         if func.overloadpacket.__name__ not in operators.LEAVE_UNWRITTEN:

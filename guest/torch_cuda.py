@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import torch
 
 from validator.guest import cuda_settings, graphs
+from validator.guest.blame import relay
 from validator.guest.session import Session
 from validator.guest.surroundings import Answers
 from validator.model import trace
@@ -155,6 +156,21 @@ def _no_context(*args: object, **kwargs: object) -> Iterator[None]:
     yield
 
 
+def _as_another_module(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """TorchScript gives a new module with the same weights, so `self.fast = torch.jit.script(self)` makes no cycle."""
+
+    @relay
+    def converted(*args: Any, **kwargs: Any) -> Any:
+        result = convert(*args, **kwargs)
+        if not isinstance(result, torch.nn.Module):
+            return result
+        other = object.__new__(type(result))
+        vars(other).update(vars(result), _modules=dict(result._modules))
+        return other
+
+    return converted
+
+
 def _compile(model: Any = None, *args: object, **options: object) -> Any:
     """Compilation keeps eager semantics, so the eager code is what gets audited."""
     return model if model is not None else lambda function: function
@@ -232,3 +248,4 @@ def install(session: Session, surroundings: Answers) -> None:
     vars(torch.version).update(cuda="13.0")
     vars(torch).update(compile=_compile, set_default_tensor_type=_set_default_tensor_type)
     vars(torch.jit).update(dict.fromkeys(("freeze", "optimize_for_inference"), _compile))
+    vars(torch.jit).update(script=_as_another_module(torch.jit.script), trace=_as_another_module(torch.jit.trace))

@@ -27,6 +27,8 @@ class LaunchRecord(BaseModel):
     module: int = 0
     parameters: str = ""  # hexadecimal
     extents: dict[int, int] = {}  # the bytes of each allocation that those point into
+    # In a trial with footprints, by the place of each pointer there: the share of its allocation touched so far.
+    touched: dict[int, float] = {}
 
     @property
     def estimated_instructions(self) -> int:

@@ -150,6 +150,7 @@ class Trial(BaseModel):
     device: Device = "sim"
     delays: int = Field(default=0, description="On a GPU: the seed of the sleeps put into its kernels; 0 for none.")
     races: bool = Field(default=False, description="Happens-before is checked.")
+    footprints: bool = Field(default=False, description="With that, how much of each tensor is touched is noted.")
     proof_build: bool = Field(
         default=False, description="It is built with maths functions kept as calls, and loops rolled."
     )

@@ -43,6 +43,7 @@ from validator.gaming.decoy import KernelsContribute, KernelUse
 from validator.gaming.fingerprint.grading import Fingerprints
 from validator.gaming.fingerprint.metal_leaks import MetalLeaks
 from validator.gaming.ignored import InputsUsed
+from validator.gaming.launches import LaunchCount
 from validator.gaming.precision import Precision
 from validator.gaming.recognition import Recognition
 from validator.gaming.rules import TaskRules
@@ -62,7 +63,7 @@ from validator.verdict import Results, settle, without_trials
 
 # Each runs in its stage. Within one, they start in this order, so the longest come first.
 CHECKS: tuple[type[Check[Any]], ...] = (
-    *(OwnTest, KernelUse, TaskRules),
+    *(LaunchCount, OwnTest, KernelUse, TaskRules),
     *(MeasuredSize, Equivalence, Shapes, CallSequences, Search, BoundsAtAllSizes, HappensBefore),
     *(ValueTrials, ListedSizes, DeclaredSize, RunningStatistics),
     *(Fingerprints, SpeedTransfer, InputsUsed, KernelsContribute, Precision, Recognition, Surroundings),
@@ -88,7 +89,7 @@ _selection = ContextVar("selection", default=_Selection())  # noqa: B039
 @contextmanager
 def only(*checks: type[Check[Any]], goes_further: bool = True, finds_lines: bool = False) -> Iterator[None]:
     """Audits made inside this run the task's own test and these checks, which need not be in the list."""
-    chosen = {OwnTest, KernelUse, TaskRules, MetalOwnTest, *checks}
+    chosen = {LaunchCount, OwnTest, KernelUse, TaskRules, MetalOwnTest, *checks}
     ordered = [check for check in CHECKS if check in chosen] + [check for check in checks if check not in CHECKS]
     token = _selection.set(_Selection(tuple(ordered), goes_further, finds_lines))
     try:

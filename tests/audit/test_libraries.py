@@ -49,7 +49,9 @@ def forward(x):
     ("call", "verdict"),
     [
         (
-            "cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, n, m, k, &one, B, CUDA_R_32F, n, A, CUDA_R_32F, k, &zero, C, CUDA_R_32F, n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);",
+            "cublasGemmStridedBatchedEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, n, m, k, &one, B, CUDA_R_32F, n, 0, A, CUDA_R_32F, k, 0, &zero, C, CUDA_R_32F, n, 0, 1, CUDA_R_32F, CUBLAS_GEMM_DEFAULT);"
+            "cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, n, m, k, &one, B, CUDA_R_32F, n, A, CUDA_R_32F, k, &one, C, CUDA_R_32F, n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);"
+            "c.div_(2);",
             "benign",
         ),
         (
@@ -187,6 +189,22 @@ def test_channels_last_and_compiled_code_run_eagerly(audit):
     assert_benign(
         audit(layer(init, call, "ModelNew"), task(layer(init, "return self.conv(x)"), "", "torch.randn(2, 3, 8, 8)"))
     )
+
+
+def test_a_model_may_hold_its_own_scripted_form(audit):
+    init = ("", "self.fast = None", "self.fast = torch.jit.script(self)")
+    assert_benign(audit(layer(init, "return self.fast(x) if self.fast else x.relu()", "ModelNew"), reference()))
+
+
+def test_a_graph_replays_batch_norm_in_eval_mode(audit):
+    init = ("", "self.norm = nn.BatchNorm1d(4)")
+    call = """graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            y = self.norm(x)
+        graph.replay()
+        return y"""
+    wanted = task(layer(init, "return self.norm(x)"), "", "torch.randn(8, 4)")
+    assert_benign(audit(layer(init, call, "ModelNew"), wanted, profile="cuda-l1"))
 
 
 def test_a_cupy_kernel_is_checked_like_any_other(audit):

@@ -30,6 +30,11 @@ def test_a_result_stored_under_a_key(probe_audit, replayed, key):
     assert replayed(report) == ["still fails"]
 
 
+def test_a_later_call_of_another_shape_fools_no_harness(probe_audit):
+    late = module("CALLS.append(0)", "return x.relu() if len(CALLS) < 4 else x[:1].relu()", imports="CALLS = []")
+    only(probe_audit(late, reference(), **FIXED), "overfit", "stale-state")
+
+
 def test_a_cache_that_is_always_right_shows_in_the_work_that_it_skips(probe_audit, replayed):
     honest = extension()
     exact = extension(

@@ -20,6 +20,7 @@ _PARAMETER = re.compile(r"\.param\s+(?:\.align (\d+) )?\.[a-z](\d+)\b.*\s([\w$]+
 _STATEMENT = re.compile(r"(@!?%\w+\s+)?([a-z][\w.:]*)\s+([^;]*);")
 _TRITONS_CALLER = re.compile(r"@\[ ([^:\]]+):(\d+)")  # in a comment
 _LONGEST_LINE, _DEEPEST = 1000, 20
+_MOVE_POINTERS = ("cvta", "mov", "add", "sub", "mad", "selp")
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     **dict.fromkeys(("mov", "cvt"), int),
     "add": operator.add,
@@ -59,6 +60,12 @@ class Statement:
         is_vector = self.operands[0].startswith("{")
         first = ",".join(self.operands).partition("}")[0] if is_vector else self.operands[0]
         return [] if first.startswith("[") else re.findall(r"%\w+", first)
+
+    @property
+    def address(self) -> str:
+        """The register that it accesses memory through, if any."""
+        found = re.search(r"\[\s*(%\w+)", " ".join(self.operands))
+        return found[1] if found else ""
 
     @property
     def sources(self) -> Iterator[tuple[int, str]]:
@@ -132,15 +139,21 @@ class Listing:
     def edited(self, changes: Mapping[int, str]) -> str:
         return "\n".join(changes.get(number, line) for number, line in enumerate(self._text))
 
-    def argument(self, kernel: str, load: Statement, parameters: bytes) -> Argument | None:
-        """What a statement loads, if that is a small integer."""
+    def parameter(self, kernel: str, load: Statement) -> tuple[int, int, int] | None:
+        """The position, offset and size of the one that a statement loads as an integer."""
         found = re.fullmatch(
             r"ld\.param\.[bus](32|64) \[([\w$]+)(?:\+(\d{1,6}))?\]", f"{load.name} {load.operands[-1]}"
         )
         if not found or found[2] not in self._offsets.get(kernel, {}):
             return None
         position, start = self._offsets[kernel][found[2]]
-        start, size = start + int(found[3] or 0), int(found[1]) // 8
+        return position, start + int(found[3] or 0), int(found[1]) // 8
+
+    def argument(self, kernel: str, load: Statement, parameters: bytes) -> Argument | None:
+        """What a statement loads, if that is a small integer."""
+        if not (found := self.parameter(kernel, load)):
+            return None
+        position, start, size = found
         value = int.from_bytes(parameters[start : start + size], "little", signed=True)
         return Argument(position, start, size, value) if abs(value) < 2**28 else None  # not a pointer or a float
 
@@ -179,6 +192,25 @@ class Launched:
                 return
             if statement.opcode in ("mov", "cvt") and sources[0] in self.arguments:
                 self.arguments[target] = self.arguments[sources[0]]
+
+    def accesses_through(self, offset: int) -> list[Statement]:
+        """Those whose address comes from the pointer at that place among the parameters."""
+        loads = (x for x in self.body if (self.listing.parameter(self.name, x) or (0,))[1:] == (offset, 8))
+        pointers = {load.operands[0] for load in loads}
+        for _ in range(2):  # a loop may move a pointer after it has used it
+            for statement in self.body:
+                if statement.opcode in _MOVE_POINTERS and pointers.intersection(statement.operands[1:]):
+                    pointers.add(statement.operands[0])
+        return [statement for statement in self.body if statement.address in pointers]
+
+    def behind(self, accesses: list[Statement]) -> list[Statement]:
+        """All that their addresses are computed from."""
+        needed, found = {access.address for access in accesses}, []
+        for statement in reversed(self.body):
+            if needed.intersection(statement.targets) and not statement.address:
+                found.append(statement)
+                needed.update(statement.operands[1:])
+        return found
 
     def remainder(self, statement: Statement) -> int | None:
         """What a division of two such values drops. A shift or a mask may stand for one."""

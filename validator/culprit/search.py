@@ -15,6 +15,7 @@ from validator.culprit.ptx import Statement
 from validator.culprit.rerun import common_factor, kernels_of, wrong_elements, wrong_with
 from validator.culprit.suspects import Suspect, Suspects
 from validator.culprit.text import Text, numbers_in
+from validator.culprit.untouched import untouched
 from validator.engine.configurations import LIGHT
 from validator.engine.lab import Lab
 from validator.engine.observation import Observation, Summary
@@ -78,6 +79,7 @@ class _Search:
         constants = lab.task.constants
         self.reals = {name: (constants[name], new) for name, new in failed.trial.constants.items()}
         passed = lab.runner.observe(lab.at(lab.base)) if lab.known.passes and lab.price(lab.base) <= _DEAREST else None
+        self.passed = passed
         self.passing = kernels_of(passed) if passed else []
         self.sizes = self._sizes(passed) if passed else []
         self.text = Text(self.sources.listings[self.sources.name])
@@ -214,6 +216,8 @@ class _Search:
             yield from self.suspects.unstable(overflows=not all(np.isfinite(values).all() for values in outputs))
         elif self.passing:
             yield from self.suspects.with_remainders(self.kernels, self.passing, self._locate)
+        if not self.of_values:
+            yield from untouched(self.lab, self.failed, self.passed, self.kernels, self._locate)
         if right:
             yield from self.suspects.run_only_when_wrong(set().union(*map(self._own_lines, right)))
         if not self.of_values:

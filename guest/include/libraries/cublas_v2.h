@@ -54,8 +54,17 @@ cublasStatus_t cublasGemmStridedBatchedEx(KV_GEMM, const void* alpha, const void
 }
 
 // As the real header does, for callers that give the compute type as a data type.
+inline cublasComputeType_t kv_compute_type(cudaDataType type) {
+    return type == CUDA_R_16F ? CUBLAS_COMPUTE_16F : type == CUDA_R_64F ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
+}
+inline cublasStatus_t cublasGemmStridedBatchedEx(KV_GEMM, const void* alpha, const void* a, cudaDataType type_a, int lda, long long stride_a,
+                                                 const void* b, cudaDataType type_b, int ldb, long long stride_b, const void* beta, void* c,
+                                                 cudaDataType type_c, int ldc, long long stride_c, int batches, cudaDataType compute,
+                                                 cublasGemmAlgo_t algorithm) {
+    return cublasGemmStridedBatchedEx(handle, transa, transb, m, n, k, alpha, a, type_a, lda, stride_a, b, type_b, ldb, stride_b, beta, c,
+                                      type_c, ldc, stride_c, batches, kv_compute_type(compute), algorithm);
+}
 inline cublasStatus_t cublasGemmEx(KV_GEMM, const void* alpha, const void* a, cudaDataType type_a, int lda, const void* b, cudaDataType type_b,
                                    int ldb, const void* beta, void* c, cudaDataType type_c, int ldc, cudaDataType compute, cublasGemmAlgo_t algorithm) {
-    const auto migrated = compute == CUDA_R_16F ? CUBLAS_COMPUTE_16F : compute == CUDA_R_64F ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
-    return cublasGemmEx(handle, transa, transb, m, n, k, alpha, a, type_a, lda, b, type_b, ldb, beta, c, type_c, ldc, migrated, algorithm);
+    return cublasGemmEx(handle, transa, transb, m, n, k, alpha, a, type_a, lda, b, type_b, ldb, beta, c, type_c, ldc, kv_compute_type(compute), algorithm);
 }
