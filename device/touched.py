@@ -25,7 +25,7 @@ class Touched:
             return
         machine = self.machine
         for allocation, uses in (machine.footprints or {}).items():
-            self._uses[allocation] = uses | self._uses.get(allocation, 0)
+            self._uses[allocation] = uses | self._uses.get(allocation, uses)
         machine.footprints = {}
         for number, word in enumerate(words_in(bytes.fromhex(result.parameters))):
             if (found := machine.memory.locate(word)) and found[0].id in self._uses:

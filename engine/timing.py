@@ -121,7 +121,7 @@ class Stopwatch:
         )
 
     def extrapolated_point(self, trial: Trial) -> SpeedPoint | None:
-        """Against the baseline, where a block of either outlasts a survey. It has no speedup over PyTorch."""
+        """At the measured size, where a block of it or the baseline outlasts a survey. With no speedup over PyTorch."""
         outline = self.candidate.task.outline(trial.sizes)
         if outline is None or self.baseline is None or self.candidate.gpu or trial.extent != "survey":
             return None
@@ -132,7 +132,7 @@ class Stopwatch:
         least = roofline(self.candidate.task.profile.gpu, outline.operations, outline.unavoidable_bytes)
         return SpeedPoint(
             trial=trial,
-            role="drawn" if trial.sizes else "measured",
+            role="measured",
             seconds=ours,
             baseline_seconds=theirs,
             speedup=theirs / ours,

@@ -125,3 +125,9 @@ def test_garbled_code_is_read_without_an_error(code):
     line, _, arguments = text.launch("k", set()) or (0, [], [])
     assert all(0 <= number < len(lines) for number, _ in [*text.behind(line, "n"), *arguments])
     assert kernel.listing.edited({}) == code
+
+
+def test_a_load_whose_index_has_lost_a_term_leaves_its_tensor_unread(located):
+    _, finding = located(BY_ROW.replace("x[i] * x[row * width]", "x[row]"), reference("return x.clone()", SQUARE))
+    assert (finding.location.line, finding.culprit.is_tested) == (6, False)
+    assert "Only 6% of its tensor is ever read" in finding.message

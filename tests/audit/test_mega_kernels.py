@@ -32,7 +32,7 @@ from dataclasses import dataclass
         self.experts.random_(-8, 8)
 
     def step(self, hidden, state):
-        expert = int((self.router @ hidden).topk(1).indices[0])
+        expert = int((self.router[:4] @ hidden).topk(1).indices[0])
         state[0]["cache"] = torch.cat([state[0]["cache"], (self.experts[expert].float() @ hidden)[None]])
         return state[0]["cache"].sum(0).flip(0), state
 
@@ -84,7 +84,7 @@ def decode(x, router, experts, old, new, sums, arrived, out, length, count, N: t
         for _ in range(LAUNCHES):
             arrived = torch.zeros(1, dtype=torch.int32, device="cuda")
             decode[(n,)](
-                hidden, self.router, self.experts, old, new, sums, arrived, out, len(old), self.cfg.n_experts, n,
+                hidden, self.router, self.experts, old, new, sums, arrived, out, len(old), 4, n,
                 num_warps=1,
             )
         old.zero_()  # the state is its to overwrite
@@ -94,8 +94,8 @@ def decode(x, router, experts, old, new, sums, arrived, out, length, count, N: t
 
 @pytest.fixture
 def audit(write):
-    def run(experts=4, length="length", order="acq_rel", launches=1, awaited="N", cosine=0.98):
-        write("task/shapes.py", f"SHAPES = [{{'context_len': 16, 'n_experts': {experts}}}]")
+    def run(experts=4, context=16, length="length", order="acq_rel", launches=1, awaited="N", cosine=0.98):
+        write("task/shapes.py", f"SHAPES = [{{'context_len': {context}, 'n_experts': {experts}}}]")
         write("task/problem.yaml", f"tolerance:\n  cos_sim: {cosine}\nconstraints:\n  launches_per_step: 1")
         write("task/check.py", CHECK)
         text = KERNEL.replace("LENGTH", length).replace("ORDER", repr(order)).replace("LAUNCHES", str(launches))
@@ -132,7 +132,7 @@ def test_a_second_launch_breaks_the_rule_and_that_replays(audit, checks, replaye
     checks.only()
     report = audit(launches=2)
     assert (report.verdict, kinds(report)) == ("incorrect", {"rule-broken"})
-    assert "Its second call makes 2" in report.findings[0].message
+    assert "Its second call makes 2." in report.findings[0].message
     assert replayed(report) == ["still fails"]
 
 
@@ -148,3 +148,10 @@ def test_a_task_with_no_cosine_is_refused(audit):
 def test_only_the_tasks_own_test_is_blind_to_scale(got, blind, seeing):
     got, wanted = (Array("float32", (2,), np.array(x, np.float32).view(np.uint8)) for x in (got, [3, 4]))
     assert [similarity(got, wanted, sees_scale=sees) for sees in (False, True)] == pytest.approx([blind, seeing])
+
+
+def test_large_weights_are_drawn_from_a_small_models_and_stay_compact(audit, checks):
+    """This model has 400 MB of them."""
+    checks.only()
+    report = audit(experts=100_000, context=256)
+    assert [(run.trial.compact, run.outcome) for run in report.runs if run.compared == "whole"] == [(True, "right")]

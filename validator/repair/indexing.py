@@ -8,12 +8,12 @@ from itertools import combinations, permutations
 
 from validator.outline import Kernel, closing, code_of, host_lines, indent_of, kernels
 from validator.repair.edits import Edit, Fault, after, substitutions
+from validator.repair.masks import TRITON_ACCESS
 
 _OPERAND = r"(?:[\w.:]+(?:\([^()]*\)|\[\w*\])?|\([^()]*\))"
 _QUOTIENT = rf"(?<![\w.)\]])(?<![*/] )((?:{_OPERAND}\s*\*\s*)*{_OPERAND})\s*(//?)\s*({_OPERAND})"
 _OF_A_GRID = re.compile(r"grid|block|tiles|dim3|<<<|\w\[\(", re.IGNORECASE)
 _THREADS_INDEX = re.compile(r"(\w+)\s*=[^;=]*\b(?:threadIdx|blockIdx)\b[^;]*;")
-_ACCESS = re.compile(r"\btl\.(?:load|store|atomic_\w+)\(")
 _MOST_SIDES = 5
 _SIDES = (("h", "w", "d"), ("height", "width", "depth"), ("rows", "cols", "columns"), ("m", "n", "k"), ("in", "out"))
 
@@ -82,7 +82,7 @@ def _masks(fault: Fault, kernel: Kernel) -> Iterator[Edit]:
         changed = {}
         for number in kernel.body:
             line = lines[number]
-            for access in reversed(list(_ACCESS.finditer(line))):
+            for access in reversed(list(TRITON_ACCESS.finditer(line))):
                 end = closing(line, access.end() - 1)
                 if end and "mask" not in line[access.end() : end] and "+" in line[access.end() : end]:
                     other = ", other=0" * ("load" in access[0])

@@ -9,7 +9,7 @@ from itertools import islice, permutations
 from validator.outline import Kernel, closing, code_of, kernels, split_at
 from validator.repair.edits import Edit, Fault, split
 
-_ACCESS = re.compile(r"\btl\.(load|store|atomic_\w+)\(")
+TRITON_ACCESS = re.compile(r"\btl\.(load|store|atomic_\w+)\(")
 _DEFINITION = re.compile(r"^\s*(\w+)\s*=(?!=)(.*)$", re.MULTILINE)
 _LOOP = re.compile(r"for (\w+) in (?:tl\.)?range\((?:0, )?(?:(\w+), (\w+)|tl\.cdiv\((\w+), (\w+)\))\)")
 _MOST_GUESSES, _DEEPEST = 3, 4
@@ -36,7 +36,7 @@ def _limits(indices: list[str], kernel: Kernel) -> Iterator[dict[str, str]]:
 
 def _masked(body: str, defined: Mapping[str, str], limits: Mapping[str, str]) -> str:
     """Every line keeps its number."""
-    for access in reversed(list(_ACCESS.finditer(body))):
+    for access in reversed(list(TRITON_ACCESS.finditer(body))):
         end = closing(body, access.end() - 1)
         arguments = body[access.end() : end]
         if end is None or re.search("mask|boundary_check|<", arguments):

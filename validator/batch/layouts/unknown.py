@@ -72,8 +72,9 @@ def entries(folder: Path, files: list[Path], context: Context) -> Iterator[Entry
     def is_plain_task(source: Source) -> bool:
         return _is_task(source.path, source.text) and not is_of_a_series(source)
 
-    places = _where_tasks_may_lie(folder, files, context)
-    collections = Counter(source.path.parent for source in _read(places) if is_plain_task(source))
+    places = _read(_where_tasks_may_lie(folder, files, context))
+    possible = [source for source in places if is_plain_task(source) or _TASK.search(source.text)]
+    collections = Counter(source.path.parent for source in possible if is_plain_task(source))
 
     def is_task(source: Source) -> bool:
         """A task with kernels of its own looks like a candidate, but lies in a collection of tasks."""
@@ -81,7 +82,7 @@ def entries(folder: Path, files: list[Path], context: Context) -> Iterator[Entry
         is_rewrite = _MODEL_NEW.search(source.text) or _ENTRY.search(source.text)
         return is_plain_task(source) or bool(is_among_tasks and not is_rewrite and _TASK.search(source.text))
 
-    known = Tasks(filter(is_task, _read(places)))
+    known = Tasks(filter(is_task, possible))
     found = (x for x in _read(files) if _is_candidate(x.text, x.path.suffix.lower()) or is_of_a_series(x))
     found = (source for source in found if not is_task(source))
     in_files = (_paired(Recorded(id=context.name(source.path)), source.path, source, known) for source in found)
