@@ -16,6 +16,7 @@ from validator.ptxsim.lowering import (
     copies,
     fragments,
     hints,
+    reductions,
     tensor_maps,
     tensor_memory,
     warpgroups,
@@ -29,7 +30,7 @@ _RULES: dict[str, Rule] = {
     for part in (barriers, clusters, copies, fragments, hints, tensor_maps, tensor_memory, warpgroups)
     for name, rule in part.RULES.items()
 }
-_OPCODES = {name.partition(".")[0] for name in _RULES} | {"atom", "red", "mma"}
+_OPCODES = {name.partition(".")[0] for name in _RULES} | {"atom", "red", "mma", "redux"}
 
 
 def lowered(
@@ -57,6 +58,8 @@ def _rule_for(instruction: Instruction) -> Rule | None:
         return rule
     if atomics.is_vector(instruction):
         return atomics.split
+    if instruction.opcode == "redux":
+        return reductions.rule_for(instruction)
     if instruction.opcode == "mma":
         return fragments.rule_for_product(instruction)
     parts = instruction.name.split(".")

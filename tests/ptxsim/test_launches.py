@@ -245,3 +245,27 @@ def test_a_store_that_the_compiler_merged_takes_the_line_before_it():
 def test_a_barrier_over_the_grid_costs_in_proportion_to_its_blocks(program):
     few, many = (run(program, "grid_barrier", ints(1), grid=blocks, block=1) for blocks in (32, 512))
     assert (many.ending, many.instructions < 32 * few.instructions) == ("finished", True)
+
+
+@pytest.mark.parametrize("lanes", [32, 8])
+@pytest.mark.parametrize(
+    ("form", "wanted"),
+    [
+        ("max", np.nanmax),
+        ("min", np.nanmin),
+        ("max.NaN", np.max),
+        ("min.NaN", np.min),
+        ("min.abs", lambda x, axis: np.nanmin(abs(x), axis)),
+    ],
+)
+def test_the_extreme_float_of_a_warp_or_of_its_parts(form, wanted, lanes):
+    ptx = f"""{HEADER}.entry k(.param .u64 x) {{
+        .reg .u64 %p; .reg .u32 %t, %m; .reg .f32 %v;
+        ld.param.u64 %p, [x]; mov.u32 %t, %tid.x; mad.wide.u32 %p, %t, 4, %p; ld.global.f32 %v, [%p];
+        and.b32 %t, %t, {32 - lanes}; shl.b32 %m, {2**lanes - 1}, %t;
+        redux.sync.{form}.f32 %v, %v, %m; st.global.f32 [%p], %v; ret; }}"""
+    values = np.random.default_rng(0).standard_normal(64, np.float32) - 1
+    values[3] = np.nan
+    expected = np.repeat(wanted(values.reshape(-1, lanes), 1), lanes)
+    assert run(Program(ptx, Memory()), "k", values, block=64).ending == "finished"
+    np.testing.assert_array_equal(values, expected)
