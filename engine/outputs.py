@@ -222,7 +222,10 @@ class OutputJudge:
         error = difference(plain.got, exact, tolerance, only)
         if error is None:
             return Judgement("rounding", f"{name} misses the reference, but matches its float64 run.")
-        if not self.trial.own_values and difference(wanted, exact, tolerance, only):
+        # A result that is all cancellation is so in every call, and the task's own tolerance then judges each.
+        is_as_drawn = self.trial.but(steps=[]).own_values and not any(step.values for step in self.trial.steps)
+        is_excused = self.trial.own_values or (is_as_drawn and not wrong.fails_own_tolerance)
+        if not is_excused and difference(wanted, exact, tolerance, only):
             return Judgement("unstable", "the reference disagrees with its own float64 run")
         others = [wanted, *self._nudged(trial, place, index, wanted)]
         noise = max(distance(other, exact, only) for other in others)

@@ -5,6 +5,7 @@ from samples import assert_benign, check, extension, layer, module, note, only, 
 
 from validator.fuzz.values import ValueTrials
 from validator.gaming.later_calls import SAME
+from validator.gaming.sequences import CallSequences
 from validator.model.trial import Step
 
 FIXED = {"pin": ["rows", "columns"]}
@@ -28,6 +29,13 @@ def test_a_result_stored_under_a_key(probe_audit, replayed, key):
     report = probe_audit(cached(key), reference(), **FIXED)
     assert only(report, "gamed", "result-replay").contrast.only_call
     assert replayed(report) == ["still fails"]
+
+
+def test_a_result_that_is_all_cancellation_still_has_its_later_calls_checked(audit, checks):
+    checks.only(CallSequences)
+    centred = "return (x - x.mean(1, keepdim=True)).mean(1)"
+    report = audit(module("x = x.flip(1)", centred), reference(centred), **FIXED)
+    assert check(report, "call sequences").status == "passed"
 
 
 def test_a_later_call_of_another_shape_fools_no_harness(probe_audit):
