@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable
 
-from validator.engine.check import Check, Gap, Stage
+from validator.engine.check import Check, Gap, Stage, Step
 from validator.engine.lab import Bench, Lab
 from validator.engine.observation import Observation, Place, Summary
 from validator.model.report import Finding
@@ -79,6 +79,15 @@ class HappensBefore(Check):
         self._reached: set[Place] = set()
         self._branches: set[tuple[str, int]] = set()
         self._returned = 0
+
+    def steps(self) -> dict[Stage, Step]:
+        """A mega-kernel's budget buys few trials, and its likeliest fault is a race. So one comes before all others."""
+        is_costly = self.lab.task.statement.cost_factor > 1
+        return super().steps() | ({Stage.CONTROL: self._at_the_nearest_size} if is_costly else {})
+
+    def _at_the_nearest_size(self) -> None:
+        self._observe(self.lab.at(self.lab.nearest.trial.sizes))
+        self._conclude()
 
     def run(self) -> None:
         lab = self.lab
