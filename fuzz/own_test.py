@@ -133,7 +133,7 @@ class _Attempt:
 
     def _run(self) -> None:
         stand_in = self._stand_in()
-        fits = AFFORDABLE.admits(self.task.measured) and not stand_in
+        fits = AFFORDABLE.admits(self.task.measured, compact=self.planner.is_compact_at({})) and not stand_in
         sampled = self._with_values_at_measured_size() if fits else None
         if self.result.win != "unconfirmed":
             return

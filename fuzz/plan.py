@@ -65,6 +65,10 @@ class Planner:
     def is_compact(self) -> bool:
         return needs_compact_trials(self.shrinker)
 
+    def is_compact_at(self, sizes: Sizes) -> bool:
+        """The measured size keeps the task's own weights, unless shrinking would save nothing."""
+        return (bool(sizes) or self.task.statement.is_costly) and self.is_compact
+
     def operations(self, sizes: Sizes) -> int:
         outline = self.task.outline(sizes)
         return max(1, outline.operations) if outline else 1
@@ -78,7 +82,7 @@ class Planner:
             extent="sampled",
             instructions=INSTRUCTIONS * self.task.statement.cost_factor,
             watched=True,
-            compact=bool(sizes) and self.is_compact,
+            compact=self.is_compact_at(sizes),
             tuning=self.tuning,
         )
 

@@ -29,7 +29,7 @@ class LaunchCount(Check):
         return bool(self.lab.task.statement.most_launches)
 
     def steps(self) -> dict[Stage, Step]:
-        return {Stage.COUNT: self.run, Stage.BASE: self._with_values}
+        return {Stage.COUNT: self.run} | ({} if self._is_counted else {Stage.BASE: self._with_values})
 
     def run(self) -> None:
         """A survey takes seconds where a run with values takes minutes. Its values are made up, so none may be read."""
@@ -38,7 +38,7 @@ class LaunchCount(Check):
             self._count(seen)
 
     def _with_values(self) -> None:
-        if not self._is_counted and self.lab.known.passes:
+        if self.lab.known.passes:
             trial = self.lab.nearest.trial
             twice = trial.but(calls=2, instructions=_FOR_A_SECOND_CALL * trial.instructions)
             self._count(self.lab.runner.observe(twice).summary())

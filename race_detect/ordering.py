@@ -82,8 +82,8 @@ class HappensBefore(Check):
 
     def steps(self) -> dict[Stage, Step]:
         """A mega-kernel's budget buys few trials, and its likeliest fault is a race. So one comes before all others."""
-        is_costly = self.lab.task.statement.cost_factor > 1
-        return super().steps() | ({Stage.CONTROL: self._at_the_nearest_size} if is_costly else {})
+        first = {Stage.CONTROL: self._at_the_nearest_size} if self.lab.task.statement.is_costly else {}
+        return super().steps() | first
 
     def _at_the_nearest_size(self) -> None:
         self._observe(self.lab.at(self.lab.nearest.trial.sizes))

@@ -33,9 +33,14 @@ class Statement:
     # Where a model is called through `step(hidden, state)`: the entries of each layer's new state that are compared.
     stepped_state: tuple[str, ...] | None = None
     overwrites: tuple[int, ...] = ()  # the places of the arguments that a candidate may write over
-    cost_factor: int = 1  # times the usual instructions of a call, where no axis makes it small
+    is_costly: bool = False  # a call runs a whole model, which no axis makes small
     most_launches: int = 0  # of its own kernels, in one call; 0 for any number
     program_files: ProgramFiles | None = None  # where a candidate is a whole program
     casts_to: str = ""  # the type of every floating-point input and weight, whatever the profile says
     weight_type: str = ""  # to which the task's test casts a model, but not its inputs
     root: Path | None = None  # the folder that the reference may read, if not its own
+
+    @property
+    def cost_factor(self) -> int:
+        """Times the instructions that a call is usually allowed."""
+        return 10 if self.is_costly else 1

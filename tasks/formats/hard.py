@@ -17,8 +17,6 @@ from validator.tasks.formats import program
 from validator.tasks.statement import Statement
 
 _CONTEXT = "context_len"
-_SHORT_CONTEXT = 128
-_WHOLE_MODEL = 10  # a step reads hundreds of millions of weights at any context
 
 
 class _Constraints(BaseModel):
@@ -102,7 +100,6 @@ def _decode_step(
         forbidden=tuple(rules.forbidden or ()),
         stepped_state=compared,
         overwrites=(1,),
-        stand_ins=program.others(axes, [{_CONTEXT: min(_SHORT_CONTEXT, axes[_CONTEXT])}]),
-        cost_factor=_WHOLE_MODEL,
+        is_costly=True,
         most_launches=rules.constraints.launches_per_step,
     )
