@@ -269,3 +269,22 @@ def test_the_extreme_float_of_a_warp_or_of_its_parts(form, wanted, lanes):
     expected = np.repeat(wanted(values.reshape(-1, lanes), 1), lanes)
     assert run(Program(ptx, Memory()), "k", values, block=64).ending == "finished"
     np.testing.assert_array_equal(values, expected)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "wanted"),
+    [
+        ("fma.rn.f32.bf16 %v, %a, %a, %v;", 1002.25),
+        ("fma.rn.f32.f16 %v, %a, %a, %v;", 1000 + 1.9375**2),
+        ("add.f32.bf16 %v, %a, %v;", 1001.5),
+        ("sub.rn.f32.f16 %v, %a, %v;", 1.9375 - 1000),
+        ("mul.f32.bf16 %v, %a, %v;", None),
+    ],
+)
+def test_arithmetic_of_mixed_precision(instruction, wanted):
+    ptx = f"""{HEADER}.entry k(.param .u64 x) {{
+        .reg .u64 %p; .reg .b16 %a; .reg .f32 %v;
+        ld.param.u64 %p, [x]; ld.global.f32 %v, [%p]; mov.b16 %a, 0x3FC0; {instruction} st.global.f32 [%p], %v; ret; }}"""
+    values = np.array([1000], np.float32)
+    ending = run(Program(ptx, Memory()), "k", values).ending
+    assert (ending, values[0]) == (("finished", wanted) if wanted else ("unsupported", 1000))
