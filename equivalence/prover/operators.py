@@ -50,6 +50,7 @@ def _on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     def twin(tensor: torch.Tensor) -> torch.Tensor:
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
+    kwargs = {name: value for name, value in kwargs.items() if name != "device"}
     return operators.on_meta(func, *tree_map_only(torch.Tensor, twin, (args, kwargs)))
 
 

@@ -21,6 +21,7 @@ CASES = {
         (4, 3, 3, 2),
         (6,),
     ),
+    "copy": (lambda x: torch.ops.aten._to_copy(x, device=x.device, memory_format=torch.channels_last), IMAGE),
     "conv1d": (F.conv1d, (2, 3, 7), (4, 3, 3)),
     "conv3d": (lambda x, w: F.conv3d(x, w, padding=1), (1, 2, 3, 4, 3), (2, 2, 2, 3, 1)),
     "linear": (F.linear, (2, 3, 4), (5, 4), (5,)),
