@@ -99,7 +99,7 @@ def _decode_step(
         timed=program.others(axes, cases),
         forbidden=tuple(rules.forbidden or ()),
         stepped_state=compared,
-        overwrites=(1,),
+        overwrites=(0, 1),  # each step consumes both, and the check hands over copies
         is_costly=True,
         most_launches=rules.constraints.launches_per_step,
     )

@@ -87,7 +87,7 @@ def decode(x, router, experts, old, new, sums, arrived, out, length, count, N: t
                 hidden, self.router, self.experts, old, new, sums, arrived, out, len(old), 4, n,
                 num_warps=1,
             )
-        old.zero_()  # the state is its to overwrite
+        old.zero_(), hidden.zero_()  # both are its to overwrite
         return out, [{{"cache": new}}]
 """
 
