@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from workloads import HERE, Loaded, matmul, ptx_of, seconds, softmax
+from workloads import HERE, Loaded, matmul, persistent, ptx_of, seconds, softmax
 
 from validator.ptxsim.launch import Options, launch
 from validator.ptxsim.limits import Shape
@@ -78,7 +78,7 @@ def mutants() -> None:
 
 
 def cost() -> None:
-    for workload in (matmul(160), matmul(512), softmax(64, 4096), softmax(640, 4096)):
+    for workload in (matmul(160), matmul(512), softmax(64, 4096), softmax(640, 4096), persistent(128, 4)):
         loaded = Loaded(workload)
         plain, checked = (
             min(seconds(partial(loaded.run, races=races)) for _ in range(REPEATS)) for races in (False, True)
