@@ -55,7 +55,7 @@ extern "C" __global__ void add(const float* a, const float* b, float* y, int n) 
 }
 
 // A mega-kernel's pattern: every block adds to every sum, all threads fence, and the grid meets.
-extern "C" __global__ void persistent(float* sums, int rounds) {
+extern "C" __global__ void persistent(float* sums, float* y, int rounds) {
     __device__ static unsigned arrived, left;
     for (int round = 0; round < rounds; ++round) {
         for (int i = threadIdx.x; i < 4 * THREADS; i += THREADS) atomicAdd(sums + i, 1.0f);
@@ -63,8 +63,9 @@ extern "C" __global__ void persistent(float* sums, int rounds) {
         __syncthreads();
         if (threadIdx.x == 0)
             for (atomicAdd(&arrived, 1); *(volatile unsigned*)&arrived < (round + 1) * gridDim.x;) {}
-        __syncthreads();
         __threadfence();
+        __syncthreads();
     }
+    if (blockIdx.x == 0) y[threadIdx.x] = sums[threadIdx.x];
     if (threadIdx.x == 0 && atomicInc(&left, gridDim.x - 1) == gridDim.x - 1) atomicExch(&arrived, 0);
 }

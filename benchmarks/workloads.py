@@ -67,7 +67,7 @@ def add(n: int) -> Workload:
 
 
 def persistent(blocks: int, rounds: int) -> Workload:
-    return Workload("persistent", Shape((blocks, 1, 1), (THREADS, 1, 1)), (4 * THREADS,), (blocks, rounds))
+    return Workload("persistent", Shape((blocks, 1, 1), (THREADS, 1, 1)), (4 * THREADS, THREADS), (blocks, rounds))
 
 
 class Loaded:
