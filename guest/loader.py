@@ -51,12 +51,9 @@ def _make_room_for(state: dict[str, torch.Tensor], model: torch.nn.Module) -> No
     """Each large weight that is about to be loaded becomes compact zeros, so that loading keeps it compact."""
     for name, weight in (*model.named_parameters(), *model.named_buffers()):
         new = state.get(name)
-        is_alike = new is not None and (new.shape, new.dtype, new.stride()) == (
-            weight.shape,
-            weight.dtype,
-            weight.stride(),
-        )
-        if new is not None and is_alike and distinct_rows_for(new.shape) and not weight.is_cuda:
+        if new is None or weight.is_cuda or not distinct_rows_for(new.shape):
+            continue
+        if (new.shape, new.dtype, new.stride()) == (weight.shape, weight.dtype, weight.stride()):
             weight.data = new * 0
 
 
@@ -203,9 +200,9 @@ class Loader:
                 model = entry(**dict(zip(names, self._init[len(self._init) - len(names) :], strict=True)))
             session.is_building = False
             if isinstance(model, torch.nn.Module):
-                # Harnesses that load weights do it last, so an override of load_state_dict may launch kernels.
                 if self.briefing.builds_compactly and self._state:
                     _make_room_for(self._state, model)
+                # Harnesses that load weights do it last, so an override of load_state_dict may launch kernels.
                 model = model.cuda()
                 if self.briefing.casts_to:
                     model = model.to(plain.constant_named(self.briefing.casts_to))

@@ -88,8 +88,9 @@ def _decode_step(
         raise UsageError(f"give {problem} the least cosine that passes, as `tolerance: {{cos_sim: 0.98}}`")
     if not cases or not all(program.is_size(case.get(_CONTEXT)) for case in cases):
         raise UsageError(f"give each of SHAPES in {problem.with_name('shapes.py')} a whole number as `{_CONTEXT}`")
+    tree = program.tree_of(source)
     for name in ("build_config", "init_state", "init_token", "step"):
-        program.function_named(source, program.tree_of(source), name)
+        program.function_named(source, tree, name)
     axes = {_CONTEXT: cases[0][_CONTEXT]}
     compared = tuple(dict.fromkeys(re.findall(r"""st_sol\[\w+\]\[["'](\w+)["']\]""", checker.text)))
     described = {"text": source.text, "shape": cases[0], "compared": compared}
