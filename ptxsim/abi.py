@@ -62,7 +62,8 @@ class FaultRecord(c.Structure):
 class Site(c.Structure):
     _fields_ = _fields(
         c.c_uint32,
-        "size access strength device_wide acquires releases aligned asynchronous blind spared agent needs_proxy_fence",
+        "size access strength device_wide acquires releases aligned asynchronous blind sums spared agent "
+        "needs_proxy_fence",
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from validator.ptxsim.syntax import Address, Group, Immediate, Instruction, Label, Register, Symbol, registers_in
 
@@ -63,6 +64,7 @@ class Flow:
     def registers(self, mask: int) -> list[Register]:
         return [register for register, bit in self._bits.items() if mask & bit]
 
+    @cached_property
     def constants(self) -> dict[Register, int]:
         """The integer registers that only ever hold one immediate, such as the masks of shuffles."""
         code = [instruction for block in self.blocks for instruction in block.instructions]

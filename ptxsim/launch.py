@@ -211,7 +211,10 @@ class _Launch:
             self.options.chooser(Blocks(self))
             return
         probed = min(total, _PROBE_BLOCKS)
-        if not self.run_blocks(0, probed, budget) or probed == total:
+        if not self.run_blocks(0, probed, budget, with_awaited=bool(self.translation.polled)):
+            return
+        probed = max(probed, result.blocks_finished // self.shape.cluster_size)
+        if probed == total:
             return
         each = max(1, result.instructions // probed)
         if each * total <= affordable or self._may_be_mostly_idle(each, affordable):
@@ -237,11 +240,12 @@ class _Launch:
         fills_device = self.gpu.multiprocessors // 2 < self.shape.blocks and self.clusters <= self.capacity
         return self.result.asynchronous and fills_device and each * _BUSY_BLOCKS <= affordable
 
-    def run_blocks(self, first: int, end: int, fuel: int) -> bool:
+    def run_blocks(self, first: int, end: int, fuel: int, *, with_awaited: bool = False) -> bool:
+        """`with_awaited`: later blocks join while these wait, as on a device, so that a deadlock can be told."""
         context, result = self.context, self.result
         context.fuel, context.stop_site = fuel, len(self.translation.sites)
         with self.promotion.during_run(context):
-            why = runtime.library().ptx_run(context, first, end, self.resident)
+            why = runtime.library().ptx_run(context, first, end, self.clusters if with_awaited else end, self.resident)
         result.instructions += fuel - context.fuel
         result.in_lanes = context.in_lanes
         result.blocks_finished = context.blocks_finished

@@ -21,6 +21,7 @@ HAZARDS: tuple[Hazard, ...] = get_args(Hazard)
 READ, WRITTEN, UPDATED = 1, 2, 4  # the bits of a footprint
 _WEAK, _VOLATILE, _STRONG, _POLLED = range(4)
 _MAX_SITES = 1 << 16
+_FLOATS = frozenset(("f16", "f16x2", "bf16", "bf16x2", "f32", "f64"))
 
 
 def _is_blind(instruction: Instruction, read: Container[Register]) -> bool:
@@ -49,6 +50,7 @@ def _site(instruction: Instruction, polled: bool, read: Container[Register]) -> 
         device_wide="cta" not in modifiers,
         asynchronous="async" in modifiers,
         blind=_is_blind(instruction, read),
+        sums=_is_blind(instruction, read) and not _FLOATS.isdisjoint(modifiers),
         acquires=bool(modifiers & {"acquire", "acq_rel"}),
         releases=bool(modifiers & {"release", "acq_rel"}),
     )

@@ -21,7 +21,7 @@ def library() -> ctypes.CDLL:
         map(ctypes.sizeof, (abi.Context, abi.Thread, abi.Region, abi.FaultRecord, abi.Meter))
     ):
         raise NativeBuildError("ptxsim/abi.py and ptxsim/native/abi.h disagree")
-    native.ptx_run.argtypes = [ctypes.POINTER(abi.Context), *[ctypes.c_uint64] * 3]
+    native.ptx_run.argtypes = [ctypes.POINTER(abi.Context), *[ctypes.c_uint64] * 4]
     native.ptx_release.argtypes = [ctypes.POINTER(abi.Context)]
     native.ptx_meter_release.argtypes = [ctypes.POINTER(abi.Meter)]
     pointer, number = ctypes.c_void_p, ctypes.c_uint64

@@ -18,7 +18,7 @@ def only_waits(flow: Flow, latch: Block) -> bool:
     """Whether each trip of the loop is like the one before, for as long as no other thread changes memory."""
     code = [instruction for block in latch.loop for instruction in block.instructions]
     dataflow = DataFlow(list(code))
-    zeros = {Immediate(0), *(register for register, number in flow.constants().items() if number == 0)}
+    zeros = {Immediate(0), *(register for register, number in flow.constants.items() if number == 0)}
     if not all(_changes_nothing(instruction, dataflow, zeros) for instruction in code):
         return False
     # A counter that only lengthens a sleep does not matter.

@@ -110,7 +110,7 @@ class _Translator:
         persistent = carry | self._live_across_pauses()
         guarded = {register for instruction in code if instruction.guard for register in written(instruction)}
         in_memory = {CARRY} | persistent | guarded | flow.between_blocks
-        self.registers = RegisterFile(self.ir, layout, persistent, in_memory, flow.constants())
+        self.registers = RegisterFile(self.ir, layout, persistent, in_memory, flow.constants)
         self.registers.frame_size = warp_matrices.staging_bytes(code)
         self.accesses = access.Accesses(Places(self.ir, self.registers, layout, origins(code, layout)), observer)
         self.pauses = pauses.Pauses(self.ir, self.registers, names_sites=observer == "races")

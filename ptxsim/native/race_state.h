@@ -88,6 +88,7 @@ struct Flag {  // a location that has been released through
     GridClock device[2];
     std::unordered_map<u32, GridClock> clusters[2];
     std::vector<std::shared_ptr<const Release>> pending;  // most atomics only add up data, and nothing ever acquires them
+    bool is_incomplete = false;                           // some releases were not kept
 };
 
 // The cells of a stretch of global memory.
@@ -111,6 +112,8 @@ struct Races {
     bool lost_reads = false;
     std::vector<std::pair<u64, Cell*>> last_page;  // by site
     std::unordered_map<u64, Flag> flags;
+    u64 bytes_of_sums = 0;    // that the releases of floating-point sums have taken
+    bool lost_order = false;  // an incomplete flag was read, so accesses may be ordered that do not seem so
     std::unordered_map<u64, std::unique_ptr<ClusterState>> clusters;
     std::vector<std::unique_ptr<ClusterState>> spare;
     ClusterState* cluster = nullptr;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr u64 PAGE = 512, MAX_PAGES = 1 << 15, RECYCLED_PAGES = 1 << 10;
 constexpr size_t MAX_PAIRS = 256, MAX_PENDING = 1024, MAX_RACY_LOADS = 1 << 20;
+constexpr u64 MAX_BYTES_OF_SUMS = 1 << 28;
 constexpr u32 RACY_LOADS_OWED = 256;  // to each instruction, even past that limit
 
 u64 load_key(u64 address, u32 site) { return address * 0x9E3779B97F4A7C15 + site; }
@@ -116,6 +117,7 @@ struct Accessor {
         if ((site.access == READ && r.sites[e.site].access == READ) || morally_strong(e) || in_issue_order(*r.cluster, e, now)) return false;
         if (harmless && is_one_store(e, address)) return false;
         const bool ordered = after(e);
+        if (r.lost_order && address >> 40 != SHARED_WINDOW) return r.overflowed |= !ordered && !harmless, false;
         report(r, ordered ? NO_ACQUIRE : harmless ? SAME_VALUE : RACE, e, now, address);
         return !ordered;
     }
@@ -250,6 +252,7 @@ void take_pending(Flag& flag) {
 
 void observe(Context* c, const Site& site, Flag& flag) {
     take_pending(flag);
+    c->races->lost_order |= flag.is_incomplete;
     ThreadState& self = c->races->cluster->threads[current_thread(c)];
     c->races->cluster->handshakes = true;
     for (Rule rule : {LENIENT, STRICT}) {
@@ -270,11 +273,15 @@ void hand_over(Context* c, const Site& site, u64 key) {
         else if (site.strength && !site.blind) observe(c, site, found->second);
     }
     if (site.access == READ || !site.strength || !self.for_block[LENIENT]) return;
+    Flag& flag = r.flags[key];
+    // Each of Triton's atomics releases, and a mega-kernel adds up its products with millions of them.
+    if (site.sums && r.bytes_of_sums > MAX_BYTES_OF_SUMS) return void(flag.is_incomplete = true);
     auto& release = r.cluster->last_release;
     const auto same = [](const GridClock (&a)[2], const GridClock (&b)[2]) { return a[0] == b[0] && a[1] == b[1]; };
-    if (!release || release->device_wide != bool(site.device_wide) || !same(release->for_block, self.for_block) || !same(release->for_device, self.for_device))
+    if (!release || release->device_wide != bool(site.device_wide) || !same(release->for_block, self.for_block) || !same(release->for_device, self.for_device)) {
         release.reset(new Release{u32(c->cluster), {self.for_block[0], self.for_block[1]}, {self.for_device[0], self.for_device[1]}, bool(site.device_wide)});
-    Flag& flag = r.flags[key];
+        if (site.sums) r.bytes_of_sums += sizeof(Release) + 2 * sizeof(u32) * cluster_threads(c);
+    }
     if (flag.pending.empty() || flag.pending.back() != release) flag.pending.push_back(release);
     if (flag.pending.size() >= MAX_PENDING) take_pending(flag);
 }

@@ -12,7 +12,7 @@ enum Agent : u32 { THREAD, COPY_IN, COPY_OUT_READS, COPY_OUT_WRITES, WARPGROUP, 
 
 struct Site {
     u32 size;  // 0 where it varies
-    u32 access, strength, device_wide, acquires, releases, aligned, asynchronous, blind, spared;
+    u32 access, strength, device_wide, acquires, releases, aligned, asynchronous, blind, sums, spared;
     u32 agent, needs_proxy_fence;
 };
 

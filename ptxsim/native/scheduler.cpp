@@ -80,7 +80,8 @@ u32 stuck_because(Context* c, const Backlog& backlog, bool is_whole_grid) {
 // Runs clusters [first, end) in waves of `resident`, which take turns.
 // A wave that only polls takes in further clusters, up to what the device holds, so that one which waits for another finishes.
 // It takes as many as are waiting. One at a time, a barrier over the grid would cost the square of its blocks in polls.
-extern "C" u32 ptx_run(Context* c, u64 first, u64 end, u64 resident) {
+// No further wave starts once the clusters before `enough` have run.
+extern "C" u32 ptx_run(Context* c, u64 first, u64 enough, u64 end, u64 resident) {
     const u64 total = u64(c->nctaid[0]) * c->nctaid[1] * c->nctaid[2] / c->cluster_size;
     Lanes lanes(c);
     Backlog backlog{c, first, end, total};
@@ -94,7 +95,7 @@ extern "C" u32 ptx_run(Context* c, u64 first, u64 end, u64 resident) {
         }
         return 0;
     };
-    while (backlog.next < end) {
+    while (backlog.next < enough) {
         c->fuel_at_wave_start = c->fuel;
         const u64 before = backlog.next;
         if (const u32 why = admit_up_to(resident)) return why;

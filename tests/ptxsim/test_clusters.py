@@ -104,10 +104,11 @@ def barrier_over(grid, missing=0, **options):
     return run(lines, grid=grid, block=1, gpu=GPUS["sm_90"], **options)
 
 
-def test_a_grid_that_waits_for_more_blocks_than_the_device_holds_is_a_deadlock():
+@pytest.mark.parametrize("sample_above", [None, 10**6])
+def test_a_grid_that_waits_for_more_blocks_than_the_device_holds_is_a_deadlock(sample_above):
     held = 132 * 6  # as shared memory allows
-    assert barrier_over(held).ending == "finished"
-    result = barrier_over(held + 1)
+    assert barrier_over(held, sample_above=sample_above).ending == "finished"
+    result = barrier_over(held + 1, sample_above=sample_above)
     assert (result.ending, result.stopped_at[0].line) == ("deadlock", 2)
     assert "the grid has 793 blocks, and an NVIDIA H100 holds 792" in result.cause
 

@@ -76,3 +76,25 @@ def test_reads_past_the_shadows_size_matter_only_where_something_writes(written,
         other: st.global.u8 [%p+{written | 511}], 1; ret; }}"""
     result = run(Program(ptx, Memory()), "k", np.zeros(17 * 2**20 + 4, np.uint8), grid=2, races=True)
     assert ({conflict.hazard for conflict in result.conflicts}, result.shadow_overflowed) == (expected, is_cut_short)
+
+
+@pytest.mark.parametrize(
+    ("trips", "is_awaited", "expected", "is_cut_short"),
+    [(1, True, set(), False), (40, True, set(), True), (40, False, {"race"}, False)],
+)
+def test_past_its_memory_for_releasing_sums_it_accuses_only_where_none_is_read(
+    trips, is_awaited, expected, is_cut_short
+):
+    """A float sum serves as a flag, after many others. Where its release was not kept, nothing can be said."""
+    load = "ld.acquire.gpu.global.u32 %v, [%p+4];" if is_awaited else "ld.acquire.gpu.global.u32 %v, [%p+16];"
+    ptx = f"""{HEADER}.entry k(.param .u64 x) {{
+        .reg .u64 %p; .reg .u32 %b, %t, %v, %n; .reg .pred %q;
+        ld.param.u64 %p, [x]; mov.u32 %b, %ctaid.x; mov.u32 %t, %tid.x; setp.ne.u32 %q, %b, 0; @%q bra other;
+        mov.u32 %n, 0;
+        sum: red.release.gpu.global.add.f32 [%p+12], 0f3F800000; add.u32 %n, %n, 1;
+        setp.lt.u32 %q, %n, {trips}; @%q bra sum;
+        bar.sync 0; setp.ne.u32 %q, %t, 0; @%q ret;
+        {WRITE} red.release.gpu.global.add.f32 [%p+4], 0f3F800000; ret;
+        other: setp.ne.u32 %q, %t, 0; @%q ret; {waiting(load) if is_awaited else load} {READ} ret; }}"""
+    result = run(Program(ptx, Memory()), "k", np.zeros(5, np.uint32), grid=2, block=1024, races=True)
+    assert ({conflict.hazard for conflict in result.conflicts}, result.shadow_overflowed) == (expected, is_cut_short)
