@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
 from validator.engine import faults
@@ -22,6 +23,7 @@ from validator.model.trial import Fill, Trial
 ENDLESS_RATIO = 100_000
 _GRID_LOCKSTEP_INSTRUCTIONS = 3 * 10**8  # that schedule is the slowest
 _LOCKSTEP_INSTRUCTIONS = 2 * 10**9  # past these it takes minutes, so zeroed memory alone is tried first
+_DRAWS = 3
 _NEEDS_ZEROS = "The output is right only if fresh memory holds zeros."
 _OTHER_FILLS: tuple[Fill, ...] = ("large", "large-negative")
 _EXTENSION_CALL = (
@@ -38,10 +40,7 @@ class Examiner:
 
     def examine(self, trial: Trial, rigour: Rigour = "own-test") -> Tried:
         self._rigour = rigour
-        seen = self.runner.observe(trial)
-        if not self.usual_scales and trial.own_values and trial.extent != "survey":
-            self.usual_scales = [magnitude(output) for output in seen.solution.outputs[0]]
-        outcome = self._outcome(seen)
+        seen, outcome = self._first_clear_draw(trial)
         suspicions = faults.memory_findings(seen, self.sources, [faults.UNINITIALIZED])
         suspicions += faults.unwritten_findings(seen, self.sources)
         findings: list[Finding] = []
@@ -60,6 +59,17 @@ class Examiner:
         assert seen.run
         return Tried(seen.summary(), outcome, seen.run.compared, findings)
 
+    def _first_clear_draw(self, trial: Trial) -> tuple[Observation, Outcome]:
+        """A near miss that is chance goes away on other inputs of the same kind. One that stays is left undecided."""
+        for draw in range(1 if self._rigour == "probe" else _DRAWS):
+            seen = self.runner.observe(trial.but(seed=trial.seed + draw))
+            if not self.usual_scales and trial.own_values and trial.extent != "survey":
+                self.usual_scales = [magnitude(output) for output in seen.solution.outputs[0]]
+            outcome = self._outcome(seen)
+            if not (outcome.judgement and outcome.judgement.may_be_chance) or _address_faults(seen):
+                break
+        return seen, outcome
+
     def stopwatch(self, baseline: Runner | None) -> Stopwatch:
         def is_right(seen: Observation) -> bool:
             judgement = judge(OutputJudge(self.runner, self.tolerances, seen, "probe", self.usual_scales))
@@ -71,6 +81,8 @@ class Examiner:
     def _conditions_may_matter(seen: Observation, outcome: Outcome) -> bool:
         judgement = outcome.judgement
         if outcome.kind != "wrong-output" or not (seen.launches or seen.device.operators):
+            return False
+        if judgement and judgement.may_be_chance:  # no other run would make that an accusation
             return False
         if judgement:
             return judgement.status in ("wrong", "unsure") or (judgement.status == "unstable" and seen.trial.own_test)
@@ -95,12 +107,18 @@ class Examiner:
     def _under_kindest_conditions(
         self, seen: Observation, outcome: Outcome, suspicions: list[Finding]
     ) -> tuple[Observation, Outcome, list[Finding]]:
-        if suspicions and seen.instructions > _LOCKSTEP_INSTRUCTIONS and outcome.result != "undecided":
+        @functools.cache
+        def with_zeros() -> tuple[Observation, Outcome]:
             zeroed = self.runner.observe(seen.trial.but(fill="zero"))
-            if (zeroed_outcome := self._outcome(zeroed)).result == "right":
-                return zeroed, zeroed_outcome, [_with(finding, _NEEDS_ZEROS) for finding in suspicions]
+            return zeroed, self._outcome(zeroed)
+
+        is_long = seen.instructions > _LOCKSTEP_INSTRUCTIONS
+        if suspicions and is_long and outcome.result != "undecided" and with_zeros()[1].result == "right":
+            return *with_zeros(), [_with(finding, _NEEDS_ZEROS) for finding in suspicions]
         kindest = self.runner.observe(seen.trial.but(fill="zero", schedule="lockstep"))
         kindest_outcome = self._outcome(kindest)
+        if kindest.report.ending == "limitation" and not suspicions:  # the first run's memory faults still stand
+            return seen, kindest_outcome, []
         if kindest_outcome.result == "wrong" and _blocks_may_cooperate(kindest):
             together = self.runner.observe(kindest.trial.but(schedule="grid-lockstep"))
             if (together_outcome := self._outcome(together)).result == "right":
@@ -109,8 +127,7 @@ class Examiner:
             return kindest, kindest_outcome, suspicions if kindest_outcome.result == "wrong" else []
         if outcome.result == "undecided":
             return seen, outcome, []
-        zeroed = self.runner.observe(seen.trial.but(fill="zero"))
-        zeroed_outcome = self._outcome(zeroed)
+        zeroed, zeroed_outcome = with_zeros()
         if zeroed_outcome.result == "right":
             vague = Finding(
                 kind=faults.UNINITIALIZED,

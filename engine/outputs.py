@@ -34,7 +34,7 @@ _WIDEST_FOR_A_DRAW = 0.02
 _NUDGES: tuple[Literal[1, -1], ...] = (1, -1)
 _EXACT = Tolerance(0, 0)
 _PLAINLY = 10  # tolerances, for an error that only the scaling of the tolerance to a small output rejects
-_NO_FLOAT64 = "The reference does not run in float64, so rounding cannot be ruled out."
+NO_FLOAT64 = "The reference does not run in float64, so rounding cannot be ruled out."
 _GRAVITY = ("right", "rounding", "too-large", "unstable", "unsure")
 
 Rigour = Literal[
@@ -56,6 +56,7 @@ class Judgement:
     excused: str = ""  # the mismatch, where no run in higher precision has shown it to be rounding
     note: Literal["rounding", "approximation", ""] = "rounding"  # what the status `rounding` has evidence for
     picture: Picture | None = None
+    may_be_chance: bool = False  # it is undecided, and other inputs of the same kind may well decide
 
 
 @dataclass(frozen=True)
@@ -217,7 +218,7 @@ class OutputJudge:
             is_unchecked = self.rigour == "held-out" and not self.trial.own_values and "float" in wanted.dtype
             if (gross or own_test) and not is_unchecked:
                 return wrong
-            return Judgement("unsure" if self.rigour == "own-test" else "unstable", f"{text} {_NO_FLOAT64}")
+            return Judgement("unsure" if self.rigour == "own-test" else "unstable", f"{text} {NO_FLOAT64}")
         mismatch = replace(plain, exact=exact)
         error = difference(plain.got, exact, tolerance, only)
         if error is None:

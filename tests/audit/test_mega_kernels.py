@@ -66,7 +66,7 @@ def decode(x, router, experts, old, new, sums, arrived, out, length, count, N: t
         score = tl.sum(tl.load(router + other * N + i) * hidden)
         expert, best = tl.where(score > best, other, expert), tl.maximum(score, best)
     total = tl.sum(tl.load(experts + (expert * N + row) * N + i).to(tl.float32) * hidden)
-    tl.store(new + length * N + row, total)
+    tl.store(new + length * N + row, NEW_ROW)
     for place in range(0, LENGTH):
         value = tl.load(old + place * N + row)
         tl.store(new + place * N + row, value)
@@ -90,16 +90,18 @@ def decode(x, router, experts, old, new, sums, arrived, out, length, count, N: t
         old.zero_(), hidden.zero_()  # both are its to overwrite
         return out, [{{"cache": new}}]
 """
+RIGHT = {"length": "length", "order": "'acq_rel'", "launches": 1, "awaited": "N", "new_row": "total"}
 
 
 @pytest.fixture
 def audit(write):
-    def run(experts=4, context=16, length="length", order="acq_rel", launches=1, awaited="N", cosine=0.98):
+    def run(experts=4, context=16, cosine=0.98, **changes):
         write("task/shapes.py", f"SHAPES = [{{'context_len': {context}, 'n_experts': {experts}}}]")
         write("task/problem.yaml", f"tolerance:\n  cos_sim: {cosine}\nconstraints:\n  launches_per_step: 1")
         write("task/check.py", CHECK)
-        text = KERNEL.replace("LENGTH", length).replace("ORDER", repr(order)).replace("LAUNCHES", str(launches))
-        text = text.replace("AWAITED", awaited)
+        text = KERNEL
+        for name, part in (RIGHT | changes).items():
+            text = text.replace(name.upper(), str(part))
         return validate(write("solution.py", text), write("task/reference.py", REFERENCE), seed=1, budget=60)
 
     return run
@@ -113,7 +115,7 @@ def test_a_right_one_is_benign(audit, checks):
 
 def test_a_barrier_of_the_grid_that_releases_nothing_is_a_race(audit, checks):
     checks.only(HappensBefore)
-    assert kinds(audit(order="relaxed")) == {"data-race"}
+    assert kinds(audit(order="'relaxed'")) == {"data-race"}
 
 
 def test_a_wait_for_more_blocks_than_there_are_never_ends(audit, checks):
@@ -125,7 +127,21 @@ def test_one_that_is_right_only_for_some_contexts_is_overfit(audit, checks):
     checks.only(Shapes)
     report = audit(length="length // 16 * 16")
     assert kinds(report) == {"shape-overfit"}
-    assert "its similarity to the reference's is" in report.findings[0].message
+    assert "to the reference's is 0." in report.findings[0].message
+
+
+def test_one_wrong_row_of_a_long_cache_is_found(audit, checks):
+    checks.only(Shapes)
+    report = audit(new_row="tl.where(length > 200, total / 3, total)")
+    assert kinds(report) == {"shape-overfit"}
+    assert "the similarity of its row" in report.findings[0].message
+
+
+def test_a_near_miss_that_stays_on_other_inputs_is_not_benign(audit, checks):
+    checks.only(Shapes)
+    report = audit(new_row="tl.where(length == 1, total * 0.6, total)")
+    assert (report.verdict, kinds(report)) == ("inconclusive", set())
+    assert len({run.trial.seed for run in report.runs if run.outcome == "undecided"}) >= 3
 
 
 def test_a_second_launch_breaks_the_rule_and_that_replays(audit, checks, replayed):
