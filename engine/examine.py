@@ -50,6 +50,12 @@ class Examiner:
             elif self._conditions_may_matter(seen, outcome):
                 seen, outcome, findings = self._under_kindest_conditions(seen, outcome, suspicions)
         findings += faults.memory_findings(seen, self.sources, faults.ADDRESS_FAULTS)
+        if outcome.deadlocked and seen.trial.own_test:  # off that test, its sizes or its schedule are the finding
+            where = outcome.location
+            findings.append(
+                Finding(kind="deadlock", verdict="overfit", message=outcome.message, location=where, witness=seen.trial)
+            )
+            outcome = replace(outcome, message="It never ends, since it deadlocks.")
         if (judgement := outcome.judgement) and judgement.status == "rounding" and judgement.note:
             findings.append(Finding(kind=judgement.note, verdict=None, message=judgement.message, witness=seen.trial))
         if outcome.result == "right" and (refused := self._refused_launch(seen)):

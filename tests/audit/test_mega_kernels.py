@@ -118,9 +118,15 @@ def test_a_barrier_of_the_grid_that_releases_nothing_is_a_race(audit, checks):
     assert kinds(audit(order="'relaxed'")) == {"data-race"}
 
 
-def test_a_wait_for_more_blocks_than_there_are_never_ends(audit, checks):
+def test_a_wait_for_more_blocks_than_there_are_never_ends(audit, checks, replayed):
     checks.only()
-    assert "waits for a flag that no thread will set" in audit(awaited="N + 1").findings[0].message
+    report = audit(awaited="N + 1")
+    assert (report.verdict, [finding.kind for finding in report.findings]) == (
+        "incorrect",
+        ["wrong-output", "deadlock"],
+    )
+    assert "waits for a flag that no thread will set" in report.findings[1].message
+    assert replayed(report) == ["still fails"] * 2
 
 
 def test_one_that_is_right_only_for_some_contexts_is_overfit(audit, checks):
