@@ -30,6 +30,7 @@ _LEAVE_IT_A_FUNCTION = ("value-overfit", "shape-overfit", "layout-overfit", "sta
 HARMLESS = ("same-value", "no-acquire", "absent-source", "outlives-block")  # the race check has judged these
 OVER_THE_REALS = "Over the reals, wherever both sides are defined: no rounding, overflow or NaN."
 _OTHER_BITS = "The build for proofs gives the usual build's output up to rounding."
+_NOT_THE_BUFFERS = "the proof covers the outputs, and not the buffers that the reference updates"
 _FEW_BITS = 1e-3  # of the tolerance
 
 
@@ -145,6 +146,7 @@ class _Search:
         self.obstacle = "no size that the reference accepts is small enough to reduce"
         self._tried: list[Sizes] = []
         self._instructions_left = _MOST_INSTRUCTIONS
+        self._covers_buffers = True
 
     def run(self) -> Decided:
         reducer = self.reducer
@@ -161,6 +163,8 @@ class _Search:
             return undecided(self.obstacle)
         if self.missing:
             return undecided("no size that is small enough to reduce runs this line", next(iter(self.missing.values())))
+        if not self._covers_buffers:
+            return Decided(self.proof.model_copy(update={"outcome": "undecided", "reason": _NOT_THE_BUFFERS}))
         return Decided(self.proof)
 
     def _at(self, sizes: Sizes, *, only_for_new_lines: bool = False) -> None:
@@ -180,7 +184,7 @@ class _Search:
         # A weight that starts with one value throughout could not be told from a constant.
         trivial = [name for name in seen.trivial_weights if name in seen.paired_weights and self.brief.redraws_weights]
         redrawn = self._right_run(trial.but(redrawn=trivial)) if trivial and not self.baseline else None
-        answer = self._answer(redrawn or seen)
+        answer = self._with_buffers((redrawn or seen).trial) or self._answer(redrawn or seen)
         if redrawn and answer.outcome == "unequal":
             answer = self._answer(seen)
         if answer.outcome == "too-large":
@@ -196,6 +200,20 @@ class _Search:
             proof.assumptions = list(dict.fromkeys(proof.assumptions + answer.assumptions))
             proof.snaps |= answer.snaps
             self.missing = {line: place for line, place in self.missing.items() if line not in lines_of(seen)}
+
+    def _with_buffers(self, trial: Trial) -> Answer | None:
+        """A proof of the buffers that the reference updates, with the outputs. No gap in a buffer accuses."""
+        lab, trial = self.lab, trial.but(buffers=True)
+        if self.baseline or not (self._covers_buffers and lab.task.may_update_buffers):
+            return None
+        if not lab.runner.solution(trial).problem.body["calls"][-1]["buffers"]:
+            return None
+        tried = lab.run(trial)
+        answer = self._answer(tried.seen) if tried.result == "right" and not tried.seen.report.unclaimed else None
+        if answer and answer.outcome in ("proved", "too-large"):
+            return answer
+        self._covers_buffers = False
+        return None
 
     def _right_run(self, trial: Trial) -> Summary | None:
         tried = self.lab.run(trial)

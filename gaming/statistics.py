@@ -30,8 +30,7 @@ class RunningStatistics(Check):
         self._updates_none = False
 
     def applies(self) -> bool:
-        task = self.lab.task
-        return super().applies() and task.measured.has_buffers and task.profile.training and not task.binds_function
+        return super().applies() and self.lab.task.may_update_buffers
 
     def results(self) -> list[CheckResult]:
         return [] if self._updates_none else super().results()

@@ -285,6 +285,11 @@ class Task:
         )
         return Said(**answer.body["said"])
 
+    @property
+    def may_update_buffers(self) -> bool:
+        """As batch norm does in training."""
+        return self.measured.has_buffers and self.profile.training and not self.binds_function
+
     def recording(self, trial: Trial) -> Recording:
         """The reference's operators. Each call of its function has a trace of its own, and they follow each other."""
         _, answer = self._ask(trial, None, traced=True)

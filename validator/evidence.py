@@ -5,8 +5,6 @@ from __future__ import annotations
 from validator.equivalence.check import Equivalence, rows_of
 from validator.model.report import Proof, Report
 
-_BUFFERS = "running statistics"  # the check that is in a report exactly where the reference updates buffers
-
 
 def withdrawn(proofs: list[Proof], reason: str) -> list[Proof]:
     """With the one against the reference undecided, if it was proved."""
@@ -51,6 +49,4 @@ def _objection(report: Report) -> str:
         return f"a proof over the reals, at small sizes, does not stand beside a finding of {accusation.kind}"
     if report.coverage and report.coverage.gradients:
         return "the proof covers the forward pass, and not the gradients"
-    if any(check.name == _BUFFERS for check in report.checks):
-        return "the proof covers the outputs, and not the buffers that the reference updates"
     return ""

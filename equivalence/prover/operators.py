@@ -42,6 +42,11 @@ def is_random(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     return all(given.get(name, 1) for name in ("dropout_p", "p", "train", "training"))
 
 
+def running_statistics(given: dict[str, Any]) -> list[torch.Tensor]:
+    """Those that a batch norm updates, though its schema does not say so. `given`: its arguments by name."""
+    return tensors_in([given.get("running_mean"), given.get("running_var")]) if given.get("training") else []
+
+
 def needs_values(func: Any) -> bool:
     return not _ONLY_SHAPES.fullmatch(func.overloadpacket.__name__)
 
@@ -186,10 +191,14 @@ class Operators:
         return func.decompose(*args, **kwargs)
 
     def _batch_norm(self, given: dict[str, Any]) -> tuple[torch.Tensor, ...]:
-        """The statistics that it keeps for later calls are left as they were."""
         x, mean, variance = given["input"], given.get("running_mean"), given.get("running_var")
         if given.get("training") or mean is None or variance is None:
             variance, mean = torch.var_mean(x, [0, *range(2, x.dim())], correction=0)
+            count = x.numel() // x.shape[1]
+            for running, new in zip(
+                running_statistics(given), (mean, variance * count / max(1, count - 1)), strict=False
+            ):
+                running.copy_(running + (new - running) * given["momentum"])
         shape, inverse = (-1, *[1] * (x.dim() - 2)), torch.rsqrt(variance + given["eps"])
         y = (x - mean.view(shape)) * inverse.view(shape)
         y = y if given["weight"] is None else y * given["weight"].view(shape)

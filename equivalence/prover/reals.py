@@ -138,6 +138,8 @@ class Reals:
         a, b = lanes.operands
         if name in ("max", "min"):
             lanes.settle(a == b, a)
+        if name == "sub":
+            lanes.settle((a == b) & ~self.is_constant[a] & ~self.tape.are(a, "unknown"), self.zero)
         if self.is_constant[a].any() or self.is_constant[b].any():
             lanes.settle(self.is_constant[a] & self.is_constant[b], lambda *x: self.folded(_EXACT[name], REAL, *x))
             self._with_one_constant(name, lanes)

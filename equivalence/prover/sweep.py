@@ -12,6 +12,7 @@ from validator.equivalence.prover.field import Field
 from validator.equivalence.prover.lemmas import Lemmas
 from validator.equivalence.prover.numeric import Evaluation
 from validator.equivalence.prover.reals import INTEGER
+from validator.equivalence.prover.signs import never_negative
 from validator.ptxsim.symbolic.tape import Flags, Ids, Tape
 
 _CLOSE = 1e-10
@@ -55,6 +56,9 @@ def sweep(field: Field, lemmas: Lemmas, samples: Evaluation, live: Flags, bounda
     order = signatures.argsort()
     guessable, signatures = guessable[order], signatures[order]
     ours: dict[int, int] = {}
+    reals = lemmas.graph.reals
+    is_not_negative = never_negative(reals, live)
+    is_not_negative[earliest[is_not_negative.nonzero()[0]]] = True
     for step, ids, operands in tape.walk(live):
         if step.start < boundary:
             continue
@@ -64,6 +68,10 @@ def sweep(field: Field, lemmas: Lemmas, samples: Evaluation, live: Flags, bounda
         known = prints[places] == found
         earliest[ids[known]] = distinct[places[known]]
         earliest[ids[~known]] = [*map(ours.setdefault, found[~known].tolist(), ids[~known].tolist())]
+        if step.name == "max":  # a variance in one pass is clamped at zero, which only rounding could take it below
+            for value, bound in (operands, operands[::-1]):
+                is_idle = is_not_negative[earliest[value]] & (bound == reals.zero)
+                earliest[ids[is_idle]] = earliest[value[is_idle]]
         open_ = ids[(earliest[ids] == ids) & ~inside[ids]] if operands else ids[:0]
         if open_.size and lemmas.budget > 0:
             own = _signatures(tape, samples, open_)

@@ -13,7 +13,7 @@ from validator.device import operators, plain
 from validator.device.machine import InvalidPointer, Machine
 from validator.equivalence.prover.integers import Integers
 from validator.equivalence.prover.lowering import Lowering
-from validator.equivalence.prover.operators import Operators, is_random, needs_values
+from validator.equivalence.prover.operators import Operators, is_random, needs_values, running_statistics
 from validator.equivalence.prover.reals import BOOLEAN, INTEGER
 from validator.equivalence.prover.tensors import HostRead, Symbolic, sort_of, terms_of, wrapped
 from validator.equivalence.prover.variables import Variables
@@ -152,7 +152,8 @@ class SymbolicMachine:
         args, kwargs = plain.decode([event.args, event.kwargs], self.machine.tensor)
         if is_random(func, args, kwargs):
             raise Undecidable("it draws random numbers")
-        changed, results = operators.mutated(func, args, kwargs), None
+        statistics = running_statistics(operators.by_name(func, args, kwargs)) if "batch_norm" in event.name else []
+        changed, results = [*operators.mutated(func, args, kwargs), *statistics], None
         if func.is_view or torch.Tag.inplace_view in func.tags:
             self.machine.operate(func, args, kwargs, to_device=event.to_device)
             return
@@ -169,6 +170,8 @@ class SymbolicMachine:
             raise Undecidable(f"the operator {event.name} has no symbolic form")
         for tensor, result in zip(real, plain.tensors_in(results), strict=False):
             self._write(tensor, terms_of(self.integers, result, tensor.dtype))
+        for tensor in statistics:
+            self._write(tensor, terms_of(self.integers, read[id(tensor)], tensor.dtype))
 
     def _copy(self, event: trace.Copy | trace.Fill) -> None:
         moved: Unknowns | None = None

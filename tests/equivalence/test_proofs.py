@@ -133,3 +133,28 @@ def test_a_proof_follows_only_so_many_instructions(proof_audit, monkeypatch):
     report = proof_audit(extension(), reference())
     assert (report.verdict, report.evidence) == ("benign", "tested")
     assert "more instructions than a proof may follow" in report.proofs[0].reason
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given", "is_proved"),
+    [
+        ("x.var(1, correction=0)", "((x * x).mean(1) - x.mean(1) ** 2).clamp(min=0)", True),
+        ("x.exp().mean(1) - 0.1", "(x.exp().mean(1) - 0.1).clamp(min=0)", False),  # only these inputs make it positive
+        ("x.sum(1, keepdim=True).logsumexp(1)", "x.sum(1)", True),
+    ],
+)
+def test_a_step_that_changes_nothing_over_the_reals_is_seen_through(proof_audit, wanted, given, is_proved):
+    report = proof_audit(f"def forward(x):\n    return {given}", reference(f"return {wanted}"))
+    assert (report.proofs[0].outcome == "proved") == is_proved, report.proofs
+
+
+@pytest.mark.parametrize(("momentum", "outcome"), [("0.1", "proved"), ("0.10001", "undecided")])
+def test_a_proof_covers_running_statistics(proof_audit, momentum, outcome):
+    norm = ("features", "self.bn = nn.BatchNorm1d(features)")
+    by_hand = (
+        f"self.bn.running_mean.lerp_(x.mean(0), {momentum}), self.bn.running_var.lerp_(x.var(0), 0.1); "
+        "return F.batch_norm(x, None, None, self.bn.weight, self.bn.bias, True)"
+    )
+    model = task(layer(norm, "return self.bn(x)"), "rows, features = 16, 6", "torch.randn(rows, features)", "features")
+    [proof] = proof_audit(layer(norm, by_hand, "ModelNew"), model).proofs
+    assert (proof.outcome, "not the buffers" in proof.reason) == (outcome, outcome == "undecided")
