@@ -3,11 +3,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from samples import task
+from samples import layer, task
 
+from validator.fuzz.shapes import Shapes
 from validator.model.report import Culprit, Finding, Location
 from validator.race_detect.ordering import HappensBefore
-from validator.repair import indexing, masks, ordering, starting
+from validator.repair import indexing, limits, masks, ordering, starting
 from validator.repair.edits import Fault, changes, split, unified_diff
 
 CUDA = """#include <torch/extension.h>
@@ -142,6 +143,32 @@ def test_a_patch_is_checked_applies_and_shows_in_every_report(run, write, checks
     code, output = run("kernel.cu", "--reference", "ref.py", "--patch", "fix.diff", "--verbose")
     assert (code, Path("fix.diff").read_text()) == (0, "")
     assert "nothing to repair" in output and "happens-before" in output
+
+
+@pytest.mark.parametrize(
+    ("sizes", "given", "axis", "guard"),
+    [
+        ("window = 2", "5, window", "window", "if width != 2:"),
+        ("window = (2, 3)", "5, window", "window[1]", "if width != (2, 3):"),
+        ("", "5, 2", "get_init_inputs[1]", "if width != 2:"),
+        ("window = 2", "5, window + 1", "window", None),
+    ],
+)
+def test_a_refusal_names_the_candidates_own_argument(sizes, given, axis, guard):
+    lines = split(layer(["other, width"], "return x", "ModelNew"))
+    edits = limits.refusals(lines, task("", sizes, "", given), [axis])
+    assert [edit.applied_to(lines)[6].strip() for edit in edits] == ([guard] if guard else [])
+
+
+def test_a_kernel_that_ignores_an_init_argument_is_made_to_refuse_its_other_values(run, write, checks):
+    checks.only(Shapes)
+    pooling = ("window", "self.window = window"), "return F.max_pool1d(x, {})"
+    write("kernel.py", layer(pooling[0], pooling[1].format(2), "ModelNew"))
+    model = layer(pooling[0], pooling[1].format("self.window"))
+    write("ref.py", task(model, "rows, window = 4, 2", "torch.randn(rows, 64)", "window"))
+    _, output = run("kernel.py", "--reference", "ref.py", "--seed", "1", "--patch", "fix.diff")
+    assert "This repair refuses other values of `window`" in output
+    assert "+        if window != 2:" in Path("fix.diff").read_text()
 
 
 def test_a_kernel_that_a_diff_cannot_name_is_refused_before_its_audit(run, tmp_path_factory):

@@ -18,13 +18,15 @@ from validator.model.errors import Limitation, OutOfTime, UsageError
 from validator.model.report import Finding, Repair, Report, Settings, SpeedPoint
 from validator.outline import Lines
 from validator.prepare import Progress, open_runner
-from validator.repair import indexing, masks, ordering, starting
+from validator.repair import indexing, limits, masks, ordering, starting
 from validator.repair.edits import Edit, Fault, Rule, changes, split, unified_diff
 from validator.replay import replay_findings
 from validator.sandbox.access import Scope
+from validator.sandbox.source import read_source
 
 # Each edit costs a build, and each that silences its witness costs an audit.
 MOST_EDITS, MOST_AUDITS = 30, 6
+_BEFORE_A_REFUSAL = 6  # edits. A kernel that ignores an init argument is seldom cured by one
 _TOO_LARGE = "size-limit"  # the one note that has a repair
 _WRONG: tuple[Rule, ...] = (
     indexing.grids,
@@ -65,7 +67,7 @@ def _faults(report: Report) -> list[Finding]:
     return [x for x in report.findings if x.verdict] or [x for x in report.findings if x.kind == _TOO_LARGE]
 
 
-def _edits(report: Report, lines: Lines) -> Iterator[tuple[Finding, Edit]]:
+def _edits(report: Report, lines: Lines, reference: str) -> Iterator[tuple[Finding, Edit]]:
     """For the gravest fault that has rules. Those take turns, and edits of the line at fault go first."""
     for finding in [x for x in _faults(report) if x.kind in _RULES][:1]:
         places = [x for x in (finding.other_location, finding.seen_at) if x and x.file == report.candidate.path]
@@ -75,6 +77,10 @@ def _edits(report: Report, lines: Lines) -> Iterator[tuple[Finding, Edit]]:
         if finding.culprit and finding.location:
             at_fault = {finding.location.line - 1}
             edits.sort(key=lambda edit: edit.lines.keys() != at_fault)
+        if finding.cause == "init-argument":
+            axes = {axis for other in _faults(report) if other.cause == finding.cause for axis in other.axes}
+            if refusals := list(limits.refusals(lines, reference, axes)):
+                edits = edits[:_BEFORE_A_REFUSAL] + refusals
         yield from ((finding, edit) for edit in edits)
 
 
@@ -92,6 +98,7 @@ class _Version:
 class _Search:
     def __init__(self, copy: Path, reference: Path, options: Mapping[str, Any], progress: Progress) -> None:
         self._copy, self._reference, self._options, self._progress = copy, reference, options, progress
+        self._reference_text = read_source(reference, "reference").text if reference.suffix == ".py" else ""
         self.tried: set[str] = set()
         self.audits = 0
 
@@ -115,7 +122,7 @@ class _Search:
         return None
 
     def _new_edits(self, version: _Version) -> Iterator[tuple[Finding, Edit]]:
-        for finding, edit in _edits(version.report, version.lines):
+        for finding, edit in _edits(version.report, version.lines, self._reference_text):
             lines = edit.applied_to(version.lines)
             if lines != version.lines and "".join(lines) not in self.tried:
                 yield finding, edit
