@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -52,6 +53,7 @@ class Flow:
         entry = _split(body)
         self.blocks = _order(set(_postorder([entry], lambda block: block.successors)), entry)
         self._bits: dict[Register, int] = {}
+        self._by_bit: list[Register] = []
         self.between_blocks: set[Register] = set()  # those that may carry a value into a block
         self.live_at_entry = self.registers(self._solve_liveness()[entry])
 
@@ -62,7 +64,9 @@ class Flow:
         return mask
 
     def registers(self, mask: int) -> list[Register]:
-        return [register for register, bit in self._bits.items() if mask & bit]
+        if len(self._by_bit) < len(self._bits):
+            self._by_bit = list(self._bits)
+        return [self._by_bit[bit.start()] for bit in re.finditer("1", f"{mask:b}"[::-1])]
 
     @cached_property
     def constants(self) -> dict[Register, int]:

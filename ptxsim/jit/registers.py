@@ -25,25 +25,21 @@ class RegisterFile(Operands):
         self,
         emitter: Emitter,
         layout: Layout,
-        persistent: set[Register],
+        frame: tuple[dict[Register, int], int],
         in_memory: set[Register],
         constants: dict[Register, int],
     ) -> None:
         """One that is not `in_memory` lives inside one block. It is just a name, which saves LLVM much of its time."""
         super().__init__(emitter, layout.addresses, layout.target, layout.ranked_names)
-        self.ir, self.persistent, self.constants = emitter, persistent - constants.keys(), constants
-        self.frame_size = 0
+        self.ir, self.constants = emitter, constants
+        self.offsets, self.frame_size = frame
         self._in_memory = in_memory
         self._named: dict[Register, Value] = {}
         self._slots: dict[Register, str] = {}
-        self.offsets: dict[Register, int] = {}  # in the frame
 
     def _slot(self, register: Register) -> str:
         """A frame address is made where it is used: unoptimised code would redo a prologue of them at every step."""
-        if register in self.persistent:
-            if register not in self.offsets:
-                self.offsets[register] = self.frame_size + -self.frame_size % register.type.bytes
-                self.frame_size = self.offsets[register] + register.type.bytes
+        if register in self.offsets:
             return self.ir.offset("%frame", self.offsets[register])
         if register not in self._slots:
             self._slots[register] = f"%r{len(self._slots)}"

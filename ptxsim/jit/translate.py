@@ -11,6 +11,7 @@ from validator.ptxsim.errors import Unsupported, reading_ptx
 from validator.ptxsim.flow import Block, Flow, read, written
 from validator.ptxsim.inline import FlatKernel
 from validator.ptxsim.jit import access, engine, lanes, pauses, spins, step, units, warp_matrices
+from validator.ptxsim.jit.frame import lay_out
 from validator.ptxsim.jit.ir import METADATA, OFF_FRAME, Emitter
 from validator.ptxsim.jit.layout import Layout
 from validator.ptxsim.jit.origins import origins
@@ -110,8 +111,8 @@ class _Translator:
         persistent = carry | self._live_across_pauses()
         guarded = {register for instruction in code if instruction.guard for register in written(instruction)}
         in_memory = {CARRY} | persistent | guarded | flow.between_blocks
-        self.registers = RegisterFile(self.ir, layout, persistent, in_memory, flow.constants)
-        self.registers.frame_size = warp_matrices.staging_bytes(code)
+        frame = lay_out(flow, persistent - flow.constants.keys(), warp_matrices.staging_bytes(code))
+        self.registers = RegisterFile(self.ir, layout, frame, in_memory, flow.constants)
         self.accesses = access.Accesses(Places(self.ir, self.registers, layout, origins(code, layout)), observer)
         self.pauses = pauses.Pauses(self.ir, self.registers, names_sites=observer == "races")
 
@@ -164,7 +165,6 @@ class _Translator:
         resumes = ["%begin", *(f"%resume{n + 1}" for n in range(self.pauses.count))]
         function = step.function(ir.prologue, resumes, ir.lines)
         lines = [function, access.SLOW_PATH, access.OBSERVERS, *ir.declarations.values(), METADATA]
-        self.registers.frame_size += -self.registers.frame_size % 8
         if in_lanes:
             outline = lanes.Outline(
                 flow=self.flow,

@@ -288,3 +288,18 @@ def test_arithmetic_of_mixed_precision(instruction, wanted):
     values = np.array([1000], np.float32)
     ending = run(Program(ptx, Memory()), "k", values).ending
     assert (ending, values[0]) == (("finished", wanted) if wanted else ("unsupported", 1000))
+
+
+def test_registers_share_their_place_in_a_frame_only_when_never_live_together():
+    """Each of 200 values outlives one barrier. Another is read only in the loop's next trip, after them all."""
+    steps = "".join(f"add.u32 %v{n + 1}, %v{n}, 1; bar.sync 0; " for n in range(200))
+    ptx = f"""{HEADER}.entry k(.param .u64 x) {{
+        .reg .u64 %p; .reg .u32 %v<201>, %kept, %sum; .reg .pred %q;
+        ld.param.u64 %p, [x]; mov.u32 %sum, %tid.x; add.u32 %kept, %sum, 7;
+        again: add.u32 %v0, %sum, %kept; {steps}
+        mov.u32 %sum, %v200; setp.lt.u32 %q, %sum, 600; @%q bra again;
+        st.global.u32 [%p], %sum; ret; }}"""
+    program, total = Program(ptx, Memory()), np.zeros(1, np.uint32)
+    run(program, "k", total)
+    assert total[0] == 3 * 207
+    assert program.compiled(program.variant("k", lockstep=False, coverage=False))[0].frame_size < 64
