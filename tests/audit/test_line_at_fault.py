@@ -1,10 +1,13 @@
 """A wrong value's finding points at the line behind it."""
 
+import ast
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import extension, layer, module, only, reference, task
 
+from validator.culprit.padding import summed_padding
 from validator.culprit.ptx import Launched, Listing
 from validator.culprit.text import Text
 from validator.finding_ids import sources_of, with_ids
@@ -131,3 +134,41 @@ def test_a_load_whose_index_has_lost_a_term_leaves_its_tensor_unread(located):
     _, finding = located(BY_ROW.replace("x[i] * x[row * width]", "x[row]"), reference("return x.clone()", SQUARE))
     assert (finding.location.line, finding.culprit.is_tested) == (6, False)
     assert "Only 6% of its tensor is ever read" in finding.message
+
+
+def _of_a_row(*lines):
+    return ROW_MAXIMUM.replace("peak = tl.max(row, 0)", "\n    ".join(lines)).replace("[1] + 1", "[1]")
+
+
+def test_padding_that_reaches_a_sum(located):
+    kernel = _of_a_row("mean = tl.sum(row, 0) / columns", "apart = row - mean", "peak = tl.sum(apart * apart, 0)")
+    _, finding = located(kernel, reference("return ((x - x.mean(1, True)) ** 2).sum(1)", SQUARE), Shapes)
+    assert finding.location.text == "apart = row - mean"
+
+
+def test_the_nan_that_reaches_the_output_is_told_from_one_that_does_not(located):
+    lines = ["harmless = tl.where(row > 0, tl.sqrt(row), 0.0)", "root = tl.sqrt(row * 0.5 - 9)"]
+    kernel = _of_a_row(*lines, "peak = tl.sum(harmless + root, 0)")
+    _, finding = located(kernel, reference("return x.abs().sum(1)", SQUARE, "torch.randn(rows, columns)"))
+    assert finding.location.text == lines[1] and "first arises" in finding.message
+
+
+def test_integers_that_pass_through_a_narrower_type(located):
+    kernel = _of_a_row("short = row.to(tl.int32)", "peak = tl.max(short, 0)")
+    _, finding = located(kernel, reference("return x.amax(1)", SQUARE, "torch.randint(2**40, (rows, columns))"))
+    assert finding.location.text == "short = row.to(tl.int32)"
+
+
+@pytest.mark.parametrize(
+    ("lines", "found"),
+    [
+        (["peak = tl.sum(tl.exp(row - 1), 0)"], ["tl.exp(row - 1)"]),
+        (["total = tl.zeros_like(at)", "total += (row - 1) * 2", "peak = tl.sum(total)"], ["row - 1"]),
+        (["peak = tl.sum(row * (row - 1) / 2 + row, 0)"], []),
+        (["peak = tl.sum(tl.where(at < columns, row - 1, 0.0), 0)"], []),
+        (["row = tl.load(x, at < 3, -float('inf'))", "peak = tl.sum(tl.exp(row - 1), 0)"], []),
+        (["peak = tl.sum(("], []),
+    ],
+)
+def test_padding_is_followed(lines, found):
+    assert [ast.unparse(node) for node, _ in summed_padding(_of_a_row(*lines).splitlines(keepends=True))] == found

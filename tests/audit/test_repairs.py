@@ -76,6 +76,12 @@ def product(a_ptr, c_ptr, M, N, K, BLOCK: tl.constexpr):
             "a_ptrs, mask=(offs_m[:, None] < M) & (k * BLOCK + offs_k[None, :] < K), other=0,\n",
         ),
         (MATMUL, masks.tiles, [7], "+ offs_k, mask=(offs_m < M))"),
+        (
+            TRITON.replace("offsets)))", "offsets, offsets < n) - 1))"),
+            masks.padded_sums,
+            [3],
+            "tl.sum(tl.where(offsets < n, tl.load(x_ptr + offsets, offsets < n) - 1, 0.0)))",
+        ),
         (TRITON, indexing.wide_indices, [4], "tl.program_id(0).to(tl.int64) * BLOCK"),
         (TRITON, starting.tuned_outputs, [3], "reset_to_zero=['out'], key="),
         (TRITON, starting.zeroed_memory, [3], "torch.zeros(1)"),

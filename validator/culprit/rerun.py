@@ -62,6 +62,12 @@ def common_factor(seen: Observation) -> float | None:
 
 
 def wrong_with(mutant: Mutant, lab: Lab, failed: Observation, *, may_fault: bool) -> Flags | None:
+    seen = replayed_with(mutant, lab, failed)
+    return wrong_elements(lab, seen) if may_fault or not any(x.result.faults for x in seen.launches) else None
+
+
+def replayed_with(mutant: Mutant, lab: Lab, failed: Observation, longer: int = _LONGER) -> Observation:
+    """`longer`: how many times its instructions the trial may then take."""
     assert failed.recording
     events, module = [], 0
     for event in failed.events:
@@ -73,10 +79,9 @@ def wrong_with(mutant: Mutant, lab: Lab, failed: Observation, *, may_fault: bool
             event = _relaunched(event, mutant)
         events.append(event)
     growth = _threads(mutant.shape) / max(1, _threads(mutant.kernel.shape)) if mutant.shape else 1
-    instructions = min(int(_LONGER * growth * failed.instructions) + _SPARE_INSTRUCTIONS, failed.trial.instructions)
+    instructions = min(int(longer * growth * failed.instructions) + _SPARE_INSTRUCTIONS, failed.trial.instructions)
     trial = failed.trial.but(extent="whole", instructions=instructions)
-    seen = lab.runner.replay(replace(failed, trial=trial), events)
-    return wrong_elements(lab, seen) if may_fault or not any(x.result.faults for x in seen.launches) else None
+    return lab.runner.replay(replace(failed, trial=trial), events)
 
 
 def _threads(shape: Shape) -> int:

@@ -9,7 +9,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from validator.culprit import sizes
+from validator.culprit import numbers, sizes
 from validator.culprit.mutants import Mutant, Mutator
 from validator.culprit.ptx import Statement
 from validator.culprit.rerun import common_factor, kernels_of, wrong_elements, wrong_with
@@ -190,6 +190,9 @@ class _Search:
     def _strong_suspects(self) -> Iterator[Suspect]:
         if self.wrong is None and self.failed.outputs:
             yield from self.suspects.of_a_wrong_shape()
+        if self.wrong is not None:
+            yield from numbers.leaving_the_reals(self.lab, self.failed, self.kernels, self._locate)
+            yield from numbers.narrowing(self.failed, self.text, self.suspects.inner)
         if not self.of_values:
             yield from self.suspects.with_constants(self.reals)
             yield from self.suspects.ignoring(self.finding.axes)
@@ -214,7 +217,9 @@ class _Search:
         if self.of_values:
             outputs = (output.array.values() for call in self.failed.outputs for output in call)
             yield from self.suspects.unstable(overflows=not all(np.isfinite(values).all() for values in outputs))
-        elif self.passing:
+        else:
+            yield from self.suspects.summing_padding()
+        if not self.of_values and any(size.passing != size.failing for size in self.sizes):
             yield from self.suspects.with_remainders(self.kernels, self.passing, self._locate)
         if not self.of_values:
             yield from untouched(self.lab, self.failed, self.passed, self.kernels, self._locate)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from validator.culprit.mutants import Locate, Mutant
+from validator.culprit.padding import summed_padding
 from validator.culprit.ptx import Launched
 from validator.culprit.sizes import Size
 from validator.culprit.text import Text, holds, rounds_down
@@ -35,7 +36,7 @@ class Suspects:
         self.text, self.ran = text, ran
         self._changed = [size for size in sizes if size.passing != size.failing]
         # At a file's top level, a number is harmless until something uses it.
-        self._inner = [number for number in sorted(ran) if text.code[number][:1].isspace()]
+        self.inner = [number for number in sorted(ran) if text.code[number][:1].isspace()]
 
     def behind_shape(self, kernel: Launched, *, of_grid: bool) -> int | None:
         """The line that decides its grid, or else its block."""
@@ -83,7 +84,7 @@ class Suspects:
         return [n for n, code in found if _OF_A_SHAPE.fullmatch(code.strip()) and len(names_of(code.strip(), n)) > 1]
 
     def of_a_wrong_shape(self) -> Iterator[Suspect]:
-        for number in reversed(self._inner):
+        for number in reversed(self.inner):
             if made := _ALLOCATION.search(self.text.code[number]):
                 found = self.text.behind(number, self.text.code[number][made.end() :])
                 computed = [n for n, code in found if re.search(r"[-+/]", code)]
@@ -94,7 +95,7 @@ class Suspects:
         changed = [*((f"`{name}`", old) for name, (old, _) in reals.items())]
         changed += [(size.name, size.passing) for size in self._changed if size.passing > 2]
         for name, value in changed:
-            for line in self.text.sizes_spelled(self._inner, value):
+            for line in self.text.sizes_spelled(self.inner, value):
                 why = f"It holds {value:g}, which {name} is only where the kernel passes."
                 yield Suspect(line, why, "Take this constant from the arguments.")
 
@@ -126,14 +127,20 @@ class Suspects:
             yield Suspect(line, f"{why} here, and none where the kernel passes.", advice)
         yield from (Suspect(line, f"{why}, if there is one.", advice) for line in sorted(on_the_host))
 
+    def summing_padding(self) -> Iterator[Suspect]:
+        why, advice = "Masked elements stop being zero there, and are then summed.", "Mask this value before its sum."
+        for node, _ in summed_padding([f"{line}\n" for line in self.text.code]):
+            if node.lineno - 1 in self.ran:
+                yield Suspect(node.lineno - 1, why, advice)
+
     def run_only_when_wrong(self, ran_when_right: set[int]) -> Iterator[Suspect]:
-        for line in self._inner:
+        for line in self.inner:
             if line not in ran_when_right and re.search(r"[^=!<>]=[^=]|store|return", self.text.code[line]):
                 yield Suspect(line, "It ran in no trial that was right.", "Compare this path with the usual one.")
 
     def unstable(self, *, overflows: bool) -> Iterator[Suspect]:
         for pattern, why, advice in _UNSTABLE[not overflows :]:
-            yield from (Suspect(n, why, advice) for n in self._inner if re.search(pattern, self.text.code[n]))
+            yield from (Suspect(n, why, advice) for n in self.inner if re.search(pattern, self.text.code[n]))
 
     def bounding(self, kernels: list[Launched], locate: Locate) -> Iterator[Suspect]:
         for size in self._changed[:1]:

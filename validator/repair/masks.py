@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import islice, permutations
 
+from validator.culprit.padding import summed_padding
 from validator.outline import Kernel, closing, code_of, kernels, split_at
 from validator.repair.edits import Edit, Fault, split
 
@@ -23,6 +24,20 @@ def tiles(fault: Fault) -> Iterator[Edit]:
         for limits in islice(_limits(indices, kernel), _MOST_GUESSES):
             new = split(_masked(body, defined, limits))
             yield Edit("masks its tiles", dict(zip(kernel.body, new, strict=True)))
+
+
+def padded_sums(fault: Fault) -> Iterator[Edit]:
+    changed: dict[int, str] = {}
+    for node, mask in summed_padding(fault.lines):
+        if node.lineno == node.end_lineno:
+            line = fault.lines[node.lineno - 1].encode()  # a node's columns count bytes
+            start, value, end = (
+                line[: node.col_offset],
+                line[node.col_offset : node.end_col_offset],
+                line[node.end_col_offset :],
+            )
+            changed[node.lineno - 1] = f"{start.decode()}tl.where({mask}, {value.decode()}, 0.0){end.decode()}"
+    yield Edit("keeps masked elements out of a sum", changed)
 
 
 def _limits(indices: list[str], kernel: Kernel) -> Iterator[dict[str, str]]:

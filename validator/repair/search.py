@@ -31,6 +31,7 @@ _TOO_LARGE = "size-limit"  # the one note that has a repair
 _WRONG: tuple[Rule, ...] = (
     indexing.grids,
     masks.tiles,
+    masks.padded_sums,
     indexing.bounds,
     indexing.confused_sizes,
     indexing.sizes_at_fault,
