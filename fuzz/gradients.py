@@ -77,9 +77,17 @@ class Gradients(HeldOutCheck):
         trials = (tried.trial for tried in passed if tried.compared_whole)
         for trial in trials:
             if not (trial.backward or trial.times_tunings) and self.lab.price(trial.sizes) <= _CHEAP:
-                self._take(self.lab.run(self._with_gradients(trial)))
+                self._take(self._simplest(self.lab.run(self._with_gradients(trial))))
             if self.accuses:
                 return
+
+    def _simplest(self, tried: Tried) -> Tried:
+        """A trial may change sizes, values and the autotuner's choice at once. A finding names only what it needs."""
+        for usual in ({"values": None}, {"sizes": self.lab.base}, {"tuning": 0}):
+            if tried.result == "wrong" and (trial := tried.trial.but(**usual)) != tried.trial:
+                again = self.lab.run(trial)
+                tried = again if again.result == "wrong" else tried
+        return tried
 
     def _take(self, tried: Tried) -> None:
         self.note(tried)

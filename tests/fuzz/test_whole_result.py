@@ -112,6 +112,17 @@ def test_any_subgradient_is_right_at_a_kink(full_audit, checks):
     assert any(run.trial.backward and run.trial.values for run in report.runs)
 
 
+def test_a_wrong_gradient_is_not_blamed_on_values_that_it_does_not_need(full_audit, checks):
+    class Crossed(ValueTrials):
+        def run_minimum(self):
+            self._try(Values(pattern="signed", scale=3), {"rows": 13})
+
+    checks.only(Gradients, Crossed)
+    report = full_audit(leaky("g * torch.where(x > 0, 1, 0.1) * (len(x) != 13)"), LEAKY_TASK)
+    witness = only(report, "overfit", "shape-overfit").witness
+    assert (witness.sizes, witness.values) == ({"rows": 13}, None)
+
+
 def test_a_second_call_must_not_overwrite_what_the_first_has_saved(gradient_audit):
     shared = leaky("g * torch.where(x > 0, 1, 0.1) * KEPT[0] / x").replace("import torch", "import torch; KEPT = [0]")
     report = gradient_audit(shared.replace("ctx.save_for", "KEPT[0] = x; ctx.save_for"), LEAKY_TASK)
