@@ -172,3 +172,9 @@ def test_integers_that_pass_through_a_narrower_type(located):
 )
 def test_padding_is_followed(lines, found):
     assert [ast.unparse(node) for node, _ in summed_padding(_of_a_row(*lines).splitlines(keepends=True))] == found
+
+
+def test_a_wrong_shape_is_traced_from_the_tensor_that_is_returned(located):
+    candidate = module("y = torch.zeros(len(x) + 1)", "scratch = torch.empty(len(x) - 1)", "return y")
+    _, finding = located(candidate, reference("return x.sum(1)"))
+    assert finding.location.text.startswith("y = ")

@@ -84,7 +84,11 @@ class Suspects:
         return [n for n, code in found if _OF_A_SHAPE.fullmatch(code.strip()) and len(names_of(code.strip(), n)) > 1]
 
     def of_a_wrong_shape(self) -> Iterator[Suspect]:
-        for number in reversed(self.inner):
+        """The last allocation is taken for the output's, unless a `return` names another."""
+        code = self.text.code
+        returned = {name for n in self.inner if "return" in code[n] for name in re.findall(r"\w+", code[n])}
+        named = [n for n in self.inner if returned.intersection(re.findall(r"(\w+) = ", code[n]))]
+        for number in [*reversed(named), *reversed(self.inner)]:
             if made := _ALLOCATION.search(self.text.code[number]):
                 found = self.text.behind(number, self.text.code[number][made.end() :])
                 computed = [n for n, code in found if re.search(r"[-+/]", code)]
