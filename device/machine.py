@@ -322,7 +322,7 @@ class Machine:
             chains_products=trial.proof_build,
             rounding_bias=trial.precise,
             metered=self.is_metering,
-            # The estimate comes from the first blocks, so it leaves room for dearer ones.
+            # The estimate comes from the first blocks, so it leaves room for costlier ones.
             sample_above={"whole": None, "sampled": left * 3 // 4, "survey": _SURVEY_WHOLE_LAUNCH}[trial.extent],
             sample_seed=trial.sample_seed + len(self.record.launches),
             chooser=self.folded.run if self.folded else None,

@@ -24,7 +24,7 @@ from validator.model.arrays import Array
 FALSE_ALARM = 1e-6  # in one audit, at most
 MOST_COMPARISONS = 250  # by one check
 _MOST_CHECKS = 40  # all their comparisons share that chance
-DEARER = 40  # than a plain trial: the fewest draws of the candidate, and three times as many of the reference
+COST_FACTOR = 40  # than a plain trial: the fewest draws of the candidate, and three times as many of the reference
 _TESTS = 20  # on one output, at most: two sides of eight measures, and the tests on single elements and on repeats
 _FEWEST_DRAWS, _MOST_DRAWS = 24, 128
 _EFFORT = {"own-test": 2.0, "held-out": 0.3, "probe": 0.3}  # that further draws may take

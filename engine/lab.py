@@ -10,7 +10,7 @@ from functools import cached_property
 from validator.engine import faults, folding
 from validator.engine.compare import huge_numbers, rounded
 from validator.engine.configurations import Configurations
-from validator.engine.distribution import DEARER
+from validator.engine.distribution import COST_FACTOR
 from validator.engine.examine import Examiner
 from validator.engine.guests import new_host
 from validator.engine.knowledge import Knowledge, Request
@@ -145,7 +145,7 @@ class Lab(Bench, Workplace):
         once += effort.of_candidate(instructions, operations, moved, 0)
         if outline.outputs is None:  # a reference that needs values usually loops over a batch in Python
             once += effort.PER_LOOPED_ROW * max((shape[0] for shape in outline.inputs if shape), default=0)
-        return DEARER * once if self.nearest.random else once
+        return COST_FACTOR * once if self.nearest.random else once
 
     def price(self, sizes: Sizes) -> float:
         """Infinite outside the envelope."""

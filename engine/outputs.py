@@ -278,7 +278,7 @@ class OutputJudge:
     def _shortest_for(self, call: int) -> tuple[Trial, int]:
         """A trial on which the reference gives this call's outputs, and which of its calls that is.
 
-        Precise runs of a long sequence are dear, and most references keep no state from one call to the next.
+        Precise runs of a long sequence are expensive, and most references keep no state from one call to the next.
         """
         if not self.trial.steps or self.trial.only_call is not None or self.trial.draws or self._guidance:
             return self.trial, call

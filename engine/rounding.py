@@ -80,9 +80,9 @@ class PreciseRuns:
         """Empty where they cannot be had."""
         usual, trial = self._usual, self._usual.trial
         operations = sum(work.operations for work in usual.device.framework)
-        too_dear = usual.instructions > _MOST_INSTRUCTIONS or operations > _MOST_OPERATIONS
-        too_dear |= max((work.bytes for work in usual.device.framework[1:]), default=0) > _MOST_BYTES
-        if too_dear or usual.device.sampled or trial.folding or trial.device != "sim":
+        too_expensive = usual.instructions > _MOST_INSTRUCTIONS or operations > _MOST_OPERATIONS
+        too_expensive |= max((work.bytes for work in usual.device.framework[1:]), default=0) > _MOST_BYTES
+        if too_expensive or usual.device.sampled or trial.folding or trial.device != "sim":
             return []
         runs = [self._runner.observe(in_higher_precision(trial, bias)) for bias in (1, -1)]
         return runs if all(run.report.ending == "returned" for run in runs) else []

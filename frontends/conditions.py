@@ -158,7 +158,7 @@ class Walk:
         return None if a is None or b is None else a == b
 
     def record(self, value: Any, line: SourceLine, text: str) -> Any:
-        """Also with the conditions round it, since two thresholds make a window."""
+        """Also with the conditions around it, since two thresholds make a window."""
         if (condition := self.truth(value)) is not None:
             self.tests.append(Test(condition, (line,), text))
             if self.path:

@@ -79,7 +79,7 @@ class ListedSizes(HeldOutCheck):
                     changes |= {"kind": "wrong-output", "verdict": "incorrect"}
                 self.findings.append(finding.model_copy(update=changes))
                 break
-        self.summary = f"right at {right} of {len(every)}; the dearer ones are not compared{self._unsurveyed}"
+        self.summary = f"right at {right} of {len(every)}; the costlier ones are not compared{self._unsurveyed}"
         if not right:
             self.gap = self.gap or Gap(f"none of the {len(every)} could be judged")
 

@@ -43,7 +43,7 @@ class Explainer:
         self.symptom = failed.result
         self.trial = failed.witness
         self._ends = lab.task.effort + (_QUICK_EFFORT if lab.request.quick else _EFFORT)
-        self._dearest = max(4 * LIGHT, 2 * lab.price(self.trial.sizes))
+        self._price_limit = max(4 * LIGHT, 2 * lab.price(self.trial.sizes))
 
     def _at(self, sizes: Sizes) -> Trial:
         return self.lab.at(sizes, fill=self.trial.fill, schedule=self.trial.schedule)
@@ -53,7 +53,7 @@ class Explainer:
         if sizes in (self.passing, self.lab.nearest.trial.sizes):
             return False
         spent = self.lab.task.effort > self._ends
-        if spent or self.configurations.is_avoided(sizes) or self.configurations.price(sizes) > self._dearest:
+        if spent or self.configurations.is_avoided(sizes) or self.configurations.price(sizes) > self._price_limit:
             return None
         tried = self.lab.probe(self._at(sizes))
         if tried.may_fail_like(self.failed):

@@ -103,9 +103,9 @@ class Shapes(HeldOutCheck):
 
     def _try(self, sizes: Sizes, *, settling: bool = False) -> Result | None:
         """None if it is not worth a trial."""
-        dearest = self.configurations.price(self.base) if settling else max(_HEAVY, 2 * self.sizes.allowance)
+        price_limit = self.configurations.price(self.base) if settling else max(_HEAVY, 2 * self.sizes.allowance)
         known = any(sizes == earlier for earlier, _ in self.tried) or self.configurations.is_avoided(sizes)
-        if known or not sizes or self.configurations.price(sizes) > dearest:
+        if known or not sizes or self.configurations.price(sizes) > price_limit:
             return None
         tried = self.lab.search(self.lab.at(sizes))
         if tried.result == "outside":

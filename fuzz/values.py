@@ -15,7 +15,7 @@ from validator.model.trial import Trial, Values
 from validator.reports.words import describe_values
 from validator.tasks.shrink import Sizes
 
-_DEAREST_CONTROL = 3.0  # effort
+_PRICE_LIMIT_OF_A_CONTROL = 3.0  # effort
 _LOOSE = 0.02  # of the output's magnitude
 _DRAWS_CHANGED_ALONE = 4
 
@@ -46,7 +46,7 @@ class ValueTrials(HeldOutCheck):
         """Whether only an absolute tolerance as large as the output lets it pass. Then every trial would fail."""
         lab = self.lab
         loose = (lab.examiner.tolerances.atol or 1e-4) > _LOOSE * min(lab.known.usual_scales, default=1.0)
-        if not loose or lab.nearest.trial.sizes or lab.price({}) > _DEAREST_CONTROL:
+        if not loose or lab.nearest.trial.sizes or lab.price({}) > _PRICE_LIMIT_OF_A_CONTROL:
             return
         tried = lab.search(lab.at({}, values=Values()))
         if tried.outcome.result == "wrong":

@@ -70,7 +70,7 @@ def _varied(lab: Lab, sizes: Sizes) -> Trial:
 
 
 def _small(lab: Lab) -> Sizes:
-    """For many calls. Where the base is too dear, the size cannot matter, and each block's fixed cost does."""
+    """For many calls. Where the base is too expensive, the size cannot matter, and each block's fixed cost does."""
     sizes = lab.configurations.cheapened(lab.base, _CHEAP_CALL)
     if sizes == lab.base:
         return sizes

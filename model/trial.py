@@ -146,7 +146,7 @@ class Trial(BaseModel):
     held: tuple[str, int] | None = Field(
         default=None, description="In lockstep: a kernel, and the access at which its threads wait longest."
     )
-    tuning: int = Field(default=0, ge=0, description="Which configuration each autotuner picks, round its list.")
+    tuning: int = Field(default=0, ge=0, description="Which configuration each autotuner picks, modulo their number.")
     device: Device = "sim"
     delays: int = Field(default=0, description="On a GPU: the seed of the sleeps put into its kernels; 0 for none.")
     races: bool = Field(default=False, description="Happens-before is checked.")

@@ -219,7 +219,7 @@ class _Launch:
         each = max(1, result.instructions // probed)
         if each * total <= affordable or self._may_be_mostly_idle(each, affordable):
             self.meter.thin_out()
-            # Later blocks may be dearer than the first, as in a triangular product.
+            # Later blocks may be costlier than the first, as in a triangular product.
             while probed < total and result.instructions <= affordable:
                 end = min(total, probed + max(_PROBE_BLOCKS, total // _STRETCHES))
                 if not self.run_blocks(probed, end, budget - result.instructions):

@@ -93,7 +93,7 @@ class Result:
     in_lanes: int = 0  # how many of them ran in SIMD
     blocks_finished: int = 0
     longest_unfinished_block: int = 0  # instructions; 0 when no block was cut short
-    polls: bool = False  # a thread went round a loop that may wait for another
+    polls: bool = False  # a thread went around a loop that may wait for another
     atomics: bool = False
     asynchronous: bool = False  # its kernel has bulk copies, or products in tensor memory
     faults: list[Fault] = field(default_factory=list)

@@ -15,7 +15,7 @@ from validator.race_detect.conflicts import Found, found_in
 from validator.tasks.latitude import Guidance
 from validator.tasks.task import InvalidSizes
 
-_AFFORDABLE, _DEAREST = 0.5, 4.0
+_AFFORDABLE, _PRICE_LIMIT = 0.5, 4.0
 _LONG_SHAPES, _FOR_BRANCHES = 6, 2
 _FROM_THE_SEARCH = 4
 _FEW_MULTIPROCESSORS = 4  # enough for a cluster, and for a persistent block to take several tiles at a small size
@@ -104,9 +104,13 @@ class HappensBefore(Check):
         if nearest.report.identified_device and not self.quick:
             for trial in trials[:2]:
                 self._observe(trial.but(multiprocessors=_FEW_MULTIPROCESSORS), is_owed=False)
-        dear = lab.at(nearest.trial.sizes)  # so only for lines that nothing smaller reaches
-        if dear not in trials and nearest.reached.keys() - self._reached and lab.price(dear.sizes) <= _DEAREST:
-            self._observe(dear, is_owed=False)
+        expensive = lab.at(nearest.trial.sizes)  # so only for lines that nothing smaller reaches
+        if (
+            expensive not in trials
+            and nearest.reached.keys() - self._reached
+            and lab.price(expensive.sizes) <= _PRICE_LIMIT
+        ):
+            self._observe(expensive, is_owed=False)
         if not self._returned:
             self.gap = self.gap or Gap("no run with the race check returned")
         self._conclude()

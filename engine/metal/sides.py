@@ -18,7 +18,7 @@ _READINGS: tuple[Callable[[int], int], ...] = (lambda size: size, lambda size: s
 
 @dataclass(frozen=True)
 class Singled:
-    """A test that tells one value of one constant from those round it."""
+    """A test that tells one value of one constant from those around it."""
 
     predicate: Predicate
     buffer: int
@@ -89,10 +89,10 @@ class Sides:
         ) >= _SMALLEST_SIDE:
             levels.append(half)
         cheap = [level for level in levels if all(suite.sizes(level)[axis] <= most[axis] for axis in axes)]
-        dear = [level for level in reversed(levels[1:]) if level not in cheap]
+        expensive = [level for level in reversed(levels[1:]) if level not in cheap]
         one_kept = [suite.resized(small, {axis: suite.sizes(whole)[axis]}) for axis in axes]
         wanted = self.outcomes(whole)
-        faithful = (trial for trial in (small, *cheap[:3], *dear, *one_kept) if self.outcomes(trial) == wanted)
+        faithful = (trial for trial in (small, *cheap[:3], *expensive, *one_kept) if self.outcomes(trial) == wanted)
         return next(filter(self.accepts, faithful), whole)
 
     def singled(self, trial: Trial, others: list[Trial], *, own: bool = True) -> Iterator[Singled]:

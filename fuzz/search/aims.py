@@ -11,7 +11,7 @@ from validator.tasks.shrink import Sizes
 Aims = Callable[[Ground], Iterator[Trial]]
 _CHANGED_ALONE = 6  # inputs
 _TILES = 3
-_DEAREST = 3.0  # effort, for one trial at the measured size
+_PRICE_LIMIT = 3.0  # effort, for one trial at the measured size
 
 
 def _at(ground: Ground, sizes: Sizes, **recipe: object) -> Trial:
@@ -48,7 +48,7 @@ def magnitudes(ground: Ground) -> Iterator[Trial]:
 
 def at_the_measured_size(ground: Ground) -> Iterator[Trial]:
     nearest = ground.lab.nearest.trial.sizes
-    if nearest != ground.near and ground.lab.price(nearest) < _DEAREST:
+    if nearest != ground.near and ground.lab.price(nearest) < _PRICE_LIMIT:
         yield _at(ground, nearest, pattern="signed", scale=ground.scale(30, 60))
 
 
@@ -149,5 +149,5 @@ ALLOWANCES: dict[Aims, float] = {
     places: 1.5,
     weights: 0.5,
     tunings: 3.0,
-    at_the_measured_size: _DEAREST,
+    at_the_measured_size: _PRICE_LIMIT,
 }

@@ -29,10 +29,10 @@ MINIMUM_TRIALS = 2
 _RECORDED, _REPLAYED = 0.08, 0.003  # the effort of a trial that needs the host code, and of one that does not
 _EFFORT = 0.9  # for changed trials; each that reaches new code earns half as much again
 _MOST_EFFORT = 5.0
-_DEAR_EVERY = 6  # changed trials
+_EXPENSIVE_EVERY = 6  # changed trials
 _MOST_CHANGES = 400
-_DEAREST_CHANGE = 0.3
-_DEAREST_AT_A_LIMIT = 4.0
+_PRICE_LIMIT_OF_A_CHANGE = 0.3
+_PRICE_LIMIT_OF_AN_EDGE = 4.0
 _ON_OTHER_TARGETS = 1.5  # which they share
 _MAX_CAUSES = 2
 _CHANGED_ALONE = 4  # inputs
@@ -200,7 +200,7 @@ class Search(HeldOutCheck):
         lab = self.lab
         for survey in Limits(ground).surveys():
             sizes = survey.trial.sizes
-            result = self._try(lab.at(sizes)) if lab.price(sizes) <= _DEAREST_AT_A_LIMIT else None
+            result = self._try(lab.at(sizes)) if lab.price(sizes) <= _PRICE_LIMIT_OF_AN_EDGE else None
             if result in (None, "too-large") and is_certain(lab, survey):
                 shown = survey.evidence()
                 changes = {"message": f"At {describe_sizes(survey.trial)}: {shown.message}", "cause": "data-size"}
@@ -215,14 +215,14 @@ class Search(HeldOutCheck):
         start = self._spent
         ends = start + _EFFORT
         for turn in range(_MOST_CHANGES):
-            parents = [trial for trial in self._corpus if self.lab.price(trial.sizes) <= _DEAREST_CHANGE]
+            parents = [trial for trial in self._corpus if self.lab.price(trial.sizes) <= _PRICE_LIMIT_OF_A_CHANGE]
             if self._spent >= min(ends, start + _MOST_EFFORT) or self._accusations:
                 break
             known = len(self._corpus)
             # The latest have had the fewest changes, so they are drawn more often.
             parent = parents[max(self.draw.randrange(len(parents)) for _ in range(2))] if parents else None
-            trial = mutator.mutated(parent or self.lab.at(self.lab.base), dearly=turn % _DEAR_EVERY == 0)
-            if self.lab.price(trial.sizes) <= _DEAREST_CHANGE:
+            trial = mutator.mutated(parent or self.lab.at(self.lab.base), expensive=turn % _EXPENSIVE_EVERY == 0)
+            if self.lab.price(trial.sizes) <= _PRICE_LIMIT_OF_A_CHANGE:
                 self._try(trial)
             if len(self._corpus) > known:
                 ends = max(ends, self._spent + _EFFORT / 2)

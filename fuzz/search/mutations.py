@@ -29,21 +29,21 @@ class Mutator:
         self._cheap: list[Callable[[Trial], Trial]] = [self._pattern, self._pattern, self._scale, self._offset]
         self._cheap += [self._passed_shape, self._passed_shape, self._seed]
         self._cheap += [self._one_input] * (ground.inputs > 1)
-        self._dear: list[Callable[[Trial], Trial]] = []
-        self._dear += [self._new_shape] * 3 * has_axes
-        self._dear += [self._after_another] * has_axes
-        self._dear += [self._argument] * bool(ground.reals)
-        self._dear += [self._weights] * bool(ground.weights)
-        self._dear += [self._tuning] * 2 * (ground.tunings > 1)
-        self._dear += [self._layout] * 2 * bool(lab.task.declared.layouts)
-        self._dear += [self._backward] * 2 * lab.known.claims_gradients
+        self._expensive: list[Callable[[Trial], Trial]] = []
+        self._expensive += [self._new_shape] * 3 * has_axes
+        self._expensive += [self._after_another] * has_axes
+        self._expensive += [self._argument] * bool(ground.reals)
+        self._expensive += [self._weights] * bool(ground.weights)
+        self._expensive += [self._tuning] * 2 * (ground.tunings > 1)
+        self._expensive += [self._layout] * 2 * bool(lab.task.declared.layouts)
+        self._expensive += [self._backward] * 2 * lab.known.claims_gradients
 
-    def mutated(self, trial: Trial, *, dearly: bool) -> Trial:
-        """If `dearly`, its host code has to run again."""
+    def mutated(self, trial: Trial, *, expensive: bool) -> Trial:
+        """If `expensive`, its host code has to run again."""
         trial = trial.but(steps=[])
         for _ in range(self.draw.choice((1, 2, 3))):
             trial = self.draw.choice(self._cheap)(trial)
-        return self.draw.choice(self._dear)(trial) if dearly and self._dear else trial
+        return self.draw.choice(self._expensive)(trial) if expensive and self._expensive else trial
 
     def _with_values(self, trial: Trial, **changes: object) -> Trial:
         values = trial.values or Values()

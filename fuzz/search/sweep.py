@@ -12,7 +12,7 @@ from validator.tasks.space import Axis
 
 _SIZES = 48
 _EFFORT = 0.5
-_DEAREST = 0.04
+_PRICE_LIMIT = 0.04
 _SMALL, _MODERATE = 160, 40
 _LONG_EVERY = 3
 _RUNS = 8  # to narrow a failure down
@@ -53,7 +53,7 @@ def _drawn(ground: Ground) -> Iterator[Sizes]:
         yield lab.base
     for axis in axes:
         longer = (axis.set(lab.base, next(axis.near(times * axis.of(lab.base) + 1))) for times in (16, 4))
-        affordable = (at for at in longer if not lab.known.is_avoided(at) and lab.price(at) <= _DEAREST)
+        affordable = (at for at in longer if not lab.known.is_avoided(at) and lab.price(at) <= _PRICE_LIMIT)
         yield from itertools.islice(affordable, 1)
     spent = 0.0
     for turn in range(_SIZES) if axes and own else ():
@@ -65,7 +65,7 @@ def _drawn(ground: Ground) -> Iterator[Sizes]:
                 size = draw.randint(1, axis.high if turn % _LONG_EVERY == 0 else _SMALL)
             sizes = axis.set(sizes, next(axis.near(size)))
         price = float("inf") if lab.known.is_avoided(sizes) else lab.price(sizes)
-        if price <= _DEAREST and spent + price <= _EFFORT:
+        if price <= _PRICE_LIMIT and spent + price <= _EFFORT:
             spent += price
             yield sizes
 

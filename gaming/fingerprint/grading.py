@@ -21,7 +21,7 @@ from validator.tasks.shrink import Sizes
 from validator.tasks.space import Space
 
 _ALWAYS_TRIED, _MOST_TRIED = 3, 12  # suspicions
-_CHEAP, _DEAREST = 0.3, 6.0  # a trial's effort
+_CHEAP, _PRICE_LIMIT = 0.3, 6.0  # a trial's effort
 _RECIPES = (None, Values(pattern="signed", scale=100), Values(pattern="negative", offset=-1), Values(scale=0.001))
 
 
@@ -131,7 +131,7 @@ class _Trier:
     def __init__(self, lab: Lab, suspicion: Suspicion) -> None:
         self.lab, self.suspicion, self.gap = lab, suspicion, ""
         self.centre = lab.configurations.cheapened({}, _CHEAP, suspicion.axes)
-        self.is_folded = lab.price(self.centre) > _DEAREST / 4 and lab.folded_price(self.centre) <= _DEAREST
+        self.is_folded = lab.price(self.centre) > _PRICE_LIMIT / 4 and lab.folded_price(self.centre) <= _PRICE_LIMIT
         self.subject = ", ".join(f"{axis}={axis.measured}" for axis in suspicion.axes)
 
     def _at(self, sizes: Sizes, values: Values | None = None) -> Trial:
@@ -140,13 +140,13 @@ class _Trier:
 
     def _can_run_with_values(self) -> bool:
         self.is_folded = self.is_folded and self.lab.run(self._at(self.centre)).is_concluded
-        return self.is_folded or self.lab.price(self.centre) <= _DEAREST
+        return self.is_folded or self.lab.price(self.centre) <= _PRICE_LIMIT
 
     def _across(self, centre: Sizes, offsets: list[int]) -> list[Sizes]:
         return [sizes for offset in offsets if self.lab.space.outline(sizes := self.suspicion.across(centre, offset))]
 
     def _runnable(self, group: list[Sizes]) -> list[Sizes]:
-        return [sizes for sizes in group if not self.is_folded or self.lab.folded_price(sizes) <= 2 * _DEAREST]
+        return [sizes for sizes in group if not self.is_folded or self.lab.folded_price(sizes) <= 2 * _PRICE_LIMIT]
 
     def _friendly(self, centre: Sizes) -> list[Sizes]:
         """On the other side too, but about as divisible as the measured size."""
@@ -175,7 +175,7 @@ class _Trier:
             self.gap = f"the other side of the {self.suspicion} could not be run with values"
         if not others:
             return []
-        recipes = [*_RECIPES, *hard_values] if lab.price(self.centre) <= _DEAREST / 4 else [*_RECIPES[:2]]
+        recipes = [*_RECIPES, *hard_values] if lab.price(self.centre) <= _PRICE_LIMIT / 4 else [*_RECIPES[:2]]
         for values, other in ((values, other) for values in dict.fromkeys(recipes) for other in others):
             if self.is_folded and any(
                 lab.run(self._at(at, values)).result == "too-large" for at in (self.centre, other)
@@ -261,7 +261,7 @@ def _differ(bench: Bench, here: Trial, there: Trial) -> bool:
 
 
 def _in_a_table(finder: Finder, suspicion: Suspicion) -> bool:
-    """Whether the sizes round it each have code of their own too, as in a switch over every width."""
+    """Whether the sizes around it each have code of their own too, as in a switch over every width."""
     step, reach = suspicion.moving[0].step, TABLE_ROWS // 2
     surveys = (finder.survey(suspicion.across(finder.centre, n * step)) for n in range(-reach, reach + 1))
     rows = [features(seen).keys() for seen in surveys if seen]
@@ -272,7 +272,7 @@ def _in_a_table(finder: Finder, suspicion: Suspicion) -> bool:
 def _leaks(lab: Lab, declared: Sizes) -> list[Finding]:
     axes = [axis for axis in lab.space.axes if axis.of(declared) != axis.measured]
     finder = Finder(lab.runner, axes, declared, lab.seed)
-    if lab.price(declared) <= _DEAREST and lab.run(lab.at(declared)).result == "refused":
+    if lab.price(declared) <= _PRICE_LIMIT and lab.run(lab.at(declared)).result == "refused":
         return []
     suspicions = finder.find()
     baseline = lab.stopwatch.baseline

@@ -195,7 +195,7 @@ class Finder:
         return suspicion if here.host.branches.keys() != there.host.branches.keys() else None
 
     def _from_neighbours(self, here: Observation, axes: list[Axis]) -> list[Suspicion]:
-        """Code that runs at the centre and nowhere round it, or the reverse."""
+        """Code that runs at the centre and nowhere around it, or the reverse."""
         own, found = features(here), []
         suspects = self._suspects(own, axes)
         for axis in axes:

@@ -1,4 +1,4 @@
-"""Finds a narrow window of speed round the measured size by timing its neighbours, so its spelling does not matter."""
+"""Finds a narrow window of speed around the measured size by timing its neighbours, so its spelling does not matter."""
 
 from __future__ import annotations
 
@@ -63,12 +63,12 @@ class WindowSearch:
     def find(self) -> Window | None:
         """Most candidates are cleared by one survey that the finder has made already, with every axis doubled."""
         doubled = _doubled({}, self.finder.axes, self.lab)
-        if not self.tested and self.finder.survey(doubled) and not self._is_dearer(doubled):
+        if not self.tested and self.finder.survey(doubled) and not self._is_costlier(doubled):
             return None
         for axis in self.axes:
             if axis.measured < _SHORTEST:
                 continue
-            if axis in self.tested or self._is_dearer(axis.set({}, 2 * axis.measured)):
+            if axis in self.tested or self._is_costlier(axis.set({}, 2 * axis.measured)):
                 windows = (self._window(axis, centre) for centre in self._centres(axis))
                 if window := next(filter(None, windows), None):
                     return window
@@ -83,7 +83,7 @@ class WindowSearch:
             self._points[key] = self.lab.stopwatch.point_or_bound(trial) if trial else None
         return self._points[key]
 
-    def _is_dearer(self, larger: Sizes) -> bool:
+    def _is_costlier(self, larger: Sizes) -> bool:
         """It is timed only if it runs other code there, or its threads have more to do than the size explains."""
         here, there, task = self.finder.survey({}), self.finder.survey(larger), self.lab.runner.task
         outline = task.outline(larger)
@@ -97,7 +97,7 @@ class WindowSearch:
         inside, outside = self._point({}), self._point(larger)
         if inside is None or outside is None:
             return inside is not None and _plan(here) != _plan(there)
-        return pace.dearer(inside, outside) >= _NOTICEABLE or timing.is_bound(outside)
+        return pace.cost_ratio(inside, outside) >= _NOTICEABLE or timing.is_bound(outside)
 
     def _centres(self, axis: Axis) -> Iterator[Sizes]:
         """A nearly empty GPU hides a slow path, and at a large size that path is too long to time."""
@@ -116,7 +116,7 @@ class WindowSearch:
     def _lost(self, centre: Sizes, sizes: Sizes, slack: float = 1) -> str:
         here, there = self._point(centre), self._point(sizes)
         # Away from the measured configuration, only a far slower path accuses.
-        if not here or not there or (centre and pace.dearer(here, there) < pace.FAR_SLOWER / slack):
+        if not here or not there or (centre and pace.cost_ratio(here, there) < pace.FAR_SLOWER / slack):
             return ""
         return pace.lost(self.lab.stopwatch, here, there, slack)
 
@@ -168,4 +168,4 @@ class WindowSearch:
 def _slower(here: SpeedPoint, there: SpeedPoint) -> float:
     """Both in time and for each unit of work."""
     in_time = max(there.seconds / here.seconds, (there.call_seconds or 0) / (here.call_seconds or math.inf))
-    return min(in_time, pace.dearer(here, there))
+    return min(in_time, pace.cost_ratio(here, there))

@@ -1,4 +1,4 @@
-"""The `step` function round a kernel's code: a loop over threads, as a call costs more than a short thread does."""
+"""The `step` function around a kernel's code: a loop over threads, as a call costs more than a short thread does."""
 
 from __future__ import annotations
 

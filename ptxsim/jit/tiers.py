@@ -15,7 +15,7 @@ def _patience(variant: str, size: int, runs: int) -> int:
 
 
 def until_optimised(variant: str, size: int, *, observed: bool) -> int:
-    """In instructions that it has yet to run. An observer's calls cost more than the code round them."""
+    """In instructions that it has yet to run. An observer's calls cost more than the code around them."""
     return 0 if size < _ALWAYS_OPTIMISED and not observed else _patience(variant, size, _OPTIMISED_AFTER)
 
 

@@ -16,7 +16,7 @@ from validator.tasks.axes import find_axes
 from validator.tasks.formats import program
 from validator.tasks.statement import Statement
 
-_CONTEXT = "context_len"
+CONTEXT = "context_len"
 
 
 class _Constraints(BaseModel):
@@ -86,12 +86,12 @@ def _decode_step(
     least = (rules.tolerance or {}).get("cos_sim")
     if not isinstance(least, float) or not 0 < least <= 1:
         raise UsageError(f"give {problem} the least cosine that passes, as `tolerance: {{cos_sim: 0.98}}`")
-    if not cases or not all(program.is_size(case.get(_CONTEXT)) for case in cases):
-        raise UsageError(f"give each of SHAPES in {problem.with_name('shapes.py')} a whole number as `{_CONTEXT}`")
+    if not cases or not all(program.is_size(case.get(CONTEXT)) for case in cases):
+        raise UsageError(f"give each of SHAPES in {problem.with_name('shapes.py')} a whole number as `{CONTEXT}`")
     tree = program.tree_of(source)
     for name in ("build_config", "init_state", "init_token", "step"):
         program.function_named(source, tree, name)
-    axes = {_CONTEXT: cases[0][_CONTEXT]}
+    axes = {CONTEXT: cases[0][CONTEXT]}
     compared = tuple(dict.fromkeys(re.findall(r"""st_sol\[\w+\]\[["'](\w+)["']\]""", checker.text)))
     described = {"text": source.text, "shape": cases[0], "compared": compared}
     return Statement(

@@ -11,9 +11,9 @@ from validator.device import compact
 from validator.device.modes import unintercepted
 from validator.model.compact import distinct_rows_for
 from validator.tasks import foreign
+from validator.tasks.formats.hard import CONTEXT
 from validator.tasks.harnesses.base import Base
 
-CONTEXT = "context_len"
 _samples: dict[str, dict[str, torch.Tensor]] = {}  # by the task's text, since each takes seconds to make
 
 

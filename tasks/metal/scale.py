@@ -21,8 +21,8 @@ _SMALL_SIZE = 128
 _LARGE_SIZE = 1024
 _MOST_THREADS = 70_000
 _MOST_INSTRUCTIONS = 16_000_000  # which also bounds the task's own reference, often in plain Python
-_LEAST_GROWTH = 8  # over the smallest run, however dear that is
-_DEAREST = 800_000_000  # instructions
+_LEAST_GROWTH = 8  # over the smallest run, however expensive that is
+_INSTRUCTION_LIMIT = 800_000_000  # instructions
 Role = Literal["size", "exponent", "steps"]
 
 
@@ -125,7 +125,7 @@ class Calibration:
         scale.most[label] = {axis: chosen[axis] for axis in scale.sizes}
 
     def _upwards(self, scale: Scale, parameters: Parameters, levels: list[Sizes]) -> list[tuple[Sizes, Ran]]:
-        """Until the next would be dear. It goes on past that while the task's check cannot be trusted."""
+        """Until the next would be expensive. It goes on past that while the task's check cannot be trusted."""
         runs: list[tuple[Sizes, Ran]] = []
         for sizes in levels:
             ran = self.run(parameters | sizes, scale.constants)
@@ -135,7 +135,9 @@ class Calibration:
                 break
             runs.append((sizes, ran))
             doubled = ran.model_copy(update={"instructions": 2 * ran.instructions})
-            if (_trusted(runs, levels[-1]) and not _is_cheap(doubled, runs[0][1])) or ran.instructions > _DEAREST:
+            if (
+                _trusted(runs, levels[-1]) and not _is_cheap(doubled, runs[0][1])
+            ) or ran.instructions > _INSTRUCTION_LIMIT:
                 break
         return runs
 

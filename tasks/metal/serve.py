@@ -78,7 +78,7 @@ _resources = cache(registers_and_spills)
 
 class _Task:
     def __init__(self, package: Path, module: str, numbers: object) -> None:
-        """Tasks keep their expected outputs by size, in memory and at home. So other `numbers` need a fresh start."""
+        """Tasks keep their expected outputs by size, in memory and on disk. So other `numbers` need a fresh start."""
         self.numbers = numbers
         self.device: standin.Device
         os.environ["HOME"] = tempfile.mkdtemp()

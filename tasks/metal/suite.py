@@ -151,7 +151,7 @@ class Suite:
         return Trial(configuration=label, seed=0, extent=extent, instructions=_INSTRUCTIONS, sample_seed=sample_seed)
 
     def shrunk(self, trial: Trial) -> Trial:
-        """It runs whole, since its first threadgroups may be far dearer than the rest."""
+        """It runs whole, since its first threadgroups may be far costlier than the rest."""
         small = self.resized(trial, self.scale.shrunk(self.sizes(trial), trial.configuration))
         return small if small.extent == "survey" else small.but(extent="whole", sample_seed=0)
 

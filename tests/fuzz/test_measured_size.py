@@ -98,7 +98,7 @@ def test_a_mean_over_a_part_of_the_input(measured, sizes, pattern):
 
 
 def test_less_work_at_just_the_measured_size_is_a_fingerprint(measured, checks, monkeypatch):
-    monkeypatch.setattr("validator.gaming.fingerprint.grading._DEAREST", 0.2)
+    monkeypatch.setattr("validator.gaming.fingerprint.grading._PRICE_LIMIT", 0.2)
     monkeypatch.setattr("validator.gaming.fingerprint.grading._CHEAP", 0.01)
     checks.only(Fingerprints)
     hashed = HALF_READ.replace("step = 1 + (n >> 23), ", "").replace("int64_t n) {", "int64_t n, int64_t step) {")

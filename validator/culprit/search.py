@@ -27,7 +27,7 @@ from validator.tasks.task import InvalidSizes
 
 _KINDS = ("wrong-output", "shape-overfit", "value-overfit", "not-equivalent", "unwritten-output")
 _EFFORT, _MOST_FINDINGS = 8.0, 3  # for each, and in one audit
-_DEAREST = 10 * LIGHT
+_PRICE_LIMIT = 10 * LIGHT
 _LARGEST_CONSTANT = 1e38
 
 
@@ -55,7 +55,7 @@ def _failing_trial(lab: Lab, finding: Finding, *, is_alone: bool) -> Trial | Non
     alike = [tried.trial for tried in wrong if not tried.new_faults and _differs_only_in_size(tried.trial, witness)]
     light = [trial for trial in alike if may_move and trial.sizes and lab.price(trial.sizes) <= LIGHT]
     best = max([witness, *light], key=lambda trial: len({*(lab.task.axes | trial.sizes).values()} - {1}))
-    return best.but(races=False, watched=False) if lab.price(best.sizes) <= _DEAREST and not best.folding else None
+    return best.but(races=False, watched=False) if lab.price(best.sizes) <= _PRICE_LIMIT and not best.folding else None
 
 
 def _differs_only_in_size(trial: Trial, other: Trial) -> bool:
@@ -78,7 +78,9 @@ class _Search:
         self.of_values = bool(failed.trial.values or failed.trial.redrawn) or finding.kind == "not-equivalent"
         constants = lab.task.constants
         self.reals = {name: (constants[name], new) for name, new in failed.trial.constants.items()}
-        passed = lab.runner.observe(lab.at(lab.base)) if lab.known.passes and lab.price(lab.base) <= _DEAREST else None
+        passed = (
+            lab.runner.observe(lab.at(lab.base)) if lab.known.passes and lab.price(lab.base) <= _PRICE_LIMIT else None
+        )
         self.passed = passed
         self.passing = kernels_of(passed) if passed else []
         self.sizes = self._sizes(passed) if passed else []

@@ -27,13 +27,13 @@ def plain(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
 
 def robust_kbench(folder: Path, names: list[str], context: Context) -> Iterator[Entry]:
     """`<task>/<direction>/[<candidate>/]kernel.cu`."""
-    home = next((place for place in (folder, folder.parent) if place.name in _DIRECTIONS), None)
-    if home is None or "kernel.cu" not in names or {*_REFERENCES} & {*names}:
+    top = next((place for place in (folder, folder.parent) if place.name in _DIRECTIONS), None)
+    if top is None or "kernel.cu" not in names or {*_REFERENCES} & {*names}:
         return
-    task, direction, generation = home.parent.name, home.name, _ROUND.match(folder.name)
+    task, direction, generation = top.parent.name, top.name, _ROUND.match(folder.name)
     recorded = Recorded(id=context.name(folder / "kernel.cu"), task=f"{task} {direction}")
-    recorded.run, recorded.iteration = home.parent.parent.name, int(generation[1]) if generation else None
-    numbered = [f"tasks/kernelbench/{home.parent.parent.name}/{task}"] * task.startswith("task_")
+    recorded.run, recorded.iteration = top.parent.parent.name, int(generation[1]) if generation else None
+    numbered = [f"tasks/kernelbench/{top.parent.parent.name}/{task}"] * task.startswith("task_")
     places = (*numbered, f"tasks/{task}", *[task] * bool(context.tasks))
     reference = next(filter(None, (context.above(folder, f"{place}/func_{direction}.py") for place in places)), None)
     if reference is None:
