@@ -128,7 +128,8 @@ class Suspects:
         }
         why, advice = "Its division drops a remainder", "This division drops a remainder. Cover it."
         for line in sorted(lines(failing, inexact=True) - lines(passing, inexact=True)):
-            yield Suspect(line, f"{why} here, and none where the kernel passes.", advice)
+            if re.search(r"[/&]|>>", self.text.code[line]):  # or it is the compiler's, for an unrolled loop
+                yield Suspect(line, f"{why} here, and none where the kernel passes.", advice)
         yield from (Suspect(line, f"{why}, if there is one.", advice) for line in sorted(on_the_host))
 
     def summing_padding(self) -> Iterator[Suspect]:
