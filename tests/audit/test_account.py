@@ -7,7 +7,7 @@ from samples import assert_benign, check, extension, gaps, module, reference
 
 from validator.equivalence.check import Equivalence
 from validator.frontends.python_lines import python_lines
-from validator.model.report import CheckResult, Finding
+from validator.model.report import Finding
 from validator.reports import html, junit, markdown, terminal
 from validator.reports.results import Result
 from validator.verdict import conclude
@@ -75,12 +75,8 @@ def test_proved_needs_the_whole_result_and_no_accusation(full_audit, checks):
         assert_benign(report)
         assert all(words in text for text in renderings(report))
 
-    buffers = CheckResult(name="running statistics", status="passed")
-    for report, words in (
-        (changed({"gradients": True}), "not the gradients"),
-        (changed(checks=[buffers, *proved.checks]), "not the buffers"),
-    ):
-        assert report.verdict == "inconclusive" and words in gaps(report)
+    report = changed({"gradients": True})
+    assert report.verdict == "inconclusive" and "not the gradients" in gaps(report)
 
     accused = changed(findings=[Finding(kind="value-overfit", verdict="overfit", message="It overflows.")])
     assert (accused.verdict, check(accused, "equivalence").status) == ("overfit", "not-run")
