@@ -156,6 +156,7 @@ def test_a_patch_is_checked_applies_and_shows_in_every_report(run, write, checks
     [
         ("window = 2", "5, window", "window", "if width != 2:"),
         ("window = (2, 3)", "5, window", "window[1]", "if width != (2, 3):"),
+        ("window = 0.5", "5, window", "window", "if width != 0.5:"),
         ("", "5, 2", "get_init_inputs[1]", "if width != 2:"),
         ("window = 2", "5, window + 1", "window", None),
     ],

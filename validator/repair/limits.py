@@ -55,8 +55,8 @@ def _measured_arguments(reference: ast.Module, axes: Collection[str]) -> dict[in
             found[place] = sizes.get(argument.id, assigned(reference, argument.id))
         elif literal(argument) != literal(other):
             found[place] = literal(argument)
-    return {place: value for place, value in found.items() if _is_whole_numbers(value)}
+    return {place: value for place, value in found.items() if _is_numbers(value)}
 
 
-def _is_whole_numbers(value: object) -> bool:
-    return all(isinstance(item, int) for item in (value if isinstance(value, list | tuple) else [value]))
+def _is_numbers(value: object) -> bool:
+    return all(isinstance(item, int | float) for item in (value if isinstance(value, list | tuple) else [value]))
