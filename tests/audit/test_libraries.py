@@ -102,6 +102,7 @@ def test_cublaslt_with_its_epilogue(audit, answer, verdict):
     assert audit(CUBLASLT, task).verdict == verdict
 
 
+@pytest.mark.slow
 def test_cub_and_thrust(audit):
     kernel = """#include <torch/extension.h>
         #include <cub/block/block_reduce.cuh>

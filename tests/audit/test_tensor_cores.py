@@ -72,6 +72,7 @@ def race_audit(audit, checks):
     return audit
 
 
+@pytest.mark.slow
 def test_a_pipelined_wmma_gemm_is_proved(proof_audit):
     report = proof_audit(WMMA, PRODUCT)
     assert_benign(report)

@@ -177,6 +177,7 @@ def test_what_would_fail_every_request_is_refused_at_the_start(run, monkeypatch,
     assert code == 2 and said in text
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_node_loses_no_request(two_nodes):
     with serving("--ray", two_nodes.address) as server, ThreadPoolExecutor(4) as threads:
         wait_for(lambda: server.health()["workers"] == 2)
