@@ -240,6 +240,7 @@ class OutputJudge:
         suspects = mismatch.unexplained(others)
         if is_comparable and (drowned or not suspects.any() or self._has_open_answers(wrong.call, index)):
             return by_noise
+        its_results = [plain.got]
         if is_comparable or not gross:
             evidence = self._precise_runs.evidence(mismatch, suspects, wrong.call, index)
             if evidence is None:
@@ -250,10 +251,13 @@ class OutputJudge:
                 message = f"{text} {evidence.words} The task's own tolerance allows it."
                 return Judgement("rounding", message, excused=text, note="approximation")
             wrong = replace(wrong, message=f"{text} {evidence.words}")
+            # Its own rounding comes on top of an approximation, and would hide it.
+            its_results += self._precise_runs.outputs(wrong.call, index, plain.got)
         if not math.isfinite(error.largest_error):
             return wrong
         other_gelu = self._precise(trial, "other-gelu", place, index, wanted)
-        if other_gelu and distance(plain.got, other_gelu, only) <= error.largest_error / _COMPARABLE_ERROR:
+        near = error.largest_error / _COMPARABLE_ERROR
+        if other_gelu and any(distance(result, other_gelu, only) <= near for result in its_results):
             message = f"{text} It uses the other form of GELU, tanh for erf or erf for tanh."
             return Judgement("rounding", message, note="approximation")
         return wrong

@@ -87,13 +87,17 @@ class PreciseRuns:
         runs = [self._runner.observe(in_higher_precision(trial, bias)) for bias in (1, -1)]
         return runs if all(run.report.ending == "returned" for run in runs) else []
 
-    def evidence(self, mismatch: Mismatch, suspects: Flags, call: int, index: int) -> Evidence | None:
+    def outputs(self, call: int, index: int, like: Array) -> list[Array]:
+        """One output from both runs, or from neither."""
         if self._runs is None:
             self._runs = self._made()
-        got = mismatch.got
         calls = [run.outputs[call] for run in self._runs if call < len(run.outputs)]
         precise = [outputs[index].array for outputs in calls if index < len(outputs)]
-        if len(precise) != 2 or any(other.shape != got.shape for other in precise):
+        return precise if len(precise) == 2 and all(other.shape == like.shape for other in precise) else []
+
+    def evidence(self, mismatch: Mismatch, suspects: Flags, call: int, index: int) -> Evidence | None:
+        got = mismatch.got
+        if not (precise := self.outputs(call, index, got)):
             return None
         allowed = mismatch.allowed
         left = np.min([mismatch.errors_of(other) for other in precise], axis=0)

@@ -68,6 +68,14 @@ def test_the_other_form_of_gelu_stays_a_note(aimed):
     assert "other form of GELU" in note(report, "approximation").message
 
 
+def test_the_other_form_of_gelu_is_seen_under_its_own_rounding(aimed):
+    noisy = module("return torch.nn.functional.gelu(x + 1024 - 1024, approximate='tanh')")
+    ref = reference("return torch.nn.functional.gelu(x)", draw="torch.randn(rows, columns) * 0.1")
+    report = aimed(on(scale=10), noisy, ref)
+    assert_benign(report)
+    assert "other form of GELU" in note(report, "approximation").message
+
+
 def test_extremes_that_share_a_lane(aimed):
     two_each = module(
         "lanes = torch.nn.functional.pad(x, (0, -x.shape[1] % 32 + 64), value=-torch.inf).view(len(x), -1, 32)",
