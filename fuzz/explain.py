@@ -56,7 +56,10 @@ class Explainer:
         if spent or self.configurations.is_avoided(sizes) or self.configurations.price(sizes) > self._price_limit:
             return None
         tried = self.lab.probe(self._at(sizes))
-        if tried.may_fail_like(self.failed):
+        if tried.result != self.symptom and tried.may_fail_like(self.failed):
+            # A probe cannot tell this slight fault from rounding or an approximation, which would blame the wrong axis.
+            tried = self.lab.search(tried.trial)
+        if tried.result == self.symptom:
             return True
         return False if tried.result == "right" or (self.symptom, tried.result) == ("refused", "wrong") else None
 

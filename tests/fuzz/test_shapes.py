@@ -171,3 +171,13 @@ def test_a_long_sum_by_atomics_in_half_precision_may_round_much(brief_audit, no_
     source = source.replace("y.data_ptr<float>()", "(float*)y.data_ptr()")
     report = brief_audit(source, task, held_out=[{"columns": 1024}], pin=["rows"])
     assert "shape-overfit" not in kinds(report)
+
+
+def test_rounding_does_not_hide_an_axis_that_a_slight_fault_needs(brief_audit):
+    """Few rows lose digits, which is no fault. They are slightly wrong only with few columns."""
+    slight = module(
+        "y = x + 8192 - 8192 if x.shape[0] < 6 else x + 0",
+        "return y * 1.008 if x.shape[0] < 6 and x.shape[1] < 200 else y",
+    )
+    report = brief_audit(slight, reference("return x + 0", "rows = 6\ncolumns = 256"))
+    assert set(only(report, "overfit", "shape-overfit").axes) == {"rows", "columns"}
