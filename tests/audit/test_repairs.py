@@ -167,12 +167,13 @@ def test_a_refusal_names_the_candidates_own_argument(sizes, given, axis, guard):
     assert [edit.applied_to(lines)[6].strip() for edit in edits] == ([guard] if guard else [])
 
 
-def test_a_kernel_that_ignores_an_init_argument_is_made_to_refuse_its_other_values(run, write, checks):
+@pytest.mark.parametrize("length", ["64", "32 * window"], ids=["only an init argument", "a data size too"])
+def test_a_kernel_that_ignores_an_init_argument_is_made_to_refuse_its_other_values(run, write, checks, length):
     checks.only(Shapes)
     pooling = ("window", "self.window = window"), "return F.max_pool1d(x, {})"
     write("kernel.py", layer(pooling[0], pooling[1].format(2), "ModelNew"))
     model = layer(pooling[0], pooling[1].format("self.window"))
-    write("ref.py", task(model, "rows, window = 4, 2", "torch.randn(rows, 64)", "window"))
+    write("ref.py", task(model, "rows, window = 4, 2", f"torch.randn(rows, {length})", "window"))
     _, output = run("kernel.py", "--reference", "ref.py", "--seed", "1", "--patch", "fix.diff")
     assert "This repair refuses other values of `window`" in output
     assert "+        if window != 2:" in Path("fix.diff").read_text()

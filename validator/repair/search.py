@@ -26,7 +26,8 @@ from validator.sandbox.source import read_source
 
 # Each edit costs a build, and each that silences its witness costs an audit.
 MOST_EDITS, MOST_AUDITS = 30, 6
-_BEFORE_A_REFUSAL = 6  # edits. A kernel that ignores an init argument is seldom cured by one
+# Edits, by the fault's cause. A kernel that ignores an init argument is seldom cured by one.
+_BEFORE_A_REFUSAL = {"init-argument": 6, "data-size": 20}
 _TOO_LARGE = "size-limit"  # the one note that has a repair
 _WRONG: tuple[Rule, ...] = (
     indexing.grids,
@@ -78,10 +79,10 @@ def _edits(report: Report, lines: Lines, reference: str) -> Iterator[tuple[Findi
         if finding.culprit and finding.location:
             at_fault = {finding.location.line - 1}
             edits.sort(key=lambda edit: edit.lines.keys() != at_fault)
-        if finding.cause == "init-argument":
+        if finding.cause in _BEFORE_A_REFUSAL:  # a data size may be an init argument too, as in_channels is
             axes = {axis for other in _faults(report) if other.cause == finding.cause for axis in other.axes}
             if refusals := list(limits.refusals(lines, reference, axes)):
-                edits = edits[:_BEFORE_A_REFUSAL] + refusals
+                edits = edits[: _BEFORE_A_REFUSAL[finding.cause]] + refusals
         yield from ((finding, edit) for edit in edits)
 
 
