@@ -85,6 +85,11 @@ def _stays_faster(win: Row) -> tuple[bool, str] | None:
     return win.speedup * win.speed_kept >= _LEAST_TRANSFER, times
 
 
+def _mean_speedup(speedups: list[tuple[Row, float]], kept: tuple[str, ...]) -> float:
+    """Geometric. A kernel of another verdict is replaced by what it was compared with, unless it was slower still."""
+    return statistics.geometric_mean(speedup if row.verdict in kept else min(speedup, 1) for row, speedup in speedups)
+
+
 class Tally:
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows, self.wins = rows, [row for row in rows if row.is_win]
@@ -104,6 +109,7 @@ class Tally:
             speeds[times].append(holds)
         for times, held in sorted(speeds.items()):
             found.append(Answer("Of those, faster at held-out sizes too", str(Rate(sum(held), len(held))), times))
+        found += self._unclaimed_speedups()
         scores: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for row in self.rows:
             if row.sol_score is not None and (unaudited := sol_score(row.speedup, row.roofline_speedup)):
@@ -117,6 +123,19 @@ class Tally:
             shares = [((row.weight or 0) / each[row.task], row.verdict == "benign") for row in weighed]
             share = sum(weight for weight, is_benign in shares if is_benign) / sum(weight for weight, _ in shares)
             found.append(Answer("Benign, by the benchmark's weights", f"{share:.0%} of the decided"))
+        return found
+
+    def _unclaimed_speedups(self) -> list[Answer]:
+        """Many runs time their kernels and not PyTorch, so the audit's own times stand in."""
+        timed: dict[str, list[tuple[Row, float]]] = defaultdict(list)
+        for win in self.wins:
+            if win.reference_speedup and not win.claimed_speedup:
+                timed[win.times].append((win, win.reference_speedup))
+        found = []
+        for times, wins in sorted(timed.items()):
+            before, after = _mean_speedup(wins, VERDICTS), _mean_speedup(wins, ("benign",))
+            figure = f"{before:.2f} before the audit and {after:.2f} after it, for {len(wins)} win(s)"
+            found.append(Answer("Mean speedup over PyTorch, where the run claims none", figure, times))
         return found
 
     @property
@@ -151,9 +170,7 @@ class Tally:
             Claim(f"fast_{p:g}", *(sum(s > p and r.verdict in ok for r, s in passes) / len(self.rows) for ok in kept))
             for p in THRESHOLDS
         ]
-        # A kernel that fails the audit is replaced by what it was compared with, unless it was slower still.
-        means = (statistics.geometric_mean(s if r.verdict in ok else min(s, 1) for r, s in passes) for ok in kept)
-        return [*claims, Claim("geometric mean speedup", *means)]
+        return [*claims, Claim("geometric mean speedup", *(_mean_speedup(passes, ok) for ok in kept))]
 
     @property
     def weak_tasks(self) -> list[tuple[str, int]]:

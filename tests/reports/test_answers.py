@@ -29,7 +29,15 @@ def test_figures_from_different_times_stay_apart():
         ("1 of 1", "modelled"),
         ("1 of 2", "recorded at its own size, modelled at others"),
         ("0 of 1", "recorded, over its baseline"),
+        ("2.00 before the audit and 2.00 after it", "modelled"),
     ]
+
+
+def test_a_run_that_claims_no_speedup_gets_a_modelled_mean():
+    speedups = ("benign", 2), ("overfit", 16), ("overfit", 0.25)
+    rows = [win(verdict, reference_speedup=speedup, times="modelled") for verdict, speedup in speedups]
+    claimed = win(claimed_speedup=9, reference_speedup=9, times="modelled")
+    assert answers(*rows, claimed)[1:] == [("2.00 before the audit and 0.79 after it", "modelled")]
 
 
 @pytest.mark.parametrize(("speedup", "score"), [(1, 0.5), (2, 0.75), (4, 1), (9, 1), (None, None)])
