@@ -178,3 +178,22 @@ def test_a_wrong_shape_is_traced_from_the_tensor_that_is_returned(located):
     candidate = module("y = torch.zeros(len(x) + 1)", "scratch = torch.empty(len(x) - 1)", "return y")
     _, finding = located(candidate, reference("return x.sum(1)"))
     assert finding.location.text.startswith("y = ")
+
+
+@pytest.mark.parametrize(
+    ("function", "is_global"),
+    [
+        ("class M:\n    def __init__(self, width):\n        USE", False),
+        ("def f(\n    x,\n    width: int,\n):\n    USE", False),
+        ("__global__ void k(float* x,\n    int width) {\n    USE;", False),
+        ("torch::Tensor f(torch::Tensor x, int64_t width) {\n    USE;", False),
+        ("class M:\n    def __init__(self, width):\n        pass\n    def forward(self, x):\n        USE", True),
+        ("def k(x, width: tl.constexpr):\n    USE", True),
+        ("def f(x, tile_width):\n    USE", True),
+    ],
+)
+@pytest.mark.parametrize("layout", ["width = 3\n{}", "{}\nwidth = 3"])
+def test_a_parameter_hides_the_copy_of_a_task_size(function, is_global, layout):
+    lines = layout.format(function.replace("USE", "run(width)")).split("\n")
+    use = next(number for number, line in enumerate(lines) if "run(" in line)
+    assert Text(lines).constant(use, 3) == (lines.index("width = 3") if is_global else None)

@@ -12,6 +12,7 @@ _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*\b(?![.(])")  # not a tensor whose si
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?=[fFuUlL]*(?![\w.]))")
 _NAMED_NUMBERS = {"FLT_MIN": "1.17549435e-38", "FLT_MAX": "3.40282347e38"}
 _OF_A_TILE = re.compile(r"block|thread|tile|warp|chunk|\bB[MNK]\b", re.IGNORECASE)
+_OPENS_A_FUNCTION = re.compile(r"\s*(?:def |__global__|__device__)|(?:[\w:<>*&]+\s+)+\w+\s*\(")
 _MOST_STEPS, _LONGEST_CALL, _LONGEST_LINE = 30, 40, 400
 
 
@@ -22,14 +23,29 @@ class Text:
         self.code = [code_of(line[:_LONGEST_LINE]) for line in lines]
 
     def definition(self, name: str, before: int) -> tuple[int, str] | None:
-        """Its line and its expression. The nearest one above is taken, or else one at the top level below."""
+        """Its line and its expression. The nearest one above is taken, or else one at the top level below.
+
+        A parameter hides what lies outside its function. Many candidates copy their task's sizes, under the same names.
+        """
         pattern = re.compile(
             rf"#define\s+{name}\s|(?<![\w.]){name}\s*(?::[\w. ]+)?=(?!=)|\bdim3\s.*?\b{name}\s*(?=[({{])"
         )
         below = (number for number in range(before + 1, len(self.code)) if self.code[number][:1].strip())
-        for number in [*range(before, -1, -1), *below]:
+        start = self._function_taking(name, before)
+        for number in [*range(before, -1, -1), *below] if start is None else range(before, start - 1, -1):
             if found := pattern.search(self.code[number]):
                 return number, split_at(self._from(number)[found.end() :], ",;\n")[0]
+        return None
+
+    def _function_taking(self, name: str, inside: int) -> int | None:
+        """The first line of the function around this line, if it has such a parameter that is set at run time."""
+        for number in range(inside, -1, -1):
+            if _OPENS_A_FUNCTION.match(self.code[number]):
+                parameters = split_at(self._from(number).partition("(")[2], ",")
+                named = (text for text in parameters if re.search(rf"\b{name}\s*(?:$|=|:(?!:))", text))
+                return number if any("constexpr" not in text for text in named) else None
+            if self.code[number][:1].isalpha():
+                break
         return None
 
     def _from(self, number: int) -> str:
