@@ -26,6 +26,7 @@ _LOCKSTEP_INSTRUCTIONS = 2 * 10**9  # past these it takes minutes, so zeroed mem
 _DRAWS = 3
 _NEEDS_ZEROS = "The output is right only if fresh memory holds zeros."
 _OTHER_FILLS: tuple[Fill, ...] = ("large", "large-negative")
+_QUOTED = 60  # characters of a build's error that an exception's message holds, though it is cut short
 _EXTENSION_CALL = (
     "It is called as forward(*inputs, *parameters); for any other call, give Model.forward an argument fn=module_fn"
 )
@@ -179,7 +180,7 @@ class Examiner:
             return self._stopped(seen)
         if report.ending == "returned":
             return self._returned(seen)
-        if seen.host.failed_build:
+        if seen.host.failed_build and self._is_ended_by(seen.host.failed_build[0], seen):
             return Outcome("wrong", seen.host.failed_build[0], "compile-error", seen.host.failed_build[1])
         if report.ending == "not-loaded":
             return Outcome("wrong", report.message, "compile-error", seen.host.location)
@@ -195,6 +196,11 @@ class Examiner:
         if refused:
             return Outcome("refused", refused.message, refused.kind, refused.location)
         return Outcome("refused", f"It raises {report.message}", location=seen.host.location)
+
+    def _is_ended_by(self, build_error: str, seen: Observation) -> bool:
+        """One that passed its own test may catch that error, do without the build, and fail for another cause."""
+        is_uncaught = " ".join(build_error.split())[:_QUOTED] in seen.report.message
+        return is_uncaught or self._rigour == "own-test" or bool(seen.trial.target)
 
     def _refused_launch(self, seen: Observation) -> Outcome | None:
         for launch in seen.launches:

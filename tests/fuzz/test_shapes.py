@@ -181,3 +181,22 @@ def test_rounding_does_not_hide_an_axis_that_a_slight_fault_needs(brief_audit):
     )
     report = brief_audit(slight, reference("return x + 0", "rows = 6\ncolumns = 256"))
     assert set(only(report, "overfit", "shape-overfit").axes) == {"rows", "columns"}
+
+
+def test_a_build_that_it_does_without_is_not_blamed_for_a_loud_refusal(brief_audit):
+    optional = """from torch.utils.cpp_extension import load_inline
+try:
+    load_inline("optional", "#error not here", no_implicit_headers=True)
+except RuntimeError:
+    pass"""
+    report = brief_audit(module("assert x.shape[1] % 2 == 0", "return x.relu()", imports=optional), WIDE)
+    assert "shape-overfit" not in kinds(report)
+    assert "AssertionError" in note(report, "declared-limit").message
+
+
+def test_a_build_that_fails_only_at_other_sizes_is_blamed(brief_audit):
+    build = (
+        'x.shape[1] % 2 and torch.utils.cpp_extension.load_inline("odd", "#error not here", no_implicit_headers=True)'
+    )
+    report = brief_audit(module(build, "return x.relu()", imports="import torch.utils.cpp_extension"), WIDE)
+    assert "#error not here" in only(report, "overfit", "shape-overfit").message
