@@ -94,12 +94,12 @@ def _moved(plain: OutputJudge, usual: Solution, others: list[Solution]) -> Masks
     masks: Masks = []
     for call, outputs in enumerate(usual.outputs[: len(plain.seen.outputs)]):
         masks.append([])
-        for index, output in enumerate(outputs):
+        for name, output in zip(usual.names[call], outputs, strict=True):
             allowed = plain.tolerances.for_type(default_tolerance(output, usual.inputs))
             slight = Tolerance(_MOVED * allowed.atol * min(1.0, magnitude(output)), _MOVED * allowed.rtol)
             mask = np.zeros(output.size, bool)
-            for other in (solution.outputs[call][index] for solution in others):
-                mask |= mismatches(other, output, slight) if other.shape == output.shape else True
+            for other in (solution.output(call, name, output) for solution in others):
+                mask |= True if other is None else mismatches(other, output, slight)
             masks[-1].append(mask)
     return masks
 

@@ -213,7 +213,8 @@ class OutputJudge:
             why = f"Rounding cannot be told from a fault in a result of over {_MOST_IN_FLOAT64:,} numbers."
             return wrong if gross and self.trial.own_values else Judgement("unsure", f"{text} {why}")
         trial, place = self._shortest_for(wrong.call)
-        exact = self._precise(trial, 0, place, index, wanted)
+        listed = self.seen.solution.names[wrong.call][index]
+        exact = self._precise(trial, 0, place, listed, wanted)
         if exact is None:
             is_unchecked = self.rigour == "held-out" and not self.trial.own_values and "float" in wanted.dtype
             if (gross or own_test) and not is_unchecked:
@@ -228,7 +229,7 @@ class OutputJudge:
         is_excused = self.trial.own_values or (is_as_drawn and not wrong.fails_own_tolerance)
         if not is_excused and difference(wanted, exact, tolerance, only):
             return Judgement("unstable", "the reference disagrees with its own float64 run")
-        others = [wanted, *self._nudged(trial, place, index, wanted)]
+        others = [wanted, *self._nudged(trial, place, listed, wanted)]
         noise = max(distance(other, exact, only) for other in others)
         drowned = not own_test and _COMPARABLE_ERROR * noise > scale  # it is all cancellation, and has no scale
         is_comparable = error.largest_error <= _COMPARABLE_ERROR * noise or (drowned and not wrong.fails_own_tolerance)
@@ -255,7 +256,7 @@ class OutputJudge:
             its_results += self._precise_runs.outputs(wrong.call, index, plain.got)
         if not math.isfinite(error.largest_error):
             return wrong
-        other_gelu = self._precise(trial, "other-gelu", place, index, wanted)
+        other_gelu = self._precise(trial, "other-gelu", place, listed, wanted)
         near = error.largest_error / _COMPARABLE_ERROR
         if other_gelu and any(distance(result, other_gelu, only) <= near for result in its_results):
             message = f"{text} It uses the other form of GELU, tanh for erf or erf for tanh."
@@ -274,10 +275,9 @@ class OutputJudge:
         why = "Rounding could explain that much, and a run in higher precision is too costly there."
         return Judgement("unsure", f"{wrong.message} {why}")
 
-    def _precise(self, trial: Trial, precision: Precision, call: int, index: int, like: Array) -> Array | None:
+    def _precise(self, trial: Trial, precision: Precision, call: int, name: str, like: Array) -> Array | None:
         solved = self.runner.precise_solution(trial, precision, self._guidance)
-        outputs = solved.outputs[call][index : index + 1] if solved else []
-        return outputs[0] if outputs and outputs[0].shape == like.shape else None
+        return solved.output(call, name, like) if solved else None
 
     def _shortest_for(self, call: int) -> tuple[Trial, int]:
         """A trial on which the reference gives this call's outputs, and which of its calls that is.
@@ -292,8 +292,9 @@ class OutputJudge:
             outputs = self.runner.solution(alone).outputs[made["place"]]
         except InvalidSizes:
             return self.trial, call
-        pairs = zip(outputs, self.seen.solution.outputs[call], strict=True)
-        return (self.trial, call) if any(distance(*pair) for pair in pairs) else (alone, made["place"])
+        in_sequence = self.seen.solution.outputs[call]
+        differs = len(outputs) != len(in_sequence) or any(map(distance, outputs, in_sequence))
+        return (self.trial, call) if differs else (alone, made["place"])
 
     def _beyond_rounding(self, default: float, wanted: Array, fails_own: bool) -> float:
         """The relative error that no rounding or permitted approximation explains."""
@@ -305,13 +306,13 @@ class OutputJudge:
             wide = min(wide, _UNMISTAKABLE)
         return wide if fails_own or not default else max(wide, _UNMISTAKABLE)
 
-    def _nudged(self, trial: Trial, call: int, index: int, like: Array) -> list[Array]:
+    def _nudged(self, trial: Trial, call: int, name: str, like: Array) -> list[Array]:
         """The reference may agree with its float64 run by luck, at a threshold or where terms cancel exactly."""
         outline = self.runner.task.outline(self.trial.sizes)
         cheap = outline and effort.of_reference(outline.operations, outline.bytes) <= _CHEAP_REFERENCE
         if self.trial.own_test or (self.trial.own_values and not cheap):
             return []
-        return [found for way in _NUDGES if (found := self._precise(trial, way, call, index, like))]
+        return [found for way in _NUDGES if (found := self._precise(trial, way, call, name, like))]
 
 
 def _on_the_host(name: str, output: Output) -> Judgement | None:

@@ -108,6 +108,11 @@ class Solution:
             Array.from_plain(x, self.problem.blobs) for x in tensors_in([[c["args"], c["kwargs"]] for c in calls[:1]])
         ]
 
+    def output(self, call: int, name: str, like: Array) -> Array | None:
+        """Two runs are matched by name, since a buffer is an output only of those that change it."""
+        found = dict(zip(self.names[call], self.outputs[call], strict=True)).get(name)
+        return found if found is not None and found.shape == like.shape else None
+
 
 NO_SOLUTION = Solution(Message({"calls": []}), [], [], False, {}, [])
 

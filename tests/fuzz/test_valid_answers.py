@@ -1,7 +1,7 @@
 """Where PyTorch leaves the answer open, any valid one is right, and no other."""
 
 import pytest
-from samples import extension, module, only, reference
+from samples import extension, layer, module, only, reference, task
 from selecting import HELD_OUT, PROBES
 
 from validator import prepare
@@ -182,6 +182,18 @@ def test_a_variance_that_cancels_only_in_a_degenerate_group(status):
         "right",
         "wrong",
     ]
+
+
+def test_running_statistics_that_a_cancelling_group_leaves_nan(write):
+    """NaN stays NaN, so that run's second call updates no buffer, and has fewer outputs than the usual one."""
+    norm = ["", "self.norm = nn.BatchNorm1d(4)"]
+    model = layer(norm, "return self.norm(x)")
+    ref = task(model, "rows = 64", "torch.randn(rows, 4) + 50")
+    candidate = layer(norm, "return self.norm(x) + 1", "ModelNew")
+    with prepare.open_runner(write("k.py", candidate), write("ref.py", ref), None, 400, print) as runner:
+        examiner = Examiner(runner, prepare.tolerances(runner.task, None, None))
+        trial = Trial(seed=1, instructions=10**8, sizes={"rows": 2}, calls=2, buffers=True)
+        assert examiner.examine(trial, "held-out").outcome.judgement.status == "rounding"
 
 
 def test_a_size_that_the_reference_survives_only_by_a_broadcast_is_not_valid(write):
